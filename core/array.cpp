@@ -1,0 +1,102 @@
+#include <lockstep/core/array.hpp>
+#include <lockstep/core/backend.hpp>
+
+namespace lockstep::detail {
+
+Storage::Storage(std::int64_t bytes, Device device)
+    : data_(static_cast<std::byte*>(backend(device).allocator().allocate(bytes))),
+      bytes_(bytes),
+      device_(device) {}
+
+Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
+
+std::int64_t Layout::end() const {
+  if (product(shape) == 0) return offset;
+  std::int64_t last = offset;
+  for (std::size_t d = 0; d < shape.size(); ++d) last += (shape[d] - 1) * strides[d];
+  return last + 1;
+}
+
+bool Layout::repeats_elements() const {
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    if (shape[d] > 1 && strides[d] == 0) return product(shape) > 0;
+  }
+  return false;
+}
+
+Array Array::empty(const Shape& shape, DType dtype, Device device) {
+  require_valid("empty", shape);
+  Array array;
+  array.layout_ = {shape, contiguous_strides(shape), 0};
+  array.dtype_ = dtype;
+  array.storage_ = std::make_shared<Storage>(array.bytes(), device);
+  return array;
+}
+
+bool Array::is_contiguous() const {
+  std::int64_t expected = 1;
+  for (std::size_t d = dim(); d-- > 0;) {
+    if (size(d) != 1 && strides()[d] != expected) return numel() == 0;
+    expected *= size(d);
+  }
+  return true;
+}
+
+bool Array::may_overlap(const Array& other) const {
+  return storage_ == other.storage_ && layout_.offset < other.layout_.end() &&
+         other.layout_.offset < layout_.end();
+}
+
+Array Array::with_layout(const Layout& layout) const {
+  Array result = *this;
+  result.layout_ = layout;
+  return result;
+}
+
+Array Array::expand(const Shape& shape) const {
+  Layout layout{shape, shape, layout_.offset};
+  const std::size_t lead = shape.size() - dim();
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    const bool stretched = d < lead || size(d - lead) != shape[d];
+    layout.strides[d] = stretched ? 0 : strides()[d - lead];
+  }
+  return with_layout(layout);
+}
+
+Array Array::permute(const Dims& order) const {
+  Layout layout = layout_;
+  for (std::size_t d = 0; d < dim(); ++d) {
+    layout.shape[d] = size(order[d]);
+    layout.strides[d] = strides()[order[d]];
+  }
+  return with_layout(layout);
+}
+
+Array Array::transpose(std::size_t a, std::size_t b) const {
+  Layout layout = layout_;
+  std::swap(layout.shape[a], layout.shape[b]);
+  std::swap(layout.strides[a], layout.strides[b]);
+  return with_layout(layout);
+}
+
+Array Array::slice(std::size_t dim, std::int64_t start, std::int64_t length,
+                   std::int64_t step) const {
+  Layout layout = layout_;
+  layout.shape[dim] = length;
+  if (length > 0) layout.offset += start * layout.strides[dim];
+  if (length > 1) layout.strides[dim] *= step;
+  return with_layout(layout);
+}
+
+Array Array::select(std::size_t dim, std::int64_t index) const {
+  return with_layout({without_dim(shape(), dim), without_dim(strides(), dim),
+                      layout_.offset + index * strides()[dim]});
+}
+
+std::optional<Array> Array::view(const Shape& wanted) const {
+  const std::optional<Strides> wanted_strides = strides_for_view(shape(), strides(), wanted);
+  if (!wanted_strides) return std::nullopt;
+  return with_layout({wanted, *wanted_strides, layout_.offset});
+}
+
+}  // namespace lockstep::detail

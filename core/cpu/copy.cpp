@@ -1,0 +1,85 @@
+#include <cstring>
+
+#include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/simd.hpp>
+#include <lockstep/core/cpu/strided_loop.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep::detail::cpu {
+namespace {
+
+template <class To, class From>
+void copy_run(const From* in, std::int64_t in_step, To* out, std::int64_t out_step,
+              std::int64_t length) {
+  using functors::convert;
+  if (in_step != 1 || out_step != 1) {
+    for (std::int64_t i = 0; i < length; ++i) out[i * out_step] = convert<To>(in[i * in_step]);
+  } else if constexpr (std::is_same_v<To, From>) {
+    std::memcpy(out, in, length * sizeof(To));
+  } else {
+    vectorized([=] {
+#pragma omp simd
+      for (std::int64_t i = 0; i < length; ++i) out[i] = convert<To>(in[i]);
+    });
+  }
+}
+
+}  // namespace
+
+void CpuBackend::upload(const void* host, const Array& out) {
+  std::memcpy(out.data(), host, out.bytes());
+}
+
+void CpuBackend::download(const Array& in, void* host) { std::memcpy(host, in.data(), in.bytes()); }
+
+void CpuBackend::fill(Scalar value, const Array& out) {
+  const StridedLoop loop{&out};
+  with_type(out.dtype(), [&]<class T>(T /*zero*/) {
+    const T element = functors::convert<T>(value);
+    loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
+      T* run = out.data<T>() + at[0];
+      if (loop.step()[0] == 1) {
+        vectorized([=] { std::fill_n(run, length, element); });
+      } else {
+        copy_run(&element, 0, run, loop.step()[0], length);
+      }
+    });
+  });
+}
+
+void CpuBackend::copy(const Array& in, const Array& out) {
+  const StridedLoop loop{&out, &in};
+  with_type(out.dtype(), [&]<class To>(To /*zero*/) {
+    with_type(in.dtype(), [&]<class From>(From /*zero*/) {
+      const From* from = in.data<From>();
+      To* to = out.data<To>();
+      loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
+        copy_run(from + at[1], loop.step()[1], to + at[0], loop.step()[0], length);
+      });
+    });
+  });
+}
+
+void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& out) {
+  const std::span<const std::int64_t> wanted(rows.data<std::int64_t>(), rows.numel());
+  for (const std::int64_t row : wanted) {
+    if (row < 0 || row >= in.size(0)) {
+      fail("[gather_rows] row {} is out of range for {} rows", row, in.size(0));
+    }
+  }
+  if (!in.select(0, 0).is_contiguous()) {
+    for (std::int64_t i = 0; i < out.size(0); ++i) copy(in.select(0, wanted[i]), out.select(0, i));
+    return;
+  }
+  const std::int64_t pitch = in.strides()[0] * element_size(in.dtype());
+  const std::int64_t row_bytes = out.bytes() / out.size(0);
+  const std::byte* from = in.data();
+  std::byte* to = out.data();
+  parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <lockstep/core/backend.hpp>
+
+namespace lockstep::detail::cpu {
+
+class HostAllocator final : public CachingAllocator {
+ public:
+  HostAllocator() : CachingAllocator(Device::cpu()) {}
+
+ private:
+  void* system_allocate(std::int64_t bytes) override;
+  void system_release(void* block) override;
+};
+
+/// Each kernel is defined in the file of this folder that is named after its kind.
+class CpuBackend final : public Backend {
+ public:
+  CachingAllocator& allocator() override { return allocator_; }
+  Stream& compute_stream() override { return stream_; }
+
+  void upload(const void* host, const Array& out) override;
+  void download(const Array& in, void* host) override;
+  void fill(Scalar value, const Array& out) override;
+  void copy(const Array& in, const Array& out) override;
+  void gather_rows(const Array& in, const Array& rows, const Array& out) override;
+  void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
+           const Array& out) override;
+  void sum(const Array& in, const Array& out) override;
+  void argmax(const Array& in, const Array& out) override;
+  void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) override;
+  void cross_entropy(const Array& logits, const Array& labels, const Array& losses,
+                     const Array& slopes) override;
+  void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) override;
+
+ private:
+  HostAllocator allocator_;
+  ImmediateStream stream_;
+};
+
+}  // namespace lockstep::detail::cpu

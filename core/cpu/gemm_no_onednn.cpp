@@ -1,0 +1,19 @@
+#include <cstdio>
+#include <mutex>
+
+#include <lockstep/core/cpu/gemm.hpp>
+
+namespace lockstep::detail::cpu {
+
+void tuned_gemm(const Gemm<float>& gemm) {
+  static std::once_flag noticed;
+  std::call_once(noticed, [] {
+    std::fputs(
+        "lockstep: WARNING: built without oneDNN, so matrix products use a slow plain loop. "
+        "Install oneDNN (libdnnl-dev) and build again.\n",
+        stderr);
+  });
+  plain_gemm(gemm);
+}
+
+}  // namespace lockstep::detail::cpu

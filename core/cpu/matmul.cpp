@@ -1,0 +1,74 @@
+#include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/gemm.hpp>
+#include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/cpu/simd.hpp>
+
+namespace lockstep::detail::cpu {
+namespace {
+
+template <class T>
+GemmOperand<T> describe(const Array& matrix) {
+  const Strides& strides = matrix.strides();
+  const bool row_major = strides[1] == 1 && strides[0] >= matrix.size(1);
+  return {matrix.data<T>(), !row_major, strides[row_major ? 0 : 1]};
+}
+
+template <class T>
+T element(const GemmOperand<T>& matrix, std::int64_t row, std::int64_t column) {
+  return matrix
+      .data[matrix.column_major ? column * matrix.pitch + row : row * matrix.pitch + column];
+}
+
+constexpr std::int64_t kTile = 64;
+
+/// Adds to rows [begin, end) of the output the part of the product that one tile of b gives.
+/// The tile is copied first, so that it is row-major and stays in the cache.
+template <class T>
+void add_tile(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end, std::int64_t top,
+              std::int64_t left) {
+  const std::int64_t height = std::min(kTile, gemm.k - top);
+  const std::int64_t width = std::min(kTile, gemm.n - left);
+  vectorized([=] {
+    std::array<std::array<T, kTile>, kTile> tile;
+    for (std::int64_t p = 0; p < height; ++p) {
+      for (std::int64_t j = 0; j < width; ++j) tile[p][j] = element(gemm.b, top + p, left + j);
+    }
+    for (std::int64_t i = begin; i < end; ++i) {
+      T* out = gemm.out + i * gemm.n + left;
+      for (std::int64_t p = 0; p < height; ++p) {
+        const T factor = element(gemm.a, i, top + p);
+#pragma omp simd
+        for (std::int64_t j = 0; j < width; ++j) out[j] += factor * tile[p][j];
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void plain_gemm(const Gemm<T>& gemm) {
+  parallel_for(gemm.m, gemm.n * gemm.k, [&](std::int64_t begin, std::int64_t end) {
+    if (!gemm.accumulate) std::fill(gemm.out + begin * gemm.n, gemm.out + end * gemm.n, T{0});
+    for (std::int64_t left = 0; left < gemm.n; left += kTile) {
+      for (std::int64_t top = 0; top < gemm.k; top += kTile) add_tile(gemm, begin, end, top, left);
+    }
+  });
+}
+
+template void plain_gemm(const Gemm<float>& gemm);
+
+void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
+  if (bias.defined()) copy(bias.expand(out.shape()), out);
+  with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
+    const Gemm<T> gemm{a.size(0),      b.size(1),     a.size(1),     describe<T>(a),
+                       describe<T>(b), out.data<T>(), bias.defined()};
+    if constexpr (std::is_same_v<T, float>) {
+      tuned_gemm(gemm);
+    } else {
+      plain_gemm(gemm);
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,32 @@
+// Threads come from OpenMP because oneDNN's do: two pools would fight over the cores.
+
+#include <omp.h>
+
+#include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/threads.hpp>
+
+namespace lockstep {
+
+int get_num_threads() { return omp_get_max_threads(); }
+
+void set_num_threads(int threads) {
+  constexpr int kMaxThreads = 1024;
+  if (threads < 1 || threads > kMaxThreads) {
+    detail::fail("[set_num_threads] {} threads were asked for; give 1 to {}", threads, kMaxThreads);
+  }
+  omp_set_num_threads(threads);
+}
+
+void detail::cpu::share_among_threads(std::int64_t count, std::int64_t max_threads,
+                                      const RangeBody& body) {
+  const std::int64_t parts = std::min<std::int64_t>(max_threads, get_num_threads());
+  if (parts == 1) return body(0, count);
+  // The team keeps its full size even for few parts: resizing it ends and starts threads.
+#pragma omp parallel for schedule(static, 1)
+  for (std::int64_t part = 0; part < parts; ++part) {
+    body(count * part / parts, count * (part + 1) / parts);
+  }
+}
+
+}  // namespace lockstep

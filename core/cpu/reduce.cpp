@@ -1,0 +1,118 @@
+#include <array>
+#include <numeric>
+#include <vector>
+
+#include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/cpu/simd.hpp>
+
+namespace lockstep::detail::cpu {
+namespace {
+
+/// float32 is summed in double, so a long sum is still right to its last bit or so.
+template <class T>
+using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
+
+template <class T>
+using Result = std::conditional_t<std::is_floating_point_v<T>, T, std::int64_t>;
+
+/// Keeps a fixed number of running totals, which vector registers of any width can hold.
+template <class T>
+Total<T> sum_piece(const T* values, std::int64_t count) {
+  constexpr std::int64_t kLanes = 16;
+  Total<T> total = 0;
+  vectorized([=, &total] {
+    std::array<Total<T>, kLanes> lanes{};
+    std::int64_t i = 0;
+    for (; i + kLanes <= count; i += kLanes) {
+      for (std::int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += values[i + lane];
+    }
+    total = std::accumulate(values + i, values + count,
+                            std::accumulate(lanes.begin(), lanes.end(), Total<T>{0}));
+  });
+  return total;
+}
+
+/// Rows are cut into pieces of a fixed length, so the result does not depend on the thread count.
+template <class T>
+void sum_rows(const T* in, std::int64_t rows, std::int64_t n, Result<T>* out) {
+  constexpr std::int64_t kPiece = kElementsPerThread;
+  const std::int64_t pieces = (n + kPiece - 1) / kPiece;
+  std::vector<Total<T>> totals(rows * pieces);
+  parallel_for(rows * pieces, std::min(n, kPiece), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::int64_t start = i % pieces * kPiece;
+      totals[i] = sum_piece(in + i / pieces * n + start, std::min(kPiece, n - start));
+    }
+  });
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const auto first = totals.begin() + row * pieces;
+    out[row] = static_cast<Result<T>>(std::accumulate(first, first + pieces, Total<T>{0}));
+  }
+}
+
+template <class T>
+void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t inner,
+                 Result<T>* out) {
+  constexpr std::int64_t kBand = 256;
+  const std::int64_t bands = (inner + kBand - 1) / kBand;
+  parallel_for(outer * bands, n * std::min(inner, kBand),
+               [&](std::int64_t begin, std::int64_t end) {
+                 for (std::int64_t i = begin; i < end; ++i) {
+                   const std::int64_t start = i % bands * kBand;
+                   const std::int64_t width = std::min(kBand, inner - start);
+                   const T* band = in + i / bands * n * inner + start;
+                   Result<T>* results = out + i / bands * inner + start;
+                   vectorized([=] {
+                     std::array<Total<T>, kBand> totals{};
+                     for (std::int64_t row = 0; row < n; ++row) {
+                       for (std::int64_t j = 0; j < width; ++j) totals[j] += band[row * inner + j];
+                     }
+                     for (std::int64_t j = 0; j < width; ++j)
+                       results[j] = static_cast<Result<T>>(totals[j]);
+                   });
+                 }
+               });
+}
+
+/// The first of equal values wins, and a NaN beats every number, as in PyTorch.
+template <class T>
+std::int64_t index_of_max(const T* values, std::int64_t count, std::int64_t step) {
+  std::int64_t best = 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (std::isnan(values[i * step])) return i;
+    }
+    if (values[i * step] > values[best * step]) best = i;
+  }
+  return best;
+}
+
+}  // namespace
+
+void CpuBackend::sum(const Array& in, const Array& out) {
+  if (in.numel() == 0) return fill(0, out);
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    if (in.size(2) == 1) {
+      sum_rows(in.data<T>(), in.size(0), in.size(1), out.data<Result<T>>());
+    } else {
+      sum_columns(in.data<T>(), in.size(0), in.size(1), in.size(2), out.data<Result<T>>());
+    }
+  });
+}
+
+void CpuBackend::argmax(const Array& in, const Array& out) {
+  const std::int64_t n = in.size(1);
+  const std::int64_t inner = in.size(2);
+  auto* indices = out.data<std::int64_t>();
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    const T* values = in.data<T>();
+    parallel_for(out.numel(), n, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) {
+        indices[i] = index_of_max(values + i / inner * n * inner + i % inner, n, inner);
+      }
+    });
+  });
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,24 @@
+#pragma once
+
+// This folder holds the library's calls to the operating system.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lockstep::detail::os {
+
+/// Empty when the variable is unset or blank.
+std::optional<std::string> get_env(const char* name);
+/// Throws when the variable is set to anything but a whole number from 1 to `most`.
+std::optional<int> get_env_count(const char* name, int most);
+void unset_env(const char* name);
+
+/// The text for the error of the last system call.
+std::string last_error();
+
+/// The cores that the calling process's cgroups allow, rounded down, if they set a quota.
+/// `root` is put before /proc and /sys, for tests.
+std::optional<int> cgroup_core_limit(const std::string& root = "");
+
+}  // namespace lockstep::detail::os

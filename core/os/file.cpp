@@ -1,0 +1,110 @@
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <filesystem>
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/file.hpp>
+
+namespace lockstep::detail::os {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string replaceable_target(const char* op, const std::string& path) {
+  if (path.empty()) fail("[{}] the file name is empty", op);
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (fs::exists(status) && !fs::is_regular_file(status)) {
+    fail("[{}] cannot write {}: it is a folder, a pipe or a device", op, quote(path));
+  }
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
+  return error ? path : resolved.string();
+}
+
+/// The clock tells apart writers on different hosts that happen to share a process id.
+std::string draft_beside(const std::string& target) {
+  static std::atomic<int> drafts = 0;
+  const std::string name = message(".lockstep-{}-{}-{}.tmp", getpid(), drafts++,
+                                   std::chrono::steady_clock::now().time_since_epoch().count());
+  return fs::path(target).replace_filename(name).string();
+}
+
+}  // namespace
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) close(number_);
+}
+
+InputFile::InputFile(const char* op, std::string path)
+    // Without O_NONBLOCK, opening a pipe would wait for a writer instead of being refused.
+    : op_(op),
+      path_(std::move(path)),
+      file_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  struct stat status = {};
+  if (file_.number() < 0 || fstat(file_.number(), &status) != 0) {
+    refuse("cannot be opened: " + last_error());
+  }
+  if (!S_ISREG(status.st_mode)) refuse("is a folder, a pipe or a device, not a regular file");
+  size_ = status.st_size;
+}
+
+void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count = pread(file_.number(), out.data(), out.size(), offset);
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) refuse("cannot be read: " + last_error());
+    if (count == 0) refuse(message("is truncated: it ends after {} bytes", size_));
+    offset += count;
+    out = out.subspan(count);
+  }
+}
+
+void InputFile::refuse(const std::string& problem) const {
+  fail("[{}] {} {}", op_, quote(path_), problem);
+}
+
+ReplacingFile::ReplacingFile(const char* op, std::string path)
+    : op_(op),
+      path_(std::move(path)),
+      target_(replaceable_target(op, path_)),
+      draft_(draft_beside(target_)),
+      file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+  if (file_.number() < 0) refuse();
+  // A private file stays private. File systems without permissions refuse this, harmlessly.
+  struct stat old = {};
+  if (stat(target_.c_str(), &old) == 0) fchmod(file_.number(), old.st_mode & 0777);
+}
+
+ReplacingFile::~ReplacingFile() {
+  if (!draft_.empty()) unlink(draft_.c_str());
+}
+
+void ReplacingFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(file_.number(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) refuse();
+    bytes = bytes.subspan(count);
+  }
+}
+
+void ReplacingFile::commit() {
+  if (fsync(file_.number()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0) refuse();
+  draft_.clear();
+  // The new name survives a power cut only once its folder is on the disk too.
+  const Descriptor folder(open(fs::path(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
+  if (folder.number() >= 0) fsync(folder.number());
+}
+
+void ReplacingFile::refuse() const {
+  const std::string cause = last_error();
+  fail("[{}] cannot write {}: {}", op_, quote(path_), cause);
+}
+
+}  // namespace lockstep::detail::os

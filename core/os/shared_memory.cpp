@@ -1,0 +1,65 @@
+#include <cerrno>
+#include <climits>
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/shared_memory.hpp>
+
+namespace lockstep::detail::os {
+
+SharedMemory::SharedMemory() : file_(memfd_create("lockstep", MFD_CLOEXEC)) {
+  if (file_.number() < 0 || fchmod(file_.number(), S_IRUSR | S_IWUSR) != 0) {
+    fail("[dist] cannot create shared memory: {}", last_error());
+  }
+}
+
+SharedMemory::SharedMemory(int inherited_descriptor) : file_(inherited_descriptor) {
+  // Programs that this process starts must not inherit it in their turn.
+  if (fcntl(file_.number(), F_SETFD, FD_CLOEXEC) != 0) {
+    fail("[dist] the job's shared memory was closed before dist::run: {}", last_error());
+  }
+}
+
+std::shared_ptr<std::byte> SharedMemory::map(std::int64_t offset, std::int64_t bytes) const {
+  while (fallocate(file_.number(), 0, offset, bytes) != 0) {
+    if (errno == EINTR) continue;
+    fail("[dist] cannot reserve {} bytes of shared memory: {}", bytes, last_error());
+  }
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.number(), offset);
+  if (start == MAP_FAILED) {
+    fail("[dist] cannot map {} bytes of shared memory: {}", bytes, last_error());
+  }
+  return {static_cast<std::byte*>(start), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+}
+
+void SharedMemory::discard(std::int64_t offset, std::int64_t bytes) const {
+  fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+}
+
+// std::atomic::wait has no time limit and does not cross processes, hence the bare futex.
+void sleep_on(std::atomic<std::uint32_t>& word, std::uint32_t seen,
+              std::chrono::nanoseconds limit) {
+  const timespec duration{limit.count() / std::nano::den, limit.count() % std::nano::den};
+  syscall(SYS_futex, &word, FUTEX_WAIT, seen, &duration, nullptr, 0);
+}
+
+void wake_all(std::atomic<std::uint32_t>& word) {
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+void spin_hint() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace lockstep::detail::os

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+namespace lockstep::detail {
+
+/// A point in a stream's work, as its back end marks it. Null when that work is already done.
+using Event = std::shared_ptr<void>;
+
+/// An ordered queue of device work. A kernel call returns once its work is queued.
+class Stream {
+ public:
+  virtual ~Stream() = default;
+
+  /// Marks the work queued so far.
+  virtual Event record() = 0;
+  /// Holds back this stream's later work until `event` has passed. The host does not wait.
+  virtual void wait(const Event& event) = 0;
+  /// Makes the host wait for all work queued so far.
+  virtual void synchronize() = 0;
+};
+
+/// The CPU's stream: its work is done by the time a call returns, so there is nothing to order.
+class ImmediateStream final : public Stream {
+ public:
+  Event record() override { return nullptr; }
+  void wait(const Event& /*event*/) override {}
+  void synchronize() override {}
+};
+
+}  // namespace lockstep::detail
