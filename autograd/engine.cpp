@@ -1,0 +1,214 @@
+// Reverse-mode differentiation, in two loops and with no recursion. The first counts how many
+// gradients each node will receive. The second runs a node once it has them all.
+
+#include <unordered_map>
+#include <utility>
+
+#include <lockstep/autograd/engine.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+void require_saved_values(const Node& node) {
+  if (node.saved_were_freed) {
+    fail(
+        "[backward] an earlier backward freed the values that {} saved; run the forward again, or "
+        "give the first backward {{.retain_graph = true}}",
+        node.op);
+  }
+  for (const auto& [array, version] : node.saved) {
+    if (array.defined() && array.storage().version() != version) {
+      fail(
+          "[backward] {} saved a tensor of shape {}, which {} then changed in place; change a "
+          "clone(), or change it after backward",
+          node.op, array.shape(), array.storage().last_writer());
+    }
+  }
+}
+
+/// Takes the list by value, since a hook may add or remove hooks.
+Array run_hooks(Hooks hooks, Array gradient) {
+  // A hook may write to its argument, which other branches of the graph can share.
+  if (!gradient.owns_storage_alone()) gradient = kernels::clone(gradient);
+  for (const auto& hook : hooks) {
+    const Tensor replacement = hook->removed ? Tensor() : hook->call(wrap(gradient));
+    if (!replacement.defined()) continue;
+    if (replacement.shape() != gradient.shape()) {
+      fail("[backward] a hook returned shape {} for a gradient of shape {}", replacement.shape(),
+           gradient.shape());
+    }
+    gradient = kernels::to(array_of("backward", replacement), gradient.dtype(), gradient.device());
+  }
+  return gradient;
+}
+
+void accumulate(Leaf& leaf, const Array& gradient) {
+  if (leaf.grad.defined()) {
+    const Array& total = array_of("backward", leaf.grad);
+    kernels::update<functors::Add>(total, gradient);
+    total.storage().note_write("backward");
+  } else if (leaf.destination.defined()) {
+    kernels::copy(gradient, leaf.destination);
+    leaf.destination.storage().note_write("backward");
+    leaf.grad = wrap(leaf.destination);
+  } else {
+    leaf.grad = wrap(gradient.owns_storage_alone() ? gradient : kernels::clone(gradient));
+  }
+  for (const auto& hook : Hooks(leaf.post_accumulate_hooks)) {
+    if (!hook->removed) hook->call({});
+  }
+}
+
+class Pass final : public BackwardStep {
+ public:
+  explicit Pass(bool retain_graph) : retain_graph_(retain_graph), outer_(running) {
+    running = this;
+  }
+  Pass(const Pass&) = delete;
+  Pass& operator=(const Pass&) = delete;
+  ~Pass() { running = outer_; }
+
+  void run(Node& root, Array seed) {
+    for (const Leaf* leaf : count_senders(root)) {
+      if (leaf->on_expected) leaf->on_expected();
+    }
+    inboxes_.at(&root).gradient = std::move(seed);
+    ready_.push_back(&root);
+    while (!ready_.empty()) {
+      Node& node = *ready_.back();
+      ready_.pop_back();
+      visit(node);
+    }
+    // A callback may add callbacks.
+    while (!at_end.empty()) {
+      for (const auto& callback : std::exchange(at_end, {})) callback();
+    }
+  }
+
+  const Array& grad() const override { return gradient_; }
+  const Array& saved(std::size_t index) const override {
+    static const Array kNothing;
+    return node_->saved.empty() ? kNothing : node_->saved[index].array;
+  }
+  const Shape& input_shape(std::size_t input) const override { return node_->inputs[input]->shape; }
+  bool wants(std::size_t input) const override {
+    return inboxes_.contains(node_->inputs[input].get());
+  }
+
+  Array destination(std::size_t input) override {
+    Node& target = *node_->inputs[input];
+    if (!target.leaf || !target.leaf->destination.defined()) return {};
+    const Array& memory = target.leaf->destination;
+    const bool still_read = std::ranges::any_of(
+        node_->saved, [&](const Saved& saved) { return saved.array.may_overlap(memory); });
+    const bool whole_gradient = inboxes_.at(&target).senders == 1 && !target.leaf->grad.defined();
+    return whole_gradient && !still_read && memory.dtype() == gradient_.dtype() ? memory : Array{};
+  }
+
+  void give(std::size_t input, Array gradient) override {
+    Node& target = *node_->inputs[input];
+    gradient = kernels::to(kernels::sum_to(gradient, target.shape), target.dtype, target.device);
+    Array& total = inboxes_.at(&target).gradient;
+    if (!total.defined()) {
+      total = std::move(gradient);
+      return;
+    }
+    const Array sum = total.owns_storage_alone() ? total : Array::empty_like(total);
+    kernels::map({functors::Add{}}, sum.dtype(), {total, gradient}, sum);
+    total = sum;
+  }
+
+  static inline thread_local Pass* running = nullptr;
+  std::vector<std::function<void()>> at_end;
+  std::vector<std::function<void()>> on_failure;
+
+ private:
+  struct Inbox {
+    int senders = 0;
+    int received = 0;
+    Array gradient;
+  };
+
+  /// Returns the leaves that it reaches. Stale saved values are found here, before any gradient
+  /// has changed.
+  std::vector<const Leaf*> count_senders(Node& root) {
+    std::vector<const Leaf*> leaves;
+    inboxes_[&root].senders = 1;
+    for (std::vector<const Node*> stack{&root}; !stack.empty();) {
+      const Node& node = *stack.back();
+      stack.pop_back();
+      require_saved_values(node);
+      if (node.leaf) leaves.push_back(node.leaf.get());
+      for (const auto& input : node.inputs) {
+        if (input && input->requires_grad() && ++inboxes_[input.get()].senders == 1) {
+          stack.push_back(input.get());
+        }
+      }
+    }
+    return leaves;
+  }
+
+  void visit(Node& node) {
+    gradient_ = std::move(inboxes_.at(&node).gradient);
+    if (!node.hooks.empty()) gradient_ = run_hooks(node.hooks, std::move(gradient_));
+    if (node.leaf) {
+      accumulate(*node.leaf, gradient_);
+      if (node.leaf->on_ready) node.leaf->on_ready();
+      return;
+    }
+    require_saved_values(node);  // Again, since a hook may have written to one.
+    node_ = &node;
+    node.backward(*this);
+    if (!retain_graph_ && !node.saved.empty()) {
+      node.saved = std::vector<Saved>();
+      node.saved_were_freed = true;
+    }
+    // Leaves go on the stack last and so run first: their all-reduce can start that much sooner.
+    for (const bool leaves : {false, true}) {
+      for (const auto& input : node.inputs) {
+        const auto inbox = inboxes_.find(input.get());
+        if (inbox == inboxes_.end() || (input->leaf != nullptr) != leaves) continue;
+        if (++inbox->second.received == inbox->second.senders) ready_.push_back(input.get());
+      }
+    }
+  }
+
+  bool retain_graph_;
+  Pass* outer_;
+  std::unordered_map<const Node*, Inbox> inboxes_;
+  std::vector<Node*> ready_;
+  Node* node_ = nullptr;  // The node that is running, and its gradient.
+  Array gradient_;
+};
+
+}  // namespace
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the graph alive under hooks.
+void run_backward(std::shared_ptr<Node> root, Array seed, bool retain_graph) {
+  const NoGradGuard no_grad;
+  Pass pass(retain_graph);
+  try {
+    pass.run(*root, std::move(seed));
+  } catch (...) {
+    for (const auto& callback : pass.on_failure) callback();
+    throw;
+  }
+}
+
+void on_failed_backward(std::function<void()> callback) {
+  Pass::running->on_failure.push_back(std::move(callback));
+}
+
+}  // namespace detail
+
+void at_end_of_backward(std::function<void()> callback) {
+  if (detail::Pass::running == nullptr) {
+    detail::fail("[at_end_of_backward] no backward pass is running; call it from a gradient hook");
+  }
+  detail::Pass::running->at_end.push_back(std::move(callback));
+}
+
+}  // namespace lockstep

@@ -1,0 +1,99 @@
+#include <cmath>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/generator.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+Tensor finish(const Array& values, DType default_dtype, const TensorOptions& options) {
+  return wrap(kernels::to(values, options.dtype.value_or(default_dtype), options.device))
+      .requires_grad_(options.requires_grad);
+}
+
+Tensor filled(const char* op, const Shape& shape, Scalar value, const TensorOptions& options) {
+  require_valid(op, shape);
+  const DType dtype =
+      options.dtype.value_or(is_floating_point(value.dtype()) ? DType::Float32 : value.dtype());
+  return finish(kernels::full(shape, value, dtype, options.device), dtype, options);
+}
+
+DType random_dtype(const char* op, const Shape& shape, const TensorOptions& options) {
+  require_valid(op, shape);
+  const DType dtype = options.dtype.value_or(DType::Float32);
+  if (!is_floating_point(dtype)) fail("[{}] needs a floating-point dtype, not {}", op, dtype);
+  return dtype;
+}
+
+}  // namespace
+
+Tensor detail::copy_from_host(const void* values, std::int64_t count, DType dtype,
+                              const Shape& shape) {
+  return wrap(kernels::from_host(values, resolve_shape("tensor", shape, {count}), dtype));
+}
+
+Tensor zeros(const Shape& shape, const TensorOptions& options) {
+  return filled("zeros", shape, 0.0, options);
+}
+
+Tensor ones(const Shape& shape, const TensorOptions& options) {
+  return filled("ones", shape, 1.0, options);
+}
+
+Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
+  return filled("full", shape, value, options);
+}
+
+Tensor zeros_like(const Tensor& like) { return zeros(like.shape(), {like.dtype(), like.device()}); }
+Tensor ones_like(const Tensor& like) { return ones(like.shape(), {like.dtype(), like.device()}); }
+
+Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
+  const bool whole = !is_floating_point(start.dtype()) && !is_floating_point(end.dtype()) &&
+                     !is_floating_point(step.dtype());
+  // long double holds every int64 exactly.
+  const double steps =
+      whole ? static_cast<double>(
+                  std::ceil((static_cast<long double>(end.whole()) - start.whole()) / step.whole()))
+            : std::ceil((end.real() - start.real()) / step.real());
+  if (!(steps >= 0 && steps < 0x1p56)) {
+    fail("[arange] steps of {} do not lead from {} to {}", step.real(), start.real(), end.real());
+  }
+  const auto count = static_cast<std::int64_t>(steps);
+  const Array values = Array::empty({count}, whole ? DType::Int64 : DType::Float64);
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (whole) {
+      values.data<std::int64_t>()[i] = start.whole() + i * step.whole();
+    } else {
+      values.data<double>()[i] = start.real() + static_cast<double>(i) * step.real();
+    }
+  }
+  return finish(values, whole ? DType::Int64 : DType::Float32, options);
+}
+
+Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
+
+void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }
+
+Tensor rand(const Shape& shape, const TensorOptions& options) {
+  const DType dtype = random_dtype("rand", shape, options);
+  return finish(default_generator().uniform(shape, dtype, 0, 1), dtype, options);
+}
+
+Tensor randn(const Shape& shape, const TensorOptions& options) {
+  const DType dtype = random_dtype("randn", shape, options);
+  return finish(default_generator().normal(shape, dtype), dtype, options);
+}
+
+Tensor randperm(std::int64_t count, const TensorOptions& options) {
+  require_valid("randperm", {count});
+  const std::vector<std::int64_t> order = default_generator().permutation(count);
+  return finish(kernels::from_host(order.data(), {count}, DType::Int64), DType::Int64, options);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,105 @@
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+/// A node owns its inputs, so plain deletion would recurse as deep as the graph. Nodes that die
+/// during another's deletion, by whatever route, wait in a list for the outermost call instead.
+void free_node(Node* node) {
+  thread_local Node* waiting = nullptr;
+  thread_local bool freeing = false;
+  node->next_to_free = waiting;
+  waiting = node;
+  if (freeing) return;
+  freeing = true;
+  while (waiting != nullptr) {
+    const Node* next = waiting;
+    waiting = next->next_to_free;
+    delete next;
+  }
+  freeing = false;
+}
+
+}  // namespace
+
+void Node::describe(const Array& tensor) {
+  shape = tensor.shape();
+  dtype = tensor.dtype();
+  device = tensor.device();
+}
+
+std::shared_ptr<Node> make_node(const char* op, const Array& result) {
+  std::shared_ptr<Node> node(new Node, free_node);
+  node->op = op;
+  node->describe(result);
+  return node;
+}
+
+TensorImpl& impl_of(const char* op, const Tensor& tensor) {
+  if (!tensor.defined()) {
+    fail("[{}] the tensor is undefined; grad() is, for one, until a backward pass reaches it", op);
+  }
+  return *TensorAccess::impl(tensor);
+}
+
+Leaf& leaf_of(const char* op, const Tensor& tensor) {
+  TensorImpl& impl = impl_of(op, tensor);
+  if (!node_of(impl)) {
+    impl.node = make_node("leaf", impl.data);
+    impl.node->leaf = std::make_unique<Leaf>();
+    impl.base = nullptr;
+  }
+  if (!impl.node->leaf) {
+    fail("[{}] this tensor is the result of {}, not a leaf; detach() makes a leaf of it", op,
+         impl.node->op);
+  }
+  return *impl.node->leaf;
+}
+
+Tensor wrap(Array array) {
+  auto impl = std::make_shared<TensorImpl>();
+  impl->data = std::move(array);
+  return TensorAccess::handle(std::move(impl));
+}
+
+void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype) {
+  TensorImpl& impl = impl_of(op, tensor);
+  if (impl.data.device() == device && impl.data.dtype() == dtype) return;
+  Leaf& leaf = leaf_of(op, tensor);
+  impl.data = kernels::to(impl.data, dtype, device);
+  impl.node->describe(impl.data);
+  if (leaf.grad.defined()) leaf.grad = wrap(kernels::to(array_of(op, leaf.grad), dtype, device));
+  leaf.destination = {};
+}
+
+const std::shared_ptr<Node>& node_of(TensorImpl& impl) {
+  if (impl.base && impl.rewrites != impl.base->rewrites) follow_base(impl);
+  return impl.node;
+}
+
+bool needs_grad(const Tensor* tensor) {
+  return tensor != nullptr && is_grad_enabled() && tensor->defined() && tensor->requires_grad();
+}
+
+Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* const> inputs,
+                  std::initializer_list<Array> saved) {
+  TensorImpl& impl = impl_of(op, result);
+  impl.node = make_node(op, impl.data);
+  Node& node = *impl.node;
+  node.inputs.reserve(inputs.size());
+  for (const Tensor* input : inputs) {
+    node.inputs.push_back(needs_grad(input) ? node_of(impl_of(op, *input)) : nullptr);
+  }
+  if (std::ranges::any_of(saved, &Array::defined)) {
+    node.saved.reserve(saved.size());
+    for (const Array& array : saved) {
+      node.saved.push_back({array, array.defined() ? array.storage().version() : 0});
+    }
+  }
+  return node;
+}
+
+}  // namespace lockstep::detail

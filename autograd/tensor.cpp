@@ -1,0 +1,111 @@
+#include <lockstep/autograd/engine.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+Tensor& Tensor::operator=(Tensor other) & {
+  if (registered_ && defined() && !is_same(other)) {
+    fail(
+        "[Tensor] a module's parameter or buffer cannot be assigned to, since the module would go "
+        "on using the old tensor; change its values with copy_() under a NoGradGuard");
+  }
+  registered_ = other.registered_ || (registered_ && defined());
+  impl_ = std::move(other.impl_);
+  return *this;
+}
+
+Shape Tensor::shape() const { return array_of("shape", *this).shape(); }
+std::int64_t Tensor::dim() const { return std::ssize(array_of("dim", *this).shape()); }
+std::int64_t Tensor::numel() const { return array_of("numel", *this).numel(); }
+DType Tensor::dtype() const { return array_of("dtype", *this).dtype(); }
+Device Tensor::device() const { return array_of("device", *this).device(); }
+bool Tensor::is_contiguous() const { return array_of("is_contiguous", *this).is_contiguous(); }
+
+std::int64_t Tensor::size(std::int64_t dim) const {
+  const Array& array = array_of("size", *this);
+  return array.size(resolve_dim("size", dim, array.dim()));
+}
+
+double Tensor::item() const {
+  const Array& array = array_of("item", *this);
+  if (array.numel() != 1)
+    fail("[item] shape {} is not one element; use to_vector()", array.shape());
+  double value = 0;
+  copy_to_host(&value, DType::Float64);
+  return value;
+}
+
+void Tensor::copy_to_host(void* host, DType dtype) const {
+  kernels::to_host(kernels::to(array_of("to_vector", *this), dtype, Device::cpu()), host);
+}
+
+bool Tensor::requires_grad() const {
+  const auto& node = node_of(impl_of("requires_grad", *this));
+  return node && node->requires_grad();
+}
+
+Tensor Tensor::requires_grad_(bool required) const {
+  if (required == requires_grad()) return *this;
+  if (!is_floating_point(dtype())) {
+    fail("[requires_grad_] a tensor of {} has no gradient; convert it to float32 first", dtype());
+  }
+  leaf_of("requires_grad_", *this).requires_grad = required;
+  return *this;
+}
+
+bool Tensor::is_leaf() const {
+  const auto& node = node_of(impl_of("is_leaf", *this));
+  return !node || node->leaf;
+}
+
+Tensor Tensor::grad() const {
+  const auto& node = node_of(impl_of("grad", *this));
+  return node && node->leaf ? node->leaf->grad : Tensor();
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  Tensor stored;
+  if (gradient.defined()) {
+    if (gradient.shape() != shape() || gradient.dtype() != dtype() ||
+        gradient.device() != device()) {
+      fail("[set_grad] the gradient is {} {} on {}, but the tensor is {} {} on {}",
+           gradient.dtype(), gradient.shape(), gradient.device(), dtype(), shape(), device());
+    }
+    stored = wrap(kernels::contiguous(array_of("set_grad", gradient)));
+  }
+  Leaf& leaf = leaf_of("set_grad", *this);
+  leaf.grad = std::move(stored);
+  ++leaf.times_set;
+}
+
+void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
+  const Array& array = array_of("backward", *this);
+  if (!requires_grad()) {
+    fail(
+        "[backward] this tensor depends on nothing that requires a gradient; was it computed under "
+        "a NoGradGuard, or are all parameters frozen?");
+  }
+  if (!gradient.defined() && array.numel() != 1) {
+    fail(
+        "[backward] shape {} is not one element; reduce it with sum() or mean(), or pass a "
+        "gradient",
+        array.shape());
+  }
+  if (gradient.defined() && gradient.shape() != array.shape()) {
+    fail("[backward] the gradient has shape {}, but the tensor has shape {}", gradient.shape(),
+         array.shape());
+  }
+  run_backward(node_of(*impl_),
+               gradient.defined()
+                   ? kernels::to(array_of("backward", gradient), array.dtype(), array.device())
+                   : kernels::full(array.shape(), 1, array.dtype(), array.device()),
+               options.retain_graph);
+}
+
+Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+
+}  // namespace lockstep

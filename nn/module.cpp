@@ -1,0 +1,151 @@
+#include <unordered_set>
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/nn/module.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+void ModuleAccess::seal(nn::Module& module, const std::shared_ptr<void>& holder) {
+  module.seal_ = holder;
+  for (const auto& [name, child] : module.children_) seal(*child, holder);
+}
+
+namespace nn {
+namespace {
+
+std::vector<Tensor> without_names(const std::vector<NamedTensor>& named) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(named.size());
+  for (const auto& [name, tensor] : named) tensors.push_back(tensor);
+  return tensors;
+}
+
+std::vector<std::string> names_only_in(const StateDict& these, const StateDict& others) {
+  std::vector<std::string> names;
+  for (const auto& [name, tensor] : these) {
+    if (!others.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+}  // namespace
+
+void Module::require_free(const char* op, const std::string& name) const {
+  if (name.empty() || name.find('.') != std::string::npos) {
+    fail("[{}] {} cannot be a name: it must not be empty or hold a dot", op, quote(name));
+  }
+  const auto has_name = [&](const auto& entry) { return entry.first == name; };
+  if (std::ranges::any_of(parameters_, has_name) || std::ranges::any_of(buffers_, has_name) ||
+      std::ranges::any_of(children_, has_name)) {
+    fail("[{}] this module already has a member named {}", op, quote(name));
+  }
+  if (!seal_.expired()) {
+    fail("[{}] {} would not be kept in step across ranks; finish the model before wrapping it", op,
+         quote(name));
+  }
+}
+
+Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
+  require_free("add_parameter", name);
+  leaf_of("add_parameter", tensor);
+  parameters_.emplace_back(name, tensor.requires_grad_());
+  return TensorAccess::registered(tensor);
+}
+
+Tensor Module::add_buffer(const std::string& name, const Tensor& tensor) {
+  require_free("add_buffer", name);
+  leaf_of("add_buffer", tensor);
+  buffers_.emplace_back(name, tensor);
+  return TensorAccess::registered(tensor);
+}
+
+void Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
+  require_free("add_module", name);
+  children_.emplace_back(name, std::move(child));
+}
+
+void Module::collect(Kinds kinds, const std::string& prefix,
+                     std::vector<NamedTensor>& found) const {
+  if ((kinds & kParameters) != 0) {
+    for (const auto& [name, tensor] : parameters_) found.emplace_back(prefix + name, tensor);
+  }
+  if ((kinds & kBuffers) != 0) {
+    for (const auto& [name, tensor] : buffers_) found.emplace_back(prefix + name, tensor);
+  }
+  for (const auto& [name, child] : children_) child->collect(kinds, prefix + name + ".", found);
+}
+
+std::vector<NamedTensor> Module::distinct(Kinds kinds) const {
+  std::vector<NamedTensor> found;
+  collect(kinds, "", found);
+  std::unordered_set<const TensorImpl*> seen;
+  std::erase_if(found, [&](const NamedTensor& entry) {
+    return !seen.insert(TensorAccess::impl(entry.second).get()).second;
+  });
+  return found;
+}
+
+std::vector<NamedTensor> Module::named_parameters() const { return distinct(kParameters); }
+std::vector<NamedTensor> Module::named_buffers() const { return distinct(kBuffers); }
+std::vector<Tensor> Module::parameters() const { return without_names(named_parameters()); }
+std::vector<Tensor> Module::buffers() const { return without_names(named_buffers()); }
+
+StateDict Module::state_dict() const {
+  std::vector<NamedTensor> found;
+  collect(kBoth, "", found);
+  StateDict state;
+  for (const auto& [name, tensor] : found) state.insert(name, tensor.detach());
+  return state;
+}
+
+void Module::load_state_dict(const StateDict& state, LoadOptions options) {
+  const StateDict own = state_dict();
+  const std::vector<std::string> missing = names_only_in(own, state);
+  const std::vector<std::string> unexpected = names_only_in(state, own);
+  const bool nothing_matches = missing.size() == own.size();
+  if ((options.strict || nothing_matches) && !(missing.empty() && unexpected.empty())) {
+    fail("[load_state_dict] the names differ: only the module has {}; only the state has {}",
+         list_names(missing), list_names(unexpected));
+  }
+  for (const auto& [name, tensor] : own) {
+    if (state.contains(name) && state.at(name).shape() != tensor.shape()) {
+      fail("[load_state_dict] {} has shape {} in the module, but {} in the state", quote(name),
+           tensor.shape(), state.at(name).shape());
+    }
+  }
+  const NoGradGuard no_grad;
+  for (const auto& [name, tensor] : own) {
+    if (state.contains(name)) tensor.copy_(state.at(name));
+  }
+}
+
+void Module::to(Device device) {
+  for (const auto& [name, tensor] : distinct(kBoth))
+    move_leaf("to", tensor, device, tensor.dtype());
+}
+
+void Module::to(DType dtype) {
+  if (!is_floating_point(dtype)) fail("[to] a module needs a floating-point dtype, not {}", dtype);
+  for (const auto& [name, tensor] : distinct(kBoth)) {
+    if (is_floating_point(tensor.dtype())) move_leaf("to", tensor, tensor.device(), dtype);
+  }
+}
+
+void Module::train(bool training) {
+  training_ = training;
+  for (const auto& [name, child] : children_) child->train(training);
+}
+
+void Module::requires_grad_(bool required) {
+  for (const Tensor& parameter : parameters()) parameter.requires_grad_(required);
+}
+
+void Module::zero_grad() {
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
+}
+
+}  // namespace nn
+}  // namespace lockstep
