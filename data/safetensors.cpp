@@ -1,0 +1,234 @@
+// A safetensors file is the header's length in eight bytes, a JSON header that gives each tensor's
+// dtype, shape and byte range, and the elements with no gaps. Everything is little-endian.
+
+#include <numeric>
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/file.hpp>
+#include <lockstep/data/safetensors.hpp>
+#include <lockstep/data/stored_type.hpp>
+
+namespace lockstep::data {
+
+using namespace detail;
+using Json = nlohmann::json;
+
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr const char* kMetadataKey = "__metadata__";
+constexpr std::int64_t kLengthBytes = 8;
+constexpr int kMaxJsonDepth = 8;
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+std::optional<StoredType> type_named(const std::string& name) {
+  using enum StoredType;
+  static const std::map<std::string, StoredType> kTypes{
+      {"BOOL", Bool},   {"U8", UInt8},      {"U16", UInt16},  {"U32", UInt32},
+      {"I8", Int8},     {"I16", Int16},     {"I32", Int32},   {"I64", Int64},
+      {"F16", Float16}, {"BF16", BFloat16}, {"F32", Float32}, {"F64", Float64}};
+  const auto found = kTypes.find(name);
+  return found == kTypes.end() ? std::nullopt : std::optional(found->second);
+}
+
+const char* name_of(DType dtype) {
+  switch (dtype) {
+    case DType::Bool: return "BOOL";
+    case DType::UInt8: return "U8";
+    case DType::Int64: return "I64";
+    case DType::Float32: return "F32";
+    case DType::Float64: break;
+  }
+  return "F64";
+}
+
+struct Entry {
+  std::string name;
+  StoredType type;
+  Shape shape;
+  std::int64_t begin;  ///< Counted from the end of the header.
+  std::int64_t end;
+};
+
+struct Header {
+  std::vector<Entry> entries;
+  Metadata metadata;
+  std::int64_t data_start = 0;
+};
+
+Entry parse_entry(const os::InputFile& file, const std::string& name, const Json& fields) {
+  const auto sizes = [&](const char* key) {
+    const auto list = fields.find(key);
+    const auto is_size = [](const Json& size) {
+      return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
+    };
+    if (list == fields.end() || !list->is_array() || list->size() > Shape::kMaxDims ||
+        !std::all_of(list->begin(), list->end(), is_size)) {
+      file.refuse(message("is damaged: the {} of {} is not a list of at most {} sizes", key,
+                          quote(name), Shape::kMaxDims));
+    }
+    return Shape(list->get<std::vector<std::int64_t>>());
+  };
+  const Shape shape = sizes("shape");
+  const Shape range = sizes("data_offsets");
+  const auto dtype = fields.find("dtype");
+  const std::string type_name =
+      dtype != fields.end() && dtype->is_string() ? dtype->get<std::string>() : "";
+  const std::optional<StoredType> type = type_named(type_name);
+  if (!type) {
+    file.refuse(message("holds {} as {}, a dtype that Lockstep cannot represent", quote(name),
+                        quote(type_name)));
+  }
+  if (range.size() != 2 || stored_bytes(*type, shape) != range[1] - range[0]) {
+    file.refuse(message("is damaged: {} is {} {}, which does not fill its byte range {}",
+                        quote(name), type_name, shape, range));
+  }
+  return {name, *type, shape, range[0], range[1]};
+}
+
+/// The ranges must tile the rest of the file, so a header cannot ask for more memory than that.
+void require_exact_cover(const os::InputFile& file, const Header& header) {
+  std::vector<const Entry*> by_position;
+  by_position.reserve(header.entries.size());
+  for (const Entry& entry : header.entries) by_position.push_back(&entry);
+  std::ranges::sort(by_position, {}, [](const Entry* e) { return std::pair(e->begin, e->end); });
+  std::int64_t covered = 0;
+  for (const Entry* entry : by_position) {
+    if (entry->begin != covered) {
+      file.refuse(
+          message("is damaged: {} overlaps another tensor or follows a gap", quote(entry->name)));
+    }
+    covered = entry->end;
+  }
+  if (const std::int64_t present = file.size() - header.data_start; covered != present) {
+    file.refuse(message("is {}: its tensors take {} bytes, but {} follow the header",
+                        covered > present ? "truncated" : "damaged", covered, present));
+  }
+}
+
+Header read_header(const os::InputFile& file) {
+  std::uint64_t length = 0;
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxHeaderBytes || std::cmp_greater(length, file.size() - kLengthBytes)) {
+    file.refuse(
+        message("is truncated or is not safetensors: it has {} bytes, and claims a header of {}",
+                file.size(), length));
+  }
+  std::string text(length, ' ');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
+
+  Header header{.entries = {}, .metadata = {}, .data_start = kLengthBytes + std::ssize(text)};
+  // Entries are taken as the parser meets them, which keeps their order and shows repeated names.
+  std::set<std::string> names;
+  std::string name;
+  const auto on_event = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    using Event = Json::parse_event_t;
+    const bool is_object = event != Event::array_start && event != Event::value;
+    const bool is_absent_metadata = name == kMetadataKey && parsed.is_null();
+    if (depth > kMaxJsonDepth || (depth <= 1 && !is_object && !is_absent_metadata)) {
+      file.refuse("is not safetensors: its header is not an object of tensor descriptions");
+    }
+    if (depth != 1) return true;
+    if (event == Event::key) {
+      name = parsed.get<std::string>();
+      if (!names.insert(name).second) file.refuse(message("names {} twice", quote(name)));
+    } else if (event == Event::object_end && name == kMetadataKey) {
+      header.metadata = parsed.get<Metadata>();
+    } else if (event == Event::object_end) {
+      header.entries.push_back(parse_entry(file, name, parsed));
+    }
+    return event != Event::object_end;  // The parser need not keep what has been taken.
+  };
+  try {
+    std::ignore = Json::parse(text, on_event);
+  } catch (const Json::exception& error) {
+    file.refuse(message("is damaged or is not safetensors: its header gave {}",
+                        quote(std::string_view(error.what()).substr(0, 200))));
+  }
+  require_exact_cover(file, header);
+  return header;
+}
+
+std::string header_text(const std::vector<NamedTensor>& tensors,
+                        const std::vector<std::size_t>& file_order, const Metadata& metadata) {
+  std::vector<std::array<std::int64_t, 2>> ranges(tensors.size());
+  std::int64_t position = 0;
+  for (const std::size_t i : file_order) {
+    const std::int64_t bytes = array_of("save_safetensors", tensors[i].second).bytes();
+    ranges[i] = {position, position + bytes};
+    position += bytes;
+  }
+  std::string text = "{";
+  const auto add = [&](const std::string& name, const Json& value) {
+    try {
+      text += (text.size() > 1 ? "," : "") + Json(name).dump() + ":" + value.dump();
+    } catch (const Json::exception&) {
+      fail("[save_safetensors] {} holds text that is not UTF-8", quote(name));
+    }
+  };
+  if (!metadata.empty()) add(kMetadataKey, metadata);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    const auto& [name, tensor] = tensors[i];
+    if (name == kMetadataKey) fail("[save_safetensors] the format reserves the name {}", name);
+    const Shape shape = tensor.shape();
+    add(name, {{"dtype", name_of(tensor.dtype())},
+               {"shape", std::vector(shape.begin(), shape.end())},
+               {"data_offsets", ranges[i]}});
+  }
+  text += "}";
+  return text + std::string((8 - text.size() % 8) % 8, ' ');
+}
+
+}  // namespace
+
+void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                      const Metadata& metadata) {
+  // Widest elements first, after a padded header: every tensor is then aligned, for readers that
+  // map the file.
+  const std::vector<NamedTensor> entries(tensors.begin(), tensors.end());
+  std::vector<std::size_t> file_order(entries.size());
+  std::iota(file_order.begin(), file_order.end(), 0);
+  std::ranges::stable_sort(file_order, {},
+                           [&](std::size_t i) { return -element_size(entries[i].second.dtype()); });
+  const std::string header = header_text(entries, file_order, metadata);
+  const std::uint64_t length = header.size();
+  if (length > kMaxHeaderBytes) {
+    fail("[save_safetensors] the header would take {} bytes; the format allows {}", length,
+         kMaxHeaderBytes);
+  }
+
+  os::ReplacingFile file("save_safetensors", path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(std::as_bytes(std::span(header)));
+  for (const std::size_t i : file_order) {
+    const Array& array = array_of("save_safetensors", entries[i].second);
+    file.write(kernels::contiguous(kernels::to(array, array.dtype(), Device::cpu())).host_bytes());
+  }
+  file.commit();
+}
+
+StateDict load_safetensors(const std::filesystem::path& path) {
+  const os::InputFile file("load_safetensors", path);
+  const Header header = read_header(file);
+  StateDict tensors;
+  for (const Entry& entry : header.entries) {
+    const auto read = [&](std::span<std::byte> out) {
+      file.read(header.data_start + entry.begin, out);
+    };
+    tensors.insert(entry.name,
+                   wrap(read_array(entry.type, std::endian::little, entry.shape, read)));
+  }
+  return tensors;
+}
+
+Metadata load_safetensors_metadata(const std::filesystem::path& path) {
+  return read_header(os::InputFile("load_safetensors_metadata", path)).metadata;
+}
+
+}  // namespace lockstep::data
