@@ -1,0 +1,141 @@
+cmake_minimum_required(VERSION 3.22)
+project(lockstep VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "A small deep-learning framework built around data parallelism")
+
+option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep-mlp and the examples" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_TESTS "Build the tests" OFF)
+option(LOCKSTEP_USE_ONEDNN "Multiply matrices with oneDNN, if it is found" ON)
+option(LOCKSTEP_USE_ZLIB "Read gzipped files with zlib, if it is found" ON)
+option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
+set(LOCKSTEP_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(LockstepCompiler)
+
+find_package(Threads REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+lockstep_find_headers(fmt fmt/format.h libfmt-dev)
+lockstep_find_headers(json nlohmann/json.hpp nlohmann-json3-dev)
+
+add_library(lockstep STATIC
+  core/allocator.cpp
+  core/array.cpp
+  core/batch_record.cpp
+  core/device.cpp
+  core/dtype.cpp
+  core/generator.cpp
+  core/geometry.cpp
+  core/kernels.cpp
+  core/message.cpp
+  core/shape.cpp
+  core/cpu/copy.cpp
+  core/cpu/cpu_backend.cpp
+  core/cpu/cross_entropy.cpp
+  core/cpu/elementwise.cpp
+  core/cpu/matmul.cpp
+  core/cpu/parallel.cpp
+  core/cpu/reduce.cpp
+  core/cpu/sgd.cpp
+  core/cpu/simd.cpp
+  core/cpu/strided_loop.cpp
+  core/cuda/no_cuda.cpp
+  core/os/environment.cpp
+  core/os/file.cpp
+  core/os/process.cpp
+  core/os/shared_memory.cpp
+  autograd/copy_ops.cpp
+  autograd/elementwise_ops.cpp
+  autograd/engine.cpp
+  autograd/factories.cpp
+  autograd/grad_mode.cpp
+  autograd/graph.cpp
+  autograd/hooks.cpp
+  autograd/in_place.cpp
+  autograd/matmul_ops.cpp
+  autograd/printing.cpp
+  autograd/reduce_ops.cpp
+  autograd/state_dict.cpp
+  autograd/tensor.cpp
+  autograd/view_ops.cpp
+  nn/linear.cpp
+  nn/losses.cpp
+  nn/module.cpp
+  nn/sequential.cpp
+  optim/optimizer.cpp
+  optim/schedules.cpp
+  optim/sgd.cpp
+  data/byte_source.cpp
+  data/dataset.cpp
+  data/idx.cpp
+  data/loader.cpp
+  data/safetensors.cpp
+  data/sampler.cpp
+  data/stored_type.cpp
+  distributed/buckets.cpp
+  distributed/call.cpp
+  distributed/data_parallel.cpp
+  distributed/group.cpp
+  distributed/job.cpp
+  distributed/lane.cpp
+  distributed/mean.cpp
+  distributed/process_group.cpp
+  distributed/reducer.cpp
+  distributed/run.cpp
+  distributed/supervisor.cpp
+  distributed/shm/combine.cpp
+  distributed/shm/pipes.cpp
+  distributed/shm/rounds.cpp
+  distributed/shm/shm_transport.cpp
+  distributed/shm/waiter.cpp)
+add_library(lockstep::lockstep ALIAS lockstep)
+lockstep_compile_like_the_library(lockstep)
+set_target_properties(lockstep PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_features(lockstep PUBLIC cxx_std_20)
+target_link_libraries(lockstep PRIVATE Threads::Threads OpenMP::OpenMP_CXX)
+target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+
+# Headers sit beside their sources. These links make them <lockstep/core/...> without putting a
+# bare core/ or data/ on anyone's include path.
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/lockstep)
+foreach(entry core autograd nn optim data distributed lockstep.hpp)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/lockstep/${entry}
+       SYMBOLIC)
+endforeach()
+target_include_directories(lockstep PUBLIC
+  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+# An optional library that is missing is replaced by a file, so no source has a conditional.
+if(LOCKSTEP_USE_ONEDNN)
+  find_package(LockstepOneDNN)
+endif()
+if(LockstepOneDNN_FOUND)
+  target_sources(lockstep PRIVATE core/cpu/gemm_onednn.cpp)
+  target_link_libraries(lockstep PRIVATE lockstep::onednn)
+  target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
+else()
+  message(WARNING "Building without oneDNN: matrix products will be several times slower.")
+  target_sources(lockstep PRIVATE core/cpu/gemm_no_onednn.cpp)
+endif()
+
+if(LOCKSTEP_USE_ZLIB)
+  find_package(ZLIB)
+endif()
+if(LOCKSTEP_USE_ZLIB AND ZLIB_FOUND)
+  set(LOCKSTEP_HAS_ZLIB ON)
+  target_sources(lockstep PRIVATE data/gzip_zlib.cpp)
+  target_link_libraries(lockstep PRIVATE ZLIB::ZLIB)
+else()
+  set(LOCKSTEP_HAS_ZLIB OFF)
+  target_sources(lockstep PRIVATE data/gzip_no_zlib.cpp)
+endif()
+
+if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
+  add_subdirectory(examples)
+endif()
+include(LockstepInstall)
+if(LOCKSTEP_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

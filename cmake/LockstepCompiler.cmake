@@ -1,0 +1,39 @@
+# How the project's own targets are compiled.
+
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  endif()
+  find_program(LOCKSTEP_CCACHE ccache)
+  if(LOCKSTEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${LOCKSTEP_CCACHE})
+  endif()
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+function(lockstep_compile_like_the_library target)
+  set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic
+    -ffp-contract=off # Every instruction set gives the same bits.
+    -fno-math-errno -fno-trapping-math # Lets sqrt and selects vectorise; no value changes.
+    -fwrapv # int64 tensors wrap around, as PyTorch's do.
+    $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(LOCKSTEP_SANITIZERS)
+    target_compile_options(${target} PRIVATE -fsanitize=${LOCKSTEP_SANITIZERS}
+      -fno-sanitize-recover=all -fno-omit-frame-pointer)
+    target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
+    target_link_options(${target} PUBLIC -fsanitize=${LOCKSTEP_SANITIZERS})
+  endif()
+endfunction()
+
+# Sets LOCKSTEP_<name>_DIR. Only the headers are needed, so a plain folder of them will do.
+function(lockstep_find_headers name header debian_package)
+  find_path(LOCKSTEP_${name}_DIR ${header})
+  if(NOT LOCKSTEP_${name}_DIR)
+    message(FATAL_ERROR "${header} was not found. Install ${debian_package}, run ./run setup, or "
+                        "add the folder that holds it to CMAKE_INCLUDE_PATH.")
+  endif()
+endfunction()

@@ -1,0 +1,32 @@
+# The relocatable package: lib/liblockstep.a, the public headers, find_package's files, bin/.
+
+include(CMakePackageConfigHelpers)
+
+# The public headers are those that lockstep.hpp reaches.
+set(pending lockstep.hpp)
+set(public_headers "")
+while(pending)
+  list(POP_FRONT pending header)
+  if(header IN_LIST public_headers)
+    continue()
+  endif()
+  list(APPEND public_headers ${header})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  get_filename_component(folder ${header} DIRECTORY)
+  install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lockstep/${folder})
+  file(STRINGS ${header} included REGEX "^#include <lockstep/")
+  list(TRANSFORM included REPLACE "^#include <lockstep/(.*)>$" "\\1")
+  list(APPEND pending ${included})
+endwhile()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+get_filename_component(LOCKSTEP_ONEDNN_FOLDER "${LOCKSTEP_ONEDNN_LIBRARY}" DIRECTORY)
+install(TARGETS lockstep EXPORT lockstepTargets)
+install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
+configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
+  INSTALL_DESTINATION ${package_folder})
+write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
+              ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
+              cmake/FindLockstepOneDNN.cmake
+        DESTINATION ${package_folder})

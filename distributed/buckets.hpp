@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/distributed/call.hpp>
+
+namespace lockstep::detail {
+
+/// Several parameters' gradients side by side, so that one all-reduce carries them all.
+struct Bucket {
+  struct Member {
+    std::size_t parameter;  ///< Its place in the model's list.
+    Array view;             ///< Its part of `flat`, in its own shape.
+  };
+
+  Array flat;
+  std::vector<Member> members;
+  Call call;
+
+  // During a backward pass.
+  int gradients_to_come = 0;
+  std::optional<dist::Work> work;
+};
+
+/// Packs the parameters that require a gradient, last first, since backward finishes them in
+/// about that order. The result depends on nothing but the arguments, so it is the same on every
+/// rank and in every run. `owner_tag` keeps two models' buckets from being taken for each other.
+std::vector<Bucket> make_buckets(const std::vector<Tensor>& parameters, double cap_mb,
+                                 std::uint64_t owner_tag);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/call.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using Kind = Call::Kind;
+
+bool belong_together(const Call& a, const Call& b) {
+  const bool same_shape = a.kind == Kind::AllGather && b.kind == Kind::AllGather
+                              ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
+                              : a.shape == b.shape;
+  return same_shape && a.kind == b.kind && a.reduction == b.reduction && a.dtype == b.dtype &&
+         a.device == b.device && a.peer == b.peer && a.tag == b.tag;
+}
+
+std::string describe_batch(const Call& call) {
+  if (!call.batch) return "no loader's batch";
+  const BatchId& id = *call.batch;
+  return message("batch {} of epoch {} ({} samples in global batches of {}, {})", id.index,
+                 id.epoch, id.epoch_samples, id.global_batch_size,
+                 id.shuffled ? message("seed {}", id.seed) : "not shuffled");
+}
+
+/// One line for each distinct description, with the ranks that it fits.
+std::string table(std::span<const Call> calls, std::string (*describe)(const Call&)) {
+  std::vector<std::pair<std::string, std::vector<int>>> rows;
+  for (int rank = 0; rank < std::ssize(calls); ++rank) {
+    const std::string text = describe(calls[rank]);
+    auto row = std::ranges::find(rows, text, [](const auto& known) { return known.first; });
+    if (row == rows.end()) row = rows.insert(row, {text, {}});
+    row->second.push_back(rank);
+  }
+  std::string lines;
+  for (const auto& [text, ranks] : rows) lines += message("\n  {}: {}", list_ranks(ranks), text);
+  return lines;
+}
+
+}  // namespace
+
+Call::Call(Kind kind, const Array& data, std::string_view purpose) : kind(kind) {
+  if (data.defined()) {
+    dtype = data.dtype();
+    device = data.device().type();
+    shape = data.shape();
+  }
+  // The end of a long path says the most.
+  purpose.remove_prefix(purpose.size() - std::min(purpose.size(), place.size() - 1));
+  std::ranges::copy(purpose, place.begin());
+}
+
+Call::Call(Kind kind, const Array& data, const std::source_location& where)
+    : Call(kind, data, where.file_name()) {
+  line = where.line();
+}
+
+const char* name_of(Kind kind) {
+  constexpr std::array kNames{"all_reduce", "broadcast", "all_gather", "reduce_scatter",
+                              "barrier",    "split",     "send",       "recv"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string to_string(const Call& call) {
+  constexpr std::array kReductions{"Sum", "Avg", "Min", "Max", "Product"};
+  std::string text = name_of(call.kind);
+  if (call.kind == Kind::AllReduce || call.kind == Kind::ReduceScatter) {
+    text += message("({})", kReductions.at(static_cast<std::size_t>(call.reduction)));
+  }
+  if (call.kind == Kind::Broadcast) text += message("(root {})", call.peer);
+  if (call.kind == Kind::Send) text += message("(to rank {})", call.peer);
+  if (call.kind == Kind::Recv) text += message("(from rank {})", call.peer);
+  if (call.kind != Kind::Barrier && call.kind != Kind::Split) {
+    text += message(" of {} {}{}", call.dtype, call.shape,
+                    call.device == DeviceType::CPU ? "" : " on cuda");
+  }
+  const std::string_view place = call.place.data();
+  return text +
+         (call.line != 0 ? message(" at {}:{}", place, call.line) : message(" for {}", place));
+}
+
+std::string list_ranks(const std::vector<int>& ranks) {
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += message("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) text += message("-{}", ranks[last]);
+  }
+  return text;
+}
+
+void require_agreement(std::span<const Call> calls) {
+  const Call* with_batch = nullptr;
+  bool same_batch = true;
+  for (const Call& call : calls) {
+    if (!belong_together(call, calls[0])) {
+      const bool in_ddp = call.tag != 0 && calls[0].tag != 0;
+      throw dist::CollectiveError(
+          message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", call.number,
+                  in_ddp ? "all must freeze the same parameters, and run the same backward passes"
+                         : "all must make the same calls in the same order",
+                  table(calls, to_string)));
+    }
+    if (!call.batch) continue;
+    if (with_batch == nullptr) with_batch = &call;
+    same_batch = same_batch && call.batch == with_batch->batch;
+  }
+  if (!same_batch) {
+    throw dist::CollectiveError(
+        "[DistributedDataParallel] the ranks are not on the same batch; give their samplers and "
+        "loaders the same settings, and call backward({}, 0) instead of skipping a batch:" +
+        table(calls, describe_batch));
+  }
+}
+
+}  // namespace lockstep::detail

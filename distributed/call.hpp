@@ -1,0 +1,63 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/core/array.hpp>
+#include <lockstep/core/batch_record.hpp>
+#include <lockstep/distributed/process_group.hpp>
+
+namespace lockstep::detail {
+
+/// A collective's fingerprint. Ranks compare these, as plain bytes of host memory, before they
+/// move any data.
+struct Call {
+  enum class Kind : std::uint8_t {
+    AllReduce,
+    Broadcast,
+    AllGather,
+    ReduceScatter,
+    Barrier,
+    Split,
+    Send,
+    Recv
+  };
+
+  Call() = default;
+  /// `data` is undefined for a call without a tensor.
+  Call(Kind kind, const Array& data, const std::source_location& where);
+  /// For the library's own collectives, which say what they are for instead of where they are.
+  Call(Kind kind, const Array& data, std::string_view purpose);
+
+  Kind kind = Kind::Barrier;
+  dist::ReduceOp reduction = dist::ReduceOp::Sum;
+  DType dtype = DType::Float32;
+  DeviceType device = DeviceType::CPU;
+  int peer = 0;  ///< The root, the destination or the source.
+  Shape shape;
+  /// Tells apart calls that only look alike, such as two gradient buckets of one size.
+  std::uint64_t tag = 0;
+  /// Compared among the ranks that have one.
+  std::optional<BatchId> batch;
+
+  // Only for messages.
+  std::int64_t number = 0;
+  std::uint32_t line = 0;
+  std::array<char, 84> place{};
+};
+static_assert(std::is_trivially_copyable_v<Call>);
+
+const char* name_of(Call::Kind kind);
+/// "all_reduce(Sum) of float32 [4] at train.cpp:12"
+std::string to_string(const Call& call);
+/// "rank 2", or "ranks 0-3, 7".
+std::string list_ranks(const std::vector<int>& ranks);
+
+/// Throws the same CollectiveError on every rank unless all their calls belong together.
+void require_agreement(std::span<const Call> calls);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,83 @@
+// Making the replicas equal at the start. reducer.cpp keeps them so.
+
+#include <cmath>
+#include <sstream>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/data_parallel.hpp>
+#include <lockstep/distributed/reducer.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+std::vector<std::string> gather_text(const std::string& text, const dist::ProcessGroup& world) {
+  const auto lengths = world.all_gather(tensor({std::ssize(text)})).to_vector<std::int64_t>();
+  const auto bytes = world.all_gather(tensor(std::vector<std::uint8_t>(text.begin(), text.end())))
+                         .to_vector<std::uint8_t>();
+  std::vector<std::string> texts;
+  for (auto start = bytes.begin(); const std::int64_t length : lengths) {
+    texts.emplace_back(start, start + length);
+    start += length;
+  }
+  return texts;
+}
+
+void require_same_model(const std::vector<NamedTensor>& state, const dist::ProcessGroup& world) {
+  std::string description;
+  for (const auto& [name, tensor] : state) {
+    description += message("{}, {} {}\n", quote(name), tensor.dtype(), tensor.shape());
+  }
+  const std::vector<std::string> descriptions = gather_text(description, world);
+  for (int rank = 1; rank < world.size(); ++rank) {
+    if (descriptions[rank] == descriptions[0]) continue;
+    std::istringstream first_lines(descriptions[0]);
+    std::istringstream other_lines(descriptions[rank]);
+    std::string first;
+    std::string other;
+    while (first == other) {
+      if (!std::getline(first_lines, first)) first = "nothing more";
+      if (!std::getline(other_lines, other)) other = "nothing more";
+    }
+    throw dist::CollectiveError(message(
+        "[DistributedDataParallel] the ranks' models differ: rank 0 has {}, where rank {} has {}",
+        first, rank, other));
+  }
+}
+
+}  // namespace
+
+DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
+                                   const dist::DataParallelOptions& options) {
+  if (!(options.bucket_cap_mb >= 0)) {
+    fail("[DistributedDataParallel] bucket_cap_mb is {}; it must be 0 or more",
+         options.bucket_cap_mb);
+  }
+  std::vector<NamedTensor> state = module.named_parameters();
+  std::ranges::move(module.named_buffers(), std::back_inserter(state));
+  require_same_model(state, world);
+  for (const auto& [name, tensor] : state) world.broadcast(tensor, 0);
+  reducer_ = std::make_unique<Reducer>(module, world, options);
+}
+
+DataParallelBase::DataParallelBase(DataParallelBase&&) noexcept = default;
+DataParallelBase::~DataParallelBase() = default;
+
+void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count) {
+  const Tensor* counted = TensorAccess::tensor(count);
+  const double items = counted != nullptr ? counted->item() : TensorAccess::number(count).real();
+  if (!std::isfinite(items) || items < 0) {
+    fail("[backward] the count is {}; it must be a finite number, 0 or more", items);
+  }
+  if (!loss.defined() && items > 0) fail("[backward] there is no loss for a count of {}", items);
+  if (loss.defined() && loss.numel() != 1) {
+    fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
+  }
+  reducer_->backward(loss, items);
+}
+
+dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {
+  return dist::NoSyncGuard(enabled ? reducer_->hold_sync() : nullptr);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include <lockstep/distributed/process_group.hpp>
+#include <lockstep/nn/module.hpp>
+
+namespace lockstep {
+
+namespace detail {
+class Reducer;
+class DataParallelBase;
+}  // namespace detail
+
+namespace dist {
+
+struct DataParallelOptions {
+  /// After each synchronised backward, buffers that have changed are copied from rank 0.
+  bool broadcast_buffers = true;
+  /// Gradients travel in buckets of about this many MiB. The first has at most 1, to start early.
+  double bucket_cap_mb = 25;
+};
+
+/// While it lives, backward passes add to this rank's gradients and exchange nothing.
+class [[nodiscard]] NoSyncGuard {
+ public:
+  NoSyncGuard(NoSyncGuard&&) noexcept = default;
+  NoSyncGuard& operator=(NoSyncGuard&&) noexcept = default;
+  ~NoSyncGuard() = default;
+
+ private:
+  friend class detail::DataParallelBase;
+  explicit NoSyncGuard(std::shared_ptr<void> hold) : hold_(std::move(hold)) {}
+
+  std::shared_ptr<void> hold_;
+};
+
+}  // namespace dist
+
+namespace detail {
+
+/// The part of DistributedDataParallel that does not depend on the module's type.
+class DataParallelBase {
+ public:
+  /// `loss` is this rank's mean over `count` items, such as rows or tokens. The parameters get the
+  /// gradient of the mean over all ranks' items, however unevenly those are spread.
+  ///
+  /// Counts add up across `no_sync` passes. A rank with nothing takes part with `backward({}, 0)`.
+  /// If every count is 0, the gradients stay as they were. Plain `loss.backward()` works too, and
+  /// weighs all ranks alike.
+  void backward(const Tensor& loss, const TensorOrScalar& count);
+
+  /// For gradient accumulation: hold the guard during all but the last backward before a step.
+  dist::NoSyncGuard no_sync(bool enabled = true);
+
+ protected:
+  DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
+                   const dist::DataParallelOptions& options);
+  DataParallelBase(DataParallelBase&&) noexcept;
+  ~DataParallelBase();
+
+ private:
+  std::unique_ptr<Reducer> reducer_;
+};
+
+}  // namespace detail
+
+namespace dist {
+
+/// Keeps each rank's copy of a module identical: it starts them all from rank 0's values, and
+/// averages their gradients during backward.
+///
+/// It works through hooks on the parameters, so unused, frozen and tied parameters need no flag,
+/// and neither does calling the module directly. Forward never communicates. Gradients are views
+/// of memory that the next step reuses; `clone()` one to keep it.
+template <std::derived_from<nn::Module> Module>
+class DistributedDataParallel : public detail::DataParallelBase {
+ public:
+  /// Collective. `module` must stay where it is for as long as this wrapper is used.
+  DistributedDataParallel(Module& module, const ProcessGroup& world,
+                          const DataParallelOptions& options = {})
+      : DataParallelBase(module, world, options), module_(&module) {}
+
+  template <class... Args>
+  decltype(auto) operator()(Args&&... args) const {
+    return module_->forward(std::forward<Args>(args)...);
+  }
+
+  Module& module() const { return *module_; }
+  std::vector<Tensor> parameters() const { return module_->parameters(); }
+  /// The module's own names, with no prefix.
+  StateDict state_dict() const { return module_->state_dict(); }
+
+ private:
+  Module* module_;
+};
+
+}  // namespace dist
+}  // namespace lockstep

@@ -1,0 +1,169 @@
+#include <numeric>
+
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/group.hpp>
+
+namespace lockstep {
+namespace detail {
+
+using Kind = Call::Kind;
+
+std::exception_ptr Rank::close_groups() {
+  std::exception_ptr first;
+  for (const auto& group : groups) {
+    group->closed_ = true;
+    for (auto& [key, lane] : group->lanes_) {
+      if (const std::exception_ptr error = lane.drain(); !first) first = error;
+    }
+  }
+  groups.clear();
+  return first;
+}
+
+Group::Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank, int size)
+    : owner_(std::move(owner)), host_(std::move(host)), rank_(rank), size_(size) {}
+
+dist::ProcessGroup Group::create(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host,
+                                 int rank, int size) {
+  auto& groups = owner->groups;
+  std::erase_if(groups, [](const std::shared_ptr<Group>& group) {
+    return group.use_count() == 1 && std::ranges::all_of(group->lanes_, [](auto& entry) {
+             return entry.second.is_settled();
+           });
+  });
+  groups.push_back(std::make_shared<Group>(std::move(owner), std::move(host), rank, size));
+  return GroupAccess::handle(groups.back());
+}
+
+Transport& Group::transport_for(const Call& call) const {
+  if (call.device != DeviceType::CPU) {
+    fail("[{}] this group has no back end for tensors on cuda", name_of(call.kind));
+  }
+  return *host_;
+}
+
+Lane& Group::lane_for(const Call& call) {
+  if (call.kind == Kind::Send) return lanes_[1 + call.peer];
+  if (call.kind == Kind::Recv) return lanes_[-1 - call.peer];
+  return lanes_[0];
+}
+
+template <class Step>
+auto Group::communicate(const Step& step) {
+  if (broken_) {
+    throw dist::CollectiveError(
+        "[ProcessGroup] an earlier call failed half-way, so this group cannot be used again");
+  }
+  try {
+    return step();
+  } catch (...) {
+    broken_ = true;
+    throw;
+  }
+}
+
+std::span<const Call> Group::agree_on(const Call& call) {
+  if (call.kind == Kind::Send) {
+    communicate([&] { host_->send_call(call); });
+    return {};
+  }
+  if (call.kind == Kind::Recv) {
+    communicate([&] {
+      const Call sent = host_->recv_call(call);
+      if (sent.shape == call.shape && sent.dtype == call.dtype && sent.device == call.device)
+        return;
+      throw dist::CollectiveError(message(
+          "[recv] the tensor is not like the one that was sent:\n  rank {}: {}\n  rank {}: {}",
+          call.peer, sent, rank_, call));
+    });
+    return {};
+  }
+  Call numbered = call;
+  numbered.number = ++collectives_;
+  const std::span<const Call> calls = communicate([&] { return host_->exchange(numbered); });
+  // All ranks reach the same verdict and have moved nothing, so the group survives a mismatch.
+  require_agreement(calls);
+  return calls;
+}
+
+dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions& options) {
+  if (closed_) fail("[{}] this group's job has ended", name_of(call.kind));
+  Transport& transport = transport_for(call);
+  // Two edges tie the transfer to the device's other work: it waits for what was queued before
+  // this call, and `Work::wait` makes what is queued afterwards wait for it.
+  Event ready = backend(call.device == DeviceType::CPU ? Device::cpu() : owner_->device)
+                    .compute_stream()
+                    .record();
+  auto task = std::make_shared<Task>();
+  task->body = [this, call, &transport, transfer = std::move(transfer), ready = std::move(ready),
+                earlier = options.after != nullptr ? options.after->task_ : nullptr](Task& self) {
+    if (earlier && earlier->error) std::rethrow_exception(earlier->error);
+    const std::span<const Call> calls = agree_on(call);
+    transport.stream().wait(ready);
+    self.result = communicate([&] { return transfer(transport, call, calls); });
+    self.finished = transport.stream().record();
+  };
+  lane_for(call).submit(task, options.in_background);
+  return {shared_from_this(), std::move(task)};
+}
+
+dist::Work Group::start_in_place(const Call& call, const Tensor& tensor,
+                                 const StartOptions& options) {
+  const char* op = name_of(call.kind);
+  const bool only_read =
+      call.kind == Kind::Send || (call.kind == Kind::Broadcast && call.peer == rank_);
+  const Array target = only_read ? array_of(op, tensor) : writable(op, tensor);
+  const auto transfer = [=, dense = kernels::contiguous(target)](
+                            Transport& transport, const Call& agreed, std::span<const Call>) {
+    switch (agreed.kind) {
+      case Kind::AllReduce: transport.all_reduce(agreed, dense); break;
+      case Kind::Broadcast: transport.broadcast(agreed, dense); break;
+      case Kind::Send: transport.send(agreed, dense); break;
+      default: transport.recv(agreed, dense);
+    }
+    if (!only_read) kernels::copy(dense, target);  // Nothing, unless the tensor is strided.
+    return tensor;
+  };
+  return start(call, transfer, options);
+}
+
+dist::ProcessGroup Group::split(int color, int key, const std::source_location& site) {
+  std::unique_ptr<HostTransport> host;
+  std::vector<int> members;
+  const auto transfer = [&](Transport& transport, const Call& call, std::span<const Call>) {
+    const std::array<std::int64_t, 2> own{color, key};
+    const Array all = Array::empty({size_, 2}, DType::Int64);
+    std::vector<std::int64_t> starts(size_ + 1);
+    for (int r = 0; r <= size_; ++r) starts[r] = std::int64_t{2} * r;
+    transport.all_gather(call, kernels::from_host(own.data(), {2}, DType::Int64), all, starts);
+
+    const std::int64_t* choices = all.data<std::int64_t>();
+    for (int r = 0; r < size_; ++r) {
+      if (choices[starts[r]] == color) members.push_back(r);
+    }
+    std::ranges::stable_sort(members, {}, [&](int r) { return choices[starts[r] + 1]; });
+    host = host_->split(call, members);
+    return Tensor();
+  };
+  start(Call(Kind::Split, {}, site), transfer).wait();
+  const auto rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+  return create(owner_, std::move(host), rank, static_cast<int>(members.size()));
+}
+
+}  // namespace detail
+
+Tensor dist::Work::wait() const {
+  task_->lane->wait(*task_);
+  task_->outcome_claimed = true;
+  if (task_->error) std::rethrow_exception(task_->error);
+  if (task_->finished)
+    detail::backend(task_->result.device()).compute_stream().wait(task_->finished);
+  return task_->result;
+}
+
+bool dist::Work::is_completed() const { return task_->lane->is_done(*task_); }
+
+}  // namespace lockstep

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <atomic>
+#include <map>
+
+#include <lockstep/distributed/lane.hpp>
+#include <lockstep/distributed/transport.hpp>
+
+namespace lockstep::detail {
+
+class Group;
+
+/// What all of one rank's groups share.
+struct Rank {
+  int local_rank = 0;
+  Device device;
+  /// Kept until the rank ends or they have nothing left to do, so that dropping a handle, as an
+  /// exception does, never waits for another rank.
+  std::vector<std::shared_ptr<Group>> groups;
+
+  /// Finishes and closes all groups. Returns the first error that nobody waited for.
+  std::exception_ptr close_groups();
+};
+
+struct StartOptions {
+  /// If false, the work may not begin until it is waited for.
+  bool in_background = false;
+  /// An earlier collective of this group. If that fails, this one fails too, without starting.
+  const dist::Work* after = nullptr;
+};
+
+/// What stands behind a ProcessGroup: it orders calls, checks that the ranks agree on them, and
+/// only then lets a back end move the bytes.
+class Group : public std::enable_shared_from_this<Group> {
+ public:
+  /// Moves the data of a call that the ranks agree on, and returns the result. `calls` holds each
+  /// rank's, and is empty for send and recv.
+  using Transfer =
+      std::function<Tensor(Transport& transport, const Call& call, std::span<const Call> calls)>;
+
+  static dist::ProcessGroup create(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host,
+                                   int rank, int size);
+  Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank, int size);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  const Rank& owner() const { return *owner_; }
+
+  dist::Work start(const Call& call, Transfer transfer, const StartOptions& options = {});
+  /// An all_reduce, broadcast or recv that overwrites `tensor`, or a send of it.
+  dist::Work start_in_place(const Call& call, const Tensor& tensor,
+                            const StartOptions& options = {});
+  dist::ProcessGroup split(int color, int key, const std::source_location& site);
+
+  /// A number that is the same on all ranks, and different each time.
+  std::uint64_t next_tag() { return ++tags_; }
+
+ private:
+  friend struct Rank;
+
+  Transport& transport_for(const Call& call) const;
+  Lane& lane_for(const Call& call);
+  std::span<const Call> agree_on(const Call& call);
+  /// Runs `step`, which talks to other ranks. If it fails half-way the group is beyond use.
+  template <class Step>
+  auto communicate(const Step& step);
+
+  std::shared_ptr<Rank> owner_;
+  std::unique_ptr<HostTransport> host_;
+  int rank_;
+  int size_;
+  std::int64_t collectives_ = 0;
+  std::uint64_t tags_ = 0;
+  bool closed_ = false;
+  std::atomic<bool> broken_ = false;
+  /// One for the collectives and one for each direction to each peer, so that two ranks which
+  /// both send before they receive do not block each other.
+  std::map<int, Lane> lanes_;
+};
+
+struct GroupAccess {
+  static Group& group(const dist::ProcessGroup& handle) { return *handle.group_; }
+  static dist::ProcessGroup handle(std::shared_ptr<Group> group) {
+    return dist::ProcessGroup(std::move(group));
+  }
+  /// Lets the work finish unobserved: its error, if any, will not fail the rank.
+  static void abandon(const dist::Work& work) { work.task_->outcome_claimed = true; }
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,75 @@
+#include <array>
+
+#include <lockstep/distributed/job.hpp>
+
+namespace lockstep::detail {
+
+/// New shared memory is all zeros, and zero is the right start for every field.
+struct Job::Board {
+  int size;
+  std::atomic<int> first_failed_plus_one;
+  std::atomic<std::int64_t> reserved;
+  std::array<std::atomic<State>, kMaxRanks> states;
+  std::array<std::array<char, 4000>, kMaxRanks> failures;
+};
+
+std::int64_t Job::first_offset() {
+  constexpr std::int64_t kOffset = 16 * os::SharedMemory::kAlignment;
+  static_assert(sizeof(Board) <= kOffset);
+  return kOffset;
+}
+
+Job::Job(int ranks)
+    : board_memory_(memory_.map(0, sizeof(Board))),
+      board_(reinterpret_cast<Board*>(board_memory_.get())) {
+  board_->size = ranks;
+}
+
+Job::Job(Inherited inherited)
+    : memory_(inherited.descriptor),
+      board_memory_(memory_.map(0, sizeof(Board))),
+      board_(reinterpret_cast<Board*>(board_memory_.get())) {}
+
+int Job::size() const { return board_->size; }
+Job::State Job::state(int rank) const { return board_->states[rank]; }
+std::string Job::failure(int rank) const { return board_->failures[rank].data(); }
+
+std::optional<int> Job::first_failed() const {
+  const int plus_one = board_->first_failed_plus_one;
+  return plus_one == 0 ? std::nullopt : std::optional(plus_one - 1);
+}
+
+void Job::mark_finished(int rank) {
+  State running = State::Running;
+  board_->states[rank].compare_exchange_strong(running, State::Finished);
+}
+
+void Job::mark_failed(int rank, std::string_view how) {
+  if (state(rank) == State::Stopped) return;
+  if (state(rank) != State::Failed) {
+    auto& text = board_->failures[rank];
+    text[how.copy(text.data(), text.size() - 1)] = '\0';
+    board_->states[rank] = State::Failed;
+  }
+  int nobody = 0;
+  board_->first_failed_plus_one.compare_exchange_strong(nobody, rank + 1);
+}
+
+void Job::mark_stopped(int rank) {
+  State running = State::Running;
+  board_->states[rank].compare_exchange_strong(running, State::Stopped);
+}
+
+std::int64_t Job::reserve(std::int64_t bytes) {
+  return first_offset() + board_->reserved.fetch_add(bytes);
+}
+
+std::shared_ptr<std::byte> Job::map(std::int64_t offset, std::int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(mappings_, [](const auto& entry) { return entry.second.expired(); });
+  std::shared_ptr<std::byte> mapping = mappings_[offset].lock();
+  if (!mapping) mappings_[offset] = mapping = memory_.map(offset, bytes);
+  return mapping;
+}
+
+}  // namespace lockstep::detail

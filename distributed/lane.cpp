@@ -1,0 +1,91 @@
+#include <utility>
+
+#include <lockstep/core/threads.hpp>
+#include <lockstep/distributed/lane.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+thread_local bool is_helper = false;
+
+}  // namespace
+
+Lane::~Lane() {
+  {
+    const std::scoped_lock lock(mutex_);
+    closing_ = true;
+  }
+  helper_needed_.notify_one();
+  if (helper_.joinable()) helper_.join();
+}
+
+bool Lane::on_helper_thread() { return is_helper; }
+
+void Lane::submit(std::shared_ptr<Task> task, bool in_background) {
+  const std::scoped_lock lock(mutex_);
+  task->lane = this;
+  queue_.push_back(std::move(task));
+  if (!in_background) return;
+  helper_needed_.notify_one();
+  if (helper_.joinable()) return;
+  helper_ = std::thread([this] {
+    is_helper = true;
+    set_num_threads(1);
+    std::unique_lock helper_lock(mutex_);
+    while (!closing_) {
+      work_until(helper_lock, [this] { return queue_.empty(); });
+      if (!closing_) helper_needed_.wait(helper_lock);
+    }
+  });
+}
+
+void Lane::work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished) {
+  while (!finished()) {
+    if (busy_) {
+      changed_.wait(lock);
+      continue;
+    }
+    const std::shared_ptr<Task> task = std::move(queue_.front());
+    queue_.pop_front();
+    busy_ = true;
+    lock.unlock();
+    try {
+      std::exchange(task->body, nullptr)(*task);
+    } catch (...) {
+      task->error = std::current_exception();
+    }
+    lock.lock();
+    busy_ = false;
+    task->done = true;
+    if (task->error) failed_.push_back(task);
+    changed_.notify_all();
+  }
+}
+
+void Lane::wait(const Task& task) {
+  std::unique_lock lock(mutex_);
+  work_until(lock, [&] { return task.done; });
+}
+
+bool Lane::is_done(const Task& task) {
+  const std::scoped_lock lock(mutex_);
+  return task.done;
+}
+
+std::exception_ptr Lane::unclaimed_error() {
+  std::erase_if(failed_, [](const auto& task) { return task->outcome_claimed; });
+  return failed_.empty() ? nullptr : failed_.front()->error;
+}
+
+std::exception_ptr Lane::drain() {
+  std::unique_lock lock(mutex_);
+  work_until(lock, [this] { return queue_.empty() && !busy_; });
+  return unclaimed_error();
+}
+
+bool Lane::is_settled() {
+  const std::scoped_lock lock(mutex_);
+  return queue_.empty() && !busy_ && !unclaimed_error();
+}
+
+}  // namespace lockstep::detail

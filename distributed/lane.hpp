@@ -1,0 +1,68 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <exception>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+#include <lockstep/autograd/tensor.hpp>
+#include <lockstep/core/stream.hpp>
+
+namespace lockstep::detail {
+
+class Lane;
+
+struct Task {
+  std::function<void(Task&)> body;
+  Lane* lane = nullptr;
+
+  // Set by running it.
+  Tensor result;
+  Event finished;  ///< The device's work on `result`.
+  std::exception_ptr error;
+  bool done = false;
+
+  bool outcome_claimed = false;  ///< Someone has seen its error, or does not want to.
+};
+
+/// Runs tasks one at a time, in order. A thread that waits for a task runs it itself if it can,
+/// so blocking calls never pay for a hand-over, and the helper thread exists only once it is used.
+class Lane {
+ public:
+  Lane() = default;
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+  ~Lane();
+
+  /// Unless `in_background`, the caller promises to wait for the task soon.
+  void submit(std::shared_ptr<Task> task, bool in_background);
+  /// Returns once the task is done. Does not throw its error.
+  void wait(const Task& task);
+  bool is_done(const Task& task);
+
+  /// Finishes all tasks, and returns the first error that nobody has claimed.
+  std::exception_ptr drain();
+  /// Whether `drain` would do nothing and return nothing.
+  bool is_settled();
+
+  static bool on_helper_thread();
+
+ private:
+  void work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished);
+  std::exception_ptr unclaimed_error();
+
+  std::mutex mutex_;
+  std::condition_variable changed_;  // For waiting callers.
+  std::condition_variable helper_needed_;
+  std::deque<std::shared_ptr<Task>> queue_;
+  std::vector<std::shared_ptr<Task>> failed_;
+  bool busy_ = false;
+  bool closing_ = false;
+  std::thread helper_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/distributed/run.hpp>
+
+namespace mlp {
+
+struct Flags {
+  std::string data;  ///< Empty for the default.
+  lockstep::dist::RunOptions run;
+  std::vector<std::int64_t> hidden{256, 128};
+  std::uint64_t seed = 0;
+  std::int64_t epochs = 10;
+  std::int64_t max_steps = INT64_MAX;
+  std::int64_t batch_size = 128;
+  std::optional<std::int64_t> batch_size_per_rank;
+  double lr = 0.05;
+  double momentum = 0.9;
+  bool cosine_schedule = true;
+  std::string save;
+  std::string metrics;
+
+  std::int64_t global_batch_size(int ranks) const {
+    return batch_size_per_rank ? *batch_size_per_rank * ranks : batch_size;
+  }
+};
+
+/// Empty when --help or --version has been answered. Throws a one-line message for a bad flag.
+std::optional<Flags> parse_flags(int argc, const char* const* argv);
+
+/// A user's text in quotes, on one line.
+std::string in_quotes(const std::string& text);
+
+}  // namespace mlp

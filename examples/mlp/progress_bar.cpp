@@ -1,0 +1,66 @@
+#include "progress_bar.hpp"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+namespace mlp {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr const char* kEraseLine = "\r\x1b[K";
+
+bool stdout_is_terminal() {
+  const char* kind = std::getenv("TERM");
+  return isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string(kind) != "dumb");
+}
+
+int terminal_width() {
+  winsize size{};
+  return ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+ProgressBar::ProgressBar() : on_terminal_(stdout_is_terminal()) {
+  if (!on_terminal_) postpone();
+}
+
+ProgressBar::~ProgressBar() {
+  if (visible_) std::fputs(kEraseLine, stdout);
+}
+
+void ProgressBar::postpone() { next_draw_ = Clock::now() + (on_terminal_ ? 100ms : 10'000ms); }
+
+void ProgressBar::write(const std::string& text) {
+  std::fputs(((visible_ ? kEraseLine : "") + text).c_str(), stdout);
+  std::fflush(stdout);
+  postpone();
+}
+
+void ProgressBar::draw(const std::string& label, double fraction, const std::string& figures) {
+  if (!on_terminal_) {
+    return print(label + "  " + std::to_string(static_cast<int>(100 * fraction)) + "%  " + figures);
+  }
+  // A line that wraps cannot be redrawn, so the bar takes the room that is left.
+  const int columns = terminal_width() - 1;
+  const int cells = std::min(30, columns - static_cast<int>(label.size() + figures.size()) - 4);
+  std::string line = label + " ";
+  if (cells > 0) {
+    const auto filled = static_cast<int>(fraction * cells);
+    line += "[" + std::string(filled, '#') + std::string(cells - filled, '-') + "] ";
+  }
+  write((line + figures).substr(0, columns));
+  visible_ = true;
+}
+
+void ProgressBar::print(const std::string& line) {
+  write(line + "\n");
+  visible_ = false;
+}
+
+}  // namespace mlp
