@@ -103,6 +103,10 @@ class Layer : public Module {
 
 namespace detail {
 struct ModuleAccess {
+  static void adopt(nn::Module& parent, const std::string& name,
+                    std::unique_ptr<nn::Module> child) {
+    parent.adopt(name, std::move(child));
+  }
   /// Forbids new members anywhere in the tree for as long as `holder` lives.
   static void seal(nn::Module& module, const std::shared_ptr<void>& holder);
 };

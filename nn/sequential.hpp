@@ -1,23 +1,35 @@
 #pragma once
 
+#include <initializer_list>
+
 #include <lockstep/nn/module.hpp>
 
-namespace lockstep::nn {
+namespace lockstep {
+
+namespace detail {
+/// Carries a layer of any type through an initializer list, whose elements are const.
+struct ListedLayer {
+  template <std::derived_from<nn::Layer> Layer>
+  ListedLayer(Layer layer) : owned(std::make_unique<Layer>(std::move(layer))) {}
+
+  mutable std::unique_ptr<nn::Layer> owned;
+};
+}  // namespace detail
+
+namespace nn {
 
 /// Runs layers one after another. They are named "0", "1", and so on.
 class Sequential : public Layer {
  public:
-  template <std::derived_from<Layer>... Layers>
-  explicit Sequential(Layers... layers) {
-    (append(std::move(layers)), ...);
-  }
+  Sequential() = default;
+  /// `Sequential{Linear(4, 8), ReLU(), Linear(8, 2)}`. It takes braces because C++ makes those
+  /// layers, and so draws their weights, from left to right; in parentheses it need not.
+  Sequential(std::initializer_list<detail::ListedLayer> layers);
 
   /// Returns the layer in its new home.
   template <std::derived_from<Layer> NewLayer>
   NewLayer& append(NewLayer layer) {
-    NewLayer& added = add_module(std::to_string(layers_.size()), std::move(layer));
-    layers_.push_back(&added);
-    return added;
+    return static_cast<NewLayer&>(take(std::move(layer)));
   }
 
   std::size_t size() const { return layers_.size(); }
@@ -26,7 +38,10 @@ class Sequential : public Layer {
   Tensor forward(const Tensor& input) override;
 
  private:
+  Layer& take(const detail::ListedLayer& layer);
+
   std::vector<Layer*> layers_;
 };
 
-}  // namespace lockstep::nn
+}  // namespace nn
+}  // namespace lockstep

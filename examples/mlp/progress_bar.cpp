@@ -12,6 +12,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
+constexpr auto kRedrawEvery = 100ms;
+constexpr auto kLogEvery = 10s;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
 bool stdout_is_terminal() {
@@ -26,20 +28,15 @@ int terminal_width() {
 
 }  // namespace
 
-ProgressBar::ProgressBar() : on_terminal_(stdout_is_terminal()) {
-  if (!on_terminal_) postpone();
-}
+ProgressBar::ProgressBar() : on_terminal_(stdout_is_terminal()) {}
 
 ProgressBar::~ProgressBar() {
   if (visible_) std::fputs(kEraseLine, stdout);
 }
 
-void ProgressBar::postpone() { next_draw_ = Clock::now() + (on_terminal_ ? 100ms : 10'000ms); }
-
-void ProgressBar::write(const std::string& text) {
+void ProgressBar::write(const std::string& text) const {
   std::fputs(((visible_ ? kEraseLine : "") + text).c_str(), stdout);
   std::fflush(stdout);
-  postpone();
 }
 
 void ProgressBar::draw(const std::string& label, double fraction, const std::string& figures) {
@@ -56,11 +53,14 @@ void ProgressBar::draw(const std::string& label, double fraction, const std::str
   }
   write((line + figures).substr(0, columns));
   visible_ = true;
+  next_draw_ = Clock::now() + kRedrawEvery;
 }
 
 void ProgressBar::print(const std::string& line) {
   write(line + "\n");
   visible_ = false;
+  // A terminal gets its bar back at once. A log needs no line while others are being written.
+  next_draw_ = Clock::now() + (on_terminal_ ? 0s : kLogEvery);
 }
 
 }  // namespace mlp

@@ -21,8 +21,7 @@ class ProgressBar {
 
  private:
   using Clock = std::chrono::steady_clock;
-  void write(const std::string& text);
-  void postpone();
+  void write(const std::string& text) const;
 
   bool on_terminal_;
   bool visible_ = false;
