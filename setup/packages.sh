@@ -1,0 +1,97 @@
+# shellcheck shell=bash
+# Finds out which system packages are missing, and installs them with apt. Needs $root.
+
+# shellcheck source=setup/common.sh
+source "${root:?}/setup/common.sh"
+
+# Lists optional packages that could not be had, so that later runs neither ask nor go online.
+declined_file=$root/build/declined-packages
+installed_something=
+
+# Purpose, Debian package, whether the work can go on without it, and how to tell that it is there.
+# What is there counts however it was installed.
+package_table() {
+  cat <<'END'
+build g++                   needed   has_compiler
+build cmake                 needed   has_program cmake
+build ninja-build           needed   has_program ninja
+build libfmt-dev            needed   has_header fmt/format.h
+build nlohmann-json3-dev    needed   has_header nlohmann/json.hpp
+build libcli11-dev          needed   has_header CLI/CLI.hpp
+build libdnnl-dev           optional has_header oneapi/dnnl/dnnl.h
+build zlib1g-dev            optional has_header zlib.h
+build ccache                optional has_program ccache
+data  dataset-fashion-mnist optional has_dataset_or_own_folder
+test  doctest-dev           needed   has_header doctest/doctest.h
+test  curl                  needed   has_program curl
+lint  git                   needed   has_program git
+lint  clang-format-19       needed   has_program clang-format-19
+lint  clang-tidy-19         needed   has_program clang-tidy-19
+lint  libomp-19-dev         needed   has_file /usr/lib/llvm-19/lib/clang/19/include/omp.h
+lint  shellcheck            needed   has_program shellcheck
+lint  python3-venv          needed   has_python_venv
+END
+}
+
+has_compiler() { has_program "${CXX:-c++}"; }
+has_file() { [[ -e $1 ]]; }
+has_python_venv() { python3 -c 'import ensurepip' 2>/dev/null; }
+has_dataset_or_own_folder() { [[ -n ${LOCKSTEP_DATASETS:-} ]] || has_dataset; }
+
+has_header() {
+  local prefixes prefix
+  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
+  for prefix in "${prefixes[@]}"; do
+    [[ -e $prefix/include/$1 ]] && return
+  done
+  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
+    "${CXX:-c++}" -x c++ -E - >/dev/null 2>&1
+}
+
+# Prints the missing packages of one need ("needed" or "optional") for the given purposes.
+missing_packages() {
+  local wanted_need=$1 purpose package need check argument
+  shift
+  package_table | while read -r purpose package need check argument; do
+    [[ $need == "$wanted_need" && " $* " == *" $purpose "* ]] || continue
+    grep -qsxF "$package" "$declined_file" || "$check" "$argument" || echo "$package"
+  done
+}
+
+apt_install() {
+  local as_root=() available=() package
+  has_program apt-get || return
+  if (($(id -u) != 0)); then
+    has_program sudo || return
+    as_root=(sudo)
+  fi
+  say "installing with ${as_root[*]:+sudo }apt-get: $*"
+  # One stale source fails the update, while the others may still serve.
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get update -qq >&2 || true
+  for package in "$@"; do
+    if apt-cache show "$package" >/dev/null 2>&1; then available+=("$package"); fi
+  done
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${available[@]}" >/dev/null
+}
+
+require_packages() {
+  local needed optional
+  mapfile -t needed < <(missing_packages needed "$@")
+  mapfile -t optional < <(missing_packages optional "$@")
+  ((${#needed[@]} + ${#optional[@]} > 0)) || return 0
+
+  # shellcheck disable=SC2034  # ./run configures again after an installation.
+  if apt_install "${needed[@]}" "${optional[@]}"; then installed_something=yes; fi
+
+  mapfile -t needed < <(missing_packages needed "$@")
+  mapfile -t optional < <(missing_packages optional "$@")
+  if ((${#needed[@]} > 0)); then
+    die "could not install ${needed[*]}; without apt or the right to use it, try ./run setup --user"
+  fi
+  if ((${#optional[@]} > 0)); then
+    say "going on without ${optional[*]}; ./run setup tries again, and ./run setup --user needs no root"
+    mkdir -p "$root/build"
+    printf '%s\n' "${optional[@]}" >>"$declined_file"
+  fi
+}
