@@ -1,0 +1,61 @@
+lockstep_find_headers(doctest doctest/doctest.h doctest-dev)
+
+add_library(test-support STATIC support/main.cpp support/support.cpp support/subprocess.cpp)
+lockstep_compile_like_the_library(test-support)
+target_link_libraries(test-support PUBLIC lockstep::lockstep Threads::Threads)
+target_include_directories(test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(test-support SYSTEM PUBLIC
+  ${LOCKSTEP_doctest_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+target_compile_definitions(test-support PUBLIC
+  DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS
+  LOCKSTEP_HAS_ZLIB=$<BOOL:${LOCKSTEP_HAS_ZLIB}>)
+set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
+  "LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";LOCKSTEP_BIN_DIR=\"$<TARGET_FILE_DIR:lockstep-mlp>\"")
+
+# What the ThreadSanitizer preset builds.
+add_custom_target(threaded-tests)
+
+function(lockstep_add_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "SOURCES;LABELS;PROGRAMS")
+  add_executable(test-${name} ${suite_SOURCES})
+  lockstep_compile_like_the_library(test-${name})
+  # Optimising the tests' own code would take longer than running it.
+  target_compile_options(test-${name} PRIVATE -O0)
+  target_link_libraries(test-${name} PRIVATE test-support)
+  if(suite_PROGRAMS)
+    add_dependencies(test-${name} ${suite_PROGRAMS})
+  endif()
+  add_test(NAME ${name} COMMAND test-${name})
+  set_tests_properties(${name} PROPERTIES LABELS "${suite_LABELS}")
+  if("threaded" IN_LIST suite_LABELS)
+    add_dependencies(threaded-tests test-${name})
+  endif()
+endfunction()
+
+add_executable(rank-scenarios distributed/rank_scenarios.cpp)
+lockstep_compile_like_the_library(rank-scenarios)
+target_link_libraries(rank-scenarios PRIVATE lockstep::lockstep)
+
+lockstep_add_suite(core SOURCES
+  core/allocator_test.cpp core/kernels_test.cpp core/random_test.cpp core/system_test.cpp)
+lockstep_add_suite(autograd SOURCES
+  autograd/engine_test.cpp autograd/op_table_test.cpp autograd/tensor_test.cpp
+  autograd/views_test.cpp)
+lockstep_add_suite(nn SOURCES nn/losses_test.cpp nn/module_test.cpp)
+lockstep_add_suite(optim SOURCES optim/sgd_test.cpp)
+lockstep_add_suite(data SOURCES data/idx_test.cpp data/loader_test.cpp data/safetensors_test.cpp)
+lockstep_add_suite(distributed LABELS threaded SOURCES
+  distributed/collectives_test.cpp distributed/data_parallel_test.cpp
+  distributed/equivalence_test.cpp distributed/failure_test.cpp distributed/threads_test.cpp)
+lockstep_add_suite(processes SOURCES distributed/processes_test.cpp PROGRAMS rank-scenarios)
+lockstep_add_suite(examples SOURCES examples/recipes_test.cpp examples/trainer_test.cpp
+  PROGRAMS lockstep-mlp manual-all-reduce managed-ddp)
+lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
+  PROGRAMS lockstep-mlp)
+set_tests_properties(accuracy PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" RUN_SERIAL ON)
+lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)
+
+add_test(NAME package COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh
+  ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
+  -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
+set_tests_properties(package PROPERTIES LABELS release-only)

@@ -1,0 +1,230 @@
+#include <atomic>
+#include <cmath>
+
+#include "support/subprocess.hpp"
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+using dist::ProcessGroup;
+using dist::ReduceOp;
+
+namespace {
+
+/// Includes odd sizes, and more ranks than most test machines have cores.
+void on_many_sizes(const dist::RankFunction& body) {
+  for (const int ranks : {1, 2, 3, 5, 8}) dist::spawn(ranks, body);
+}
+
+/// Small whole numbers that differ by rank and position, so that results are exact.
+Tensor pattern(int rank, std::int64_t count, DType dtype = DType::Float32) {
+  return (arange(count) * 7 + rank).to(DType::UInt8).to(dtype) * (rank % 2 == 0 ? 1 : 2);
+}
+
+Tensor sum_of_patterns(int ranks, std::int64_t count, DType dtype = DType::Float32) {
+  const Tensor total = zeros({count}, {dtype});
+  for (int rank = 0; rank < ranks; ++rank) total += pattern(rank, count, dtype);
+  return total;
+}
+
+/// Several times what the buffers hold, and a multiple of nothing.
+constexpr std::int64_t kLong = 100'003;
+
+}  // namespace
+
+TEST_CASE("all_reduce sums tensors of any length and dtype") {
+  on_many_sizes([](ProcessGroup& world) {
+    for (const DType dtype : {DType::Float32, DType::Float64, DType::Int64, DType::UInt8}) {
+      for (const std::int64_t count : {0L, 1L, 1025L, 32'769L, kLong}) {
+        const Tensor data = pattern(world.rank(), count, dtype);
+        world.all_reduce(data);
+        CHECK(equal(data, sum_of_patterns(world.size(), count, dtype)));
+      }
+    }
+  });
+}
+
+TEST_CASE("every reduction") {
+  dist::spawn(3, [](ProcessGroup& world) {
+    const auto reduced = [&](const Tensor& data, ReduceOp op) {
+      world.all_reduce(data, op);
+      return data;
+    };
+    const auto own = [&] {
+      return tensor<double>({2.0 + world.rank(), world.rank() == 1 ? NAN : 0});
+    };
+    CHECK(gap(reduced(own(), ReduceOp::Sum), Numbers{9, NAN}) == 0);
+    CHECK(gap(reduced(own(), ReduceOp::Avg), Numbers{3, NAN}) == 0);
+    CHECK(gap(reduced(own(), ReduceOp::Min), Numbers{2, NAN}) == 0);
+    CHECK(gap(reduced(own(), ReduceOp::Max), Numbers{4, NAN}) == 0);
+    CHECK(gap(reduced(own(), ReduceOp::Product), Numbers{24, NAN}) == 0);
+    CHECK(values(reduced(tensor({world.rank() > 0, true}), ReduceOp::Min)) == Numbers{0, 1});
+    CHECK(values(reduced(tensor({world.rank() > 0, false}), ReduceOp::Sum)) == Numbers{1, 0});
+    CHECK(world.sum(world.rank() + 0.5) == 4.5);
+    CHECK(world.any(world.rank() == 2));
+    CHECK_FALSE(world.any(false));
+  });
+}
+
+TEST_CASE("all_reduce gives every rank the same bits, those of a sum in rank order") {
+  on_many_sizes([](ProcessGroup& world) {
+    manual_seed(world.rank());
+    const Tensor data = randn({40'000});
+    const Tensor inputs = world.all_gather(data.unsqueeze(0));
+    for (int rank = 1; rank < world.size(); ++rank) inputs[0] += inputs[rank];
+    world.all_reduce(data);
+    CHECK(equal(data, inputs[0]));
+  });
+}
+
+TEST_CASE("in-place collectives write through a strided view, and nowhere else") {
+  dist::spawn(2, [](ProcessGroup& world) {
+    const Tensor grid = full({2, 3}, world.rank() + 1.0);
+    world.all_reduce(grid.select(1, 0));
+    world.broadcast(grid.select(1, 2), 1);
+    const double own = world.rank() + 1;
+    CHECK(values(grid) == Numbers{3, own, 2, 3, own, 2});
+  });
+}
+
+TEST_CASE("broadcast from every root") {
+  on_many_sizes([](ProcessGroup& world) {
+    for (int root = 0; root < world.size(); ++root) {
+      const Tensor data = pattern(world.rank(), kLong);
+      world.broadcast(data, root);
+      CHECK(equal(data, pattern(root, kLong)));
+    }
+  });
+}
+
+TEST_CASE("all_gather joins parts of different lengths, empty ones too") {
+  on_many_sizes([](ProcessGroup& world) {
+    const auto part = [](int rank) {
+      const std::int64_t rows = rank % 3 == 1 ? 0 : 9001L * (rank + 1);
+      return pattern(rank, rows * 2).view({rows, 2});
+    };
+    std::vector<Tensor> parts(world.size());
+    for (int rank = 0; rank < world.size(); ++rank) parts[rank] = part(rank);
+    CHECK(equal(world.all_gather(part(world.rank())), cat(parts)));
+    CHECK(equal(world.all_gather(full({}, world.rank())), arange(world.size())));
+  });
+}
+
+TEST_CASE("reduce_scatter shares out rows that need not divide") {
+  on_many_sizes([](ProcessGroup& world) {
+    for (const std::int64_t rows : {0L, 2L, kLong}) {
+      const Tensor share = world.reduce_scatter(pattern(world.rank(), rows * 2).view({rows, 2}));
+      CHECK(share.size(0) == (rows + world.size() - 1 - world.rank()) / world.size());
+      CHECK(equal(world.all_gather(share).flatten(), sum_of_patterns(world.size(), rows * 2)));
+    }
+  });
+}
+
+TEST_CASE("barrier holds everyone until the last has come") {
+  std::atomic<int> arrived = 0;
+  dist::spawn(4, [&](ProcessGroup& world) {
+    for (int round = 1; round <= 50; ++round) {
+      ++arrived;
+      world.barrier();
+      CHECK(arrived >= 4 * round);
+    }
+  });
+}
+
+TEST_CASE("messages keep their order, and a ring of long ones does not deadlock") {
+  for (const int ranks : {2, 3, 5}) {
+    dist::spawn(ranks, [](ProcessGroup& world) {
+      const int next = (world.rank() + 1) % world.size();
+      const int previous = (world.rank() + world.size() - 1) % world.size();
+      const dist::Work first = world.send_async(pattern(world.rank(), kLong), next);
+      const dist::Work second = world.send_async(tensor({world.rank()}), next);
+      world.barrier();  // Collectives do not queue behind messages.
+      const Tensor received = zeros({kLong});
+      const dist::Work arriving = world.recv_async(received, previous);
+      const Tensor number = tensor({-1});
+      world.recv(number, previous);
+      CHECK(equal(arriving.wait(), pattern(previous, kLong)));
+      CHECK(number.item() == previous);
+      first.wait();
+      second.wait();
+    });
+  }
+}
+
+TEST_CASE("async collectives finish in the background and in order") {
+  dist::spawn(3, [](ProcessGroup& world) {
+    const Tensor data = full({kLong}, world.rank() + 1.0);
+    const dist::Work summed = world.all_reduce_async(data);
+    const dist::Work gathered = world.all_gather_async(tensor({world.rank()}));
+    const dist::Work scattered = world.reduce_scatter_async(arange(3), ReduceOp::Sum);
+    const dist::Work copied = world.broadcast_async(tensor({world.rank()}), 2);
+    const dist::Work met = world.barrier_async();
+    REQUIRE(eventually([&] { return met.is_completed(); }));
+    CHECK(summed.is_completed());
+    CHECK(copied.wait().item() == 2);
+    CHECK(scattered.wait().item() == 3 * world.rank());
+    CHECK(values(gathered.wait()) == Numbers{0, 1, 2});
+    CHECK(summed.wait().is_same(data));
+    CHECK(equal(data, full({kLong}, 6.0)));
+  });
+}
+
+TEST_CASE("an async call returns before the other ranks have come") {
+  std::atomic<bool> returned = false;
+  dist::spawn(2, [&](ProcessGroup& world) {
+    if (world.rank() == 1) REQUIRE(eventually([&] { return returned.load(); }));
+    const dist::Work work = world.all_reduce_async(ones({1}));
+    if (world.rank() == 0) CHECK_FALSE(work.is_completed());
+    returned = true;
+    CHECK(work.wait().item() == 2);
+  });
+}
+
+TEST_CASE("split makes independent groups, ordered by key") {
+  dist::spawn(5, [](ProcessGroup& world) {
+    for (int repeat = 0; repeat < 20; ++repeat) {
+      const ProcessGroup half = world.split(world.rank() % 2, -world.rank());
+      const bool even = world.rank() % 2 == 0;
+      const Tensor members = half.all_gather(tensor({world.rank()}));
+      CHECK(values(members) == (even ? Numbers{4, 2, 0} : Numbers{3, 1}));
+      CHECK(members[half.rank()].item() == world.rank());
+      CHECK(half.local_rank() == world.rank());
+      if (even) half.barrier();  // The other half makes no such call.
+
+      const Tensor note = tensor({world.rank()});
+      if (half.rank() == 0) half.send(note, 1);
+      if (half.rank() == 1) half.recv(note, 0);
+      if (half.rank() == 1) CHECK(note.item() == world.rank() + 2);
+      CHECK(half.split(half.rank()).sum(7) == 7);
+    }
+    CHECK(world.sum(1) == 5);
+  });
+}
+
+TEST_CASE("Mean weighs by count and ignores empty batches") {
+  dist::spawn(3, [](ProcessGroup& world) {
+    dist::Mean mean;
+    CHECK(std::isnan(mean.compute(world)));
+    if (world.rank() == 0) mean.add(variable({1, 2, 3}).mean(), 3);
+    if (world.rank() == 1) mean.add(10);
+    if (world.rank() == 2) mean.add(zeros({0}).mean(), 0);
+    CHECK(mean.compute(world) == 4);
+    mean.reset();
+    mean.add(world.rank());
+    CHECK(mean.compute(world) == 1);
+    CHECK_ERROR(mean.add(ones({2})), "must be one element");
+    CHECK_ERROR(mean.add(1, -1), "the count is -1");
+  });
+}
+
+TEST_CASE("shared evaluation counts each sample once at every world size") {
+  on_many_sizes([](ProcessGroup& world) {
+    const data::DataLoader loader(
+        data::TensorDataset(tensor({1.0, 0.0, 0.0, 0.0, 0.0})),
+        data::DistributedSampler(5, world.size(), world.rank(), {.shuffle = false}));
+    dist::Mean accuracy;
+    for (const auto& [correct] : loader.epoch(0)) accuracy.add(correct.mean(), correct.size(0));
+    CHECK(accuracy.compute(world) == 0.2);
+  });
+}

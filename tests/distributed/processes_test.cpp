@@ -1,0 +1,104 @@
+#include <algorithm>
+#include <csignal>
+
+#include "support/subprocess.hpp"
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+Outcome run_scenario(const std::string& name, int ranks, Strings variables = {}) {
+  variables.push_back("LOCKSTEP_RANKS=" + std::to_string(ranks));
+  return run({program_path("rank-scenarios"), name}, variables);
+}
+
+Strings sorted_lines(const Text& text) {
+  Strings lines = text.lines();
+  std::ranges::sort(lines);
+  return lines;
+}
+
+/// A process that nobody has waited for yet lingers as a zombie, which is ended too.
+bool has_ended(const std::string& pid) {
+  const Text status{read_file("/proc/" + pid + "/stat")};
+  return status.text.empty() || status == has(") Z ");
+}
+
+}  // namespace
+
+TEST_CASE("a plain run is a world of one") {
+  const Outcome outcome = run({program_path("rank-scenarios")});
+  CHECK(outcome.code == 0);
+  CHECK(outcome.out == "rank 0 of 1, threads " + std::to_string(usable_cores()) + "\nafter run\n");
+}
+
+TEST_CASE("ranks share the cores, and the code after run runs once") {
+  const std::string threads = ", threads " + std::to_string(std::max(1, usable_cores() / 3));
+  CHECK(sorted_lines(run_scenario("describe", 3).out) ==
+        Strings{"after run", "rank 0 of 3" + threads, "rank 1 of 3" + threads,
+                "rank 2 of 3" + threads});
+  CHECK(run_scenario("describe", 2, {"OMP_NUM_THREADS=5"}).out == has("rank 1 of 2, threads 5"));
+}
+
+TEST_CASE("100 MB a rank passes through the bounded buffers") {
+  CHECK(run_scenario("large", 4).out.lines() == Strings(4, "25000000 tens"));
+}
+
+TEST_CASE("a rank's end ends the job, and one line names the cause") {
+  const auto check = [](const std::string& name, int code, const std::string& cause) {
+    const Outcome outcome = run_scenario(name, 4);
+    CHECK(outcome.code == code);
+    CHECK(outcome.err == "rank-scenarios: ranks 0-1, 3 stopped because rank 2 " + cause + "\n");
+  };
+  check("throw", 1, "failed: bad CSV line 7");
+  check("kill", 128 + SIGKILL, "died of signal 9 (Killed)");
+  check("abort", 128 + SIGABRT, "died of signal 6 (Aborted)");
+  check("exit3", 3, "exited with code 3");
+  check("busy", 1, "failed: out of luck");
+
+  const Outcome left = run_scenario("exit0", 3);
+  CHECK(left.code == 1);
+  CHECK(left.err.lines().size() == 1);
+  CHECK(left.err == has("rank 2 exited without taking part in all_reduce"));
+}
+
+TEST_CASE("a mismatch is printed once, not by every rank") {
+  const Outcome outcome = run_scenario("mismatch", 3);
+  CHECK(outcome.code == 1);
+  CHECK(outcome.err.lines().size() == 3);
+  CHECK(outcome.err == has("\n  rank 2: all_reduce(Sum) of float32 [5] at "));
+}
+
+TEST_CASE("no rank outlives the supervisor") {
+  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
+    Subprocess job({program_path("rank-scenarios"), "forever"}, {"LOCKSTEP_RANKS=4"});
+    REQUIRE(eventually([&] { return job.output_so_far().lines().size() == 4; }));
+    kill(job.pid(), signal);
+    const Outcome outcome = job.wait();
+    CHECK(outcome.code == 128 + signal);
+    CHECK(eventually([&] { return std::ranges::all_of(outcome.out.lines(), has_ended); }));
+  }
+}
+
+TEST_CASE("programs that a rank starts, before run or inside it, do not join the job") {
+  const Outcome outcome = run_scenario("nested", 2, {"OMP_NUM_THREADS=1"});
+  CHECK(outcome.code == 0);
+  CHECK(outcome.out.lines() == Strings(5, "rank 0 of 1, threads 1"));
+}
+
+TEST_CASE("a launch that cannot work is one clear line") {
+  const auto check = [](const Outcome& outcome, const std::string& words) {
+    CHECK(outcome.code == 1);
+    CHECK(outcome.err.lines().size() == 1);
+    CHECK(outcome.err == has(words));
+  };
+  check(run_scenario("describe", 0), "[LOCKSTEP_RANKS] '0' is not a whole number from 1 to 256");
+  check(run_scenario("describe", 2, {"LOCKSTEP_CPU_ISA=sse"}), "'sse' is not one of");
+  check(run_scenario("describe", 1, {"RANK=1", "WORLD_SIZE=4"}), "WORLD_SIZE is '4'");
+  check(run_scenario("describe", 1, {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2"}),
+        "launcher");
+  check(run_scenario("twice", 1, {"CUDA_VISIBLE_DEVICES="}), "can be called once");
+  CHECK(run_scenario("describe", 2, {"RANK=0", "WORLD_SIZE=1"}).code == 0);
+}

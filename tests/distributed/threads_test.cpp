@@ -1,0 +1,46 @@
+#include <thread>
+
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+TEST_CASE("grad mode and the generator belong to their thread") {
+  manual_seed(5);
+  const Tensor expected = rand({3});
+  manual_seed(5);
+  const NoGradGuard no_grad;
+  std::thread([] {
+    CHECK(is_grad_enabled());
+    manual_seed(6);
+    rand({3});
+  }).join();
+  CHECK(equal(rand({3}), expected));
+}
+
+TEST_CASE("one model and one dataset serve several threads at once") {
+  nn::Sequential model{nn::Linear(8, 16), nn::ReLU(), nn::Linear(16, 3)};
+  const data::TensorDataset dataset(randn({32, 8}));
+  const auto evaluate = [&] {
+    const NoGradGuard no_grad;
+    const data::DataLoader loader(dataset, data::SequentialSampler(32), {.batch_size = 4});
+    std::vector<Tensor> outputs;
+    for (const auto& [x] : loader.epoch(0)) outputs.push_back(model(x));
+    return cat(outputs);
+  };
+  const Tensor expected = evaluate();
+  dist::spawn(4, [&](dist::ProcessGroup& /*world*/) {
+    for (int repeat = 0; repeat < 20; ++repeat) CHECK(gap(evaluate(), expected) <= 1e-6);
+  });
+}
+
+TEST_CASE("several ranks saving to one path leave one whole file") {
+  const TempFolder folder;
+  dist::spawn(3, [&](dist::ProcessGroup& world) {
+    for (int repeat = 0; repeat < 5; ++repeat) {
+      data::save_safetensors(folder / "f", {{"w", full({50'000}, world.rank())}});
+      const Tensor loaded = data::load_safetensors(folder / "f").at("w");
+      CHECK((loaded == loaded[0]).sum().item() == 50'000);
+    }
+  });
+}

@@ -1,0 +1,25 @@
+#include <nlohmann/json.hpp>
+
+#include "support/subprocess.hpp"
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+TEST_CASE("the defaults reach the published 88.3% on Fashion-MNIST") {
+  const TempFolder folder;
+  const char* datasets = std::getenv("LOCKSTEP_DATASETS");
+  const Outcome outcome =
+      run({program_path("lockstep-mlp"), "--metrics", folder / "metrics"},
+          {"LOCKSTEP_DATASETS=" + std::string(datasets != nullptr ? datasets : "")});
+  REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+  if (outcome.out == has("Fashion-MNIST is not installed")) {
+    MESSAGE("SKIPPED: Fashion-MNIST is not installed");
+    return;
+  }
+  const Strings epochs = Text{read_file(folder / "metrics")}.lines();
+  REQUIRE(epochs.size() == 10);
+  const nlohmann::json last = nlohmann::json::parse(epochs.back());
+  CHECK(last["test_samples"].get<int>() == 10'000);
+  CHECK(last["test_accuracy"].get<double>() >= 0.883);
+}

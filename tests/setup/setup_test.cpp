@@ -1,0 +1,150 @@
+#include <map>
+#include <thread>
+
+#include <arpa/inet.h>
+#include <unistd.h>
+
+#include "support/subprocess.hpp"
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace fs = std::filesystem;
+
+namespace {
+
+/// Serves files over HTTP on the loopback address.
+class Server {
+ public:
+  explicit Server(std::map<std::string, std::string> files) : files_(std::move(files)) {
+    sockaddr_in address{};
+    address.sin_family = AF_INET;
+    address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+    socklen_t length = sizeof(address);
+    auto* generic = reinterpret_cast<sockaddr*>(&address);
+    REQUIRE((bind(socket_, generic, length) == 0 && listen(socket_, 8) == 0 &&
+             getsockname(socket_, generic, &length) == 0));
+    url = "http://127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+    thread_ = std::thread([this] {
+      for (int client = 0; (client = accept(socket_, nullptr, nullptr)) >= 0; close(client))
+        answer(client);
+    });
+  }
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server() {
+    shutdown(socket_, SHUT_RDWR);
+    thread_.join();
+    close(socket_);
+  }
+
+  std::string url;
+
+ private:
+  void answer(int client) const {
+    std::string request;
+    for (char letter = 0; !request.ends_with("\r\n\r\n") && read(client, &letter, 1) == 1;)
+      request += letter;
+    std::string reply = "HTTP/1.0 404 Not Found\r\n\r\n";
+    for (const auto& [name, content] : files_) {
+      if (request.starts_with("GET /" + name + " ")) reply = "HTTP/1.0 200 OK\r\n\r\n" + content;
+    }
+    send(client, reply.data(), reply.size(), MSG_NOSIGNAL);
+  }
+
+  std::map<std::string, std::string> files_;
+  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  std::thread thread_;
+};
+
+/// A copy of the scripts, on a machine whose installers and build tools are stand-ins that log
+/// their calls. A header is there once `has-headers` exists.
+struct Machine : TempFolder {
+  Machine() {
+    fs::copy(source_path("run"), *this / "run");
+    fs::copy(source_path("setup"), *this / "setup");
+    tool("id", "echo 1000");
+    tool("sudo", R"([ ! -e "$HOME/no-sudo" ] && "$@")");
+    tool("apt-cache", "true");
+    tool("apt-get", R"([ "$1" = update ] || touch "$HOME/has-headers")");
+    tool("c++", R"(cat >/dev/null; [ -e "$HOME/has-headers" ])");
+    tool("micromamba", R"(mkdir -p "$5")");
+    for (const char* name : {"cmake", "ninja", "ccache"}) tool(name, "true");
+    script("build/release/bin/lockstep-mlp", R"(printf '<%s>' "$@")");
+  }
+
+  void script(const std::string& name, const std::string& body) const {
+    fs::permissions(write(name, "#!/bin/sh\n" + body + "\n"), fs::perms::owner_all);
+  }
+  void tool(const std::string& name, const std::string& body) const {
+    script("bin/" + name, "echo " + name + R"( "$@" >>"$HOME/calls"; )" + body);
+  }
+
+  Outcome run(Strings arguments, const std::string& url = "file:///nowhere") const {
+    write("calls", "");
+    arguments.insert(arguments.begin(), *this / "run");
+    const char* programs = std::getenv("PATH");
+    return test::run(
+        arguments,
+        {"HOME=" + path(), "PATH=" + *this / "bin:" + (programs != nullptr ? programs : ""),
+         "CXX=", "CMAKE_PREFIX_PATH=", "MAMBA_EXE=", "no_proxy=127.0.0.1",
+         "LOCKSTEP_DATASETS=" + *this / "datasets", "LOCKSTEP_DATASET_URL=" + url});
+  }
+  Text calls() const { return {read_file(*this / "calls")}; }
+};
+
+}  // namespace
+
+TEST_CASE("run says what it installs, installs it once, and passes flags on untouched") {
+  const Machine machine;
+  const Outcome first = machine.run({"--save", "a b; $(c)"});
+  CHECK(first.code == 0);
+  CHECK(first.out == "<--save><a b; $(c)>");
+  CHECK(first.err == has("installing with sudo apt-get: libfmt-dev"));
+  CHECK(machine.calls() == has("--target lockstep-mlp"));
+  CHECK(machine.calls() != has("doctest"));
+
+  CHECK(machine.run({}).err == "");
+  CHECK(machine.calls() != has("apt-get"));
+}
+
+TEST_CASE("without the right to install, run points to setup --user") {
+  const Machine machine;
+  machine.write("no-sudo", "");
+  const Outcome outcome = machine.run({});
+  CHECK(outcome.code == 1);
+  CHECK(outcome.err == has("could not install libfmt-dev"));
+  CHECK(outcome.err == has("./run setup --user"));
+  CHECK(machine.run({"trian"}).err == "run: 'trian' is not a command; see ./run help\n");
+}
+
+TEST_CASE("setup --user makes an environment and fetches the data set, checked") {
+  const Machine machine;
+  const std::string checksum =
+      test::run({"sha256sum", machine.write("content", "pixels")}).out.text.substr(0, 64);
+  machine.write("setup/fashion-mnist.sha256", checksum + "  first\n" + checksum + "  second\n");
+  const std::string good = gzipped("pixels");
+
+  const auto check_falls_back = [&](const std::string& url, const std::string& words) {
+    const Outcome outcome = machine.run({"setup", "--user"}, url);
+    CHECK(outcome.code == 0);
+    CHECK(outcome.err == has(words));
+    CHECK(outcome.err == has("a generated set"));
+    CHECK(fs::is_empty(machine / "datasets"));
+  };
+  check_falls_back(Server({{"first.gz", good}}).url, "could not fetch second.gz");
+  CHECK(machine.calls() == has("micromamba env create"));
+  check_falls_back(Server({{"first.gz", good}, {"second.gz", gzipped("other")}}).url,
+                   "wrong checksum");
+  check_falls_back(Server({{"first.gz", good.substr(0, 20)}}).url, "is not whole gzip data");
+
+  CHECK(machine.run({"setup", "--user"}, Server({{"first.gz", good}, {"second.gz", good}}).url)
+            .code == 0);
+  CHECK(read_file(machine / "datasets/fashion-mnist/second.gz") == good);
+  CHECK(machine.run({"setup", "--user"}).err == has("already installed"));
+
+  CHECK(machine.run({"build"}).code == 0);
+  CHECK(machine.calls() == has("build/conda-release"));
+  CHECK(machine.calls() != has("apt-get"));
+}
