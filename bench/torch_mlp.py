@@ -1,0 +1,94 @@
+"""lockstep-mlp's default recipe in PyTorch: DDP over gloo and a DataLoader. Start with torchrun."""
+
+import argparse
+import gzip
+import struct
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from safetensors.torch import save_file
+from torch import nn
+from torch.nn.functional import cross_entropy
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+
+EPOCHS = 10
+GLOBAL_BATCH = 128
+
+
+def read_idx(path: Path) -> torch.Tensor:
+    content = bytearray(gzip.decompress(path.read_bytes()))
+    dims = content[3]
+    shape = struct.unpack_from(f">{dims}I", content, 4)
+    return torch.frombuffer(content, dtype=torch.uint8, offset=4 + 4 * dims).reshape(shape)
+
+
+def read_split(folder: Path, name: str) -> TensorDataset:
+    images = read_idx(folder / f"{name}-images-idx3-ubyte.gz").flatten(1)
+    return TensorDataset(images, read_idx(folder / f"{name}-labels-idx1-ubyte.gz").long())
+
+
+def make_model() -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU(), nn.Linear(128, 10)
+    )
+
+
+def evaluate(model: nn.Module, test: TensorDataset) -> tuple[float, float]:
+    share = range(dist.get_rank(), len(test), dist.get_world_size())
+    totals = torch.zeros(2, dtype=torch.float64)
+    for x, y in DataLoader(test, batch_size=500, sampler=share):
+        with torch.no_grad():
+            logits = model(x / 255)
+        totals[0] += cross_entropy(logits, y, reduction="sum")
+        totals[1] += (logits.argmax(1) == y).sum()
+    dist.all_reduce(totals)
+    loss, accuracy = (totals / len(test)).tolist()
+    return loss, accuracy
+
+
+def train(folder: Path, max_steps: int | None) -> nn.Sequential:
+    train_set, test_set = read_split(folder, "train"), read_split(folder, "t10k")
+    torch.manual_seed(0)
+    net = make_model()
+    model = DistributedDataParallel(net, gradient_as_bucket_view=True)
+    sampler: DistributedSampler[int] = DistributedSampler(train_set, seed=0)
+    loader = DataLoader(train_set, GLOBAL_BATCH // dist.get_world_size(), sampler=sampler)
+    optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9, fused=True)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * len(loader))
+    steps = 0
+    for epoch in range(EPOCHS):
+        sampler.set_epoch(epoch)
+        for x, y in loader:
+            optimizer.zero_grad()
+            torch.autograd.backward(cross_entropy(model(x / 255), y))
+            optimizer.step()
+            schedule.step()
+            steps += 1
+            if steps == max_steps:
+                return net
+        loss, accuracy = evaluate(net, test_set)
+        if dist.get_rank() == 0:
+            print(f"epoch {epoch + 1}  test loss {loss:.4f}  accuracy {100 * accuracy:.2f}%")
+    return net
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--max-steps", type=int)
+    parser.add_argument("--save", type=Path)
+    flags = parser.parse_args()
+
+    # Otherwise denormal momentum would slow PyTorch down, and flatter the comparison.
+    torch.set_flush_denormal(True)
+    dist.init_process_group("gloo")
+    net = train(flags.data, flags.max_steps)
+    if flags.save and dist.get_rank() == 0:
+        save_file(net.state_dict(), flags.save)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
