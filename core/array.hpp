@@ -103,7 +103,7 @@ class Array {
               std::int64_t step = 1) const;
   Array select(std::size_t dim, std::int64_t index) const;
   /// Empty when the strides do not allow the shape without a copy.
-  std::optional<Array> view(const Shape& shape) const;
+  std::optional<Array> view(const Shape& wanted) const;
 
  private:
   std::shared_ptr<Storage> storage_;

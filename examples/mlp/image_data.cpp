@@ -28,7 +28,7 @@ template <class... Parts>
 std::optional<fs::path> find_file(const fs::path& folder, const std::string& stem, int dims) {
   for (const char* separator : {"-", "."}) {
     for (const char* suffix : {"", ".gz"}) {
-      const fs::path path =
+      fs::path path =
           folder / (stem + separator + "idx" + std::to_string(dims) + "-ubyte" + suffix);
       if (std::error_code error; fs::is_regular_file(path, error)) return path;
     }
