@@ -52,8 +52,10 @@ class Dataset {
 };
 
 /// Sample i is row i of each tensor. It shares the tensors' elements, and not their history.
+/// It is final because its batches do not come from `get`. To transform samples, hold one in a
+/// dataset of your own.
 template <std::size_t N = 2>
-class TensorDataset : public Dataset<N> {
+class TensorDataset final : public Dataset<N> {
  public:
   using Sample = std::array<Tensor, N>;
 

@@ -132,8 +132,9 @@ class DataLoader<N>::Iterator {
   using value_type = Batch;
   using difference_type = std::ptrdiff_t;
 
-  /// A batch is fetched when it is first looked at, so advancing past it costs nothing.
-  const Batch& operator*() const {
+  /// A batch is fetched when it is first looked at, so advancing past it costs nothing. It is
+  /// returned by value, to outlive the iterator, and const, so that `auto&` binds to it too.
+  const Batch operator*() const {
     if (batch_) return *batch_;
     const DataLoader& loader = epoch_.loader_;
     Batch batch = loader.dataset_->get_batch(loader.plan_.rows(*epoch_.order_, index_));

@@ -93,7 +93,7 @@ TEST_CASE("batch_size is per rank, and every rank gets as many batches") {
 
 TEST_CASE("a user's dataset needs only size and get, by value or shared") {
   const data::DataLoader loader(Squares(), data::SequentialSampler(5), {.batch_size = 3});
-  const auto [x, y] = *loader.epoch(0, 1).begin();
+  const auto& [x, y] = *loader.epoch(0, 1).begin();  // The batch outlives its iterator.
   CHECK(equal(x, tensor({3, 3, 4, 4}, {2, 2})));
   CHECK(equal(y, tensor({9, 16})));
 
