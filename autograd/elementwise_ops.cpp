@@ -139,7 +139,7 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
     }
   }
   const Tensor* source = TensorAccess::tensor(other);
-  if (dtype == a.dtype() && !needs_grad(&target) && !needs_grad(source)) {
+  if (dtype == a.dtype() && !must_record_write(name, target, source)) {
     kernels::map({op.functor}, dtype, {a, b}, writable(name, target));
     return target;
   }

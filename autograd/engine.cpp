@@ -29,11 +29,10 @@ void require_saved_values(const Node& node) {
   }
 }
 
-/// Takes the list by value, since a hook may add or remove hooks.
-Array run_hooks(Hooks hooks, Array gradient) {
+Array run_hooks(const Hooks& hooks, Array gradient) {
   // A hook may write to its argument, which other branches of the graph can share.
   if (!gradient.owns_storage_alone()) gradient = kernels::clone(gradient);
-  for (const auto& hook : hooks) {
+  for (const auto& hook : Hooks(hooks)) {  // A copy, since a hook may add hooks.
     const Tensor replacement = hook->removed ? Tensor() : hook->call(wrap(gradient));
     if (!replacement.defined()) continue;
     if (replacement.shape() != gradient.shape()) {
@@ -64,9 +63,7 @@ void accumulate(Leaf& leaf, const Array& gradient) {
 
 class Pass final : public BackwardStep {
  public:
-  explicit Pass(bool retain_graph) : retain_graph_(retain_graph), outer_(running) {
-    running = this;
-  }
+  explicit Pass(const PassOptions& options) : options(options), outer_(running) { running = this; }
   Pass(const Pass&) = delete;
   Pass& operator=(const Pass&) = delete;
   ~Pass() { running = outer_; }
@@ -122,6 +119,7 @@ class Pass final : public BackwardStep {
   }
 
   static inline thread_local Pass* running = nullptr;
+  PassOptions options;
   std::vector<std::function<void()>> at_end;
   std::vector<std::function<void()>> on_failure;
 
@@ -155,14 +153,14 @@ class Pass final : public BackwardStep {
     gradient_ = std::move(inboxes_.at(&node).gradient);
     if (!node.hooks.empty()) gradient_ = run_hooks(node.hooks, std::move(gradient_));
     if (node.leaf) {
-      accumulate(*node.leaf, gradient_);
+      if (!node.leaf->sits_out) accumulate(*node.leaf, gradient_);
       if (node.leaf->on_ready) node.leaf->on_ready();
       return;
     }
     require_saved_values(node);  // Again, since a hook may have written to one.
     node_ = &node;
     node.backward(*this);
-    if (!retain_graph_ && !node.saved.empty()) {
+    if (!options.retain_graph && !node.saved.empty()) {
       node.saved = std::vector<Saved>();
       node.saved_were_freed = true;
     }
@@ -176,7 +174,6 @@ class Pass final : public BackwardStep {
     }
   }
 
-  bool retain_graph_;
   Pass* outer_;
   std::unordered_map<const Node*, Inbox> inboxes_;
   std::vector<Node*> ready_;
@@ -187,9 +184,9 @@ class Pass final : public BackwardStep {
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the graph alive under hooks.
-void run_backward(std::shared_ptr<Node> root, Array seed, bool retain_graph) {
+void run_backward(std::shared_ptr<Node> root, Array seed, const PassOptions& options) {
   const NoGradGuard no_grad;
-  Pass pass(retain_graph);
+  Pass pass(options);
   try {
     pass.run(*root, std::move(seed));
   } catch (...) {
@@ -197,6 +194,8 @@ void run_backward(std::shared_ptr<Node> root, Array seed, bool retain_graph) {
     throw;
   }
 }
+
+const PassOptions& running_pass() { return Pass::running->options; }
 
 void on_failed_backward(std::function<void()> callback) {
   Pass::running->on_failure.push_back(std::move(callback));

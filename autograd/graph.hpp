@@ -26,13 +26,14 @@ using Hooks = std::vector<std::shared_ptr<Hook>>;
 struct Leaf {
   bool requires_grad = false;
   Tensor grad;
-  std::uint64_t times_set = 0;  ///< Counts `set_grad` calls, and so `zero_grad` calls.
   Hooks post_accumulate_hooks;
 
   // The rest belongs to whoever synchronises this gradient between ranks.
   Array destination;                  ///< If defined, a new gradient is written here.
   std::function<void()> on_expected;  ///< A pass that will reach this leaf is starting.
   std::function<void()> on_ready;     ///< That pass is done with `grad`, hooks included.
+  bool sits_out = false;              ///< This pass adds nothing to `grad`.
+  bool awaits_exchange = false;       ///< `grad` is only this rank's part. Clearing it ends that.
 };
 
 /// A value kept for backward, with the version that it had then.
@@ -68,6 +69,7 @@ struct TensorImpl {
 
   // See in_place.cpp.
   std::shared_ptr<TensorImpl> base;  ///< For a view, the tensor that owns the elements.
+  bool detached_view = false;        ///< It was cut under a NoGradGuard, so it has no history.
   std::uint64_t rewrites = 0;  ///< How often `node` was replaced; in a view, the base's last seen.
 };
 

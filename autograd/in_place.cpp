@@ -81,6 +81,20 @@ const Array& writable(const char* op, const Tensor& tensor) {
   return array;
 }
 
+bool must_record_write(const char* op, const Tensor& target, const Tensor* source) {
+  TensorImpl& impl = impl_of(op, target);
+  const TensorImpl& base = owner_of(impl);
+  const bool must = needs_grad(&target) || needs_grad(source) ||
+                    (is_grad_enabled() && base.node && base.node->requires_grad());
+  if (must && &base != &impl && impl.detached_view) {
+    fail(
+        "[{}] this view was made under a NoGradGuard, so a change to it now cannot be recorded; "
+        "make the view and the change both under the guard, or both outside it",
+        op);
+  }
+  return must;
+}
+
 void assign(const char* op, const Tensor& target, const Tensor& source) {
   TensorImpl& impl = impl_of(op, target);
   const Array& values = array_of(op, source);
@@ -89,23 +103,23 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
          impl.data.shape());
   }
   require_distinct_elements(op, impl.data);
-  if (is_floating_point(target.dtype()) && (needs_grad(&target) || needs_grad(&source))) {
+  if (is_floating_point(target.dtype()) && must_record_write(op, target, &source)) {
     record_write(op, impl, source);
   }
   kernels::copy(values, writable(op, target));
 }
 
 void link_view(const Tensor& view, const Tensor& source) {
-  if (!is_grad_enabled()) return;
   const std::shared_ptr<TensorImpl>& parent = TensorAccess::impl(source);
   TensorImpl& impl = *TensorAccess::impl(view);
   impl.base = &owner_of(*parent) == parent.get() ? parent : parent->base;
+  impl.detached_view = !is_grad_enabled() || (impl.base != parent && parent->detached_view);
   impl.rewrites = impl.base->rewrites;
 }
 
 void follow_base(TensorImpl& view) {
   const TensorImpl& base = owner_of(view);
-  if (&base == &view) return;
+  if (&base == &view || view.detached_view) return;
   view.rewrites = base.rewrites;
   view.node = make_node("view", view.data);
   view.node->inputs = {base.node};
@@ -127,7 +141,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 }
 
 Tensor Tensor::fill_(Scalar value) const {
-  if (needs_grad(this)) {
+  if (must_record_write("fill_", *this, nullptr)) {
     assign("fill_", *this, wrap(kernels::full({}, value, dtype(), device())));
   } else {
     kernels::fill(value, writable("fill_", *this));

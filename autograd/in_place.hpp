@@ -8,6 +8,9 @@ namespace lockstep::detail {
 /// optimizers and collectives do. Counts the write.
 const Array& writable(const char* op, const Tensor& tensor);
 
+/// Whether backward has to know of a write to `target`. `source` is null for a number.
+bool must_record_write(const char* op, const Tensor& target, const Tensor* source);
+
 /// Overwrites `target` with `source`, broadcast and converted, and records that if it must.
 void assign(const char* op, const Tensor& target, const Tensor& source);
 

@@ -79,7 +79,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   }
   Leaf& leaf = leaf_of("set_grad", *this);
   leaf.grad = std::move(stored);
-  ++leaf.times_set;
+  if (!gradient.defined()) leaf.awaits_exchange = false;
 }
 
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
@@ -103,7 +103,7 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
                gradient.defined()
                    ? kernels::to(array_of("backward", gradient), array.dtype(), array.device())
                    : kernels::full(array.shape(), 1, array.dtype(), array.device()),
-               options.retain_graph);
+               {.retain_graph = options.retain_graph});
 }
 
 Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }

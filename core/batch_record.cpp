@@ -16,13 +16,13 @@ std::shared_ptr<BatchRecord> open_batch_record() {
   return record;
 }
 
-std::optional<BatchId> current_training_batch(int replicas) {
-  std::optional<BatchId> found;
+std::optional<BatchRecord> current_training_batch(int replicas) {
+  std::optional<BatchRecord> found;
   for (const auto& open : open_records) {
     const auto record = open.lock();
     if (!record || !record->for_training || record->replicas != replicas) continue;
     if (found) return std::nullopt;
-    found = record->id;
+    found = *record;
   }
   return found;
 }

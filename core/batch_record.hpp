@@ -32,6 +32,6 @@ std::shared_ptr<BatchRecord> open_batch_record();
 
 /// The batch that this thread is training on as one of `replicas` ranks. Empty when there is
 /// none, or when several loaders are open and it could be from any of them.
-std::optional<BatchId> current_training_batch(int replicas);
+std::optional<BatchRecord> current_training_batch(int replicas);
 
 }  // namespace lockstep::detail

@@ -18,7 +18,7 @@ bool belong_together(const Call& a, const Call& b) {
 
 std::string describe_batch(const Call& call) {
   if (!call.batch) return "no loader's batch";
-  const BatchId& id = *call.batch;
+  const BatchId& id = call.batch->id;
   return message("batch {} of epoch {} ({} samples in global batches of {}, {})", id.index,
                  id.epoch, id.epoch_samples, id.global_batch_size,
                  id.shuffled ? message("seed {}", id.seed) : "not shuffled");
@@ -104,7 +104,13 @@ void require_agreement(std::span<const Call> calls) {
     }
     if (!call.batch) continue;
     if (with_batch == nullptr) with_batch = &call;
-    same_batch = same_batch && call.batch == with_batch->batch;
+    same_batch = same_batch && call.batch->id == with_batch->batch->id;
+    if (&call != with_batch && call.batch->rank == with_batch->batch->rank) {
+      throw dist::CollectiveError(
+          message("[DistributedDataParallel] several ranks train on the same samples, because "
+                  "their samplers were all given rank {}; give each its own rank",
+                  call.batch->rank));
+    }
   }
   if (!same_batch) {
     throw dist::CollectiveError(

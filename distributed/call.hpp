@@ -42,7 +42,7 @@ struct Call {
   /// Tells apart calls that only look alike, such as two gradient buckets of one size.
   std::uint64_t tag = 0;
   /// Compared among the ranks that have one.
-  std::optional<BatchId> batch;
+  std::optional<BatchRecord> batch;
 
   // Only for messages.
   std::int64_t number = 0;

@@ -1,5 +1,6 @@
 #include <array>
 
+#include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/job.hpp>
 
 namespace lockstep::detail {
@@ -7,6 +8,7 @@ namespace lockstep::detail {
 /// New shared memory is all zeros, and zero is the right start for every field.
 struct Job::Board {
   int size;
+  int cores;
   std::atomic<int> first_failed_plus_one;
   std::atomic<std::int64_t> reserved;
   std::array<std::atomic<State>, kMaxRanks> states;
@@ -23,6 +25,7 @@ Job::Job(int ranks)
     : board_memory_(memory_.map(0, sizeof(Board))),
       board_(reinterpret_cast<Board*>(board_memory_.get())) {
   board_->size = ranks;
+  board_->cores = usable_cores();
 }
 
 Job::Job(Inherited inherited)
@@ -31,6 +34,7 @@ Job::Job(Inherited inherited)
       board_(reinterpret_cast<Board*>(board_memory_.get())) {}
 
 int Job::size() const { return board_->size; }
+int Job::cores() const { return board_->cores; }
 Job::State Job::state(int rank) const { return board_->states[rank]; }
 std::string Job::failure(int rank) const { return board_->failures[rank].data(); }
 
@@ -38,6 +42,8 @@ std::optional<int> Job::first_failed() const {
   const int plus_one = board_->first_failed_plus_one;
   return plus_one == 0 ? std::nullopt : std::optional(plus_one - 1);
 }
+
+void Job::mark_running(int rank) { board_->states[rank] = State::Running; }
 
 void Job::mark_finished(int rank) {
   State running = State::Running;
@@ -56,8 +62,8 @@ void Job::mark_failed(int rank, std::string_view how) {
 }
 
 void Job::mark_stopped(int rank) {
-  State running = State::Running;
-  board_->states[rank].compare_exchange_strong(running, State::Stopped);
+  if (state(rank) == State::Starting || state(rank) == State::Running)
+    board_->states[rank] = State::Stopped;
 }
 
 std::int64_t Job::reserve(std::int64_t bytes) {

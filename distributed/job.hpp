@@ -18,6 +18,7 @@ class Job {
   static constexpr int kMaxRanks = 256;
 
   enum class State : std::uint8_t {
+    Starting,
     Running,
     Finished,
     Failed,
@@ -33,6 +34,8 @@ class Job {
   explicit Job(Inherited inherited);
 
   int size() const;
+  /// The cores that its ranks share.
+  int cores() const;
   const os::SharedMemory& memory() const { return memory_; }
 
   State state(int rank) const;
@@ -40,6 +43,7 @@ class Job {
   /// What a failed rank said, as the end of a sentence that starts with "rank 2 ".
   std::string failure(int rank) const;
 
+  void mark_running(int rank);
   void mark_finished(int rank);
   /// The first call for a rank counts.
   void mark_failed(int rank, std::string_view how);

@@ -11,6 +11,9 @@
 // Until step 3 a gradient is a sum over items, not a mean, because the loss is seeded with its
 // count. Sums can be added across ranks and across no_sync passes; means cannot.
 
+#include <ranges>
+#include <utility>
+
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/kernels.hpp>
@@ -25,9 +28,17 @@ constexpr const char* kOp = "DistributedDataParallel";
 
 std::uint64_t version_of(const Tensor& tensor) { return array_of(kOp, tensor).storage().version(); }
 
-Tensor wrap_if_defined(const Array& array) { return array.defined() ? wrap(array) : Tensor(); }
+[[noreturn]] void refuse_mixed_forms(const char* where) {
+  fail("[{}] loss.backward() and backward(loss, count) were mixed {}; use one of them", kOp, where);
+}
 
 }  // namespace
+
+void Reducer::Parameter::settle(const Array& gradient) {
+  leaf().grad = gradient.defined() ? wrap(gradient) : Tensor();
+  leaf().awaits_exchange = false;
+  accumulation = {};
+}
 
 Reducer::Reducer(nn::Module& module, dist::ProcessGroup world,
                  const dist::DataParallelOptions& options)
@@ -53,35 +64,25 @@ Reducer::~Reducer() {
   for (const Parameter& parameter : parameters_) {
     parameter.leaf().on_expected = nullptr;
     parameter.leaf().on_ready = nullptr;
+    parameter.leaf().awaits_exchange = false;
     parameter.leaf().destination = {};
   }
 }
 
 void Reducer::backward(const Tensor& loss, double count) {
-  // With no items the pass still runs, for any collectives in the model, but the parameters sit
-  // it out: the mean of nothing is NaN, and 0 times NaN would spoil every rank's gradient.
-  std::vector<Leaf*> resting;
-  for (const Parameter& parameter : parameters_) {
-    if (count == 0 && std::exchange(parameter.leaf().requires_grad, false)) {
-      resting.push_back(&parameter.leaf());
-    }
+  const std::int64_t passes_before = passes_;
+  if (loss.defined() && loss.requires_grad()) {
+    // The count goes with the pass, since the loss may depend on other wrappers' modules too.
+    run_backward(node_of(impl_of(kOp, loss)),
+                 kernels::full(loss.shape(), count, loss.dtype(), loss.device()), {.count = count});
+  } else if (count > 0) {
+    loss.backward();  // Throws, and says why.
   }
-  const auto wake = [&] {
-    for (Leaf* leaf : resting) leaf->requires_grad = true;
-  };
-  try {
-    next_count_ = count;
-    if (count > 0 || (loss.defined() && loss.requires_grad())) {
-      loss.backward(full(loss.shape(), count, {loss.dtype(), loss.device()}));
-    }
-    wake();
-    if (next_count_) {  // No parameter was reached, but the other ranks expect this one.
-      begin_pass();
-      end_pass();
-    }
+  if (passes_ != passes_before) return;
+  try {  // No parameter was reached, but the other ranks expect this one.
+    begin_pass(count);
+    end_pass();
   } catch (...) {
-    wake();
-    next_count_.reset();
     abandon_pass();
     throw;
   }
@@ -95,7 +96,7 @@ void Reducer::on_expected(const Parameter& parameter) {
   if (phase_ == Phase::Idle) {
     on_failed_backward([this] { abandon_pass(); });
     at_end_of_backward([this] { end_pass(); });
-    begin_pass();
+    begin_pass(running_pass().count);
   }
   if (parameter.bucket) ++buckets_[*parameter.bucket].gradients_to_come;
 }
@@ -106,41 +107,27 @@ void Reducer::on_ready(const Parameter& parameter) {
   if (syncing_) launch_ready_buckets();
 }
 
-void Reducer::begin_pass() {
+void Reducer::begin_pass(std::optional<double> count) {
+  ++passes_;
   phase_ = Phase::Announcing;
   syncing_ = no_sync_token_.use_count() == 1;
   next_bucket_ = 0;
-  const std::optional<double> count = std::exchange(next_count_, std::nullopt);
-  open_window();
-  window_->count += count.value_or(0);
-  window_->has_plain = window_->has_plain || !count;
-  if (window_->has_plain && window_->count > 0) {
-    fail(
-        "[{}] loss.backward() and backward(loss, count) were mixed in one no_sync accumulation, "
-        "so its weight is unknown; use one of them",
-        kOp);
-  }
-}
-
-void Reducer::open_window() {
-  bool cleared = false;
-  for (Parameter& parameter : parameters_) {
-    if (parameter.leaf().times_set != parameter.times_set && !parameter.leaf().grad.defined()) {
-      cleared = true;
-      parameter.earlier_grad = {};
-    }
-  }
-  // zero_grad() in the middle of an accumulation starts it afresh.
-  if (cleared) window_.reset();
   update_buckets();
-  if (window_) return;
-
-  window_.emplace();
-  // Gradients that were not cleared are means already, and must stay apart from the sums to come.
   for (Parameter& parameter : parameters_) {
-    if (!parameter.bucket || !parameter.leaf().grad.defined()) continue;
-    parameter.earlier_grad = kernels::clone(array_of(kOp, parameter.leaf().grad));
-    parameter.leaf().grad = {};
+    if (!parameter.bucket) continue;
+    Leaf& leaf = parameter.leaf();
+    Accumulation& accumulation = parameter.accumulation;
+    if (!std::exchange(leaf.awaits_exchange, true)) {
+      // A gradient that was not cleared is a mean already, and must stay apart from the sums.
+      accumulation = {};
+      if (leaf.grad.defined()) accumulation.earlier_grad = kernels::clone(array_of(kOp, leaf.grad));
+      leaf.grad = {};
+    }
+    accumulation.items += count.value_or(0);
+    accumulation.has_plain = accumulation.has_plain || !count;
+    if (accumulation.has_plain && accumulation.items > 0) refuse_mixed_forms("in one accumulation");
+    // The mean of nothing is NaN, and 0 times NaN would spoil every rank's gradient.
+    leaf.sits_out = count == 0;
   }
 }
 
@@ -151,7 +138,7 @@ void Reducer::update_buckets() {
            (parameter.bucket && !parameter.leaf().destination.defined());
   });
   if (changed == parameters_.end()) return;
-  if (window_) {
+  if (std::ranges::any_of(parameters_, [](const auto& p) { return p.leaf().awaits_exchange; })) {
     fail(
         "[{}] {} was frozen, unfrozen or moved during a no_sync accumulation; do that after a step",
         kOp, quote(changed->name));
@@ -195,10 +182,11 @@ void Reducer::fill(const Bucket& bucket) {
     } else {
       kernels::fill(0, view);
     }
-    if (!parameter.earlier_grad.defined()) continue;
+    const Accumulation& accumulation = parameter.accumulation;
+    if (!accumulation.earlier_grad.defined()) continue;
     // Scaled up by this rank's weight, it comes out of the final division as it was.
-    const Array scaled = kernels::clone(parameter.earlier_grad);
-    kernels::update<functors::Mul>(scaled, Scalar(window_->weight()));
+    const Array scaled = kernels::clone(accumulation.earlier_grad);
+    kernels::update<functors::Mul>(scaled, Scalar(accumulation.weight()));
     kernels::update<functors::Add>(view, scaled);
   }
 }
@@ -207,47 +195,68 @@ void Reducer::end_pass() {
   if (syncing_) {
     launch_ready_buckets();
     finish_exchange();
-    window_.reset();
+    share_changed_buffers();
   }
-  for (Parameter& parameter : parameters_) parameter.times_set = parameter.leaf().times_set;
+  for (const Parameter& parameter : parameters_) parameter.leaf().sits_out = false;
   phase_ = Phase::Idle;
+}
+
+std::vector<double> Reducer::sum_over_ranks(const std::vector<double>& numbers) {
+  const Tensor sums = tensor(numbers);
+  Call call(Call::Kind::AllReduce, array_of(kOp, sums), "the counts at the end of backward");
+  call.tag = tag_;
+  return GroupAccess::group(world_).start_in_place(call, sums).wait().to_vector<double>();
 }
 
 void Reducer::finish_exchange() {
   for (const Bucket& bucket : buckets_) bucket.work->wait();
 
-  // One more sum, on the host: who used each parameter, who changed each buffer, and the weights.
+  enum Column : std::uint8_t { kItems, kPlainRanks, kUsers, kColumns };
   std::vector<double> tally;
-  tally.reserve(parameters_.size() + buffers_.size() + 1);
   for (const Parameter& parameter : parameters_) {
-    tally.push_back(parameter.leaf().grad.defined() || parameter.earlier_grad.defined() ? 1 : 0);
+    const auto& [items, has_plain, earlier_grad] = parameter.accumulation;
+    const bool used = parameter.leaf().grad.defined() || earlier_grad.defined();
+    tally.insert(tally.end(), {items, has_plain ? 1.0 : 0.0, used ? 1.0 : 0.0});
   }
-  for (const auto& [buffer, version] : buffers_)
-    tally.push_back(version_of(buffer) != version ? 1 : 0);
-  tally.push_back(window_->weight());
-  const Tensor sums = tensor(tally);
-  Call call(Call::Kind::AllReduce, array_of(kOp, sums), "the counts at the end of backward");
-  call.tag = tag_;
-  tally = GroupAccess::group(world_).start_in_place(call, sums).wait().to_vector<double>();
+  tally = sum_over_ranks(tally);
+  const auto weight_of = [&](const Bucket::Member& member) {
+    const double* row = &tally[member.parameter * kColumns];
+    if (row[kItems] > 0 && row[kPlainRanks] > 0) refuse_mixed_forms("among the ranks");
+    return row[kItems] + row[kPlainRanks];
+  };
 
-  const double total_weight = tally.back();
   for (Bucket& bucket : buckets_) {
-    bucket.work.reset();
-    if (total_weight > 0) kernels::update<functors::Div>(bucket.flat, Scalar(total_weight));
-    for (const auto& [index, view] : bucket.members) {
+    // Weights differ only where some gradients were cleared part-way through an accumulation.
+    const auto [least, most] =
+        std::ranges::minmax(bucket.members | std::views::transform(weight_of));
+    if (least == most && most > 0) kernels::update<functors::Div>(bucket.flat, Scalar(most));
+    for (const Bucket::Member& member : bucket.members) {
+      const double weight = weight_of(member);
+      if (least != most && weight > 0) kernels::update<functors::Div>(member.view, Scalar(weight));
       // A parameter that no rank used keeps no gradient, so the optimizer leaves it alone.
-      const Array earlier = std::exchange(parameters_[index].earlier_grad, {});
-      const bool used = total_weight > 0 && tally[index] > 0;
-      parameters_[index].leaf().grad = wrap_if_defined(used ? view : earlier);
+      const bool used = weight > 0 && tally[member.parameter * kColumns + kUsers] > 0;
+      Parameter& parameter = parameters_[member.parameter];
+      parameter.settle(used ? member.view : parameter.accumulation.earlier_grad);
     }
+    bucket.work.reset();
   }
+}
+
+/// Buffers that no rank has changed are left alone, so a graph that saved one stays valid.
+void Reducer::share_changed_buffers() {
+  if (buffers_.empty()) return;
+  std::vector<double> changed;
+  changed.reserve(buffers_.size());
+  for (const auto& [buffer, version] : buffers_)
+    changed.push_back(version_of(buffer) != version ? 1 : 0);
+  changed = sum_over_ranks(changed);
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
-    if (tally[parameters_.size() + i] > 0) world_.broadcast(buffers_[i].tensor, 0);
+    if (changed[i] > 0) world_.broadcast(buffers_[i].tensor, 0);
     buffers_[i].synced_version = version_of(buffers_[i].tensor);
   }
 }
 
-/// After an exception: back to the gradients from before the window. Transfers may still be
+/// After an exception: back to the gradients from before the accumulation. Transfers may still be
 /// writing to the buckets, so those are left to them, and the next pass gets new ones.
 void Reducer::abandon_pass() {
   if (phase_ == Phase::Idle) return;
@@ -255,13 +264,12 @@ void Reducer::abandon_pass() {
     if (bucket.work) GroupAccess::abandon(*bucket.work);
   }
   for (Parameter& parameter : parameters_) {
-    if (parameter.bucket) parameter.leaf().grad = wrap_if_defined(parameter.earlier_grad);
-    parameter.earlier_grad = {};
+    if (parameter.leaf().awaits_exchange) parameter.settle(parameter.accumulation.earlier_grad);
+    parameter.leaf().sits_out = false;
     parameter.bucket.reset();
     parameter.leaf().destination = {};
   }
   buckets_.clear();
-  window_.reset();
   phase_ = Phase::Idle;
 }
 

@@ -18,15 +18,25 @@ class Reducer {
   std::shared_ptr<void> hold_sync() { return no_sync_token_; }
 
  private:
+  /// What has gone into a gradient since it was last exchanged or cleared.
+  struct Accumulation {
+    double items = 0;         ///< From `backward(loss, count)`.
+    bool has_plain = false;   ///< A pass came from `loss.backward()`.
+    Array earlier_grad = {};  ///< What `grad()` held before.
+
+    double weight() const { return has_plain ? 1 : items; }
+  };
+
   struct Parameter {
     std::string name;
     Tensor tensor;
     std::shared_ptr<Node> node;
     std::optional<std::size_t> bucket = {};  ///< Empty while it is frozen.
-    Array earlier_grad = {};                 ///< What `grad()` held when the window opened.
-    std::uint64_t times_set = 0;             ///< The leaf's, at the end of the last pass.
+    Accumulation accumulation = {};
 
     Leaf& leaf() const { return *node->leaf; }
+    /// Ends the accumulation with this gradient, which may be undefined.
+    void settle(const Array& gradient);
   };
 
   struct Buffer {
@@ -34,25 +44,18 @@ class Reducer {
     std::uint64_t synced_version;
   };
 
-  /// The backward passes since the last exchange.
-  struct Window {
-    double count = 0;        ///< This rank's items, from `backward(loss, count)`.
-    bool has_plain = false;  ///< A pass came from `loss.backward()`.
-
-    double weight() const { return has_plain ? 1 : count; }
-  };
-
   void on_expected(const Parameter& parameter);
   void on_ready(const Parameter& parameter);
-  void begin_pass();
+  void begin_pass(std::optional<double> count);
   void end_pass();
   void abandon_pass();
 
   void update_buckets();
-  void open_window();
   void launch_ready_buckets();
   void fill(const Bucket& bucket);
   void finish_exchange();
+  std::vector<double> sum_over_ranks(const std::vector<double>& numbers);
+  void share_changed_buffers();
 
   dist::ProcessGroup world_;
   dist::DataParallelOptions options_;
@@ -63,8 +66,7 @@ class Reducer {
   std::shared_ptr<void> seal_ = std::make_shared<char>();
   std::shared_ptr<void> no_sync_token_ = std::make_shared<char>();
 
-  std::optional<Window> window_;
-  std::optional<double> next_count_;  ///< Left by `backward` for the pass that it starts.
+  std::int64_t passes_ = 0;
   enum class Phase : std::uint8_t { Idle, Announcing, Arriving } phase_ = Phase::Idle;
   bool syncing_ = false;
   std::size_t next_bucket_ = 0;

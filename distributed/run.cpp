@@ -3,6 +3,7 @@
 #include <thread>
 
 #include <lockstep/core/backend.hpp>
+#include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
@@ -51,9 +52,9 @@ int rank_count(const char* op, const RunOptions& options) {
   return ranks;
 }
 
-int threads_per_rank(const RunOptions& options, int ranks) {
+int threads_per_rank(const RunOptions& options, const Job& job) {
   if (options.threads) return *options.threads;
-  return os::get_env("OMP_NUM_THREADS") ? get_num_threads() : std::max(1, usable_cores() / ranks);
+  return os::get_env("OMP_NUM_THREADS") ? get_num_threads() : std::max(1, job.cores() / job.size());
 }
 
 std::string text_of(const std::exception_ptr& error) {
@@ -73,11 +74,12 @@ std::exception_ptr run_rank(const std::shared_ptr<Job>& job, int rank, const Run
   const int threads_before = get_num_threads();
   std::exception_ptr error;
   try {
+    job->mark_running(rank);
     self->local_rank = rank;
     self->device = device_type(options) == DeviceType::CUDA ? Device::cuda(rank) : Device::cpu();
-    set_num_threads(threads_per_rank(options, job->size()));
+    set_num_threads(threads_per_rank(options, *job));
     const shm::Waiter waiter{job, rank, options.timeout,
-                             job->size() * get_num_threads() <= usable_cores()};
+                             job->size() * get_num_threads() <= job->cores()};
     ProcessGroup world = Group::create(self, shm::connect(waiter), rank, job->size());
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
@@ -128,7 +130,11 @@ void spawn(const RunOptions& options, const RankFunction& function) {
     std::vector<std::jthread> threads;
     for (int rank = 0; rank < job->size() && !job->first_failed(); ++rank) {
       try {
-        threads.emplace_back([&, rank] { errors[rank] = run_rank(job, rank, on_cpu, function); });
+        // Like a process, a rank starts with the seed that was set before it.
+        threads.emplace_back([&, rank, generator = default_generator()] {
+          default_generator() = generator;
+          errors[rank] = run_rank(job, rank, on_cpu, function);
+        });
       } catch (const std::system_error& error) {
         errors[rank] = std::current_exception();
         job->mark_failed(rank, error.what());

@@ -22,6 +22,12 @@ constexpr auto kPollEvery = 5ms;
 constexpr auto kGrace = 1s;
 constexpr int kSignalExitBase = 128;
 
+/// At least one, if there are any.
+std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std::size_t ranks) {
+  if (cores.empty()) return cores;
+  return cores.subspan(rank * cores.size() / ranks, std::max<std::size_t>(1, cores.size() / ranks));
+}
+
 /// The first cause goes last, where a user looks.
 void report_failure(const Job& job, int first) {
   std::map<std::string, std::vector<int>> ranks_by_failure;
@@ -49,12 +55,13 @@ void report(const std::string& text) {
 int supervise(Job& job) {
   const os::StopSignals signals;
   std::fflush(nullptr);
+  const std::vector<int> bound_cores = os::openmp_bound_cores();
   std::deque<os::ProgramCopy> processes;
   const int descriptor = job.memory().descriptor();
   for (int rank = 0; rank < job.size(); ++rank) {
     processes.emplace_back(
-        message("{}={} {} {}", kAssignmentVariable, os::process_id(), descriptor, rank),
-        descriptor);
+        message("{}={} {} {}", kAssignmentVariable, os::process_id(), descriptor, rank), descriptor,
+        share_of(bound_cores, rank, job.size()));
   }
 
   std::vector<int> exit_codes(job.size());
@@ -69,6 +76,9 @@ int supervise(Job& job) {
         job.mark_failed(rank, "died of " + os::signal_name(ending->signal));
       } else if (ending->exit_code != 0) {
         job.mark_failed(rank, message("exited with code {}", ending->exit_code));
+      } else if (job.state(rank) == Job::State::Starting) {
+        job.mark_failed(
+            rank, "exited before dist::run; the code before that call runs again in every rank");
       } else {
         job.mark_finished(rank);
       }

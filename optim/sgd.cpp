@@ -20,6 +20,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
 
 void SGD::step() {
   constexpr const char* kOp = "SGD::step";
+  require_exchanged(kOp, parameters());
   std::vector<SgdSlot> slots;
   std::vector<std::pair<Array, Array>> strided;  // Stepped as a copy, and then copied back.
   slots.reserve(parameters().size());

@@ -6,6 +6,7 @@
 #include <system_error>
 #include <thread>
 
+#include <omp.h>
 #include <sched.h>
 
 #include <lockstep/core/message.hpp>
@@ -52,6 +53,17 @@ void unset_env(const char* name) { unsetenv(name); }
 
 std::string last_error() { return std::generic_category().message(errno); }
 
+std::vector<int> openmp_bound_cores() {
+  std::vector<int> cores;
+  if (omp_get_proc_bind() == omp_proc_bind_false) return cores;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    const std::size_t known = cores.size();
+    cores.resize(known + omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cores.data() + known);
+  }
+  return cores;
+}
+
 std::optional<int> cgroup_core_limit(const std::string& root) {
   std::optional<int> limit;
   std::ifstream memberships(root + "/proc/self/cgroup");
@@ -76,9 +88,12 @@ std::optional<int> cgroup_core_limit(const std::string& root) {
 
 int usable_cores() {
   cpu_set_t allowed;
-  const int cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                        ? CPU_COUNT(&allowed)
-                        : static_cast<int>(std::thread::hardware_concurrency());
+  auto cores = static_cast<int>(detail::os::openmp_bound_cores().size());
+  if (cores == 0) {
+    cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                ? CPU_COUNT(&allowed)
+                : static_cast<int>(std::thread::hardware_concurrency());
+  }
   return std::max(1, std::min(cores, detail::os::cgroup_core_limit().value_or(cores)));
 }
 

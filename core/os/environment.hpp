@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace lockstep::detail::os {
 
@@ -16,6 +17,10 @@ void unset_env(const char* name);
 
 /// The text for the error of the last system call.
 std::string last_error();
+
+/// Under OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one core before `main`, and a
+/// new process would inherit that. These are then the cores that the process really has; else none.
+std::vector<int> openmp_bound_cores();
 
 /// The cores that the calling process's cgroups allow, rounded down, if they set a quota.
 /// `root` is put before /proc and /sys, for tests.

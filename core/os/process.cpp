@@ -3,11 +3,13 @@
 #include <cerrno>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <fstream>
 #include <string_view>
 #include <vector>
 
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -19,13 +21,19 @@
 namespace lockstep::detail::os {
 namespace {
 
-std::vector<std::string> own_arguments() {
+/// Noted before `main`, which may change both: the ranks must start as this process did.
+struct Start {
+  Start() {
+    std::ifstream file("/proc/self/cmdline");
+    for (std::string argument; std::getline(file, argument, '\0');) arguments.push_back(argument);
+    std::error_code ignored;
+    folder = std::filesystem::current_path(ignored);
+  }
+
   std::vector<std::string> arguments;
-  std::ifstream file("/proc/self/cmdline");
-  for (std::string argument; std::getline(file, argument, '\0');) arguments.push_back(argument);
-  if (arguments.empty()) fail("[dist::run] cannot start ranks: /proc is not mounted");
-  return arguments;
-}
+  std::string folder;
+};
+const Start kStart;
 
 std::vector<std::string> environment_with(const std::string& variable) {
   const std::string name = variable.substr(0, variable.find('=') + 1);
@@ -53,8 +61,14 @@ std::string program_name() { return program_invocation_short_name; }
 void restore_program_name() { prctl(PR_SET_NAME, program_invocation_short_name); }
 std::string signal_name(int signal) { return message("signal {} ({})", signal, strsignal(signal)); }
 
-ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit) {
-  std::vector<std::string> arguments = own_arguments();
+ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
+                         std::span<const int> cores) {
+  if (kStart.arguments.empty())
+    fail("[dist::run] cannot start ranks without /proc, or before main");
+  std::vector<std::string> arguments = kStart.arguments;
+  cpu_set_t affinity;
+  CPU_ZERO(&affinity);
+  for (const int core : cores) CPU_SET(core, &affinity);
   std::vector<std::string> variables = environment_with(variable);
   const std::vector<char*> argv = null_terminated(arguments);
   const std::vector<char*> envp = null_terminated(variables);
@@ -66,6 +80,9 @@ ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit)
     // Only system calls until exec: another thread may have held a lock at the fork.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fcntl(descriptor_to_inherit, F_SETFD, 0);
+    if (!cores.empty()) sched_setaffinity(0, sizeof(affinity), &affinity);
+    // A folder that was unreachable at the start is inherited instead.
+    [[maybe_unused]] const int moved = chdir(kStart.folder.c_str());
     if (getppid() == parent) execve("/proc/self/exe", argv.data(), envp.data());
     _exit(127);
   }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace lockstep::detail::os {
@@ -14,8 +15,8 @@ std::string program_name();
 void restore_program_name();
 std::string signal_name(int signal);
 
-/// A second run of this program, with the same arguments. It is killed when this object, or the
-/// thread that made it, goes away, however that happens.
+/// A second run of this program, with the arguments and folder that this one began with. It is
+/// killed when this object, or the thread that made it, goes away, however that happens.
 class ProgramCopy {
  public:
   struct Ending {
@@ -23,8 +24,8 @@ class ProgramCopy {
     int signal = 0;  ///< Not 0 if a signal ended it.
   };
 
-  /// `variable` is NAME=value, added to its environment.
-  ProgramCopy(const std::string& variable, int descriptor_to_inherit);
+  /// `variable` is NAME=value, added to its environment. It is kept to `cores`, if any.
+  ProgramCopy(const std::string& variable, int descriptor_to_inherit, std::span<const int> cores);
   ProgramCopy(const ProgramCopy&) = delete;
   ProgramCopy& operator=(const ProgramCopy&) = delete;
   ~ProgramCopy();

@@ -183,3 +183,16 @@ TEST_CASE("a graph a million nodes deep runs and is freed without recursion") {
   CHECK(written.item() == kDepth / 4);
   CHECK(x.grad().item() == 1);
 }
+
+TEST_CASE("a view made without recording cannot be changed while recording") {
+  const Tensor a = variable({1, 1}) * 1;
+  const Tensor view = [&] {
+    const NoGradGuard no_grad;
+    return a[0];
+  }();
+  CHECK_ERROR(view *= 5, "made under a NoGradGuard");
+  CHECK_ERROR(view.unsqueeze(0).zero_(), "made under a NoGradGuard");
+  CHECK(values(a) == Numbers{1, 1});
+  a += 1;
+  CHECK_FALSE(view.requires_grad());
+}

@@ -304,7 +304,9 @@ TEST_CASE("misuse is refused") {
     CHECK_ERROR(r.net.add_parameter("late", ones({1})), "finish the model before wrapping it");
     CHECK_ERROR(dist::DistributedDataParallel(r.net, r.world), "'w' already belongs to another");
     r.accumulate({1});
-    CHECK_ERROR(r.model(Numbers{1}).backward(), "were mixed in one no_sync accumulation");
+    CHECK_ERROR(r.model(Numbers{1}).backward(), "were mixed in one accumulation");
+    CHECK_ERROR(r.world.rank() == 0 ? r.backward({1}) : r.model(Numbers{1}).backward(),
+                "were mixed among the ranks");
 
     nn::Linear differing(2, 3 + r.world.rank());
     CHECK_ERROR(dist::DistributedDataParallel(differing, r.world),
@@ -320,5 +322,52 @@ TEST_CASE("a module is its own again once the wrapper is gone") {
     }
     net.forward({1.0 + world.rank()}).backward();
     CHECK(net.w.grad().item() == 1 + world.rank());
+  });
+}
+
+TEST_CASE("the count holds for every wrapper that the loss depends on") {
+  on_two_ranks([](Replica& r) {
+    Replica head(r.world, 25);
+    for (const Numbers& samples : {r.pick({1, 2, 3}, {10}), r.pick({}, {3, 5})}) {
+      head.model.backward(r.model(samples) + head.model(samples), samples.size());
+      CHECK(r.grad() == Approx(4));
+      CHECK(head.grad() == Approx(4));
+      r.optimizer.zero_grad();
+      head.optimizer.zero_grad();
+    }
+  });
+}
+
+TEST_CASE("clearing one gradient part-way through an accumulation leaves the others right") {
+  on_two_ranks([](Replica& r) {
+    {
+      const auto guard = r.model.no_sync();
+      r.model.backward(r.net.w * r.pick(1, 3) + r.net.other * 100, 8);
+    }
+    r.net.other.set_grad({});
+    r.model.backward(r.net.w * r.pick(5, 7) + r.net.other * 9, 8);
+    CHECK(r.grad() == 4);
+    CHECK(r.net.other.grad().item() == 9);
+  });
+}
+
+TEST_CASE("a step on gradients that were never exchanged is refused, and loses nothing") {
+  on_two_ranks([](Replica& r) {
+    r.accumulate(r.pick({1, 3}, {}));
+    CHECK_ERROR(r.optimizer.step(), "must be outside no_sync");
+    r.model.backward({}, 0);
+    r.optimizer.step();
+    CHECK(r.net.w.item() == Approx(-0.2));
+  });
+}
+
+TEST_CASE("ranks whose samplers take the same share are told so") {
+  on_two_ranks([](Replica& r) {
+    const data::DataLoader loader(data::TensorDataset(arange(8.0)),
+                                  data::DistributedSampler(8, 2, 0));
+    for (const auto& [x] : loader.epoch(0, 3)) {
+      const Numbers samples = values(x);
+      CHECK_ERROR(r.backward(samples), "their samplers were all given rank 0");
+    }
   });
 }

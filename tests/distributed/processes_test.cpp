@@ -102,3 +102,30 @@ TEST_CASE("a launch that cannot work is one clear line") {
   check(run_scenario("twice", 1, {"CUDA_VISIBLE_DEVICES="}), "can be called once");
   CHECK(run_scenario("describe", 2, {"RANK=0", "WORLD_SIZE=1"}).code == 0);
 }
+
+TEST_CASE("ranks start with the arguments and the folder that the program began with") {
+  const Outcome outcome =
+      run({program_path("rank-scenarios"), "tamper", "a,b"}, {"LOCKSTEP_RANKS=2"});
+  CHECK(outcome.out.lines() ==
+        Strings(2, "3 " + std::filesystem::current_path().parent_path().string()));
+}
+
+TEST_CASE("ranks that return before dist::run are a failure, not a job well done") {
+  const TempFolder folder;
+  const Outcome outcome =
+      run({program_path("rank-scenarios"), "early", folder / "once"}, {"LOCKSTEP_RANKS=2"});
+  CHECK(outcome.code == 1);
+  CHECK(outcome.err == has("exited before dist::run"));
+}
+
+TEST_CASE("OpenMP's binding does not put all ranks on one core") {
+  if (usable_cores() < 2) {
+    MESSAGE("SKIPPED: binding, since there is one core");
+    return;
+  }
+  const Strings cores = run_scenario("cores", 2, {"OMP_PROC_BIND=true"}).out.lines();
+  REQUIRE(cores.size() == 2);
+  CHECK(cores[0] != cores[1]);
+  CHECK(run_scenario("describe", 1, {"OMP_PROC_BIND=true"}).out ==
+        run_scenario("describe", 1).out.text);
+}

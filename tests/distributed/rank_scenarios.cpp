@@ -3,9 +3,11 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <map>
 #include <string>
 
+#include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -66,6 +68,12 @@ int main(int argc, char** argv) {
       {"describe", describe},
       {"inner", describe},
       {"twice", describe},
+      {"cores", [](ProcessGroup&) { say(std::to_string(sched_getcpu())); }},
+      {"tamper",
+       [&](ProcessGroup&) {
+         say(std::to_string(argc) + " " + std::filesystem::current_path().string());
+       }},
+      {"early", describe},
       {"large", reduce_100_megabytes},
       {"forever", meet_forever},
       {"busy", fail_while_others_are_busy},
@@ -79,6 +87,11 @@ int main(int argc, char** argv) {
   };
   const std::string name = argc > 1 ? argv[1] : "describe";
   if (name == "nested") start_another_program();
+  if (name == "early" && !std::filesystem::create_directory(argv[2])) return 0;
+  if (name == "tamper") {
+    argv[2][1] = '\0';
+    std::filesystem::current_path("..");
+  }
   if (name == "twice") dist::run(describe);
   const int code = dist::run({.device = DeviceType::CPU}, scenarios.at(name));
   if (name == "describe") say("after run");

@@ -44,3 +44,10 @@ TEST_CASE("several ranks saving to one path leave one whole file") {
     }
   });
 }
+
+TEST_CASE("thread ranks start with the seed that was set before them") {
+  manual_seed(42);
+  const Tensor expected = rand({3});
+  manual_seed(42);
+  dist::spawn(2, [&](dist::ProcessGroup& /*world*/) { CHECK(equal(rand({3}), expected)); });
+}
