@@ -4,8 +4,10 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
 
 option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep-mlp and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build the tests" OFF)
+option(LOCKSTEP_USE_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF)
 option(LOCKSTEP_USE_ONEDNN "Multiply matrices with oneDNN, if it is found" ON)
 option(LOCKSTEP_USE_ZLIB "Read gzipped files with zlib, if it is found" ON)
+option(LOCKSTEP_BUILD_SIMULATOR "With the tests: run the CUDA code on a simulator too" OFF)
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(LOCKSTEP_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
 
@@ -18,14 +20,17 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 lockstep_find_headers(fmt fmt/format.h libfmt-dev)
 lockstep_find_headers(json nlohmann/json.hpp nlohmann-json3-dev)
 
-add_library(lockstep STATIC
+# All but the GPU back end, so that the tests can join it to the simulator's instead.
+add_library(lockstep-common OBJECT
   core/allocator.cpp
   core/array.cpp
+  core/bad_index.cpp
   core/batch_record.cpp
   core/device.cpp
   core/dtype.cpp
   core/generator.cpp
   core/geometry.cpp
+  core/joint_layout.cpp
   core/kernels.cpp
   core/message.cpp
   core/shape.cpp
@@ -38,10 +43,9 @@ add_library(lockstep STATIC
   core/cpu/reduce.cpp
   core/cpu/sgd.cpp
   core/cpu/simd.cpp
-  core/cpu/strided_loop.cpp
-  core/cuda/no_cuda.cpp
   core/os/environment.cpp
   core/os/file.cpp
+  core/os/library.cpp
   core/os/process.cpp
   core/os/shared_memory.cpp
   autograd/copy_ops.cpp
@@ -88,12 +92,7 @@ add_library(lockstep STATIC
   distributed/shm/rounds.cpp
   distributed/shm/shm_transport.cpp
   distributed/shm/waiter.cpp)
-add_library(lockstep::lockstep ALIAS lockstep)
-lockstep_compile_like_the_library(lockstep)
-set_target_properties(lockstep PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_compile_features(lockstep PUBLIC cxx_std_20)
-target_link_libraries(lockstep PRIVATE Threads::Threads OpenMP::OpenMP_CXX)
-target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Headers sit beside their sources. These links make them <lockstep/core/...> without putting a
 # bare core/ or data/ on anyone's include path.
@@ -102,21 +101,18 @@ foreach(entry core autograd nn optim data distributed lockstep.hpp)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/lockstep/${entry}
        SYMBOLIC)
 endforeach()
-target_include_directories(lockstep PUBLIC
-  $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
-  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
 # An optional library that is missing is replaced by a file, so no source has a conditional.
 if(LOCKSTEP_USE_ONEDNN)
   find_package(LockstepOneDNN)
 endif()
 if(LockstepOneDNN_FOUND)
-  target_sources(lockstep PRIVATE core/cpu/gemm_onednn.cpp)
-  target_link_libraries(lockstep PRIVATE lockstep::onednn)
-  target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
+  target_sources(lockstep-common PRIVATE core/cpu/gemm_onednn.cpp)
+  list(APPEND LOCKSTEP_LIBRARIES lockstep::onednn)
+  target_include_directories(lockstep-common SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
 else()
   message(WARNING "Building without oneDNN: matrix products will be several times slower.")
-  target_sources(lockstep PRIVATE core/cpu/gemm_no_onednn.cpp)
+  target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp)
 endif()
 
 if(LOCKSTEP_USE_ZLIB)
@@ -124,12 +120,19 @@ if(LOCKSTEP_USE_ZLIB)
 endif()
 if(LOCKSTEP_USE_ZLIB AND ZLIB_FOUND)
   set(LOCKSTEP_HAS_ZLIB ON)
-  target_sources(lockstep PRIVATE data/gzip_zlib.cpp)
-  target_link_libraries(lockstep PRIVATE ZLIB::ZLIB)
+  target_sources(lockstep-common PRIVATE data/gzip_zlib.cpp)
+  list(APPEND LOCKSTEP_LIBRARIES ZLIB::ZLIB)
 else()
   set(LOCKSTEP_HAS_ZLIB OFF)
-  target_sources(lockstep PRIVATE data/gzip_no_zlib.cpp)
+  target_sources(lockstep-common PRIVATE data/gzip_no_zlib.cpp)
 endif()
+
+lockstep_make_library_part(lockstep-common)
+
+add_library(lockstep STATIC $<TARGET_OBJECTS:lockstep-common>)
+add_library(lockstep::lockstep ALIAS lockstep)
+lockstep_make_library_part(lockstep)
+include(LockstepCuda)
 
 if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
   add_subdirectory(examples)

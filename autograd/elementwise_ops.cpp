@@ -18,6 +18,20 @@ Operand operand_of(const char* op, const TensorOrScalar& value) {
   return tensor != nullptr ? Operand(array_of(op, *tensor)) : Operand(TensorAccess::number(value));
 }
 
+/// A CPU tensor without dimensions counts as a number, and so goes to the other operand's device.
+std::array<Operand, 2> operands_of(const char* op, const TensorOrScalar& left,
+                                   const TensorOrScalar& right) {
+  std::array operands{operand_of(op, left), operand_of(op, right)};
+  if (operands[0].is_number() || operands[1].is_number()) return operands;
+  for (const std::size_t i : {0, 1}) {
+    Array& array = operands[i].array;
+    const Device other = operands[1 - i].array.device();
+    if (array.dim() == 0 && array.device().is_cpu() && !other.is_cpu())
+      array = kernels::to(array, array.dtype(), other);
+  }
+  return operands;
+}
+
 /// Bool, then integer, then floating-point.
 int kind_of(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
@@ -84,8 +98,7 @@ Tensor unary(const Traits& op, const Tensor& x) {
 }
 
 Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar& right) {
-  const Operand a = operand_of(op.name, left);
-  const Operand b = operand_of(op.name, right);
+  const auto [a, b] = operands_of(op.name, left, right);
   const DType dtype = fit_domain(op.name, op.domain, promote(a, b));
   const Array result = allocate_result(op.name, a, b, dtype);
   kernels::map({op.functor}, dtype, {a, b}, result);
@@ -114,8 +127,7 @@ Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar
 }
 
 Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScalar& right) {
-  const Operand a = operand_of(op.name, left);
-  const Operand b = operand_of(op.name, right);
+  const auto [a, b] = operands_of(op.name, left, right);
   DType dtype = promote(a, b);
   // In uint8, `bytes == 300` would compare with 44.
   if (dtype == DType::UInt8 && a.dtype() != b.dtype()) dtype = DType::Int64;
@@ -127,7 +139,7 @@ Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScala
 Tensor update(const char* name, const Traits& op, const Tensor& target,
               const TensorOrScalar& other) {
   const Array& a = array_of(name, target);
-  const Operand b = operand_of(name, other);
+  const Operand b = operands_of(name, target, other)[1];
   const DType dtype = fit_domain(name, op.domain, promote(a, b));
   if (kind_of(dtype) > kind_of(a.dtype())) {
     fail("[{}] the result is {}, which a tensor of {} cannot hold", name, dtype, a.dtype());

@@ -7,6 +7,7 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(LOCKSTEP_CCACHE ccache)
   if(LOCKSTEP_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     set(CMAKE_CXX_COMPILER_LAUNCHER ${LOCKSTEP_CCACHE})
+    set(CMAKE_CUDA_COMPILER_LAUNCHER ${LOCKSTEP_CCACHE})
   endif()
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
@@ -15,18 +16,30 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
 function(lockstep_compile_like_the_library target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
-  target_compile_options(${target} PRIVATE
+  set(flags
     -Wall -Wextra -Wpedantic
     -ffp-contract=off # Every instruction set gives the same bits.
     -fno-math-errno -fno-trapping-math # Lets sqrt and selects vectorise; no value changes.
     -fwrapv # int64 tensors wrap around, as PyTorch's do.
     $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   if(LOCKSTEP_SANITIZERS)
     target_compile_options(${target} PRIVATE -fsanitize=${LOCKSTEP_SANITIZERS}
       -fno-sanitize-recover=all -fno-omit-frame-pointer)
     target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
     target_link_options(${target} PUBLIC -fsanitize=${LOCKSTEP_SANITIZERS})
   endif()
+endfunction()
+
+function(lockstep_make_library_part target)
+  lockstep_compile_like_the_library(${target})
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_link_libraries(${target} PRIVATE ${LOCKSTEP_LIBRARIES})
+  target_include_directories(${target} SYSTEM PRIVATE ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+  target_include_directories(${target} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endfunction()
 
 # Sets LOCKSTEP_<name>_DIR. Only the headers are needed, so a plain folder of them will do.

@@ -21,6 +21,7 @@ endwhile()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 get_filename_component(LOCKSTEP_ONEDNN_FOLDER "${LOCKSTEP_ONEDNN_LIBRARY}" DIRECTORY)
+get_filename_component(LOCKSTEP_NCCL_FOLDER "${LOCKSTEP_NCCL_LIBRARY}" DIRECTORY)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
 configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
@@ -28,5 +29,5 @@ configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
 write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
               ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
-              cmake/FindLockstepOneDNN.cmake
+              cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
         DESTINATION ${package_folder})

@@ -35,8 +35,9 @@ void* CachingAllocator::allocate(std::int64_t bytes) {
   const std::scoped_lock lock(mutex_);
   void* block = take_block(size);
   if (block == nullptr) {
-    fail("[allocate] {} is out of memory: {} bytes were asked for, and tensors hold {}", device_,
-         bytes, stats_.allocated_bytes);
+    const std::optional<std::int64_t> free_bytes = system_free_bytes();
+    fail("[allocate] {} is out of memory: {} bytes were asked for, and tensors hold {}{}", device_,
+         bytes, stats_.allocated_bytes, free_bytes ? message("; {} are free", *free_bytes) : "");
   }
   stats_.allocated_bytes += size;
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
@@ -73,6 +74,7 @@ void CachingAllocator::release_cached() {
 }
 
 void CachingAllocator::release_cached_locked() {
+  before_system_releases();
   for (const auto& [size, blocks] : free_blocks_by_size_) {
     for (void* block : blocks) system_release(block);
   }

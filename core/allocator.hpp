@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -27,7 +28,9 @@ class CachingAllocator {
  protected:
   /// Null when the device is out of memory.
   virtual void* system_allocate(std::int64_t bytes) = 0;
+  virtual void before_system_releases() {}
   virtual void system_release(void* block) = 0;
+  virtual std::optional<std::int64_t> system_free_bytes() { return std::nullopt; }
 
  private:
   void* take_block(std::int64_t size);

@@ -24,7 +24,7 @@ class Backend {
 
   /// The host memory may be reused as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
-  /// The only call here that waits for the device.
+  /// The only call here that waits for the device. A GPU reports an earlier kernel's error here.
   virtual void download(const Array& in, void* host) = 0;
 
   /// Strided.
@@ -58,6 +58,8 @@ class Backend {
 // Back ends are never destroyed, so a tensor in a static variable can outlive `main`.
 Backend& cpu_backend();
 Backend& cuda_backend(int index);
+/// Throws, with the reason, unless that GPU can be used. Makes no context on it.
+void require_gpu(int index);
 
 inline Backend& backend(Device device) {
   return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());

@@ -9,13 +9,8 @@
 #include <type_traits>
 #include <variant>
 
+#include <lockstep/core/host_device.hpp>
 #include <lockstep/core/scalar.hpp>
-
-#ifdef __CUDACC__
-#define LOCKSTEP_HOST_DEVICE __host__ __device__
-#else
-#define LOCKSTEP_HOST_DEVICE
-#endif
 
 #define LOCKSTEP_FORMULA \
   template <class T>     \

@@ -122,7 +122,11 @@ Array sum_to(const Array& in, const Shape& shape) {
 
   Array out =
       Array::empty(shape, is_floating_point(in.dtype()) ? in.dtype() : DType::Int64, in.device());
-  if (out.numel() > 0) backend_of(in).sum(around(in.permute(order), first, last), out);
+  if (in.numel() == 0) {
+    fill(0, out);
+  } else {
+    backend_of(in).sum(around(in.permute(order), first, last), out);
+  }
   return out;
 }
 

@@ -16,6 +16,8 @@ class Stream {
   virtual Event record() = 0;
   /// Holds back this stream's later work until `event` has passed. The host does not wait.
   virtual void wait(const Event& event) = 0;
+  /// For an event of this device. Does not wait.
+  virtual bool has_passed(const Event& event) = 0;
   /// Makes the host wait for all work queued so far.
   virtual void synchronize() = 0;
 };
@@ -25,6 +27,7 @@ class ImmediateStream final : public Stream {
  public:
   Event record() override { return nullptr; }
   void wait(const Event& /*event*/) override {}
+  bool has_passed(const Event& /*event*/) override { return true; }
   void synchronize() override {}
 };
 

@@ -13,7 +13,7 @@ bool belong_together(const Call& a, const Call& b) {
                               ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
                               : a.shape == b.shape;
   return same_shape && a.kind == b.kind && a.reduction == b.reduction && a.dtype == b.dtype &&
-         a.device == b.device && a.peer == b.peer && a.tag == b.tag;
+         a.device.type() == b.device.type() && a.peer == b.peer && a.tag == b.tag;
 }
 
 std::string describe_batch(const Call& call) {
@@ -43,7 +43,7 @@ std::string table(std::span<const Call> calls, std::string (*describe)(const Cal
 Call::Call(Kind kind, const Array& data, std::string_view purpose) : kind(kind) {
   if (data.defined()) {
     dtype = data.dtype();
-    device = data.device().type();
+    device = data.device();
     shape = data.shape();
   }
   // The end of a long path says the most.
@@ -72,8 +72,7 @@ std::string to_string(const Call& call) {
   if (call.kind == Kind::Send) text += message("(to rank {})", call.peer);
   if (call.kind == Kind::Recv) text += message("(from rank {})", call.peer);
   if (call.kind != Kind::Barrier && call.kind != Kind::Split) {
-    text += message(" of {} {}{}", call.dtype, call.shape,
-                    call.device == DeviceType::CPU ? "" : " on cuda");
+    text += message(" of {} {}{}", call.dtype, call.shape, call.device.is_cpu() ? "" : " on cuda");
   }
   const std::string_view place = call.place.data();
   return text +

@@ -33,11 +33,14 @@ struct Call {
   /// For the library's own collectives, which say what they are for instead of where they are.
   Call(Kind kind, const Array& data, std::string_view purpose);
 
+  /// Between two ranks, and not a collective.
+  bool is_message() const { return kind == Kind::Send || kind == Kind::Recv; }
+
   Kind kind = Kind::Barrier;
   dist::ReduceOp reduction = dist::ReduceOp::Sum;
   DType dtype = DType::Float32;
-  DeviceType device = DeviceType::CPU;
-  int peer = 0;  ///< The root, the destination or the source.
+  Device device;  ///< Only its type is compared.
+  int peer = 0;   ///< The root, the destination or the source.
   Shape shape;
   /// Tells apart calls that only look alike, such as two gradient buckets of one size.
   std::uint64_t tag = 0;

@@ -5,6 +5,8 @@
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/group.hpp>
+#include <lockstep/distributed/nccl/nccl_transport.hpp>
+#include <lockstep/distributed/solo_transport.hpp>
 
 namespace lockstep {
 namespace detail {
@@ -19,8 +21,13 @@ std::exception_ptr Rank::close_groups() {
       if (const std::exception_ptr error = lane.drain(); !first) first = error;
     }
   }
-  groups.clear();
   return first;
+}
+
+void Rank::finish_transports() {
+  for (const auto& group : groups) {
+    if (group->device_) group->device_->finish();
+  }
 }
 
 Group::Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank, int size)
@@ -30,19 +37,32 @@ dist::ProcessGroup Group::create(std::shared_ptr<Rank> owner, std::unique_ptr<Ho
                                  int rank, int size) {
   auto& groups = owner->groups;
   std::erase_if(groups, [](const std::shared_ptr<Group>& group) {
-    return group.use_count() == 1 && std::ranges::all_of(group->lanes_, [](auto& entry) {
-             return entry.second.is_settled();
-           });
+    return group.use_count() == 1 && !group->device_ &&
+           std::ranges::all_of(group->lanes_,
+                               [](auto& entry) { return entry.second.is_settled(); });
   });
   groups.push_back(std::make_shared<Group>(std::move(owner), std::move(host), rank, size));
   return GroupAccess::handle(groups.back());
 }
 
-Transport& Group::transport_for(const Call& call) const {
-  if (call.device != DeviceType::CPU) {
-    fail("[{}] this group has no back end for tensors on cuda", name_of(call.kind));
+Transport& Group::transport_for(const Call& call) {
+  if (call.device.is_cpu()) return *host_;
+  if (call.device != owner_->device) {
+    fail("[{}] the tensor is on {}, but this rank's device is {}", name_of(call.kind), call.device,
+         owner_->device);
   }
-  return *host_;
+  if (!device_ && size_ == 1) device_ = std::make_unique<SoloTransport>(call.device);
+  if (!device_) device_ = nccl::connect(*host_, call.device, rank_, size_);
+  return *device_;
+}
+
+/// A dropped task makes the compute stream wait for it. For a send, that would hold up this rank's
+/// next recv, and so deadlock a ring.
+void Group::keep_until_delivered(std::shared_ptr<Task> message) {
+  std::erase_if(messages_, [](const auto& task) {
+    return task->lane->is_done(*task) && task->compute_stream->has_passed(task->finished);
+  });
+  messages_.push_back(std::move(message));
 }
 
 Lane& Group::lane_for(const Call& call) {
@@ -73,7 +93,8 @@ std::span<const Call> Group::agree_on(const Call& call) {
   if (call.kind == Kind::Recv) {
     communicate([&] {
       const Call sent = host_->recv_call(call);
-      if (sent.shape == call.shape && sent.dtype == call.dtype && sent.device == call.device)
+      if (sent.shape == call.shape && sent.dtype == call.dtype &&
+          sent.device.type() == call.device.type())
         return;
       throw dist::CollectiveError(message(
           "[recv] the tensor is not like the one that was sent:\n  rank {}: {}\n  rank {}: {}",
@@ -94,19 +115,23 @@ dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions&
   Transport& transport = transport_for(call);
   // Two edges tie the transfer to the device's other work: it waits for what was queued before
   // this call, and `Work::wait` makes what is queued afterwards wait for it.
-  Event ready = backend(call.device == DeviceType::CPU ? Device::cpu() : owner_->device)
-                    .compute_stream()
-                    .record();
   auto task = std::make_shared<Task>();
+  task->compute_stream = &backend(call.device).compute_stream();
+  Event ready = task->compute_stream->record();
   task->body = [this, call, &transport, transfer = std::move(transfer), ready = std::move(ready),
                 earlier = options.after != nullptr ? options.after->task_ : nullptr](Task& self) {
     if (earlier && earlier->error) std::rethrow_exception(earlier->error);
     const std::span<const Call> calls = agree_on(call);
-    transport.stream().wait(ready);
+    transport.stream(call).wait(ready);
     self.result = communicate([&] { return transfer(transport, call, calls); });
-    self.finished = transport.stream().record();
+    self.finished = transport.stream(call).record();
   };
-  lane_for(call).submit(task, options.in_background);
+  // Putting a collective on a GPU's stream takes no time, and doing it here keeps the order of all
+  // groups' collectives the program's. The GPU still carries it out in the background.
+  const bool queue_now = !call.device.is_cpu() && !call.is_message();
+  lane_for(call).submit(task, options.in_background && !queue_now);
+  if (queue_now) task->lane->wait(*task);
+  if (!call.device.is_cpu() && call.is_message()) keep_until_delivered(task);
   return {shared_from_this(), std::move(task)};
 }
 
@@ -124,7 +149,10 @@ dist::Work Group::start_in_place(const Call& call, const Tensor& tensor,
       case Kind::Send: transport.send(agreed, dense); break;
       default: transport.recv(agreed, dense);
     }
-    if (!only_read) kernels::copy(dense, target);  // Nothing, unless the tensor is strided.
+    if (!only_read && !dense.is_same_view(target)) {
+      backend(agreed.device).compute_stream().wait(transport.stream(agreed).record());
+      kernels::copy(dense, target);
+    }
     return tensor;
   };
   return start(call, transfer, options);
@@ -159,8 +187,7 @@ Tensor dist::Work::wait() const {
   task_->lane->wait(*task_);
   task_->outcome_claimed = true;
   if (task_->error) std::rethrow_exception(task_->error);
-  if (task_->finished)
-    detail::backend(task_->result.device()).compute_stream().wait(task_->finished);
+  task_->rejoin();
   return task_->result;
 }
 

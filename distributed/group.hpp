@@ -18,8 +18,11 @@ struct Rank {
   /// exception does, never waits for another rank.
   std::vector<std::shared_ptr<Group>> groups;
 
-  /// Finishes and closes all groups. Returns the first error that nobody waited for.
+  /// Runs what is left of all groups' calls, and refuses new ones. Returns the first error that
+  /// nobody waited for.
   std::exception_ptr close_groups();
+  /// Shuts the devices' back ends down, together with the other ranks.
+  void finish_transports();
 };
 
 struct StartOptions {
@@ -58,7 +61,8 @@ class Group : public std::enable_shared_from_this<Group> {
  private:
   friend struct Rank;
 
-  Transport& transport_for(const Call& call) const;
+  Transport& transport_for(const Call& call);
+  void keep_until_delivered(std::shared_ptr<Task> message);
   Lane& lane_for(const Call& call);
   std::span<const Call> agree_on(const Call& call);
   /// Runs `step`, which talks to other ranks. If it fails half-way the group is beyond use.
@@ -67,8 +71,10 @@ class Group : public std::enable_shared_from_this<Group> {
 
   std::shared_ptr<Rank> owner_;
   std::unique_ptr<HostTransport> host_;
+  std::unique_ptr<Transport> device_;  ///< Made when the first tensor on a GPU comes.
   int rank_;
   int size_;
+  std::vector<std::shared_ptr<Task>> messages_;
   std::int64_t collectives_ = 0;
   std::uint64_t tags_ = 0;
   bool closed_ = false;

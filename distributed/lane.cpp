@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <lockstep/core/error.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/lane.hpp>
 
@@ -9,6 +10,19 @@ namespace {
 thread_local bool is_helper = false;
 
 }  // namespace
+
+Task::~Task() {
+  try {
+    rejoin();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call fails too.
+  }
+}
+
+void Task::rejoin() {
+  if (!finished) return;
+  compute_stream->wait(std::exchange(finished, nullptr));
+  body = nullptr;
+}
 
 Lane::~Lane() {
   {
@@ -50,10 +64,11 @@ void Lane::work_until(std::unique_lock<std::mutex>& lock, const std::function<bo
     busy_ = true;
     lock.unlock();
     try {
-      std::exchange(task->body, nullptr)(*task);
+      task->body(*task);
     } catch (...) {
       task->error = std::current_exception();
     }
+    if (!task->finished) task->body = nullptr;
     lock.lock();
     busy_ = false;
     task->done = true;

@@ -17,12 +17,22 @@ namespace lockstep::detail {
 class Lane;
 
 struct Task {
+  Task() = default;
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  ~Task();
+
+  /// Makes the device's later work wait for this task's. Until then the arrays that `body` holds
+  /// are lent to another stream, and the allocator must not have them back.
+  void rejoin();
+
   std::function<void(Task&)> body;
   Lane* lane = nullptr;
+  Stream* compute_stream = nullptr;
 
   // Set by running it.
   Tensor result;
-  Event finished;  ///< The device's work on `result`.
+  Event finished;
   std::exception_ptr error;
   bool done = false;
 

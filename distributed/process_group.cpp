@@ -3,6 +3,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/group.hpp>
@@ -60,6 +61,8 @@ Work start_all_gather(Group& group, const Tensor& tensor, const Site& site,
       starts.push_back(product(shape));
     }
     const Array whole = Array::empty(shape, part.dtype(), part.device());
+    // The new block's last owner may still have work queued.
+    transport.stream(call).wait(backend(call.device).compute_stream().record());
     transport.all_gather(call, part, whole, starts);
     return wrap(whole);
   };

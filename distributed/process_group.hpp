@@ -31,6 +31,7 @@ class Work {
   /// Returns the result, which for an in-place collective is its tensor, or throws its error.
   /// An error that nobody waits for fails the rank when its function returns.
   Tensor wait() const;
+  /// On a GPU: whether it has been queued there.
   bool is_completed() const;
 
  private:

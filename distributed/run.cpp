@@ -40,16 +40,28 @@ DeviceType device_type(const RunOptions& options) {
 /// Checks the options too, so that a bad one is reported once and not by every rank.
 int rank_count(const char* op, const RunOptions& options) {
   const bool on_gpus = device_type(options) == DeviceType::CUDA;
-  backend(on_gpus ? Device::cuda() : Device::cpu());
+  cpu_backend();
+  if (on_gpus) require_gpu(0);
   const int ranks = options.ranks ? *options.ranks
                                   : os::get_env_count("LOCKSTEP_RANKS", Job::kMaxRanks)
                                         .value_or(on_gpus ? cuda_device_count() : 1);
   if (ranks < 1 || ranks > Job::kMaxRanks) {
     fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, Job::kMaxRanks);
   }
+  if (on_gpus && ranks > cuda_device_count()) {
+    fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu", op,
+         ranks, cuda_device_count());
+  }
   if (options.threads.value_or(1) < 1) fail("[{}] threads must be 1 or more", op);
   if (options.timeout.count() <= 0) fail("[{}] the timeout must be positive", op);
   return ranks;
+}
+
+/// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
+/// of a kernel at its first launch, nor a stream that shares a hardware queue.
+void prepare_gpu_ranks() {
+  os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
+  os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
 }
 
 int threads_per_rank(const RunOptions& options, const Job& job) {
@@ -83,13 +95,15 @@ std::exception_ptr run_rank(const std::shared_ptr<Job>& job, int rank, const Run
     ProcessGroup world = Group::create(self, shm::connect(waiter), rank, job->size());
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
-    job->mark_finished(rank);
+    job->mark_finished(rank);  // Before waiting for the others, who may be waiting for this rank.
+    self->finish_transports();
   } catch (...) {
     error = std::current_exception();
     // Said first, since this is also what ends the waits of this rank's unfinished collectives.
     job->mark_failed(rank, "failed: " + text_of(error));
     self->close_groups();
   }
+  self->groups.clear();
   set_num_threads(threads_before);
   return error;
 }
@@ -107,7 +121,10 @@ int run(const RunOptions& options, const RankFunction& function) {
     }
     refuse_launchers();
     const auto job = std::make_shared<Job>(rank_count("dist::run", options));
-    if (job->size() > 1) return supervise(*job);
+    if (job->size() > 1) {
+      if (device_type(options) == DeviceType::CUDA) prepare_gpu_ranks();
+      return supervise(*job);
+    }
     if (const std::exception_ptr error = run_rank(job, 0, options, function)) {
       std::rethrow_exception(error);
     }

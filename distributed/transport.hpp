@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <vector>
@@ -17,8 +18,8 @@ class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Where its work is queued.
-  virtual Stream& stream() = 0;
+  /// Where that call's work is queued.
+  virtual Stream& stream(const Call& call) = 0;
 
   virtual void all_reduce(const Call& call, const Array& data) = 0;
   virtual void broadcast(const Call& call, const Array& data) = 0;
@@ -29,6 +30,9 @@ class Transport {
                               std::span<const std::int64_t> starts) = 0;
   virtual void send(const Call& call, const Array& data) = 0;
   virtual void recv(const Call& call, const Array& data) = 0;
+
+  /// Called on every rank at the end of a job that has gone well.
+  virtual void finish() {}
 };
 
 /// The CPU's back end, which also carries every device's fingerprints.
@@ -39,6 +43,10 @@ class HostTransport : public Transport {
   virtual void send_call(const Call& call) = 0;
   /// The sender's call for the next message.
   virtual Call recv_call(const Call& call) = 0;
+
+  /// For a back end that has waited this long for its device: throws if a rank has failed, or the
+  /// timeout has passed.
+  virtual void require_hope(const Call& call, std::chrono::milliseconds waited) const = 0;
 
   /// Collective. `members` are the ranks of this rank's new group, in their new order.
   virtual std::unique_ptr<HostTransport> split(const Call& call,

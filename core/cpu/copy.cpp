@@ -1,9 +1,9 @@
 #include <cstring>
 
+#include <lockstep/core/bad_index.hpp>
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/cpu/strided_loop.hpp>
-#include <lockstep/core/message.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
@@ -62,10 +62,9 @@ void CpuBackend::copy(const Array& in, const Array& out) {
 
 void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& out) {
   const std::span<const std::int64_t> wanted(rows.data<std::int64_t>(), rows.numel());
-  for (const std::int64_t row : wanted) {
-    if (row < 0 || row >= in.size(0)) {
-      fail("[gather_rows] row {} is out of range for {} rows", row, in.size(0));
-    }
+  for (std::int64_t i = 0; i < rows.numel(); ++i) {
+    if (wanted[i] < 0 || wanted[i] >= in.size(0))
+      BadIndex{BadIndex::kRow, i, wanted[i], in.size(0)}.raise();
   }
   if (!in.select(0, 0).is_contiguous()) {
     for (std::int64_t i = 0; i < out.size(0); ++i) copy(in.select(0, wanted[i]), out.select(0, i));

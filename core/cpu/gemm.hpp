@@ -1,21 +1,14 @@
 #pragma once
 
-#include <cstdint>
+#include <lockstep/core/blas_matrix.hpp>
 
 namespace lockstep::detail::cpu {
-
-template <class T>
-struct GemmOperand {
-  const T* data;
-  bool column_major;
-  std::int64_t pitch;  ///< Elements from one row to the next, or one column if `column_major`.
-};
 
 /// out = a b, or out += a b, for a [m, k], b [k, n] and a contiguous out [m, n].
 template <class T>
 struct Gemm {
   std::int64_t m, n, k;
-  GemmOperand<T> a, b;
+  BlasMatrix<T> a, b;
   T* out;
   bool accumulate;
 };

@@ -7,14 +7,7 @@ namespace lockstep::detail::cpu {
 namespace {
 
 template <class T>
-GemmOperand<T> describe(const Array& matrix) {
-  const Strides& strides = matrix.strides();
-  const bool row_major = strides[1] == 1 && strides[0] >= matrix.size(1);
-  return {matrix.data<T>(), !row_major, strides[row_major ? 0 : 1]};
-}
-
-template <class T>
-T element(const GemmOperand<T>& matrix, std::int64_t row, std::int64_t column) {
+T element(const BlasMatrix<T>& matrix, std::int64_t row, std::int64_t column) {
   return matrix
       .data[matrix.column_major ? column * matrix.pitch + row : row * matrix.pitch + column];
 }
@@ -61,8 +54,8 @@ template void plain_gemm(const Gemm<float>& gemm);
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
   if (bias.defined()) copy(bias.expand(out.shape()), out);
   with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
-    const Gemm<T> gemm{a.size(0),      b.size(1),     a.size(1),     describe<T>(a),
-                       describe<T>(b), out.data<T>(), bias.defined()};
+    const Gemm<T> gemm{a.size(0),        b.size(1),     a.size(1),     BlasMatrix<T>(a),
+                       BlasMatrix<T>(b), out.data<T>(), bias.defined()};
     if constexpr (std::is_same_v<T, float>) {
       tuned_gemm(gemm);
     } else {

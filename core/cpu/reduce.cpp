@@ -5,40 +5,34 @@
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
 #include <lockstep/core/cpu/simd.hpp>
+#include <lockstep/core/row_formulas.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
 
-/// float32 is summed in double, so a long sum is still right to its last bit or so.
-template <class T>
-using Total = std::conditional_t<std::is_floating_point_v<T>, double, std::int64_t>;
-
-template <class T>
-using Result = std::conditional_t<std::is_floating_point_v<T>, T, std::int64_t>;
-
 /// Keeps a fixed number of running totals, which vector registers of any width can hold.
 template <class T>
-Total<T> sum_piece(const T* values, std::int64_t count) {
+SumAccumulator<T> sum_piece(const T* values, std::int64_t count) {
   constexpr std::int64_t kLanes = 16;
-  Total<T> total = 0;
+  SumAccumulator<T> total = 0;
   vectorized([=, &total] {
-    std::array<Total<T>, kLanes> lanes{};
+    std::array<SumAccumulator<T>, kLanes> lanes{};
     std::int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
       for (std::int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += values[i + lane];
     }
     total = std::accumulate(values + i, values + count,
-                            std::accumulate(lanes.begin(), lanes.end(), Total<T>{0}));
+                            std::accumulate(lanes.begin(), lanes.end(), SumAccumulator<T>{0}));
   });
   return total;
 }
 
 /// Rows are cut into pieces of a fixed length, so the result does not depend on the thread count.
 template <class T>
-void sum_rows(const T* in, std::int64_t rows, std::int64_t n, Result<T>* out) {
+void sum_rows(const T* in, std::int64_t rows, std::int64_t n, SumResult<T>* out) {
   constexpr std::int64_t kPiece = kElementsPerThread;
   const std::int64_t pieces = (n + kPiece - 1) / kPiece;
-  std::vector<Total<T>> totals(rows * pieces);
+  std::vector<SumAccumulator<T>> totals(rows * pieces);
   parallel_for(rows * pieces, std::min(n, kPiece), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       const std::int64_t start = i % pieces * kPiece;
@@ -47,13 +41,14 @@ void sum_rows(const T* in, std::int64_t rows, std::int64_t n, Result<T>* out) {
   });
   for (std::int64_t row = 0; row < rows; ++row) {
     const auto first = totals.begin() + row * pieces;
-    out[row] = static_cast<Result<T>>(std::accumulate(first, first + pieces, Total<T>{0}));
+    out[row] =
+        static_cast<SumResult<T>>(std::accumulate(first, first + pieces, SumAccumulator<T>{0}));
   }
 }
 
 template <class T>
 void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t inner,
-                 Result<T>* out) {
+                 SumResult<T>* out) {
   constexpr std::int64_t kBand = 256;
   const std::int64_t bands = (inner + kBand - 1) / kBand;
   parallel_for(outer * bands, n * std::min(inner, kBand),
@@ -62,41 +57,27 @@ void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t i
                    const std::int64_t start = i % bands * kBand;
                    const std::int64_t width = std::min(kBand, inner - start);
                    const T* band = in + i / bands * n * inner + start;
-                   Result<T>* results = out + i / bands * inner + start;
+                   SumResult<T>* results = out + i / bands * inner + start;
                    vectorized([=] {
-                     std::array<Total<T>, kBand> totals{};
+                     std::array<SumAccumulator<T>, kBand> totals{};
                      for (std::int64_t row = 0; row < n; ++row) {
                        for (std::int64_t j = 0; j < width; ++j) totals[j] += band[row * inner + j];
                      }
                      for (std::int64_t j = 0; j < width; ++j)
-                       results[j] = static_cast<Result<T>>(totals[j]);
+                       results[j] = static_cast<SumResult<T>>(totals[j]);
                    });
                  }
                });
 }
 
-/// The first of equal values wins, and a NaN beats every number, as in PyTorch.
-template <class T>
-std::int64_t index_of_max(const T* values, std::int64_t count, std::int64_t step) {
-  std::int64_t best = 0;
-  for (std::int64_t i = 0; i < count; ++i) {
-    if constexpr (std::is_floating_point_v<T>) {
-      if (std::isnan(values[i * step])) return i;
-    }
-    if (values[i * step] > values[best * step]) best = i;
-  }
-  return best;
-}
-
 }  // namespace
 
 void CpuBackend::sum(const Array& in, const Array& out) {
-  if (in.numel() == 0) return fill(0, out);
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     if (in.size(2) == 1) {
-      sum_rows(in.data<T>(), in.size(0), in.size(1), out.data<Result<T>>());
+      sum_rows(in.data<T>(), in.size(0), in.size(1), out.data<SumResult<T>>());
     } else {
-      sum_columns(in.data<T>(), in.size(0), in.size(1), in.size(2), out.data<Result<T>>());
+      sum_columns(in.data<T>(), in.size(0), in.size(1), in.size(2), out.data<SumResult<T>>());
     }
   });
 }

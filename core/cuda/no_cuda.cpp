@@ -4,13 +4,16 @@
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {
+namespace {
+
+[[noreturn]] void refuse(int index) {
+  detail::fail("[Device] cuda:{} is not available: Lockstep was built without CUDA", index);
+}
+
+}  // namespace
 
 int cuda_device_count() { return 0; }
-
-detail::Backend& detail::cuda_backend(int index) {
-  fail(
-      "[Device] cuda:{} is not available: this build of Lockstep has no CUDA back end; use the cpu",
-      index);
-}
+void detail::require_gpu(int index) { refuse(index); }
+detail::Backend& detail::cuda_backend(int index) { refuse(index); }
 
 }  // namespace lockstep

@@ -49,6 +49,7 @@ std::optional<int> get_env_count(const char* name, int most) {
   return count;
 }
 
+void suggest_env(const char* name, const char* value) { setenv(name, value, 0); }
 void unset_env(const char* name) { unsetenv(name); }
 
 std::string last_error() { return std::generic_category().message(errno); }

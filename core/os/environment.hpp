@@ -13,6 +13,8 @@ namespace lockstep::detail::os {
 std::optional<std::string> get_env(const char* name);
 /// Throws when the variable is set to anything but a whole number from 1 to `most`.
 std::optional<int> get_env_count(const char* name, int most);
+/// Sets a variable, unless the user has.
+void suggest_env(const char* name, const char* value);
 void unset_env(const char* name);
 
 /// The text for the error of the last system call.

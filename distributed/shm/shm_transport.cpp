@@ -54,7 +54,11 @@ class ShmTransport final : public HostTransport {
     if (rounds_.leave()) waiter_.job->memory().discard(offset_, group_bytes(size_));
   }
 
-  Stream& stream() override { return stream_; }
+  Stream& stream(const Call& /*call*/) override { return stream_; }
+
+  void require_hope(const Call& call, std::chrono::milliseconds waited) const override {
+    waiter_.require_hope(call, waited, "the GPUs");
+  }
 
   std::span<const Call> exchange(const Call& call) override {
     std::memcpy(rounds_.outbox(), &call, sizeof(Call));

@@ -28,7 +28,23 @@ bool poll(const std::function<bool()>& done) {
   return false;
 }
 
+[[noreturn]] void refuse(const Call& call, const std::string& problem) {
+  throw dist::CollectiveError(message("[{}] {} {}", name_of(call.kind), problem, call));
+}
+
 }  // namespace
+
+void Waiter::require_hope(const Call& call, std::chrono::milliseconds waited,
+                          const std::string& whom) const {
+  if (const std::optional<int> failed = job->first_failed()) {
+    job->mark_stopped(job_rank);
+    refuse(call, message("rank {} has failed, which ends", *failed));
+  }
+  if (waited >= timeout) {
+    refuse(call, message("the timeout of {} s passed while waiting for {} in",
+                         std::chrono::duration<double>(timeout).count(), whom));
+  }
+}
 
 void Waiter::wait(const Call& call, Doorbell& bell, const std::function<bool()>& done,
                   const std::function<std::vector<int>()>& missing) const {
@@ -44,29 +60,19 @@ void Waiter::wait(const Call& call, Doorbell& bell, const std::function<bool()>&
 
     // A peer may do its part and then leave, so look at who has left before looking at who is
     // still missing.
-    const std::optional<int> failed = job->first_failed();
     std::vector<bool> has_left(job->size());
     for (int rank = 0; rank < job->size(); ++rank) {
       has_left[rank] = job->state(rank) == Job::State::Finished;
     }
     const std::vector<int> late = missing();
     if (done()) return;
+    // Everyone has come, and the last is about to say so.
+    if (late.empty() && !job->first_failed()) continue;
 
-    const auto error = [&](const std::string& problem) {
-      return dist::CollectiveError(message("[{}] {} {}", name_of(call.kind), problem, call));
-    };
-    if (failed) {
-      job->mark_stopped(job_rank);
-      throw error(message("rank {} has failed, which ends", *failed));
-    }
-    for (const int rank : late) {
-      if (has_left[rank]) throw error(message("rank {} exited without taking part in", rank));
-    }
-    if (late.empty()) continue;
     const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
-    if (waited >= timeout) {
-      throw error(message("the timeout of {} s passed while waiting for {} in",
-                          std::chrono::duration<double>(timeout).count(), list_ranks(late)));
+    require_hope(call, waited, list_ranks(late));
+    for (const int rank : late) {
+      if (has_left[rank]) refuse(call, message("rank {} exited without taking part in", rank));
     }
     if (waited >= kReportStallAfter && !std::exchange(stall_reported, true)) {
       std::fputs(message("{}: rank {} has waited {} s for {} in {}\n", os::program_name(), job_rank,

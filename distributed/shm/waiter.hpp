@@ -29,6 +29,10 @@ struct Waiter {
   void wait(const Call& call, Doorbell& bell, const std::function<bool()>& done,
             const std::function<std::vector<int>()>& missing) const;
 
+  /// Throws if a rank has failed, or the timeout has passed in the wait for `whom`.
+  void require_hope(const Call& call, std::chrono::milliseconds waited,
+                    const std::string& whom) const;
+
   std::shared_ptr<Job> job;
   int job_rank = 0;
   std::chrono::milliseconds timeout{};

@@ -146,7 +146,8 @@ class Parser {
 
   void add_ranks() {
     group_ = "Ranks";
-    add_number("--ranks", flags_.run.ranks, 1, 256, "Processes (one per core, up to 8)");
+    add_number("--ranks", flags_.run.ranks, 1, 256,
+               "Processes (one per GPU, else per core up to 8)");
     add_choice("--device", {"auto", "cpu", "cuda"}, "Where to train (auto)", [this](Text name) {
       if (name != "auto") flags_.run.device = lockstep::Device(name).type();
     });

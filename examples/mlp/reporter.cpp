@@ -90,9 +90,9 @@ void Reporter::end_epoch(const Scores& test) {
         epoch_ + 1));
   }
   if (world_.rank() != 0) return;
-  bar_.print(
-      fmt::format("{}  train loss {:.4f}  test loss {:.4f}  accuracy {:.2f}%  {:.0f} samples/s",
-                  epoch_label(), train_loss_, test.loss, 100 * test.accuracy, samples_per_second_));
+  bar_.print(fmt::format("{}  loss {:.4f}  test loss {:.4f}  accuracy {:.2f}%  {:.0f} samples/s",
+                         epoch_label(), train_loss_, test.loss, 100 * test.accuracy,
+                         samples_per_second_));
   if (!flags_.metrics.empty()) write_metrics(test);
 }
 

@@ -1,0 +1,51 @@
+# Gives the library its GPU back end, or the files that stand in for it.
+
+set(LOCKSTEP_CUDA_KERNELS
+  core/cuda/copy.cu
+  core/cuda/cross_entropy.cu
+  core/cuda/elementwise.cu
+  core/cuda/reduce.cu
+  core/cuda/sgd.cu)
+set(LOCKSTEP_CUDA_SOURCES
+  core/cuda/blas.cpp
+  core/cuda/cuda_backend.cpp
+  core/cuda/devices.cpp
+  core/cuda/memory.cpp
+  core/cuda/runtime.cpp)
+set(LOCKSTEP_NCCL_SOURCES
+  distributed/nccl/communicator.cpp
+  distributed/nccl/nccl_transport.cpp)
+
+set(LOCKSTEP_HAS_NCCL OFF)
+if(NOT LOCKSTEP_USE_CUDA)
+  target_sources(lockstep PRIVATE core/cuda/no_cuda.cpp distributed/nccl/no_nccl.cpp)
+  return()
+endif()
+
+# Not "native": without a GPU, nvcc takes that for its oldest architecture and only warns.
+set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to build for")
+enable_language(CUDA)
+find_package(CUDAToolkit 12 REQUIRED)
+
+target_sources(lockstep PRIVATE ${LOCKSTEP_CUDA_KERNELS} ${LOCKSTEP_CUDA_SOURCES})
+# The runtime is linked statically, and starts without a driver. cuBLAS is loaded on first use.
+set_target_properties(lockstep PROPERTIES CUDA_RUNTIME_LIBRARY None
+  CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
+target_link_libraries(lockstep PRIVATE CUDA::cudart_static)
+set_source_files_properties(core/cuda/blas.cpp PROPERTIES COMPILE_DEFINITIONS
+  "LOCKSTEP_CUBLAS_PATH=\"${CUDA_cublas_LIBRARY}\"")
+# The standard is a plain flag because CMake knows C++20 for nvcc only from 3.25.2.
+set(nvcc_flags -std=c++20 -Xptxas=--warn-on-spills
+  $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
+target_compile_options(lockstep PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")
+
+find_package(LockstepNCCL)
+if(LockstepNCCL_FOUND)
+  set(LOCKSTEP_HAS_NCCL ON)
+  target_sources(lockstep PRIVATE ${LOCKSTEP_NCCL_SOURCES})
+  target_link_libraries(lockstep PRIVATE lockstep::nccl)
+  target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_NCCL_INCLUDE_DIR})
+else()
+  message(WARNING "Building without NCCL: only one GPU can be used. Set NCCL_ROOT to find it.")
+  target_sources(lockstep PRIVATE distributed/nccl/no_nccl.cpp)
+endif()

@@ -1,0 +1,68 @@
+// Finding the GPUs, without making a context on any of them.
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+#include <lockstep/core/cuda/cuda_backend.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+namespace {
+
+constexpr int kMaxGpus = 64;
+
+struct Census {
+  int gpus = 0;
+  std::string shortage;  ///< Why there are no more.
+};
+
+Census take_census() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) {
+    return {std::min(count, kMaxGpus), detail::message("CUDA sees {}", count)};
+  }
+  cudaGetLastError();
+  if (status == cudaSuccess || status == cudaErrorNoDevice) return {0, "CUDA sees no GPU"};
+
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  const std::string reason =
+      driver == 0 ? "there is no NVIDIA driver"
+                  : detail::message("{} (the driver has CUDA {}.{}, and this build has {}.{})",
+                                    cudaGetErrorString(status), driver / 1000, driver % 1000 / 10,
+                                    CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+  if (std::error_code error; driver != 0 || std::filesystem::exists("/dev/nvidiactl", error)) {
+    std::fputs(("lockstep: WARNING: the GPU cannot be used: " + reason + "\n").c_str(), stderr);
+  }
+  return {0, reason};
+}
+
+const Census& census() {
+  static const Census result = take_census();
+  return result;
+}
+
+}  // namespace
+
+int cuda_device_count() { return census().gpus; }
+
+void detail::require_gpu(int index) {
+  if (index < 0 || index >= census().gpus) {
+    fail("[Device] cuda:{} is not available: {}", index, census().shortage);
+  }
+}
+
+detail::Backend& detail::cuda_backend(int index) {
+  static std::array<std::atomic<Backend*>, kMaxGpus> backends{};
+  require_gpu(index);
+  if (backends[index] == nullptr) {
+    static std::mutex mutex;
+    const std::scoped_lock lock(mutex);
+    if (backends[index] == nullptr) backends[index] = new cuda::CudaBackend(index);
+  }
+  return *backends[index];
+}
+
+}  // namespace lockstep

@@ -1,0 +1,51 @@
+#pragma once
+
+// How kernels are launched and how they loop. They keep to a plain subset of CUDA that the
+// simulator in tests/sim can run: no <<<>>>, no inline PTX, and no waiting between blocks.
+
+#include <algorithm>
+
+#include <lockstep/core/cuda/cuda_backend.hpp>
+
+namespace lockstep::detail::cuda {
+
+constexpr int kBlockThreads = 256;
+
+LOCKSTEP_HOST_DEVICE constexpr std::int64_t divide_up(std::int64_t count, std::int64_t step) {
+  return (count + step - 1) / step;
+}
+
+// Widened before multiplying: CUDA's own indices are 32-bit.
+__device__ inline std::int64_t first_item() {
+  return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
+}
+__device__ inline std::int64_t item_step() { return std::int64_t{gridDim.x} * kBlockThreads; }
+
+/// Queues a kernel whose blocks share `tiles` pieces of work, at least one, between them.
+template <class... Parameters, class... Arguments>
+void launch_for_tiles(CudaBackend& backend, std::int64_t tiles, void (*kernel)(Parameters...),
+                      const Arguments&... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(std::min(tiles, backend.max_blocks())));
+  config.blockDim = dim3(kBlockThreads);
+  config.stream = backend.compute_stream().use();
+  check(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+/// Queues a kernel whose threads share `items`, at least one, between them.
+template <class Kernel, class... Arguments>
+void launch_for_items(CudaBackend& backend, std::int64_t items, Kernel kernel,
+                      const Arguments&... arguments) {
+  launch_for_tiles(backend, divide_up(items, kBlockThreads), kernel, arguments...);
+}
+
+/// The first thread to find a fault reports it.
+__device__ inline void report(BadIndex* slot, BadIndex::Kind kind, std::int64_t position,
+                              std::int64_t value, std::int64_t limit) {
+  if (atomicCAS(&slot->kind, BadIndex::kNone, kind) != BadIndex::kNone) return;
+  slot->position = position;
+  slot->value = value;
+  slot->limit = limit;
+}
+
+}  // namespace lockstep::detail::cuda

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <span>
+
+#include <lockstep/core/allocator.hpp>
+#include <lockstep/core/cuda/runtime.hpp>
+
+namespace lockstep::detail::cuda {
+
+/// Every block belongs to the compute stream, which is what makes it safe to reuse a freed block
+/// at once: the new owner's kernels queue behind the old one's. Whoever lends a block to another
+/// stream must hold it until the compute stream has waited for that one.
+class DeviceAllocator final : public CachingAllocator {
+ public:
+  explicit DeviceAllocator(const Gpu& gpu)
+      : CachingAllocator(Device::cuda(gpu.index())), gpu_(gpu) {}
+
+ private:
+  void* system_allocate(std::int64_t bytes) override;
+  /// cudaFree waits for the whole GPU, where no watchdog could end it.
+  void before_system_releases() override { gpu_.wait_until_idle(); }
+  void system_release(void* block) override;
+  std::optional<std::int64_t> system_free_bytes() override;
+
+  const Gpu& gpu_;
+};
+
+/// Copies from ordinary host memory without waiting for the GPU, through a ring of pinned buffers.
+/// The host waits only when it is a whole ring ahead.
+class Uploader {
+ public:
+  Uploader(const Gpu& gpu, CudaStream& stream);
+
+  void upload(std::span<const std::byte> host, std::byte* device);
+
+ private:
+  static constexpr std::size_t kBufferBytes = 1 << 20;
+
+  struct Buffer {
+    void* pinned = nullptr;
+    Event read;  ///< The GPU reads it later, so it must not be refilled until this has passed.
+  };
+
+  const Gpu& gpu_;
+  CudaStream& stream_;
+  std::mutex mutex_;
+  std::array<Buffer, 16> ring_;
+  std::size_t uses_ = 0;
+};
+
+}  // namespace lockstep::detail::cuda

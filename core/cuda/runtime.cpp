@@ -1,0 +1,110 @@
+#include <algorithm>
+#include <thread>
+
+#include <lockstep/core/cuda/runtime.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep::detail::cuda {
+namespace {
+
+using namespace std::chrono_literals;
+
+cudaEvent_t handle_of(const Event& event) { return static_cast<cudaEvent_t>(event.get()); }
+
+bool is_ready(cudaError_t status) {
+  if (status == cudaErrorNotReady) return false;
+  check(status);
+  return true;
+}
+
+}  // namespace
+
+void check(cudaError_t status, std::source_location where) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the user's own CUDA code would find it later.
+  const bool wrong_build =
+      status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
+  fail("[cuda] {} ({}:{}){}", cudaGetErrorString(status), where.file_name(), where.line(),
+       wrong_build ? "; build for this GPU with ./run build --cuda-arch" : "");
+}
+
+void Gpu::watch(const std::shared_ptr<Watchdog>& watchdog) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(watchdogs_, [](const auto& known) { return known.expired(); });
+  watchdogs_.push_back(watchdog);
+}
+
+void Gpu::wait_until(const std::function<bool()>& done) const {
+  constexpr auto kEagerFor = 2ms;
+  constexpr auto kThenEvery = 100us;
+  for (const auto start = std::chrono::steady_clock::now(); !done();) {
+    const auto waited = std::chrono::steady_clock::now() - start;
+    if (waited < kEagerFor) {
+      std::this_thread::yield();
+      continue;
+    }
+    std::this_thread::sleep_for(kThenEvery);
+    const std::scoped_lock lock(mutex_);
+    for (const auto& known : watchdogs_) {
+      if (const auto watchdog = known.lock()) {
+        (*watchdog)(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
+      }
+    }
+  }
+}
+
+bool Gpu::has_passed(const Event& event) const {
+  if (!event) return true;
+  select();
+  return is_ready(cudaEventQuery(handle_of(event)));
+}
+
+void Gpu::wait_for(const Event& event) const {
+  wait_until([&] { return has_passed(event); });
+}
+
+void Gpu::wait_until_idle() const {
+  select();
+  wait_until([this] {
+    const std::scoped_lock lock(streams_mutex_);
+    return std::ranges::all_of(
+        streams_, [](cudaStream_t stream) { return is_ready(cudaStreamQuery(stream)); });
+  });
+}
+
+CudaStream::CudaStream(Gpu& gpu, Priority priority) : gpu_(gpu) {
+  gpu.select();
+  check(cudaStreamCreateWithPriority(&stream_, cudaStreamNonBlocking,
+                                     priority == Priority::High ? -1 : 0));
+  const std::scoped_lock lock(gpu.streams_mutex_);
+  gpu.streams_.push_back(stream_);
+}
+
+CudaStream::~CudaStream() {
+  const std::scoped_lock lock(gpu_.streams_mutex_);
+  std::erase(gpu_.streams_, stream_);
+  cudaSetDevice(gpu_.index());
+  cudaStreamDestroy(stream_);
+}
+
+Event CudaStream::record() {
+  cudaStream_t stream = use();
+  cudaEvent_t handle = nullptr;
+  check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming));
+  Event event(handle, [index = gpu_.index()](cudaEvent_t done_with) {
+    cudaSetDevice(index);
+    cudaEventDestroy(done_with);
+  });
+  check(cudaEventRecord(handle, stream));
+  return event;
+}
+
+void CudaStream::wait(const Event& event) {
+  if (event) check(cudaStreamWaitEvent(use(), handle_of(event), 0));
+}
+
+void CudaStream::synchronize() {
+  gpu_.wait_until([stream = use()] { return is_ready(cudaStreamQuery(stream)); });
+}
+
+}  // namespace lockstep::detail::cuda
