@@ -2,8 +2,9 @@ lockstep_find_headers(doctest doctest/doctest.h doctest-dev)
 
 add_library(test-support STATIC support/main.cpp support/support.cpp support/subprocess.cpp)
 lockstep_compile_like_the_library(test-support)
-target_link_libraries(test-support PUBLIC lockstep::lockstep Threads::Threads)
-target_include_directories(test-support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(test-support PUBLIC Threads::Threads)
+target_include_directories(test-support PUBLIC
+  ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include)
 target_include_directories(test-support SYSTEM PUBLIC
   ${LOCKSTEP_doctest_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
 target_compile_definitions(test-support PUBLIC
@@ -15,13 +16,28 @@ set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
 # What the ThreadSanitizer preset builds.
 add_custom_target(threaded-tests)
 
-function(lockstep_add_suite name)
-  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "SOURCES;LABELS;PROGRAMS")
-  add_executable(test-${name} ${suite_SOURCES})
-  lockstep_compile_like_the_library(test-${name})
+function(lockstep_add_test_code name)
+  add_library(${name} OBJECT ${ARGN})
+  lockstep_compile_like_the_library(${name})
   # Optimising the tests' own code would take longer than running it.
-  target_compile_options(test-${name} PRIVATE -O0)
-  target_link_libraries(test-${name} PRIVATE test-support)
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE test-support)
+endfunction()
+
+# SHARED sources run on any device: in this suite on the CPU, and in test-gpu on GPUs.
+function(lockstep_add_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 suite "" "" "SOURCES;SHARED;LABELS;PROGRAMS")
+  add_executable(test-${name})
+  foreach(kind SOURCES SHARED)
+    if(suite_${kind})
+      lockstep_add_test_code(${name}-${kind} ${suite_${kind}})
+      target_sources(test-${name} PRIVATE $<TARGET_OBJECTS:${name}-${kind}>)
+    endif()
+  endforeach()
+  if(suite_SHARED)
+    set(gpu_test_code ${gpu_test_code} $<TARGET_OBJECTS:${name}-SHARED> PARENT_SCOPE)
+  endif()
+  target_link_libraries(test-${name} PRIVATE test-support lockstep::lockstep)
   if(suite_PROGRAMS)
     add_dependencies(test-${name} ${suite_PROGRAMS})
   endif()
@@ -36,17 +52,19 @@ add_executable(rank-scenarios distributed/rank_scenarios.cpp)
 lockstep_compile_like_the_library(rank-scenarios)
 target_link_libraries(rank-scenarios PRIVATE lockstep::lockstep)
 
-lockstep_add_suite(core SOURCES
-  core/allocator_test.cpp core/kernels_test.cpp core/random_test.cpp core/system_test.cpp)
-lockstep_add_suite(autograd SOURCES
-  autograd/engine_test.cpp autograd/op_table_test.cpp autograd/tensor_test.cpp
-  autograd/views_test.cpp)
-lockstep_add_suite(nn SOURCES nn/losses_test.cpp nn/module_test.cpp)
-lockstep_add_suite(optim SOURCES optim/sgd_test.cpp)
+lockstep_add_suite(core
+  SOURCES core/allocator_test.cpp core/cpu_test.cpp core/random_test.cpp core/system_test.cpp
+  SHARED core/kernels_test.cpp)
+lockstep_add_suite(autograd
+  SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/views_test.cpp
+  SHARED autograd/op_table_test.cpp)
+lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/losses_test.cpp)
+lockstep_add_suite(optim SHARED optim/sgd_test.cpp)
 lockstep_add_suite(data SOURCES data/idx_test.cpp data/loader_test.cpp data/safetensors_test.cpp)
-lockstep_add_suite(distributed LABELS threaded SOURCES
-  distributed/collectives_test.cpp distributed/data_parallel_test.cpp
-  distributed/equivalence_test.cpp distributed/failure_test.cpp distributed/threads_test.cpp)
+lockstep_add_suite(distributed LABELS threaded
+  SOURCES distributed/failure_test.cpp distributed/threads_test.cpp
+  SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
+         distributed/equivalence_test.cpp)
 lockstep_add_suite(processes SOURCES distributed/processes_test.cpp PROGRAMS rank-scenarios)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp examples/trainer_test.cpp
   PROGRAMS lockstep-mlp manual-all-reduce managed-ddp)
@@ -59,3 +77,18 @@ add_test(NAME package COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh
   ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
   -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
 set_tests_properties(package PROPERTIES LABELS release-only)
+
+if(LOCKSTEP_USE_CUDA OR LOCKSTEP_BUILD_SIMULATOR)
+  lockstep_add_test_code(gpu-only gpu/gpu_test.cpp)
+  list(APPEND gpu_test_code $<TARGET_OBJECTS:gpu-only>)
+endif()
+if(LOCKSTEP_USE_CUDA)
+  add_executable(test-gpu ${gpu_test_code})
+  target_link_libraries(test-gpu PRIVATE test-support lockstep::lockstep)
+  add_test(NAME gpu COMMAND test-gpu)
+  set_tests_properties(gpu PROPERTIES ENVIRONMENT LOCKSTEP_TEST_DEVICE=cuda RUN_SERIAL ON
+    SKIP_RETURN_CODE 77)
+endif()
+if(LOCKSTEP_BUILD_SIMULATOR)
+  add_subdirectory(sim)
+endif()

@@ -111,7 +111,8 @@ Tensor scattered(const Tensor& dense) {
 Inputs inputs_of(const StateDict& row, DType dtype, bool strided) {
   Inputs inputs;
   while (row.contains("input" + std::to_string(inputs.size()))) {
-    const Tensor input = row.at("input" + std::to_string(inputs.size())).to(dtype).clone();
+    const Tensor input =
+        row.at("input" + std::to_string(inputs.size())).to(device(), dtype).clone();
     inputs.push_back(strided ? scattered(input) : input);
   }
   return inputs;
@@ -120,7 +121,8 @@ Inputs inputs_of(const StateDict& row, DType dtype, bool strided) {
 /// The error relative to the expected value, or absolute where that is below 1.
 double error(const Tensor& found, const Tensor& expected) {
   const Tensor scale = sqrt(square(expected) + 1);
-  return found.shape() == expected.shape() ? gap(found / scale, expected / scale) : INFINITY;
+  return found.shape() == expected.shape() ? gap(found.to(Device::cpu()) / scale, expected / scale)
+                                           : INFINITY;
 }
 
 Tensor finite_differences(Op op, const Inputs& inputs, const Tensor& input, const Tensor& seed) {
@@ -132,7 +134,7 @@ Tensor finite_differences(Op op, const Inputs& inputs, const Tensor& input, cons
     const double middle = element.item();
     const auto at = [&](double value) {
       element.fill_(value);
-      return (op(inputs) * seed).sum().item();
+      return (op(inputs) * here(seed)).sum().item();
     };
     slopes.push_back((at(middle + kStep) - at(middle - kStep)) / (2 * kStep));
     element.fill_(middle);
@@ -161,8 +163,9 @@ TEST_CASE("values and gradients are PyTorch's, for dense and strided inputs") {
         for (const Tensor& input : inputs) input.requires_grad_();
         const Tensor output = entry.second(inputs);
         CHECK(output.dtype() == dtype);
+        CHECK(output.device() == device());
         CHECK(error(output, row.at("output")) <= rounding);
-        output.backward(strided ? scattered(row.at("seed")) : row.at("seed"));
+        output.backward(strided ? scattered(here(row.at("seed"))) : row.at("seed"));
         for (std::size_t i = 0; i < inputs.size(); ++i) {
           CHECK(inputs[i].grad().dtype() == dtype);
           CHECK(error(inputs[i].grad(), row.at("grad" + std::to_string(i))) <= rounding);

@@ -1,65 +1,14 @@
 #include <cmath>
 
-#include <lockstep/core/cpu/simd.hpp>
-
-#include "support/support.hpp"
+#include "core/all_kernels.hpp"
 
 using namespace lockstep;
 using namespace test;
 
-namespace {
-
-/// Every vectorised or threaded kernel, at sizes above the threading threshold and with ragged
-/// ends.
-StateDict run_kernels() {
-  manual_seed(0);
-  const Tensor a = randn({301, 517}).requires_grad_();
-  const Tensor row = randn({517});
-  const Tensor mixed = (relu(a * row + 0.5) / (square(a) + 1).sqrt()).transpose(0, 1);
-  const Tensor loss = cross_entropy(mixed, mixed.detach().argmax(1)) + mixed.sum();
-  loss.backward();
-  optim::SGD optimizer({a}, {.lr = 0.1, .momentum = 0.9, .weight_decay = 0.01, .nesterov = true});
-  optimizer.step();
-  optimizer.step();
-  const Tensor wide = a.detach().to(DType::Float64);
-  return {{"mixed", mixed},
-          {"loss", loss},
-          {"stepped", a},
-          {"rows", a.sum(1)},
-          {"columns", a.sum(0)},
-          {"bytes", (a * 50).to(DType::UInt8) / 255},
-          {"product", matmul(wide, wide.transpose(0, 1).slice(1, 0, 70))}};
-}
-
-}  // namespace
-
-TEST_CASE("every instruction set and thread count gives the same bits") {
-  using detail::cpu::Isa;
-  const int threads_before = get_num_threads();
-  const Isa isa_before = detail::cpu::active_isa();
-  detail::cpu::use_isa(Isa::Portable);
-  set_num_threads(1);
-  const StateDict plain = run_kernels();
-  for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
-    if (isa > detail::cpu::best_isa()) {
-      MESSAGE("SKIPPED: this CPU lacks ", std::string(isa == Isa::Avx2 ? "AVX2" : "AVX-512"));
-      continue;
-    }
-    detail::cpu::use_isa(isa);
-    REQUIRE(detail::cpu::active_isa() == isa);
-    for (const int threads : {1, 3}) {
-      set_num_threads(threads);
-      CHECK(gap(run_kernels(), plain) == 0);
-    }
-  }
-  detail::cpu::use_isa(isa_before);
-  set_num_threads(threads_before);
-}
-
 TEST_CASE("matrix products match the definition in every layout") {
   // Small whole numbers, so that the product is exact in any order.
   const auto whole = [](const Shape& shape, DType dtype) {
-    return (randn(shape) * 3).to(DType::Int64).to(dtype);
+    return (here(randn(shape)) * 3).to(DType::Int64).to(dtype);
   };
   const auto layouts = [&](std::int64_t rows, std::int64_t columns, DType dtype) {
     return std::vector{whole({rows, columns}, dtype), whole({columns, rows}, dtype).transpose(0, 1),
@@ -80,19 +29,55 @@ TEST_CASE("matrix products match the definition in every layout") {
 
 TEST_CASE("long float32 sums do not lose small terms") {
   // A float32 running total stops growing at 2^24.
-  const Tensor terms = ones({100'001, 2});
+  const Tensor terms = here(ones({100'001, 2}));
   terms[0].fill_(1 << 24);
   CHECK(terms.sum().item() == 2 * ((1 << 24) + 100'000));
   CHECK(values(terms.sum(0)) == Numbers(2, (1 << 24) + 100'000));
 }
 
 TEST_CASE("NaN and infinity pass through as in PyTorch") {
-  const Tensor special = tensor<double>({NAN, -INFINITY, INFINITY, -1});
+  const Tensor special = here(tensor<double>({NAN, -INFINITY, INFINITY, -1}));
   CHECK(gap(relu(special), Numbers{NAN, 0, INFINITY, 0}) == 0);
   CHECK(values(special == special) == Numbers{0, 1, 1, 1});
   CHECK(special.flatten().argmax().item() == 0);
-  CHECK(tensor<double>({1, 7, NAN, 9}).argmax().item() == 2);
-  CHECK(tensor({1, 7, 7}).argmax().item() == 1);
+  CHECK(here(tensor<double>({1, 7, NAN, 9})).argmax().item() == 2);
+  CHECK(here(tensor({1, 7, 7})).argmax().item() == 1);
   CHECK(special.to(DType::Int64).to_vector<std::int64_t>() ==
         std::vector<std::int64_t>{INT64_MIN, INT64_MIN, INT64_MIN, -1});
+}
+
+TEST_CASE("elementwise ops and copies work in every dtype, at every alignment") {
+  for (const DType dtype :
+       {DType::Bool, DType::UInt8, DType::Int64, DType::Float32, DType::Float64}) {
+    const Tensor row = here(arange(40)).to(dtype);
+    for (const int start : {0, 1, 3}) {
+      const Tensor x = row.slice(0, start);
+      Numbers squares;
+      Numbers below;
+      for (const double value : values(x)) {
+        squares.push_back(dtype == DType::UInt8 ? std::fmod(value * value, 256) : value * value);
+        below.push_back(value < 1 ? 1 : 0);
+      }
+      CHECK(values(x * x) == squares);
+      CHECK(values(x < x[-1].clone().fill_(1)) == below);
+    }
+  }
+}
+
+TEST_CASE("sums over any dimension match the definition") {
+  for (const Shape& shape : {Shape{3, 700, 33}, {2, 20'000, 1}, {70, 3, 5}}) {
+    const Tensor x = here(arange(shape[0] * shape[1] * shape[2])).view(shape);
+    const double n = shape[1];
+    // Each is the sum of an arithmetic sequence.
+    CHECK(gap(x.sum(1), x.select(1, 0).to(DType::Float64) * n + shape[2] * n * (n - 1) / 2) == 0);
+  }
+}
+
+TEST_CASE("a data set on the device is gathered there") {
+  const data::TensorDataset dataset(here(arange(12)).view({3, 4}).transpose(0, 1),
+                                    here(arange(4.0)));
+  const auto [rows, numbers] = dataset.get_batch(std::vector<std::int64_t>{3, 0, 3});
+  CHECK(rows.device() == device());
+  CHECK(values(rows) == Numbers{3, 7, 11, 0, 4, 8, 3, 7, 11});
+  CHECK(values(numbers) == Numbers{3, 0, 3});
 }

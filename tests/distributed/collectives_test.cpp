@@ -1,5 +1,5 @@
-#include <atomic>
 #include <cmath>
+#include <cstdlib>
 
 #include "support/subprocess.hpp"
 #include "support/support.hpp"
@@ -14,16 +14,16 @@ namespace {
 
 /// Includes odd sizes, and more ranks than most test machines have cores.
 void on_many_sizes(const dist::RankFunction& body) {
-  for (const int ranks : {1, 2, 3, 5, 8}) dist::spawn(ranks, body);
+  for (const int ranks : {1, 2, 3, 5, 8}) on_ranks(ranks, body);
 }
 
 /// Small whole numbers that differ by rank and position, so that results are exact.
 Tensor pattern(int rank, std::int64_t count, DType dtype = DType::Float32) {
-  return (arange(count) * 7 + rank).to(DType::UInt8).to(dtype) * (rank % 2 == 0 ? 1 : 2);
+  return here((arange(count) * 7 + rank).to(DType::UInt8).to(dtype) * (rank % 2 == 0 ? 1 : 2));
 }
 
 Tensor sum_of_patterns(int ranks, std::int64_t count, DType dtype = DType::Float32) {
-  const Tensor total = zeros({count}, {dtype});
+  const Tensor total = zeros({count}, {dtype, device()});
   for (int rank = 0; rank < ranks; ++rank) total += pattern(rank, count, dtype);
   return total;
 }
@@ -46,19 +46,24 @@ TEST_CASE("all_reduce sums tensors of any length and dtype") {
 }
 
 TEST_CASE("every reduction") {
-  dist::spawn(3, [](ProcessGroup& world) {
-    const auto reduced = [&](const Tensor& data, ReduceOp op) {
+  on_ranks(3, [](ProcessGroup& world) {
+    const auto reduced = [&](const Tensor& input, ReduceOp op) {
+      Tensor data = here(input);
       world.all_reduce(data, op);
       return data;
     };
-    const auto own = [&] {
-      return tensor<double>({2.0 + world.rank(), world.rank() == 1 ? NAN : 0});
-    };
-    CHECK(gap(reduced(own(), ReduceOp::Sum), Numbers{9, NAN}) == 0);
-    CHECK(gap(reduced(own(), ReduceOp::Avg), Numbers{3, NAN}) == 0);
-    CHECK(gap(reduced(own(), ReduceOp::Min), Numbers{2, NAN}) == 0);
-    CHECK(gap(reduced(own(), ReduceOp::Max), Numbers{4, NAN}) == 0);
-    CHECK(gap(reduced(own(), ReduceOp::Product), Numbers{24, NAN}) == 0);
+    const auto own = [&] { return tensor({3.0 * (world.rank() + 1)}); };
+    CHECK(reduced(own(), ReduceOp::Sum).item() == 18);
+    CHECK(reduced(own(), ReduceOp::Avg).item() == 6);
+    CHECK(reduced(own(), ReduceOp::Min).item() == 3);
+    CHECK(reduced(own(), ReduceOp::Max).item() == 9);
+    CHECK(reduced(own(), ReduceOp::Product).item() == 162);
+    for (const ReduceOp op :
+         {ReduceOp::Sum, ReduceOp::Avg, ReduceOp::Min, ReduceOp::Max, ReduceOp::Product}) {
+      const Tensor spoiled = tensor<double>({world.rank() == 1 ? NAN : 0});  // On the CPU.
+      world.all_reduce(spoiled, op);
+      CHECK(std::isnan(spoiled.item()));
+    }
     CHECK(values(reduced(tensor({world.rank() > 0, true}), ReduceOp::Min)) == Numbers{0, 1});
     CHECK(values(reduced(tensor({world.rank() > 0, false}), ReduceOp::Sum)) == Numbers{1, 0});
     CHECK(world.sum(world.rank() + 0.5) == 4.5);
@@ -67,20 +72,21 @@ TEST_CASE("every reduction") {
   });
 }
 
-TEST_CASE("all_reduce gives every rank the same bits, those of a sum in rank order") {
+TEST_CASE("all_reduce gives every rank the same bits, on the CPU those of a sum in rank order") {
   on_many_sizes([](ProcessGroup& world) {
     manual_seed(world.rank());
-    const Tensor data = randn({40'000});
+    const Tensor data = here(randn({40'000}));
     const Tensor inputs = world.all_gather(data.unsqueeze(0));
     for (int rank = 1; rank < world.size(); ++rank) inputs[0] += inputs[rank];
     world.all_reduce(data);
-    CHECK(equal(data, inputs[0]));
+    CHECK(gap(data, inputs[0]) <= (device().is_cpu() ? 0 : 1e-5));
+    CHECK(equal(world.all_gather(data.unsqueeze(0))[0], data));
   });
 }
 
 TEST_CASE("in-place collectives write through a strided view, and nowhere else") {
-  dist::spawn(2, [](ProcessGroup& world) {
-    const Tensor grid = full({2, 3}, world.rank() + 1.0);
+  on_ranks(2, [](ProcessGroup& world) {
+    const Tensor grid = here(full({2, 3}, world.rank() + 1.0));
     world.all_reduce(grid.select(1, 0));
     world.broadcast(grid.select(1, 2), 1);
     const double own = world.rank() + 1;
@@ -107,7 +113,7 @@ TEST_CASE("all_gather joins parts of different lengths, empty ones too") {
     std::vector<Tensor> parts(world.size());
     for (int rank = 0; rank < world.size(); ++rank) parts[rank] = part(rank);
     CHECK(equal(world.all_gather(part(world.rank())), cat(parts)));
-    CHECK(equal(world.all_gather(full({}, world.rank())), arange(world.size())));
+    CHECK(equal(world.all_gather(here(full({}, world.rank()))), here(arange(world.size()))));
   });
 }
 
@@ -121,28 +127,17 @@ TEST_CASE("reduce_scatter shares out rows that need not divide") {
   });
 }
 
-TEST_CASE("barrier holds everyone until the last has come") {
-  std::atomic<int> arrived = 0;
-  dist::spawn(4, [&](ProcessGroup& world) {
-    for (int round = 1; round <= 50; ++round) {
-      ++arrived;
-      world.barrier();
-      CHECK(arrived >= 4 * round);
-    }
-  });
-}
-
 TEST_CASE("messages keep their order, and a ring of long ones does not deadlock") {
   for (const int ranks : {2, 3, 5}) {
-    dist::spawn(ranks, [](ProcessGroup& world) {
+    on_ranks(ranks, [](ProcessGroup& world) {
       const int next = (world.rank() + 1) % world.size();
       const int previous = (world.rank() + world.size() - 1) % world.size();
       const dist::Work first = world.send_async(pattern(world.rank(), kLong), next);
-      const dist::Work second = world.send_async(tensor({world.rank()}), next);
+      const dist::Work second = world.send_async(here(tensor({world.rank()})), next);
       world.barrier();  // Collectives do not queue behind messages.
-      const Tensor received = zeros({kLong});
+      const Tensor received = here(zeros({kLong}));
       const dist::Work arriving = world.recv_async(received, previous);
-      const Tensor number = tensor({-1});
+      const Tensor number = here(tensor({-1}));
       world.recv(number, previous);
       CHECK(equal(arriving.wait(), pattern(previous, kLong)));
       CHECK(number.item() == previous);
@@ -152,13 +147,28 @@ TEST_CASE("messages keep their order, and a ring of long ones does not deadlock"
   }
 }
 
+TEST_CASE("a ring goes round although nobody waits for its sends") {
+  // On real GPUs only a message beyond NCCL's own buffers makes a send wait for its receiver.
+  const std::int64_t count = std::getenv("LOCKSTEP_TEST_LARGE") != nullptr ? 1 << 24 : kLong;
+  on_ranks(2, [&](ProcessGroup& world) {
+    const int peer = 1 - world.rank();
+    for (int round = 0; round < 3; ++round) {
+      world.send_async(here(full({count}, world.rank() + 2.0 * round)), peer);
+      const Tensor received = sqrt(here(zeros({count})));
+      world.recv(received, peer);
+      CHECK(received.mean().item() == peer + 2 * round);
+    }
+    world.barrier();
+  });
+}
+
 TEST_CASE("async collectives finish in the background and in order") {
-  dist::spawn(3, [](ProcessGroup& world) {
-    const Tensor data = full({kLong}, world.rank() + 1.0);
+  on_ranks(3, [](ProcessGroup& world) {
+    const Tensor data = here(full({kLong}, world.rank() + 1.0));
     const dist::Work summed = world.all_reduce_async(data);
-    const dist::Work gathered = world.all_gather_async(tensor({world.rank()}));
-    const dist::Work scattered = world.reduce_scatter_async(arange(3), ReduceOp::Sum);
-    const dist::Work copied = world.broadcast_async(tensor({world.rank()}), 2);
+    const dist::Work gathered = world.all_gather_async(here(tensor({world.rank()})));
+    const dist::Work scattered = world.reduce_scatter_async(here(arange(3)), ReduceOp::Sum);
+    const dist::Work copied = world.broadcast_async(here(tensor({world.rank()})), 2);
     const dist::Work met = world.barrier_async();
     REQUIRE(eventually([&] { return met.is_completed(); }));
     CHECK(summed.is_completed());
@@ -166,33 +176,22 @@ TEST_CASE("async collectives finish in the background and in order") {
     CHECK(scattered.wait().item() == 3 * world.rank());
     CHECK(values(gathered.wait()) == Numbers{0, 1, 2});
     CHECK(summed.wait().is_same(data));
-    CHECK(equal(data, full({kLong}, 6.0)));
-  });
-}
-
-TEST_CASE("an async call returns before the other ranks have come") {
-  std::atomic<bool> returned = false;
-  dist::spawn(2, [&](ProcessGroup& world) {
-    if (world.rank() == 1) REQUIRE(eventually([&] { return returned.load(); }));
-    const dist::Work work = world.all_reduce_async(ones({1}));
-    if (world.rank() == 0) CHECK_FALSE(work.is_completed());
-    returned = true;
-    CHECK(work.wait().item() == 2);
+    CHECK(equal(data, here(full({kLong}, 6.0))));
   });
 }
 
 TEST_CASE("split makes independent groups, ordered by key") {
-  dist::spawn(5, [](ProcessGroup& world) {
-    for (int repeat = 0; repeat < 20; ++repeat) {
+  on_ranks(5, [](ProcessGroup& world) {
+    for (int repeat = 0; repeat < (device().is_cpu() ? 20 : 2); ++repeat) {
       const ProcessGroup half = world.split(world.rank() % 2, -world.rank());
       const bool even = world.rank() % 2 == 0;
-      const Tensor members = half.all_gather(tensor({world.rank()}));
+      const Tensor members = half.all_gather(here(tensor({world.rank()})));
       CHECK(values(members) == (even ? Numbers{4, 2, 0} : Numbers{3, 1}));
       CHECK(members[half.rank()].item() == world.rank());
       CHECK(half.local_rank() == world.rank());
       if (even) half.barrier();  // The other half makes no such call.
 
-      const Tensor note = tensor({world.rank()});
+      const Tensor note = here(tensor({world.rank()}));
       if (half.rank() == 0) half.send(note, 1);
       if (half.rank() == 1) half.recv(note, 0);
       if (half.rank() == 1) CHECK(note.item() == world.rank() + 2);
@@ -203,7 +202,7 @@ TEST_CASE("split makes independent groups, ordered by key") {
 }
 
 TEST_CASE("Mean weighs by count and ignores empty batches") {
-  dist::spawn(3, [](ProcessGroup& world) {
+  on_ranks(3, [](ProcessGroup& world) {
     dist::Mean mean;
     CHECK(std::isnan(mean.compute(world)));
     if (world.rank() == 0) mean.add(variable({1, 2, 3}).mean(), 3);
@@ -222,7 +221,8 @@ TEST_CASE("shared evaluation counts each sample once at every world size") {
   on_many_sizes([](ProcessGroup& world) {
     const data::DataLoader loader(
         data::TensorDataset(tensor({1.0, 0.0, 0.0, 0.0, 0.0})),
-        data::DistributedSampler(5, world.size(), world.rank(), {.shuffle = false}));
+        data::DistributedSampler(5, world.size(), world.rank(), {.shuffle = false}),
+        {.device = world.device()});
     dist::Mean accuracy;
     for (const auto& [correct] : loader.epoch(0)) accuracy.add(correct.mean(), correct.size(0));
     CHECK(accuracy.compute(world) == 0.2);

@@ -1,5 +1,3 @@
-#include <atomic>
-
 #include "support/support.hpp"
 
 using namespace lockstep;
@@ -12,11 +10,11 @@ namespace {
 
 /// The loss of a sample x is w * x, so its gradient is x.
 struct Line : nn::Module {
-  Tensor w = add_parameter("w", zeros({}, {DType::Float64}));
-  Tensor other = add_parameter("other", zeros({}, {DType::Float64}));
-  Tensor seen = add_buffer("seen", zeros({}));
+  Tensor w = add_parameter("w", zeros({}, {DType::Float64, device()}));
+  Tensor other = add_parameter("other", zeros({}, {DType::Float64, device()}));
+  Tensor seen = add_buffer("seen", here(zeros({})));
 
-  Tensor forward(const Numbers& samples) const { return (w * tensor(samples)).mean(); }
+  Tensor forward(const Numbers& samples) const { return (w * here(tensor(samples))).mean(); }
   using Module::add_parameter;
 };
 
@@ -45,7 +43,7 @@ struct Replica {
 /// Once with all gradients in one bucket, and once with a bucket for each.
 void on_two_ranks(const std::function<void(Replica&)>& body) {
   for (const double bucket_cap_mb : {25.0, 0.0}) {
-    dist::spawn(2, [&](ProcessGroup& world) {
+    on_ranks(2, [&](ProcessGroup& world) {
       Replica replica(world, bucket_cap_mb);
       body(replica);
     });
@@ -65,7 +63,7 @@ TEST_CASE("counts weigh the ranks; plain backward weighs them alike") {
     r.backward(samples);
     CHECK(r.grad() == Approx(4));
     r.optimizer.zero_grad();
-    r.model.backward(r.model(samples), full({}, samples.size()));
+    r.model.backward(r.model(samples), here(full({}, samples.size())));
     CHECK(r.grad() == Approx(4));
     r.optimizer.zero_grad();
     r.model(samples).backward();
@@ -192,12 +190,12 @@ TEST_CASE("freezing, unfreezing and converting after wrapping stay in step") {
 }
 
 TEST_CASE("tied weights get both contributions, once") {
-  dist::spawn(2, [](ProcessGroup& world) {
+  on_ranks(2, [](ProcessGroup& world) {
     nn::Sequential net;
-    const Tensor weight = net.append(nn::Linear(full({1, 1}, 2.0))).weight;
+    const Tensor weight = net.append(nn::Linear(here(full({1, 1}, 2.0)))).weight;
     net.append(nn::Linear(weight));
     const dist::DistributedDataParallel model(net, world);
-    model(full({1}, world.rank() * 2.0)).backward();
+    model(here(full({1}, world.rank() * 2.0))).backward();
     optim::SGD(model.parameters(), {.lr = 0.1}).step();
     CHECK(weight.item() == Approx(1.6));
     CHECK(model.state_dict().contains("1.weight"));
@@ -205,19 +203,19 @@ TEST_CASE("tied weights get both contributions, once") {
 }
 
 TEST_CASE("a bucket travels while backward is still running") {
-  std::atomic<int> ranks_that_saw_it = 0;
-  dist::spawn(2, [&](ProcessGroup& world) {
+  on_ranks(2, [&](ProcessGroup& world) {
     Replica r(world, 0);
+    double seen = 0;
     const Tensor early = r.net.w * 1;
-    // Collectives finish in order, so after this barrier a bucket that has started is done.
+    // Collectives finish in order, so after this one a bucket that has started is done.
     early.register_hook([&](const Tensor& /*gradient*/) {
-      world.barrier();
-      if (r.net.other.grad().item() == 1 + 2) ++ranks_that_saw_it;  // The sum, not yet divided.
+      world.all_reduce(here(ones({1})));
+      seen = r.net.other.grad().item();
     });
     (early + r.net.other * r.pick(1, 2)).backward();
+    CHECK(seen == 1 + 2);  // The sum, not yet divided.
     CHECK(r.net.other.grad().item() == 1.5);
   });
-  CHECK(ranks_that_saw_it == 2);
 }
 
 TEST_CASE("buffers follow rank 0, and evaluating on one rank makes no collective") {
@@ -279,7 +277,8 @@ TEST_CASE("ranks that freeze different parameters are told so") {
 TEST_CASE("two models of one size are never mixed up") {
   on_two_ranks([](Replica& r) {
     Replica second(r.world, 25);
-    CHECK_ERROR((r.world.rank() == 0 ? r : second).backward({1}), "of model 2");
+    CHECK_ERROR((r.world.rank() == 0 ? r : second).backward({1}),
+                "and run the same backward passes");
     (r.model(r.pick({1}, {3})) + second.model(Numbers{7})).backward();
     CHECK(Numbers{r.grad(), second.grad()} == Numbers{2, 7});
   });
@@ -300,7 +299,7 @@ TEST_CASE("misuse is refused") {
   on_two_ranks([](Replica& r) {
     CHECK_ERROR(r.model.backward({}, 2), "there is no loss for a count of 2");
     CHECK_ERROR(r.model.backward(r.model(Numbers{1}), -1), "the count is -1");
-    CHECK_ERROR(r.model.backward(r.net.w * ones({2}), 2), "it must be one element");
+    CHECK_ERROR(r.model.backward(r.net.w * here(ones({2})), 2), "it must be one element");
     CHECK_ERROR(r.net.add_parameter("late", ones({1})), "finish the model before wrapping it");
     CHECK_ERROR(dist::DistributedDataParallel(r.net, r.world), "'w' already belongs to another");
     r.accumulate({1});
@@ -315,7 +314,7 @@ TEST_CASE("misuse is refused") {
 }
 
 TEST_CASE("a module is its own again once the wrapper is gone") {
-  dist::spawn(2, [](ProcessGroup& world) {
+  on_ranks(2, [](ProcessGroup& world) {
     Line net;
     {
       const dist::DistributedDataParallel model(net, world);

@@ -17,18 +17,20 @@ void manual_backward(nn::Sequential& net, const Tensor& loss, std::int64_t rows,
   }
 }
 
-/// The run of `train` in reference/make_reference.py. Returns rank 0's weights.
+/// The run of `train` in reference/make_reference.py. Returns the weights,
+/// or nothing in a process that is not rank 0.
 StateDict train(int ranks, DType dtype, int steps, Way way) {
   const StateDict stored = reference("training");
   const data::TensorDataset dataset(stored.at("images").flatten(1).to(dtype) / 255,
                                     stored.at("labels"));
   StateDict result;
-  dist::spawn(ranks, [&](dist::ProcessGroup& world) {
+  on_ranks(ranks, [&](dist::ProcessGroup& world) {
     // The wrapper must bring the other ranks to rank 0's weights.
     manual_seed(way == Way::Manual ? 3 : 3 + world.rank());
     nn::Sequential net{nn::Linear(20, 16), nn::ReLU(), nn::Linear(16, 12), nn::ReLU(),
                        nn::Linear(12, 4)};
     net.to(dtype);
+    net.to(world.device());
     std::optional<dist::DistributedDataParallel<nn::Sequential>> model;
     if (way != Way::Manual) {
       model.emplace(net, world,
@@ -36,7 +38,7 @@ StateDict train(int ranks, DType dtype, int steps, Way way) {
     }
     const data::DataLoader loader(
         dataset, data::DistributedSampler(dataset.size(), ranks, world.rank(), {.seed = 3}),
-        {.global_batch_size = 10});
+        {.global_batch_size = 10, .device = world.device()});
     optim::SGD optimizer(net.parameters(), {.lr = 0.05, .momentum = 0.9});
     optim::CosineAnnealingLR schedule(optimizer, 20 * loader.size());
 
@@ -73,6 +75,7 @@ void check_all_splits(DType dtype, int steps, double rounding) {
     for (const Way way : {Way::Ddp, Way::DdpWithTinyBuckets, Way::Accumulated, Way::Manual}) {
       INFO("ranks ", ranks, ", way ", static_cast<int>(way));
       const StateDict weights = train(ranks, dtype, steps, way);
+      if (weights.empty() && !device().is_cpu()) continue;
       for (const StateDict& other : results) CHECK(gap(weights, other) <= rounding);
       results.push_back(weights);
     }
@@ -89,8 +92,12 @@ TEST_CASE("float64: any ranks, DDP or by hand, agree with PyTorch and each other
   check_all_splits(DType::Float64, 100, 1e-10);
 }
 
-TEST_CASE("a rerun repeats its bits, whatever the buckets") {
+TEST_CASE("a rerun repeats its bits, and on the CPU whatever the buckets") {
   const StateDict first = train(3, DType::Float32, 20, Way::Ddp);
-  CHECK(gap(train(3, DType::Float32, 20, Way::Ddp), first) == 0);
-  CHECK(gap(train(3, DType::Float32, 20, Way::DdpWithTinyBuckets), first) == 0);
+  const StateDict again = train(3, DType::Float32, 20, Way::Ddp);
+  if (first.empty() && !device().is_cpu()) return;
+  CHECK(gap(again, first) == 0);
+  // NCCL's order of addition depends on a buffer's size.
+  if (device().is_cpu())
+    CHECK(gap(train(3, DType::Float32, 20, Way::DdpWithTinyBuckets), first) == 0);
 }

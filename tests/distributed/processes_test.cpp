@@ -99,7 +99,7 @@ TEST_CASE("a launch that cannot work is one clear line") {
   check(run_scenario("describe", 1, {"RANK=1", "WORLD_SIZE=4"}), "WORLD_SIZE is '4'");
   check(run_scenario("describe", 1, {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2"}),
         "launcher");
-  check(run_scenario("twice", 1, {"CUDA_VISIBLE_DEVICES="}), "can be called once");
+  check(run_scenario("twice", 1), "can be called once");
   CHECK(run_scenario("describe", 2, {"RANK=0", "WORLD_SIZE=1"}).code == 0);
 }
 

@@ -1,6 +1,7 @@
+#include <atomic>
 #include <thread>
 
-#include "support/support.hpp"
+#include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -50,4 +51,26 @@ TEST_CASE("thread ranks start with the seed that was set before them") {
   const Tensor expected = rand({3});
   manual_seed(42);
   dist::spawn(2, [&](dist::ProcessGroup& /*world*/) { CHECK(equal(rand({3}), expected)); });
+}
+
+TEST_CASE("barrier holds everyone until the last has come") {
+  std::atomic<int> arrived = 0;
+  dist::spawn(4, [&](dist::ProcessGroup& world) {
+    for (int round = 1; round <= 50; ++round) {
+      ++arrived;
+      world.barrier();
+      CHECK(arrived >= 4 * round);
+    }
+  });
+}
+
+TEST_CASE("an async call returns before the other ranks have come") {
+  std::atomic<bool> returned = false;
+  dist::spawn(2, [&](dist::ProcessGroup& world) {
+    if (world.rank() == 1) REQUIRE(eventually([&] { return returned.load(); }));
+    const dist::Work work = world.all_reduce_async(ones({1}));
+    if (world.rank() == 0) CHECK_FALSE(work.is_completed());
+    returned = true;
+    CHECK(work.wait().item() == 2);
+  });
 }

@@ -100,7 +100,7 @@ TEST_CASE("a terminal gets a progress bar, and a log gets plain lines") {
   const SmallData data;
   const Strings command = data.command({"--epochs", "1"});
   const Outcome logged = run(command);
-  CHECK(logged.out == has("epoch 1/1  train loss"));
+  CHECK(logged.out == has("epoch 1/1  loss"));
   CHECK(logged.out.text.find_first_of("\r\x1b") == std::string::npos);
 
   const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
@@ -110,7 +110,7 @@ TEST_CASE("a terminal gets a progress bar, and a log gets plain lines") {
   for (char letter = 0; read(terminal, &letter, 1) == 1;) screen.text += letter;
   CHECK(screen == has("epoch 1/1 [####"));
   CHECK(screen == has("] loss "));
-  CHECK(screen == has(" samples/s  0:00 left\r\x1b[Kepoch 1/1  train loss"));
+  CHECK(screen == has(" samples/s  0:00 left\r\x1b[Kepoch 1/1  loss"));
   close(terminal);
 }
 
@@ -147,8 +147,7 @@ TEST_CASE("a bad flag is one clear line") {
   check({"--save", data / "x", "--metrics", data / "x"}, "the same file");
   check({"--metrics", "/dev/full"}, "No space left");
   check({"--data", data / "absent"}, "does not exist");
-  check_refused(run(data.command({"--device", "cuda"}), {"CUDA_VISIBLE_DEVICES="}),
-                "not available");
+  check_refused(run(data.command({"--device", "cuda"})), "not available");
 }
 
 TEST_CASE("a bad file is one clear line, however many ranks read it") {

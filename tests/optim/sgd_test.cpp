@@ -16,7 +16,7 @@ TEST_CASE("SGD under a cosine schedule matches PyTorch in every mode") {
   for (const auto& entry : reference("optimizers")) {
     for (const DType dtype : {DType::Float64, DType::Float32}) {
       INFO(entry.first, " ", dtype);
-      const Tensor weight = (arange(-9, 10).to(dtype) / 4).requires_grad_();
+      const Tensor weight = (arange(-9, 10).to(device(), dtype) / 4).requires_grad_();
       optim::SGD optimizer({weight}, settings.at(entry.first));
       optim::CosineAnnealingLR schedule(optimizer, 8, {.eta_min = 0.01});
       for (int step = 0; step < 6; ++step) {
@@ -49,14 +49,14 @@ TEST_CASE("a parameter without a gradient feels neither momentum nor decay") {
 }
 
 TEST_CASE("a strided parameter is stepped") {
-  const Tensor w = zeros({2, 2}).transpose(0, 1).requires_grad_();
-  w.set_grad(arange(4.0).view({2, 2}));
+  const Tensor w = here(zeros({2, 2})).transpose(0, 1).requires_grad_();
+  w.set_grad(here(arange(4.0)).view({2, 2}));
   optim::SGD({w}, {.lr = 1}).step();
   CHECK(values(w) == Numbers{0, -1, -2, -3});
 }
 
 TEST_CASE("momentum decays to zero, not into denormal numbers") {
-  const Tensor w = zeros({19}).requires_grad_();
+  const Tensor w = here(zeros({19})).requires_grad_();
   optim::SGD optimizer({w}, {.lr = 1, .momentum = 0.9});
   w.set_grad(ones_like(w));
   for (int step = 0; step < 1200; ++step) {
@@ -66,6 +66,17 @@ TEST_CASE("momentum decays to zero, not into denormal numbers") {
     REQUIRE(std::fpclassify(w.to_vector<float>()[0]) != FP_SUBNORMAL);
   }
   CHECK(values(w) == Numbers(19, 0));
+}
+
+TEST_CASE("many parameters of mixed sizes and dtypes each take their own step") {
+  std::vector<Tensor> parameters;
+  for (std::int64_t i = 0; i < 200; ++i) {
+    const DType dtype = i % 7 == 0 ? DType::Float64 : DType::Float32;
+    parameters.push_back(zeros({i % 5 * 600}, {dtype, device(), true}));
+    parameters.back().set_grad(ones_like(parameters.back()) * i);
+  }
+  optim::SGD(parameters, {.lr = 1, .momentum = 0.5}).step();
+  for (int i = 0; i < 200; ++i) CHECK(values(parameters[i]) == Numbers(i % 5 * 600, -i));
 }
 
 TEST_CASE("bad settings are refused") {

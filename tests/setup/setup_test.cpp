@@ -70,7 +70,7 @@ struct Machine : TempFolder {
     tool("apt-get", R"([ "$1" = update ] || touch "$HOME/has-headers")");
     tool("c++", R"(cat >/dev/null; [ -e "$HOME/has-headers" ])");
     tool("micromamba", R"(mkdir -p "$5")");
-    for (const char* name : {"cmake", "ninja", "ccache"}) tool(name, "true");
+    for (const char* name : {"cmake", "ninja", "ccache", "nvcc", "nvidia-smi"}) tool(name, "true");
     script("build/release/bin/lockstep-mlp", R"(printf '<%s>' "$@")");
   }
 
@@ -87,8 +87,8 @@ struct Machine : TempFolder {
     const char* programs = std::getenv("PATH");
     return test::run(
         arguments,
-        {"HOME=" + path(), "PATH=" + *this / "bin:" + (programs != nullptr ? programs : ""),
-         "CXX=", "CMAKE_PREFIX_PATH=", "MAMBA_EXE=", "no_proxy=127.0.0.1",
+        {"HOME=" + path(), "PATH=" + *this / "bin:" + (programs != nullptr ? programs : ""), "CXX=",
+         "CUDACXX=", "CUDA_HOME=/nowhere", "CMAKE_PREFIX_PATH=", "MAMBA_EXE=", "no_proxy=127.0.0.1",
          "LOCKSTEP_DATASETS=" + *this / "datasets", "LOCKSTEP_DATASET_URL=" + url});
   }
   Text calls() const { return {read_file(*this / "calls")}; }
@@ -147,4 +147,28 @@ TEST_CASE("setup --user makes an environment and fetches the data set, checked")
   CHECK(machine.run({"build"}).code == 0);
   CHECK(machine.calls() == has("build/conda-release"));
   CHECK(machine.calls() != has("apt-get"));
+}
+
+TEST_CASE("run builds for the GPUs that are there, or that are named") {
+  const Machine machine;
+  machine.write("has-headers", "");
+  machine.run({});
+  CHECK(machine.calls() != has("CUDA"));
+  CHECK(machine.run({"build", "--cuda-arch", "80,90"}).code == 0);
+  CHECK(machine.calls() == has("-DCMAKE_CUDA_ARCHITECTURES=80;90"));
+  const Outcome misspelt = machine.run({"build", "--cuda-arch=sm_80"});
+  CHECK(misspelt.code == 1);
+  CHECK(misspelt.err == has("not a list of architectures"));
+
+  machine.tool("nvidia-smi", R"(printf '9.0\n8.6\n9.0\n')");
+  machine.run({});
+  CHECK(machine.calls() == has("-DLOCKSTEP_USE_CUDA=ON"));
+  CHECK(machine.calls() == has("-DCMAKE_CUDA_ARCHITECTURES=86;90"));
+  machine.write("build/release/CMakeCache.txt",
+                "LOCKSTEP_USE_CUDA:BOOL=ON\nCMAKE_CUDA_ARCHITECTURES:STRING=80;86;90\n");
+  machine.run({});
+  CHECK(machine.calls() != has("CUDA"));
+
+  machine.tool("nvidia-smi", "echo Driver/library version mismatch; false");
+  CHECK(machine.run({}).err == has("WARNING: no GPU can be used, since nvidia-smi says: Driver/"));
 }

@@ -25,6 +25,10 @@ Strings environment_with(const Strings& variables) {
     left_out.push_back(variable.substr(0, variable.find('=') + 1));
   }
   Strings all = variables;
+  // Tests of programs choose their own number of ranks, which a machine's GPUs would limit.
+  const std::string visible = "CUDA_VISIBLE_DEVICES=";
+  if (std::ranges::find(left_out, visible) == left_out.end()) all.push_back(visible);
+  left_out.push_back(visible);
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = *entry;
     const auto matches = [&](const std::string& start) { return variable.starts_with(start); };

@@ -17,7 +17,8 @@ struct Outcome {
 };
 
 /// A running program. `variables` (NAME=value) are added to an environment without the settings
-/// of Lockstep, OpenMP or a launcher. It is killed if it outlives this object.
+/// of Lockstep, OpenMP or a launcher, and with no GPU visible. It is killed if it outlives this
+/// object.
 class Subprocess {
  public:
   /// `output_path` replaces the file that collects its stdout.

@@ -34,7 +34,7 @@ double gap(const StateDict& a, const StateDict& b) {
 }
 
 Tensor variable(const Numbers& numbers, const Shape& shape) {
-  return tensor(numbers, shape).requires_grad_();
+  return here(tensor(numbers, shape)).requires_grad_();
 }
 
 StateDict reference(const std::string& name) {

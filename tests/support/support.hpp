@@ -21,7 +21,15 @@ double gap(const lockstep::Tensor& a, const lockstep::Tensor& b);
 double gap(const lockstep::StateDict& a, const lockstep::StateDict& b);
 double gap(const lockstep::Tensor& a, const Numbers& b);
 
-/// A float64 leaf that requires a gradient.
+/// Where the shared tests run: the CPU, or this rank's GPU under LOCKSTEP_TEST_DEVICE=cuda.
+lockstep::Device device();
+inline lockstep::Tensor here(const lockstep::Tensor& tensor) { return tensor.to(device()); }
+
+/// Runs `body` on that many ranks: threads on the CPU, and on GPUs the first of the job's
+/// processes. It is skipped, and says so, where there are too few GPUs.
+void on_ranks(int ranks, const lockstep::dist::RankFunction& body);
+
+/// A float64 leaf on `device()` that requires a gradient.
 lockstep::Tensor variable(const Numbers& numbers, const lockstep::Shape& shape = {-1});
 
 /// A file that reference/make_reference.py wrote with PyTorch.

@@ -1,0 +1,89 @@
+// What only a GPU has to show. These run beside the shared tests, on real GPUs and simulated ones.
+
+#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/distributed/nccl/nccl_transport.hpp>
+#include <lockstep/distributed/shm/shm_transport.hpp>
+
+#include "core/all_kernels.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+TEST_CASE("large kernels agree with the CPU's, and repeat their bits") {
+  const StateDict on_cpu = run_kernels(Device::cpu());
+  const StateDict on_gpu = run_kernels(device());
+  CHECK(gap(run_kernels(device()), on_gpu) == 0);
+  for (const auto& entry : on_gpu) {
+    INFO(entry.first);
+    CHECK(entry.second.device() == device());
+    const Tensor expected = on_cpu.at(entry.first).detach();
+    // A GPU fuses multiplications and additions, so a byte may round the other way.
+    const double rounding =
+        entry.first == "bytes" ? 1.01 / 255 : 1e-5 * gap(expected, zeros_like(expected));
+    CHECK(gap(entry.second, expected) <= rounding);
+  }
+}
+
+TEST_CASE("values and gradients cross between devices") {
+  const Tensor large = arange(3'000'000);  // More than the pinned buffers hold together.
+  CHECK(equal(here(large).to(Device::cpu()), large));
+
+  const Tensor on_cpu = tensor({1.0F, 2.0F}).requires_grad_();
+  const Tensor scale = full({}, 3.0).requires_grad_();
+  (here(on_cpu) * scale).sum().backward();
+  CHECK(on_cpu.grad().device().is_cpu());
+  CHECK(values(on_cpu.grad()) == Numbers{3, 3});
+  CHECK(scale.grad().item() == 3);
+  CHECK_ERROR(here(on_cpu) + on_cpu, "and another on cpu");
+}
+
+TEST_CASE("a module's weights are the CPU's, and are saved and loaded from the GPU") {
+  const TempFolder folder;
+  manual_seed(1);
+  const nn::Linear on_cpu(5, 3);
+  manual_seed(1);
+  data::save_safetensors(folder / "f", nn::Linear(5, 3, {.device = device()}).state_dict());
+  nn::Linear loaded(5, 3);
+  loaded.to(device());
+  loaded.load_state_dict(data::load_safetensors(folder / "f"));
+  CHECK(loaded.weight.device() == device());
+  CHECK(gap(loaded.state_dict(), on_cpu.state_dict()) == 0);
+}
+
+TEST_CASE("an index out of range is reported by the next read, once, and spoils no weight") {
+  const Tensor logits = here(zeros({2, 3})).requires_grad_();
+  cross_entropy(logits, here(tensor({1, 1 << 30}))).backward();
+  CHECK_ERROR(logits.grad().sum().item(), "the target of row 1 is 1073741824");
+  CHECK(values(logits.grad()[1]) == Numbers{0, 0, 0});
+
+  const std::int64_t row = -1;
+  const auto one = [&] { return detail::kernels::from_host(&row, {1}, DType::Int64, device()); };
+  detail::kernels::gather_rows(one(), one());
+  CHECK_ERROR(logits.sum().item(), "row -1 is out of range for 1 rows");
+}
+
+TEST_CASE("running out of memory says how much is free, and leaves the GPU usable") {
+  const Text error = error_of([] { zeros({std::int64_t{1} << 42}, {.device = device()}); });
+  CHECK(error == has("17592186044416 bytes were asked for"));
+  CHECK(error == has(" are free"));
+  CHECK(here(ones({3})).sum().item() == 3);
+}
+
+// A group of one does not use NCCL, so this is all of it that a single GPU can try.
+TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
+  using namespace detail;
+  const auto job = std::make_shared<Job>(1);
+  const auto host = shm::connect({job, 0, std::chrono::minutes(2)});
+  const auto transport = nccl::connect(*host, device(), 0, 1);
+  const Array data = kernels::full({}, 7, DType::Float32, device());
+  const Call call(Call::Kind::AllReduce, data, "a test");
+  Stream& compute = backend(device()).compute_stream();
+  transport->stream(call).wait(compute.record());
+  transport->all_reduce(call, data);
+  compute.wait(transport->stream(call).record());
+  transport->finish();
+  float result = 0;
+  kernels::to_host(data, &result);
+  CHECK(result == 7);
+}

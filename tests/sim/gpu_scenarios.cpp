@@ -1,0 +1,90 @@
+// The jobs on simulated GPUs that jobs_test.cpp starts. The first argument names one.
+
+#include <csignal>
+#include <cstdio>
+#include <map>
+#include <utility>
+
+#include <lockstep/lockstep.hpp>
+
+#include "simulator.hpp"
+
+using namespace lockstep;
+using dist::ProcessGroup;
+
+namespace {
+
+/// The default MLP's step, counted after a warm-up.
+void count_a_step(ProcessGroup& world) {
+  nn::Sequential net{nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
+                     nn::Linear(128, 10)};
+  net.to(world.device());
+  dist::DistributedDataParallel model(net, world);
+  optim::SGD optimizer(net.parameters(), {.lr = 0.05, .momentum = 0.9});
+  const data::DataLoader loader(data::TensorDataset(rand({32, 784}), rand({32, 10}).argmax(1)),
+                                data::DistributedSampler(32, world.size(), world.rank()),
+                                {.global_batch_size = 8, .device = world.device()});
+  sim::Counters before;
+  sim::Counters after;
+  for (const auto& [x, y] : loader.epoch(0)) {
+    optimizer.zero_grad();
+    model.backward(cross_entropy(model(x), y), x.size(0));
+    optimizer.step();
+    before = std::exchange(after, sim::counters());
+  }
+  std::printf("%ld allocations, %ld waits, %ld launches, %s\n",
+              after.allocations - before.allocations, after.stream_waits - before.stream_waits,
+              after.launches - before.launches,
+              sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
+}
+
+/// Each rank reads a value behind a collective that never ends, and rank 1 does `mishap` first.
+dist::RankFunction read_behind_stuck_collective(void (*mishap)()) {
+  return [mishap](ProcessGroup& world) {
+    const Tensor loss = ones({}, {.device = world.device()});
+    world.all_reduce(loss);
+    world.barrier();
+    sim::stall_gpus();
+    if (world.rank() == 1) mishap();
+    loss.item();
+  };
+}
+
+/// The tensors are freed, and their blocks reused, while only the dropped Work knows of them.
+void drop_unfinished_work(ProcessGroup& world) {
+  const auto fresh = [&] { return ones({64}, {.device = world.device()}); };
+  world.all_reduce_async(fresh());
+  fresh();
+  world.all_gather_async(fresh());
+  std::printf("%g\n", cat({fresh(), fresh()}).sum().item());
+}
+
+void leave_early(ProcessGroup& world) {
+  const Tensor data = ones({1}, {.device = world.device()});
+  world.all_reduce(data);
+  if (world.rank() == 1) world.all_reduce(data);
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  using namespace std::chrono_literals;
+  const std::map<std::string, dist::RankFunction> scenarios{
+      {"count", count_a_step},
+      {"drop", drop_unfinished_work},
+      {"leave", leave_early},
+      {"kill", read_behind_stuck_collective([] { std::raise(SIGKILL); })},
+      {"network", read_behind_stuck_collective(sim::break_network)},
+      {"stuck", read_behind_stuck_collective([] {})},
+      {"mismatch",
+       [](ProcessGroup& world) {
+         world.all_reduce(ones({1 + world.rank()}, {.device = world.device()}));
+       }},
+      {"foreign",
+       [](ProcessGroup& world) { world.all_reduce(ones({1}, {.device = Device::cuda(0)})); }},
+  };
+  const std::string name = argv[1];
+  const int code = dist::run({.timeout = name == "stuck" ? 3s : 600s}, scenarios.at(name));
+  if (!sim::contexts().empty()) std::puts("the supervisor has a context");
+  return code;
+}

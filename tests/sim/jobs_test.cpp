@@ -1,0 +1,67 @@
+// Whole programs on simulated GPUs, as real processes.
+
+#include "support/subprocess.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+Outcome run_on_gpus(int gpus, const Strings& command) {
+  const TempFolder for_mailboxes;
+  return run(command, {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=" + std::to_string(gpus),
+                       "TMPDIR=" + for_mailboxes.path()});
+}
+
+Outcome run_scenario(const std::string& name, int gpus = 2) {
+  return run_on_gpus(gpus, {program_path("sim-gpu-scenarios"), name});
+}
+
+}  // namespace
+
+TEST_CASE("the trainer uses every GPU, and saves PyTorch's weights") {
+  const TempFolder folder;
+  const StateDict stored = reference("training");
+  for (const std::string split : {"train", "t10k"}) {
+    folder.write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
+    folder.write(split + "-labels-idx1-ubyte", idx_bytes(stored.at("labels")));
+  }
+  for (const int gpus : {1, 4}) {
+    const Outcome outcome =
+        run_on_gpus(gpus, {program_path("sim-lockstep-mlp"), "--data", folder.path(),
+                           "--hidden=16,12", "--seed=3", "--batch-size=10", "--epochs=20",
+                           "--max-steps=10", "--save", folder / "w"});
+    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+    CHECK(outcome.out == has("ranks  " + std::to_string(gpus) + " on cuda"));
+    CHECK(gap(data::load_safetensors(folder / "w"), section(stored, "float32/")) <= 1e-6);
+  }
+  const Outcome too_many = run_on_gpus(2, {program_path("sim-lockstep-mlp"), "--ranks=3"});
+  CHECK(too_many.err ==
+        has("[dist::run] 3 ranks need a GPU each, but CUDA sees 2; ask for fewer, or for the cpu"));
+}
+
+TEST_CASE(
+    "a steady-state step allocates nothing and never waits, and no rank touches another's GPU") {
+  CHECK(run_scenario("count", 3).out.lines() ==
+        Strings(3, "0 allocations, 0 waits, 30 launches, own GPU only"));
+}
+
+TEST_CASE("dropping a Work does not free memory from under NCCL") {
+  const Outcome outcome = run_scenario("drop");
+  CHECK(outcome.err == "");
+  CHECK(outcome.out == "128\n128\n");
+}
+
+TEST_CASE("no wait for a GPU can hang the job") {
+  const auto check = [](const std::string& name, const std::string& cause) {
+    const Outcome outcome = run_scenario(name);
+    CHECK(outcome.code != 0);
+    CHECK(outcome.err == has(cause));
+  };
+  check("kill", "rank 0 stopped because rank 1 died of signal 9");
+  check("network", "rank 1 failed: [NCCL] network error in all_reduce");
+  check("stuck", "the timeout of 3 s passed while waiting for the GPUs in all_reduce");
+  check("leave", "rank 0 exited without taking part");
+  check("mismatch", "rank 1: all_reduce(Sum) of float32 [2] on cuda");
+  check("foreign", "the tensor is on cuda:0, but this rank's device is cuda:1");
+}

@@ -1,0 +1,298 @@
+// NCCL in its non-blocking mode, between real processes.
+//
+// Every call returns ncclInProgress, and is put on its stream only by a later poll, so a caller
+// that records an event too early gets a race.
+
+#include <cstring>
+#include <deque>
+#include <utility>
+
+#include <nccl.h>
+
+#include "machine.hpp"
+#include "mailbox.hpp"
+
+namespace sim {
+namespace {
+
+using Messages = std::vector<std::string>;
+
+struct Collective {
+  std::string name;
+  /// Must be the same on every rank.
+  std::string arguments;
+  cudaStream_t stream;
+  const void* input;
+  std::size_t input_bytes;
+  void* output;
+  std::size_t output_bytes;
+  std::function<std::string(const Messages& inputs)> result;
+  bool posted = false;
+};
+
+template <class Body>
+auto with_type(ncclDataType_t type, const Body& body) {
+  switch (type) {
+    case ncclUint8: return body(std::uint8_t{});
+    case ncclInt64: return body(std::int64_t{});
+    case ncclFloat32: return body(float{});
+    case ncclFloat64: return body(double{});
+    default: fault("that NCCL type is not simulated");
+  }
+}
+
+std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
+  return count * with_type(type, [](auto zero) { return sizeof(zero); });
+}
+
+/// Last rank first: NCCL's order is its own, and nothing may rely on the CPU back end's.
+std::string reduce(const Messages& inputs, ncclDataType_t type, ncclRedOp_t op) {
+  return with_type(type, [&]<class T>(T /*zero*/) {
+    const auto element = [&](std::size_t rank, std::size_t at) {
+      T value{};
+      std::memcpy(&value, &inputs[rank][at], sizeof(T));
+      return op == ncclAvg ? T(value * (T{1} / T(inputs.size()))) : value;
+    };
+    std::string result = inputs[0];
+    for (std::size_t at = 0; at < result.size(); at += sizeof(T)) {
+      T total = element(inputs.size() - 1, at);
+      for (std::size_t rank = inputs.size() - 1; rank-- > 0;) {
+        const T value = element(rank, at);
+        total = op == ncclProd  ? T(total * value)
+                : op == ncclMin ? std::min(total, value)
+                : op == ncclMax ? std::max(total, value)
+                                : T(total + value);
+      }
+      std::memcpy(&result[at], &total, sizeof(T));
+    }
+    return result;
+  });
+}
+
+std::string listed(std::initializer_list<std::size_t> numbers) {
+  std::string text;
+  for (const std::size_t number : numbers) text += " " + std::to_string(number);
+  return text;
+}
+
+thread_local int group_depth = 0;
+
+}  // namespace
+}  // namespace sim
+
+struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's header names it.
+  sim::Mailbox mailbox;
+  int rank;
+  int size;
+  int device;
+  std::deque<sim::Collective> queue = {};
+  ncclResult_t error = ncclSuccess;
+  bool finalized = false;
+};
+
+namespace sim {
+namespace {
+
+ncclResult_t submit(ncclComm_t comm, Collective collective) {
+  const std::scoped_lock lock(machine().mutex);
+  if (!comm->queue.empty() && group_depth == 0) {
+    fault("NCCL was called while the call before was still in progress");
+  }
+  comm->queue.push_back(std::move(collective));
+  return group_depth > 0 ? ncclSuccess : ncclInProgress;
+}
+
+/// The rest of a call, which NCCL does on a thread of its own, with the communicator's device.
+void on_stream(ncclComm& comm, const Collective& collective,
+               const std::function<void(Operation&)>& body) {
+  if (collective.stream == nullptr || collective.stream->device != comm.device) {
+    fault(collective.name + " was given a stream of the wrong device");
+  }
+  const AsDevice as_device(comm.device);
+  Operation operation(collective.name.c_str(), collective.stream);
+  body(operation);
+}
+
+/// True once the first queued call is done.
+bool advance(ncclComm& comm) {
+  Collective& collective = comm.queue.front();
+  const std::string header = collective.name + collective.arguments + "\n";
+  const bool moves_data = collective.name != "init" && collective.name != "finalize";
+  if (!std::exchange(collective.posted, true)) {
+    std::string message = header;
+    if (moves_data) {
+      ++machine().counters.launches;
+      on_stream(comm, collective, [&](Operation& operation) {
+        operation.reads(collective.input, collective.input_bytes);
+        message.append(static_cast<const char*>(collective.input), collective.input_bytes);
+      });
+    } else {
+      message += std::to_string(comm.device);
+    }
+    comm.mailbox.post(message);
+  }
+  std::optional<Messages> inputs = comm.mailbox.collect();
+  if (!inputs) return false;
+  for (std::string& input : *inputs) {
+    if (!input.starts_with(header)) {
+      fault("the ranks' collectives do not match: " + header + "against " +
+            input.substr(0, input.find('\n')));
+    }
+    input.erase(0, header.size());
+  }
+  if (!moves_data) {
+    if (std::ssize(std::set(inputs->begin(), inputs->end())) != comm.size)
+      comm.error = ncclInvalidUsage;
+    return true;
+  }
+  on_stream(comm, collective, [&](Operation& operation) {
+    operation.reads(collective.input, collective.input_bytes);
+    operation.writes(collective.output, collective.output_bytes);
+    collective.result(*inputs).copy(static_cast<char*>(collective.output), collective.output_bytes);
+  });
+  return true;
+}
+
+Collective meeting(const char* name) {
+  return {name, "", nullptr, nullptr, 0, nullptr, 0, nullptr};
+}
+
+/// One rank's data goes to `output`, on the ranks where that is given.
+ncclResult_t transfer(const char* name, const void* input, void* output, std::size_t count,
+                      ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_of(count, type);
+  return submit(comm, {name, listed({count, type, std::size_t(root)}), stream, input,
+                       comm->rank == root ? bytes : 0, output, output != nullptr ? bytes : 0,
+                       [root](const Messages& inputs) { return inputs[root]; }});
+}
+
+void require_pair(ncclComm_t comm, int peer) {
+  if (comm->size != 2 || peer != 1 - comm->rank) fault("send and recv are simulated only in pairs");
+}
+
+}  // namespace
+}  // namespace sim
+
+using namespace sim;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+const char* ncclGetErrorString(ncclResult_t result) {
+  return result == ncclRemoteError ? "network error" : "invalid usage";
+}
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return "simulated"; }
+
+ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
+  // It starts with a zero byte, to catch anyone who takes it for a string.
+  *id = {};
+  const std::string folder = Mailbox::make_folder();
+  if (folder.size() + 2 > sizeof(id->internal)) fault("TMPDIR is too long");
+  folder.copy(id->internal + 1, folder.size());
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
+                                    ncclConfig_t* config) {
+  if (config->blocking != 0) fault("a blocking communicator cannot be aborted safely");
+  {
+    const std::scoped_lock lock(machine().mutex);
+    *comm = new ncclComm{Mailbox(id.internal + 1, rank, size), rank, size, current_device()};
+  }
+  return submit(*comm, meeting("init"));
+}
+
+ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
+  const std::scoped_lock lock(machine().mutex);
+  if (machine().network_broken) comm->error = ncclRemoteError;
+  while (comm->error == ncclSuccess && !comm->queue.empty() && advance(*comm))
+    comm->queue.pop_front();
+  *status = comm->error == ncclSuccess && !comm->queue.empty() ? ncclInProgress : comm->error;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t comm, int* ranks) {
+  *ranks = comm->size;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  comm->finalized = true;
+  return submit(comm, meeting("finalize"));
+}
+
+ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  comm->mailbox.leave();
+  delete comm;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+  if (!comm->finalized || !comm->queue.empty())
+    fault("a communicator was destroyed before it was finalized");
+  return ncclCommAbort(comm);
+}
+
+ncclResult_t ncclGroupStart() {
+  ++group_depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() { return --group_depth > 0 ? ncclSuccess : ncclInProgress; }
+
+ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_of(count, type);
+  return submit(comm, {"ncclAllReduce", listed({count, type, op}), stream, input, bytes, output,
+                       bytes, [=](const Messages& inputs) { return reduce(inputs, type, op); }});
+}
+
+ncclResult_t ncclReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_of(count, type);
+  return submit(comm, {"ncclReduce", listed({count, type, op, std::size_t(root)}), stream, input,
+                       bytes, output, comm->rank == root ? bytes : 0,
+                       [=](const Messages& inputs) { return reduce(inputs, type, op); }});
+}
+
+ncclResult_t ncclReduceScatter(const void* input, void* output, std::size_t count,
+                               ncclDataType_t type, ncclRedOp_t op, ncclComm_t comm,
+                               cudaStream_t stream) {
+  const std::size_t bytes = bytes_of(count, type);
+  return submit(comm, {"ncclReduceScatter", listed({count, type, op}), stream, input,
+                       bytes * comm->size, output, bytes, [=](const Messages& inputs) {
+                         return reduce(inputs, type, op).substr(comm->rank * bytes, bytes);
+                       }});
+}
+
+ncclResult_t ncclAllGather(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  const std::size_t bytes = bytes_of(count, type);
+  return submit(comm, {"ncclAllGather", listed({count, type}), stream, input, bytes, output,
+                       bytes * comm->size, [](const Messages& inputs) {
+                         std::string joined;
+                         for (const std::string& part : inputs) joined += part;
+                         return joined;
+                       }});
+}
+
+ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type,
+                           int root, ncclComm_t comm, cudaStream_t stream) {
+  // A root that broadcasts in place only reads.
+  const bool stays = comm->rank == root && input == output;
+  return transfer("ncclBroadcast", input, stays ? nullptr : output, count, type, root, comm,
+                  stream);
+}
+
+ncclResult_t ncclSend(const void* input, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  require_pair(comm, peer);
+  return transfer("ncclSend or ncclRecv", input, nullptr, count, type, comm->rank, comm, stream);
+}
+
+ncclResult_t ncclRecv(void* output, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t stream) {
+  require_pair(comm, peer);
+  return transfer("ncclSend or ncclRecv", output, output, count, type, peer, comm, stream);
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,187 @@
+// One bug for each check of the simulator, and the correct program beside them. The first
+// argument names one; simulator_test.cpp runs them.
+
+#include <cstdio>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include <cublas_v2.h>
+#include <nccl.h>
+
+namespace {
+
+constexpr int kCount = 64;
+constexpr std::size_t kBytes = kCount * sizeof(float);
+
+struct alignas(16) Four {
+  float values[4];
+};
+struct Wrapped {
+  float* data;
+};
+
+__global__ void number(Wrapped out) { out.data[threadIdx.x] = static_cast<float>(threadIdx.x); }
+__global__ void copy_four(const Four* in, Four* out) { *out = *in; }
+__global__ void diverge() {
+  if (threadIdx.x < 3) __syncthreads();
+}
+/// Each thread reads what the one before it wrote.
+__global__ void pass_on(float* out, bool with_barrier) {
+  __shared__ float values[kCount];
+  values[threadIdx.x] = 1;
+  if (with_barrier) __syncthreads();
+  out[threadIdx.x] = values[threadIdx.x == 0 ? 0 : threadIdx.x - 1];
+}
+
+struct Gpu {
+  explicit Gpu(int index) {
+    cudaSetDevice(index);
+    cudaStreamCreateWithPriority(&first, cudaStreamNonBlocking, 0);
+    cudaStreamCreateWithPriority(&second, cudaStreamNonBlocking, 0);
+    cudaEventCreateWithFlags(&event, 0);
+    cudaMalloc(&data, kBytes);
+    cudaHostAlloc(&pinned, kBytes, 0);
+  }
+
+  template <class Kernel, class... Arguments>
+  void launch(unsigned blocks, unsigned threads, Kernel kernel, Arguments... arguments) const {
+    cudaLaunchConfig_t config{};
+    config.gridDim = blocks;
+    config.blockDim = threads;
+    config.stream = first;
+    cudaLaunchKernelEx(&config, kernel, arguments...);
+  }
+  void fill() const { launch(1, kCount, number, Wrapped{data}); }
+  void upload() const { cudaMemcpyAsync(data, pinned, kBytes, cudaMemcpyHostToDevice, first); }
+
+  void print_element(cudaStream_t stream, bool wait) const {
+    float value = 0;
+    cudaMemcpyAsync(&value, data + 5, sizeof(value), cudaMemcpyDeviceToHost, stream);
+    while (wait && cudaStreamQuery(stream) == cudaErrorNotReady) std::this_thread::yield();
+    std::printf("%g\n", value);
+  }
+
+  cudaStream_t first = nullptr;
+  cudaStream_t second = nullptr;
+  cudaEvent_t event = nullptr;
+  float* data = nullptr;
+  float* pinned = nullptr;
+};
+
+ncclResult_t settle(ncclComm_t comm) {
+  ncclResult_t status = ncclInProgress;
+  while (status == ncclInProgress) ncclCommGetAsyncError(comm, &status);
+  return status;
+}
+
+void on_two_gpus(const std::function<void(int rank, const Gpu&, ncclComm_t)>& body) {
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  const auto run_rank = [&](int rank) {
+    const Gpu gpu(rank);
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = 0;
+    ncclComm_t comm = nullptr;
+    ncclCommInitRankConfig(&comm, 2, id, rank, &config);
+    settle(comm);
+    gpu.fill();
+    body(rank, gpu, comm);
+    settle(comm);
+    if (rank == 0) gpu.print_element(gpu.first, true);
+  };
+  const std::jthread other(run_rank, 1);
+  run_rank(0);
+}
+
+void all_reduce(const Gpu& gpu, ncclComm_t comm, std::size_t count, cudaStream_t stream) {
+  ncclAllReduce(gpu.data, gpu.data, count, ncclFloat32, ncclSum, comm, stream);
+}
+
+void multiply(const Gpu& gpu, int ld) {
+  cublasHandle_t handle = nullptr;
+  cublasCreate(&handle);
+  cublasSetStream(handle, gpu.first);
+  const float one = 1;
+  const float zero = 0;
+  gpu.fill();
+  // A is [8 10; 9 11] and B is [12 14; 13 15]. C starts at element 4, so element 5 is C(1, 0).
+  cublasSgemm_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, gpu.data + 8, ld, gpu.data + 12,
+                 2, &zero, gpu.data + 4, 2);
+  gpu.print_element(gpu.first, true);
+}
+
+void across_streams(const Gpu& gpu, bool with_event) {
+  gpu.fill();
+  cudaEventRecord(gpu.event, gpu.first);
+  if (with_event) cudaStreamWaitEvent(gpu.second, gpu.event, 0);
+  gpu.print_element(gpu.second, true);
+}
+
+void barrier(const Gpu& gpu, bool with_barrier) {
+  gpu.launch(1, kCount, pass_on, gpu.data, with_barrier);
+  gpu.print_element(gpu.first, true);
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  const Gpu gpu(0);
+  std::vector<float> host(kCount);
+  const std::map<std::string, std::function<void()>> programs{
+      {"event", [&] { across_streams(gpu, true); }},
+      {"barrier", [&] { barrier(gpu, true); }},
+      {"gemm", [&] { multiply(gpu, 2); }},
+      {"all_reduce",
+       [] {
+         on_two_gpus([](int, const Gpu& g, ncclComm_t c) { all_reduce(g, c, kCount, g.first); });
+       }},
+
+      {"no_event", [&] { across_streams(gpu, false); }},
+      {"no_barrier", [&] { barrier(gpu, false); }},
+      {"no_wait", [&] { gpu.fill(), gpu.print_element(gpu.first, false); }},
+      {"unrecorded", [&] { cudaStreamWaitEvent(gpu.first, gpu.event, 0); }},
+      {"host_access", [&] { std::printf("%g", gpu.data[0]); }},
+      {"host_pointer", [&] { gpu.launch(1, kCount, number, Wrapped{host.data()}); }},
+      {"out_of_bounds", [&] { gpu.launch(1, kCount + 1, number, Wrapped{gpu.data}); }},
+      {"after_free", [&] { cudaFree(gpu.data), gpu.fill(); }},
+      {"misaligned",
+       [&] {
+         gpu.launch(1, 1, copy_four, reinterpret_cast<Four*>(gpu.data + 1),
+                    reinterpret_cast<Four*>(gpu.data + 8));
+       }},
+      {"wrong_device", [&] { cudaSetDevice(1), gpu.fill(); }},
+      {"other_memory", [&] { Gpu(1).launch(1, kCount, number, Wrapped{gpu.data}); }},
+      {"default_stream", [&] { cudaMemsetAsync(gpu.data, 0, kBytes, nullptr); }},
+      {"pinned_reuse", [&] { gpu.upload(), gpu.pinned[0] = 1; }},
+      {"empty_grid", [&] { gpu.launch(0, kCount, number, Wrapped{gpu.data}); }},
+      {"divergence", [&] { gpu.launch(1, kCount, diverge); }},
+      {"leading_dimension", [&] { multiply(gpu, 1); }},
+      {"count_mismatch",
+       [] {
+         on_two_gpus(
+             [](int rank, const Gpu& g, ncclComm_t c) { all_reduce(g, c, 4 + rank, g.first); });
+       }},
+      {"unordered_collective",
+       [] {
+         on_two_gpus([](int, const Gpu& g, ncclComm_t c) { all_reduce(g, c, kCount, g.second); });
+       }},
+      {"in_progress",
+       [] {
+         on_two_gpus([](int, const Gpu& g, ncclComm_t c) {
+           all_reduce(g, c, 4, g.first), all_reduce(g, c, 4, g.first);
+         });
+       }},
+      {"misordered",
+       [] {
+         on_two_gpus([](int rank, const Gpu& g, ncclComm_t c) {
+           if (rank == 0) return all_reduce(g, c, 4, g.first);
+           ncclBroadcast(g.data, g.data, 4, ncclFloat32, 0, c, g.first);
+         });
+       }},
+  };
+  programs.at(argv[1])();
+}

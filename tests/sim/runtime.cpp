@@ -1,0 +1,178 @@
+// Devices, errors, streams and events.
+
+#include <cstdio>
+#include <cstdlib>
+#include <utility>
+
+#include "machine.hpp"
+
+struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
+  int device;
+  bool recorded = false;
+  bool polled = false;
+  sim::Clock clock = {};
+};
+
+namespace sim {
+namespace {
+
+thread_local int selected_device = 0;
+thread_local cudaError_t last_error = cudaSuccess;
+
+int device_count() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible != nullptr && *visible == '\0') return 0;
+  const char* count = std::getenv("LOCKSTEP_SIM_GPUS");
+  return count != nullptr ? std::atoi(count) : 8;
+}
+
+Stream& real_stream(cudaStream_t stream) {
+  if (stream == nullptr) fault("the default stream was used");
+  return *stream;
+}
+
+/// The first poll of new work says "not yet", so that a caller who does not loop is found out.
+cudaError_t poll(const Clock& clock, bool polled_before) {
+  if (machine().stalled || !polled_before) return cudaErrorNotReady;
+  machine().host.merge(clock);
+  std::erase_if(machine().deferred, [](const Machine::Deferred& deferred) {
+    const bool due = machine().host.has_seen(deferred.stream, deferred.tick);
+    if (due) deferred.action();
+    return due;
+  });
+  return cudaSuccess;
+}
+
+}  // namespace
+
+void fault(const std::string& what) {
+  std::fprintf(stderr, "CUDA simulator fault: %s\n", what.c_str());
+  std::abort();
+}
+
+Machine& machine() {
+  static auto* const instance = new Machine;
+  return *instance;
+}
+
+int current_device() {
+  machine().contexts.insert(selected_device);
+  return selected_device;
+}
+
+AsDevice::AsDevice(int device) : before_(std::exchange(selected_device, device)) {}
+AsDevice::~AsDevice() { selected_device = before_; }
+
+cudaError_t remember(cudaError_t error) { return last_error = error; }
+
+Counters counters() {
+  const std::scoped_lock lock(machine().mutex);
+  return machine().counters;
+}
+
+std::set<int> contexts() {
+  const std::scoped_lock lock(machine().mutex);
+  return machine().contexts;
+}
+
+void stall_gpus() {
+  const std::scoped_lock lock(machine().mutex);
+  machine().stalled = true;
+}
+
+void break_network() {
+  const std::scoped_lock lock(machine().mutex);
+  machine().network_broken = true;
+}
+
+}  // namespace sim
+
+using namespace sim;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+
+const char* cudaGetErrorString(cudaError_t error) {
+  return error == cudaErrorMemoryAllocation ? "out of memory" : "a simulated error";
+}
+
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = CUDART_VERSION;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDeviceCount(int* count) {
+  if (device_count() == 0) return remember(cudaErrorNoDevice);
+  *count = device_count();
+  return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+  const std::scoped_lock lock(machine().mutex);
+  if (device < 0 || device >= device_count()) return remember(cudaErrorInvalidDevice);
+  selected_device = device;
+  current_device();
+  return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  if (attribute != cudaDevAttrMultiProcessorCount) fault("that attribute is not simulated");
+  *value = 1;  // So few that even small tests make kernels loop.
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+  const std::scoped_lock lock(machine().mutex);
+  static int streams = 0;
+  if (flags != cudaStreamNonBlocking) fault("a blocking stream was made");
+  *stream = new Stream{.id = ++streams, .device = current_device()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamDestroy(cudaStream_t stream) {
+  const std::scoped_lock lock(machine().mutex);
+  delete stream;
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t handle) {
+  const std::scoped_lock lock(machine().mutex);
+  ++machine().counters.stream_waits;
+  Stream& stream = real_stream(handle);
+  return poll(stream.clock, std::exchange(stream.last_polled, stream.tick()) == stream.tick());
+}
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+  const std::scoped_lock lock(machine().mutex);
+  *event = new CUevent_st{.device = current_device()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event) {
+  const std::scoped_lock lock(machine().mutex);
+  delete event;
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
+  const std::scoped_lock lock(machine().mutex);
+  if (event->device != real_stream(stream).device)
+    fault("an event met a stream of the wrong device");
+  *event = {.device = event->device, .recorded = true, .clock = stream->clock};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  const std::scoped_lock lock(machine().mutex);
+  return poll(event->clock, std::exchange(event->polled, true));
+}
+
+cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
+  const std::scoped_lock lock(machine().mutex);
+  if (!event->recorded) fault("a stream waited for an event that was never recorded");
+  real_stream(stream).clock.merge(event->clock);
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -1,0 +1,54 @@
+#include "support/subprocess.hpp"
+
+using namespace test;
+
+namespace {
+
+Outcome run_planted(const std::string& name, Strings variables = {}) {
+  const TempFolder for_mailboxes;
+  variables.insert(variables.end(), {"CUDA_VISIBLE_DEVICES=all", "TMPDIR=" + for_mailboxes.path()});
+  return run({"prlimit", "--core=0", program_path("sim-planted-bugs"), name}, variables);
+}
+
+}  // namespace
+
+TEST_CASE("the simulator runs correct programs, with the right results") {
+  CHECK(run_planted("event").out == "5\n");
+  CHECK(run_planted("barrier").out == "1\n");
+  CHECK(run_planted("barrier", {"LOCKSTEP_SIM_REVERSE=1"}).out == "1\n");
+  CHECK(run_planted("gemm").out == std::to_string(9 * 12 + 11 * 13) + "\n");
+  CHECK(run_planted("all_reduce").out == "10\n");
+}
+
+TEST_CASE("the simulator stops each planted bug") {
+  const std::vector<std::pair<std::string, std::string>> bugs{
+      {"no_event", "no event between them"},
+      {"unrecorded", "never recorded"},
+      {"host_access", "the host touched device memory"},
+      {"host_pointer", "a kernel was given host memory"},
+      {"out_of_bounds", "out of bounds"},
+      {"after_free", "out of bounds"},
+      {"misaligned", "misaligned"},
+      {"wrong_device", "the wrong current device"},
+      {"other_memory", "not its device's"},
+      {"default_stream", "the default stream"},
+      {"pinned_reuse", "a pinned buffer was refilled"},
+      {"empty_grid", "an illegal shape"},
+      {"divergence", "only some threads"},
+      {"leading_dimension", "leading dimension"},
+      {"count_mismatch", "do not match"},
+      {"misordered", "do not match"},
+      {"unordered_collective", "ncclAllReduce and a kernel used the same memory"},
+      {"in_progress", "still in progress"}};
+  for (const auto& bug : bugs) {
+    INFO(bug.first);
+    const Outcome outcome = run_planted(bug.first);
+    CHECK(outcome.code != 0);
+    CHECK(outcome.err == has(bug.second));
+  }
+}
+
+TEST_CASE("the simulator gives wrong values where a real GPU might") {
+  CHECK(run_planted("no_wait").out == has("nan"));
+  CHECK(run_planted("no_barrier", {"LOCKSTEP_SIM_REVERSE=1"}).out == "0\n");
+}
