@@ -119,8 +119,8 @@ TEST_CASE("ranks that return before dist::run are a failure, not a job well done
 }
 
 TEST_CASE("OpenMP's binding does not put all ranks on one core") {
-  if (usable_cores() < 2) {
-    MESSAGE("SKIPPED: binding, since there is one core");
+  if (run_scenario("cores", 1, {"OMP_PROC_BIND=true"}).out == run_scenario("cores", 1).out.text) {
+    MESSAGE("SKIPPED: binding, since OpenMP binds nothing here, as with one core or without /sys");
     return;
   }
   const Strings cores = run_scenario("cores", 2, {"OMP_PROC_BIND=true"}).out.lines();

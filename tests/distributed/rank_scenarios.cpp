@@ -38,6 +38,16 @@ void describe(ProcessGroup& world) {
       ", threads " + std::to_string(get_num_threads()));
 }
 
+void list_allowed_cores(ProcessGroup& /*world*/) {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  std::string cores;
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) cores += std::to_string(core) + " ";
+  }
+  say(cores);
+}
+
 void reduce_100_megabytes(ProcessGroup& world) {
   const Tensor data = full({25'000'000}, world.rank() + 1.0);
   world.all_reduce(data);
@@ -68,7 +78,7 @@ int main(int argc, char** argv) {
       {"describe", describe},
       {"inner", describe},
       {"twice", describe},
-      {"cores", [](ProcessGroup&) { say(std::to_string(sched_getcpu())); }},
+      {"cores", list_allowed_cores},
       {"tamper",
        [&](ProcessGroup&) {
          say(std::to_string(argc) + " " + std::filesystem::current_path().string());
