@@ -21,77 +21,13 @@ lockstep_find_headers(fmt fmt/format.h libfmt-dev)
 lockstep_find_headers(json nlohmann/json.hpp nlohmann-json3-dev)
 
 # All but the GPU back end, so that the tests can join it to the simulator's instead.
-add_library(lockstep-common OBJECT
-  core/allocator.cpp
-  core/array.cpp
-  core/bad_index.cpp
-  core/batch_record.cpp
-  core/device.cpp
-  core/dtype.cpp
-  core/generator.cpp
-  core/geometry.cpp
-  core/joint_layout.cpp
-  core/kernels.cpp
-  core/message.cpp
-  core/shape.cpp
-  core/cpu/copy.cpp
-  core/cpu/cpu_backend.cpp
-  core/cpu/cross_entropy.cpp
-  core/cpu/elementwise.cpp
-  core/cpu/matmul.cpp
-  core/cpu/parallel.cpp
-  core/cpu/reduce.cpp
-  core/cpu/sgd.cpp
-  core/cpu/simd.cpp
-  core/os/environment.cpp
-  core/os/file.cpp
-  core/os/library.cpp
-  core/os/process.cpp
-  core/os/shared_memory.cpp
-  autograd/copy_ops.cpp
-  autograd/elementwise_ops.cpp
-  autograd/engine.cpp
-  autograd/factories.cpp
-  autograd/grad_mode.cpp
-  autograd/graph.cpp
-  autograd/hooks.cpp
-  autograd/in_place.cpp
-  autograd/matmul_ops.cpp
-  autograd/printing.cpp
-  autograd/reduce_ops.cpp
-  autograd/state_dict.cpp
-  autograd/tensor.cpp
-  autograd/view_ops.cpp
-  nn/linear.cpp
-  nn/losses.cpp
-  nn/module.cpp
-  nn/sequential.cpp
-  optim/optimizer.cpp
-  optim/schedules.cpp
-  optim/sgd.cpp
-  data/byte_source.cpp
-  data/dataset.cpp
-  data/idx.cpp
-  data/loader.cpp
-  data/safetensors.cpp
-  data/sampler.cpp
-  data/stored_type.cpp
-  distributed/buckets.cpp
-  distributed/call.cpp
-  distributed/data_parallel.cpp
-  distributed/group.cpp
-  distributed/job.cpp
-  distributed/lane.cpp
-  distributed/mean.cpp
-  distributed/process_group.cpp
-  distributed/reducer.cpp
-  distributed/run.cpp
-  distributed/supervisor.cpp
-  distributed/shm/combine.cpp
-  distributed/shm/pipes.cpp
-  distributed/shm/rounds.cpp
-  distributed/shm/shm_transport.cpp
-  distributed/shm/waiter.cpp)
+add_library(lockstep-common OBJECT)
+foreach(folder core core/cpu core/os autograd nn optim data distributed distributed/launch
+               distributed/shm)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "_(onednn|zlib)\\.cpp$") # Chosen below.
+  target_sources(lockstep-common PRIVATE ${sources})
+endforeach()
 set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
 
 # Headers sit beside their sources. These links make them <lockstep/core/...> without putting a
@@ -126,6 +62,8 @@ else()
   set(LOCKSTEP_HAS_ZLIB OFF)
   target_sources(lockstep-common PRIVATE data/gzip_no_zlib.cpp)
 endif()
+
+include(LockstepMpi)
 
 lockstep_make_library_part(lockstep-common)
 

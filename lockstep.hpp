@@ -15,9 +15,8 @@
 #include <lockstep/core/shape.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/data/dataset.hpp>
-#include <lockstep/data/idx.hpp>
+#include <lockstep/data/formats.hpp>
 #include <lockstep/data/loader.hpp>
-#include <lockstep/data/safetensors.hpp>
 #include <lockstep/data/sampler.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
 #include <lockstep/distributed/mean.hpp>

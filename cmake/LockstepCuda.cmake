@@ -1,17 +1,8 @@
 # Gives the library its GPU back end, or the files that stand in for it.
 
-set(LOCKSTEP_CUDA_KERNELS
-  core/cuda/copy.cu
-  core/cuda/cross_entropy.cu
-  core/cuda/elementwise.cu
-  core/cuda/reduce.cu
-  core/cuda/sgd.cu)
-set(LOCKSTEP_CUDA_SOURCES
-  core/cuda/blas.cpp
-  core/cuda/cuda_backend.cpp
-  core/cuda/devices.cpp
-  core/cuda/memory.cpp
-  core/cuda/runtime.cpp)
+file(GLOB LOCKSTEP_CUDA_KERNELS CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} core/cuda/*.cu)
+file(GLOB LOCKSTEP_CUDA_SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} core/cuda/*.cpp)
+list(REMOVE_ITEM LOCKSTEP_CUDA_SOURCES core/cuda/no_cuda.cpp)
 set(LOCKSTEP_NCCL_SOURCES
   distributed/nccl/communicator.cpp
   distributed/nccl/nccl_transport.cpp)

@@ -25,6 +25,9 @@ data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h
 test  curl                  needed   has_program curl
 sim   libboost-context-dev  needed   has_header boost/context/fiber.hpp
+mpi   libopenmpi-dev        needed   has_program mpicc
+mpi   openmpi-bin           needed   has_program mpirun
+mpi   iproute2              needed   has_program ip
 lint  git                   needed   has_program git
 lint  clang-format-19       needed   has_program clang-format-19
 lint  clang-tidy-19         needed   has_program clang-tidy-19

@@ -48,10 +48,6 @@ function(lockstep_add_suite name)
   endif()
 endfunction()
 
-add_executable(rank-scenarios distributed/rank_scenarios.cpp)
-lockstep_compile_like_the_library(rank-scenarios)
-target_link_libraries(rank-scenarios PRIVATE lockstep::lockstep)
-
 lockstep_add_suite(core
   SOURCES core/allocator_test.cpp core/cpu_test.cpp core/random_test.cpp core/system_test.cpp
   SHARED core/kernels_test.cpp)
@@ -60,23 +56,21 @@ lockstep_add_suite(autograd
   SHARED autograd/op_table_test.cpp)
 lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/losses_test.cpp)
 lockstep_add_suite(optim SHARED optim/sgd_test.cpp)
-lockstep_add_suite(data SOURCES data/idx_test.cpp data/loader_test.cpp data/safetensors_test.cpp)
+lockstep_add_suite(data SOURCES data/loader_test.cpp)
 lockstep_add_suite(distributed LABELS threaded
-  SOURCES distributed/failure_test.cpp distributed/threads_test.cpp
+  SOURCES distributed/threads_test.cpp
   SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
          distributed/equivalence_test.cpp)
-lockstep_add_suite(processes SOURCES distributed/processes_test.cpp PROGRAMS rank-scenarios)
-lockstep_add_suite(examples SOURCES examples/recipes_test.cpp examples/trainer_test.cpp
-  PROGRAMS lockstep-mlp manual-all-reduce managed-ddp)
+lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
+  PROGRAMS manual-all-reduce managed-ddp)
 lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
   PROGRAMS lockstep-mlp)
 set_tests_properties(accuracy PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" RUN_SERIAL ON)
 lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)
 
-add_test(NAME package COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh
-  ${CMAKE_COMMAND} ${PROJECT_BINARY_DIR} -G ${CMAKE_GENERATOR}
-  -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER})
-set_tests_properties(package PROPERTIES LABELS release-only)
+include(files.cmake)
+include(jobs.cmake)
+include(trainer.cmake)
 
 if(LOCKSTEP_USE_CUDA OR LOCKSTEP_BUILD_SIMULATOR)
   lockstep_add_test_code(gpu-only gpu/gpu_test.cpp)

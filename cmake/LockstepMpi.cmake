@@ -1,0 +1,1 @@
+# Gives the library its back end for several hosts, or the file that stands in for it.

@@ -1,0 +1,7 @@
+#pragma once
+
+// Every file format that Lockstep reads or writes.
+
+#include <lockstep/data/csv.hpp>
+#include <lockstep/data/idx.hpp>
+#include <lockstep/data/safetensors.hpp>

@@ -1,0 +1,15 @@
+lockstep_find_headers(cli11 CLI/CLI.hpp libcli11-dev)
+
+# Apart from the program, so that the tests can link it to the CUDA simulator too.
+add_library(mlp-code OBJECT
+  main.cpp flags.cpp image_data.cpp progress_bar.cpp reporter.cpp)
+lockstep_compile_like_the_library(mlp-code)
+target_compile_definitions(mlp-code PRIVATE FMT_HEADER_ONLY LOCKSTEP_VERSION="${PROJECT_VERSION}")
+target_include_directories(mlp-code PRIVATE ${PROJECT_BINARY_DIR}/include)
+target_include_directories(mlp-code SYSTEM PRIVATE
+  ${LOCKSTEP_cli11_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+
+lockstep_add_example(lockstep-mlp $<TARGET_OBJECTS:mlp-code>)
+# Once installed, it still finds libraries that are outside the system's folders, such as conda's.
+set_target_properties(lockstep-mlp PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS lockstep-mlp)
