@@ -33,25 +33,34 @@ void* CachingAllocator::allocate(std::int64_t bytes) {
   if (bytes == 0) return nullptr;
   const std::int64_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
-  void* block = take_block(size);
+  FreeBlocks* reserve = reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()
+                            ? reserving_
+                            : nullptr;
+  void* block = reserve != nullptr ? take_cached(*reserve, size) : nullptr;
+  if (block == nullptr) block = take_block(size);
   if (block == nullptr) {
     const std::optional<std::int64_t> free_bytes = system_free_bytes();
     fail("[allocate] {} is out of memory: {} bytes were asked for, and tensors hold {}{}", device_,
          bytes, stats_.allocated_bytes, free_bytes ? message("; {} are free", *free_bytes) : "");
   }
+  if (reserve != nullptr) reserved_[block] = reserve;
   stats_.allocated_bytes += size;
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
   mark_usable(block, bytes, size);
   return block;
 }
 
+void* CachingAllocator::take_cached(FreeBlocks& blocks, std::int64_t size) {
+  std::vector<void*>& cached = blocks[size];
+  if (cached.empty()) return nullptr;
+  void* block = cached.back();
+  cached.pop_back();
+  stats_.cached_bytes -= size;
+  return block;
+}
+
 void* CachingAllocator::take_block(std::int64_t size) {
-  if (auto& cached = free_blocks_by_size_[size]; !cached.empty()) {
-    void* block = cached.back();
-    cached.pop_back();
-    stats_.cached_bytes -= size;
-    return block;
-  }
+  if (void* block = take_cached(free_blocks_, size)) return block;
   ++stats_.system_allocations;
   if (void* block = system_allocate(size)) return block;
   release_cached_locked();
@@ -63,7 +72,8 @@ void CachingAllocator::release(void* block, std::int64_t bytes) {
   const std::int64_t size = block_size(bytes);
   mark_usable(block, 0, size);
   const std::scoped_lock lock(mutex_);
-  free_blocks_by_size_[size].push_back(block);
+  const auto reserved = reserved_.find(block);
+  (reserved != reserved_.end() ? *reserved->second : free_blocks_)[size].push_back(block);
   stats_.allocated_bytes -= size;
   stats_.cached_bytes += size;
 }
@@ -75,11 +85,30 @@ void CachingAllocator::release_cached() {
 
 void CachingAllocator::release_cached_locked() {
   before_system_releases();
-  for (const auto& [size, blocks] : free_blocks_by_size_) {
+  for (const auto& [size, blocks] : free_blocks_) {
     for (void* block : blocks) system_release(block);
+    stats_.cached_bytes -= size * std::ssize(blocks);
   }
-  free_blocks_by_size_.clear();
-  stats_.cached_bytes = 0;
+  free_blocks_.clear();
+}
+
+std::shared_ptr<void> CachingAllocator::start_reserving() {
+  const std::scoped_lock lock(mutex_);
+  if (reserving_ != nullptr) fail("[StepGraph] another step is being captured on {}", device_);
+  reserving_ = new FreeBlocks;
+  reserving_thread_ = std::this_thread::get_id();
+  return std::shared_ptr<FreeBlocks>(reserving_, [this](FreeBlocks* reserve) {
+    const std::scoped_lock giving_back(mutex_);
+    std::erase_if(reserved_, [&](const auto& entry) { return entry.second == reserve; });
+    for (const auto& [size, blocks] : *reserve)
+      std::ranges::copy(blocks, std::back_inserter(free_blocks_[size]));
+    delete reserve;
+  });
+}
+
+void CachingAllocator::stop_reserving() {
+  const std::scoped_lock lock(mutex_);
+  reserving_ = nullptr;
 }
 
 MemoryStats CachingAllocator::stats() const {

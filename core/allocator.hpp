@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <vector>
 
@@ -24,21 +26,32 @@ class CachingAllocator {
   void release_cached();
   MemoryStats stats() const;
   void reset_peak();
+  virtual std::optional<std::int64_t> system_free_bytes() { return std::nullopt; }
+
+  /// Until `stop_reserving`, the blocks that this thread gets are set apart for a graph, which will
+  /// write to them at every launch. Nobody else gets them for as long as the result lives.
+  std::shared_ptr<void> start_reserving();
+  void stop_reserving();
 
  protected:
   /// Null when the device is out of memory.
   virtual void* system_allocate(std::int64_t bytes) = 0;
   virtual void before_system_releases() {}
   virtual void system_release(void* block) = 0;
-  virtual std::optional<std::int64_t> system_free_bytes() { return std::nullopt; }
 
  private:
+  using FreeBlocks = std::unordered_map<std::int64_t, std::vector<void*>>;  ///< By size.
+
+  void* take_cached(FreeBlocks& blocks, std::int64_t size);
   void* take_block(std::int64_t size);
   void release_cached_locked();
 
   Device device_;
   mutable std::mutex mutex_;
-  std::unordered_map<std::int64_t, std::vector<void*>> free_blocks_by_size_;
+  FreeBlocks free_blocks_;
+  std::unordered_map<void*, FreeBlocks*> reserved_;  ///< Where each reserved block goes when freed.
+  FreeBlocks* reserving_ = nullptr;
+  std::thread::id reserving_thread_;
   MemoryStats stats_;
 };
 

@@ -1,5 +1,6 @@
 #include <lockstep/core/array.hpp>
 #include <lockstep/core/backend.hpp>
+#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail {
 
@@ -9,6 +10,12 @@ Storage::Storage(std::int64_t bytes, Device device)
       device_(device) {}
 
 Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
+
+void Storage::note_write(const char* op) {
+  version_.fetch_add(1, std::memory_order_relaxed);
+  last_writer_.store(op, std::memory_order_relaxed);
+  if (Recording* recording = Recording::current()) recording->note_write(*this);
+}
 
 std::int64_t Layout::end() const {
   if (product(shape) == 0) return offset;
@@ -30,7 +37,13 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
   array.layout_ = {shape, contiguous_strides(shape), 0};
   array.dtype_ = dtype;
   array.storage_ = std::make_shared<Storage>(array.bytes(), device);
+  if (!device.is_cpu() && Recording::current() != nullptr)
+    Recording::current()->note_new(array.storage_);
   return array;
+}
+
+void Array::note_use() const {
+  if (Recording* recording = Recording::current()) recording->note_use(storage_);
 }
 
 bool Array::is_contiguous() const {

@@ -27,10 +27,7 @@ class Storage {
   /// Counts in-place changes, so that autograd can tell when a value it saved is gone.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
-  void note_write(const char* op) {
-    version_.fetch_add(1, std::memory_order_relaxed);
-    last_writer_.store(op, std::memory_order_relaxed);
-  }
+  void note_write(const char* op);
 
  private:
   std::byte* data_;
@@ -85,10 +82,12 @@ class Array {
     return storage_.use_count() == 1 && is_contiguous() && bytes() == storage_->bytes();
   }
 
-  /// The first element's address on the device. For kernels and back ends only.
+  /// The first element's address on the device. For kernels and back ends only. Null if the array
+  /// is undefined.
   template <class T = std::byte>
   T* data() const {
-    if (storage_->data() == nullptr) return nullptr;
+    if (!defined() || storage_->data() == nullptr) return nullptr;
+    if (!device().is_cpu()) note_use();
     return reinterpret_cast<T*>(storage_->data() + layout_.offset * element_size(dtype_));
   }
   /// The memory of a contiguous CPU array.
@@ -106,6 +105,8 @@ class Array {
   std::optional<Array> view(const Shape& wanted) const;
 
  private:
+  void note_use() const;
+
   std::shared_ptr<Storage> storage_;
   Layout layout_;
   DType dtype_ = DType::Float32;

@@ -1,18 +1,22 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include <lockstep/core/allocator.hpp>
 #include <lockstep/core/array.hpp>
+#include <lockstep/core/bad_index.hpp>
+#include <lockstep/core/cross_entropy.hpp>
+#include <lockstep/core/dropout_mask.hpp>
 #include <lockstep/core/formula.hpp>
-#include <lockstep/core/sgd_rule.hpp>
+#include <lockstep/core/step_rules.hpp>
 #include <lockstep/core/stream.hpp>
 
 namespace lockstep::detail {
 
 /// Everything that one device must provide. Kernels are queued on its compute stream.
 ///
-/// kernels.cpp is the only caller of the kernels, and prepares their arguments: all are on this
+/// The caller, mostly kernels.cpp, prepares their arguments: all are on this
 /// device, outputs are allocated and not empty, and arrays are contiguous unless a comment says
 /// "strided".
 class Backend {
@@ -22,13 +26,21 @@ class Backend {
   virtual CachingAllocator& allocator() = 0;
   virtual Stream& compute_stream() = 0;
 
+  /// Makes a graph of the work that `queue` queues on the calling thread, and runs none of it.
+  virtual std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) = 0;
+
   /// The host memory may be reused as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
+  /// The same, but beside the kernels that are queued next. Until the compute stream has waited for
+  /// the result, `out` must be kept and left alone.
+  virtual Event upload_ahead(const void* host, const Array& out) = 0;
   /// The only call here that waits for the device. A GPU reports an earlier kernel's error here.
   virtual void download(const Array& in, void* host) = 0;
 
   /// Strided.
   virtual void fill(Scalar value, const Array& out) = 0;
+  /// 0, 1, 2, ... in int64.
+  virtual void iota(const Array& out) = 0;
   /// Strided, of one shape. Converts the dtype.
   virtual void copy(const Array& in, const Array& out) = 0;
   /// Strided, of one shape. The inputs have `dtype`; one of them may be `out` itself.
@@ -37,22 +49,29 @@ class Backend {
 
   /// Both reduce the middle of [outer, n, inner], in an order that the shape alone decides.
   virtual void sum(const Array& in, const Array& out) = 0;
-  virtual void argmax(const Array& in, const Array& out) = 0;
+  virtual void arg_extreme(const Array& in, bool largest, const Array& out) = 0;
 
-  /// out = a b + bias, for a [m, k] and b [k, n] with k > 0, each row- or column-major.
-  /// `bias` is [n], or undefined.
+  /// out = a b + bias, for a [batch, m, k] and b [batch, k, n] with k > 0, each row- or
+  /// column-major. `bias` is [n], or undefined. From bfloat16, `out` may be float32.
   virtual void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) = 0;
 
-  /// out[i] = in[rows[i]], where `in` is strided. A row out of range is an error.
-  virtual void gather_rows(const Array& in, const Array& rows, const Array& out) = 0;
+  // An index or a label out of range is an error.
 
-  /// Each row's loss, and its derivative by that row's logits unless `slopes` is undefined.
-  /// A label out of range is an error.
-  virtual void cross_entropy(const Array& logits, const Array& labels, const Array& losses,
-                             const Array& slopes) = 0;
+  /// out[i] = in[rows[i]], where `in` is strided. `op` is who gets the blame.
+  virtual void gather_rows(const Array& in, const Array& rows, const Array& out,
+                           BadIndex::Kind op) = 0;
+  /// out[o, j, i] = in[o, index[o, j, i], i], where `index` is strided.
+  virtual void gather(const Array& in, const Array& index, const Array& out) = 0;
+  /// The opposite: out[o, index[o, j, i], i] += in[o, j, i], in the order of j.
+  virtual void scatter_add(const Array& in, const Array& index, const Array& out) = 0;
+  virtual void cross_entropy(const CrossEntropyJob& job) = 0;
 
+  /// For matrices of float32 or float64. The arrays are a `Row`'s, and two may be undefined.
+  virtual void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
+                        const Array& factors) = 0;
+  virtual void dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) = 0;
   /// Steps all the parameters in one call, so that a GPU can do it in one launch.
-  virtual void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) = 0;
+  virtual void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) = 0;
 };
 
 // Back ends are never destroyed, so a tensor in a static variable can outlive `main`.

@@ -9,6 +9,11 @@ thread_local std::vector<std::weak_ptr<const BatchRecord>> open_records;
 
 }  // namespace
 
+ThreadRole& thread_role() {
+  thread_local ThreadRole role;
+  return role;
+}
+
 std::shared_ptr<BatchRecord> open_batch_record() {
   std::erase_if(open_records, [](const auto& record) { return record.expired(); });
   auto record = std::make_shared<BatchRecord>();

@@ -25,7 +25,15 @@ struct BatchRecord {
   int rank = 0;
   int replicas = 1;
   bool for_training = false;  ///< It was fetched with gradients enabled.
+  std::int64_t rows = 0;      ///< This rank's.
 };
+
+/// Which of a job's ranks the calling thread is. Outside a job, the only one.
+struct ThreadRole {
+  int rank = 0;
+  int ranks = 1;
+};
+ThreadRole& thread_role();
 
 /// A record for the caller to keep current. This thread sees it for as long as it lives.
 std::shared_ptr<BatchRecord> open_batch_record();

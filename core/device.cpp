@@ -4,10 +4,17 @@
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/device.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 
 namespace lockstep {
 
 using namespace detail;
+
+namespace {
+
+std::atomic<bool> tf32_allowed = false;
+
+}  // namespace
 
 Device::Device(std::string_view name) {
   if (name == "cpu") return;
@@ -30,8 +37,16 @@ std::ostream& operator<<(std::ostream& out, Device device) { return out << to_st
 
 void synchronize(Device device) { backend(device).compute_stream().synchronize(); }
 
+void set_allow_tf32(bool allowed) {
+  if (tf32_allowed.exchange(allowed) != allowed) forget_recordings();
+}
+bool allow_tf32() { return tf32_allowed; }
+
 MemoryStats memory_stats(Device device) { return backend(device).allocator().stats(); }
 void reset_peak_memory_stats(Device device) { backend(device).allocator().reset_peak(); }
 void empty_cache(Device device) { backend(device).allocator().release_cached(); }
+std::optional<std::int64_t> free_memory(Device device) {
+  return backend(device).allocator().system_free_bytes();
+}
 
 }  // namespace lockstep

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -40,6 +41,11 @@ int cuda_device_count();
 /// Waits until the device has finished the work queued on it. Needed only for timing.
 void synchronize(Device device = {});
 
+/// Lets GPUs round the inputs of float32 products to 10 bits of precision, which is several times
+/// faster from Ampere on. For the whole process; off by default.
+void set_allow_tf32(bool allowed);
+bool allow_tf32();
+
 /// The counters of one device's caching allocator, for the whole process.
 struct MemoryStats {
   std::int64_t allocated_bytes = 0;       ///< Held by live tensors.
@@ -52,5 +58,7 @@ MemoryStats memory_stats(Device device = {});
 void reset_peak_memory_stats(Device device = {});
 /// Returns cached blocks to the system.
 void empty_cache(Device device = {});
+/// The bytes that a GPU has left, not counting cached ones. Empty for the CPU.
+std::optional<std::int64_t> free_memory(Device device);
 
 }  // namespace lockstep

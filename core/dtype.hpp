@@ -5,17 +5,17 @@
 #include <string>
 #include <type_traits>
 
+#include <lockstep/core/bfloat16.hpp>
+
 namespace lockstep {
 
 /// The type of a tensor's elements.
-enum class DType : std::uint8_t { Bool, UInt8, Int64, Float32, Float64 };
+enum class DType : std::uint8_t { Bool, UInt8, Int64, BFloat16, Float32, Float64 };
 
 std::string to_string(DType dtype);
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
-constexpr bool is_floating_point(DType dtype) {
-  return dtype == DType::Float32 || dtype == DType::Float64;
-}
+constexpr bool is_floating_point(DType dtype) { return dtype >= DType::BFloat16; }
 
 namespace detail {
 
@@ -26,17 +26,21 @@ constexpr decltype(auto) with_type(DType dtype, Body&& body) {
     case DType::Bool: return body(bool{});
     case DType::UInt8: return body(std::uint8_t{});
     case DType::Int64: return body(std::int64_t{});
+    case DType::BFloat16: return body(BFloat16{});
     case DType::Float32: return body(float{});
     case DType::Float64: break;
   }
   return body(double{});
 }
 
-/// The same, for a dtype that is known to be floating-point.
+/// The same, for a dtype that is known to be float32 or float64.
 template <class Body>
 constexpr decltype(auto) with_float_type(DType dtype, Body&& body) {
   return dtype == DType::Float32 ? body(float{}) : body(double{});
 }
+
+/// The dtype that elements of `dtype` are computed in.
+constexpr DType widened(DType dtype) { return dtype == DType::BFloat16 ? DType::Float32 : dtype; }
 
 constexpr std::int64_t element_size(DType dtype) {
   return with_type(dtype, [](auto zero) { return std::int64_t{sizeof(zero)}; });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <lockstep/core/array.hpp>
+#include <lockstep/core/convert.hpp>
 #include <lockstep/core/functors.hpp>
 
 namespace lockstep::detail {
@@ -31,12 +32,16 @@ template <class F, Formula::Part part>
 struct Apply {
   template <class T>
   LOCKSTEP_HOST_DEVICE auto operator()(T x, [[maybe_unused]] T y, [[maybe_unused]] T z) const {
-    if constexpr (part == Formula::Part::GradB) {
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      return BFloat16(Apply{}(widen(x), widen(y), widen(z)));
+    } else if constexpr (part == Formula::Part::GradB) {
       return F::grad_b(x, y, z);
     } else if constexpr (part == Formula::Part::GradA && F::arity == 2) {
       return F::grad_a(x, y, z);
     } else if constexpr (part == Formula::Part::GradA) {
       return F::grad_a(x, y);
+    } else if constexpr (F::arity == 3) {
+      return F::value(x, y, z);
     } else if constexpr (F::arity == 2) {
       return F::value(x, y);
     } else {
@@ -52,14 +57,17 @@ void with_formula(const Formula& formula, DType dtype, const Launch& launch) {
   using enum Formula::Part;
   using functors::Domain;
   const auto launch_part = [&]<class F, class T>(F /*functor*/, T zero) {
-    if constexpr (std::is_floating_point_v<T> && functors::Differentiable<F>) {
+    constexpr bool kFloat = std::is_floating_point_v<T> ||
+                            (std::is_same_v<T, BFloat16> && functors::kHasBFloat16Kernel<F>);
+    if constexpr (kFloat && functors::Differentiable<F>) {
       if (formula.part == GradA) return launch(Apply<F, GradA>{}, zero);
       if constexpr (F::arity == 2) {
         if (formula.part == GradB) return launch(Apply<F, GradB>{}, zero);
       }
     }
-    if constexpr (std::is_floating_point_v<T> || F::domain == Domain::All ||
-                  (F::domain == Domain::Numbers && !std::is_same_v<T, bool>)) {
+    if constexpr (kFloat || (std::is_integral_v<T> &&
+                             (F::domain == Domain::All ||
+                              (F::domain == Domain::Numbers && !std::is_same_v<T, bool>)))) {
       launch(Apply<F, Value>{}, zero);
     }
   };

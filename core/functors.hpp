@@ -5,12 +5,10 @@
 
 #include <cmath>
 #include <cstdint>
-#include <limits>
 #include <type_traits>
 #include <variant>
 
 #include <lockstep/core/host_device.hpp>
-#include <lockstep/core/scalar.hpp>
 
 #define LOCKSTEP_FORMULA \
   template <class T>     \
@@ -42,8 +40,23 @@ struct Binary {
   static constexpr Domain domain = Domain::All;
 };
 
+/// `value(a, b, c)`. The op that uses it writes its backward.
+struct Ternary {
+  static constexpr int arity = 3;
+  static constexpr Domain domain = Domain::All;
+};
+
 template <class F>
 concept Differentiable = requires { F::grad_a_reads; };
+
+template <class T>
+LOCKSTEP_HOST_DEVICE bool is_nan([[maybe_unused]] T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::isnan(value);
+  } else {
+    return false;
+  }
+}
 
 struct Neg : Unary {
   static constexpr const char* name = "neg";
@@ -91,6 +104,53 @@ struct Square : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return 2 * a * g; }
 };
 
+struct Abs : Unary {
+  static constexpr const char* name = "abs";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kA;
+  // 0 - a, unlike -a, turns both zeros into +0.
+  LOCKSTEP_FORMULA T value(T a) { return a > T{0} ? a : T(T{0} - a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * T((a > 0) - (a < 0)); }
+};
+
+struct Sin : Unary {
+  static constexpr const char* name = "sin";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return std::sin(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * std::cos(a); }
+};
+
+struct Cos : Unary {
+  static constexpr const char* name = "cos";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return std::cos(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return -g * std::sin(a); }
+};
+
+struct Tanh : Unary {
+  static constexpr const char* name = "tanh";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return std::tanh(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result * result); }
+};
+
+struct Sigmoid : Unary {
+  static constexpr const char* name = "sigmoid";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return 1 / (1 + std::exp(-a)); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result) * result; }
+};
+
+/// a times the chance that a standard normal number is below a.
+struct Gelu : Unary {
+  static constexpr const char* name = "gelu";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T chance(T a) { return (1 + std::erf(a * T(0.7071067811865476))) / 2; }
+  LOCKSTEP_FORMULA T density(T a) { return std::exp(-a * a / 2) * T(0.3989422804014327); }
+  LOCKSTEP_FORMULA T value(T a) { return a * chance(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (chance(a) + a * density(a)); }
+};
+
 struct Add : Binary {
   static constexpr const char* name = "add";
   static constexpr int grad_a_reads = kIsIdentity, grad_b_reads = kIsIdentity;
@@ -131,6 +191,73 @@ struct Div : Binary {
   LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return -g * (a / b / b); }
 };
 
+struct Pow : Binary {
+  static constexpr const char* name = "pow";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::pow(a, b);
+    } else {
+      const std::int64_t exponent = b;
+      if (exponent < 0 && a != T(1) && a != T(-1)) return 0;
+      std::uint64_t result = 1;
+      std::uint64_t factor = a;
+      for (std::uint64_t bits = exponent; bits != 0; bits >>= 1, factor *= factor) {
+        if ((bits & 1) != 0) result *= factor;
+      }
+      return T(result);
+    }
+  }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return b == 0 ? 0 : g * (b * std::pow(a, b - 1)); }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) {
+    return a == 0 && b >= 0 ? 0 : g * (std::pow(a, b) * std::log(a));
+  }
+};
+
+/// The two halves of clamp. A NaN on either side gives NaN.
+struct AtLeast : Binary {
+  static constexpr const char* name = "clamp";
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a < b || is_nan(b) ? b : a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a >= b ? g : 0; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a < b ? g : 0; }
+};
+
+struct AtMost : Binary {
+  static constexpr const char* name = "clamp";
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a > b || is_nan(b) ? b : a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a <= b ? g : 0; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a > b ? g : 0; }
+};
+
+/// log(1 + exp(a)), in a form that cannot overflow.
+struct Softplus : Unary {
+  static constexpr const char* name = "softplus";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return Relu::value(a) + std::log1p(std::exp(-Abs::value(a))); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * Sigmoid::value(a); }
+};
+
+struct Where : Ternary {
+  LOCKSTEP_FORMULA T value(T condition, T a, T b) { return condition != T{0} ? a : b; }
+};
+
+/// A layer's bias and ReLU in one pass.
+struct AddRelu : Binary {
+  static constexpr Domain domain = Domain::Floats;
+  LOCKSTEP_FORMULA T value(T a, T b) { return Relu::value(a + b); }
+};
+
+/// The backward of a mean loss. What was ignored, or is the mean of nothing, gets exactly 0.
+struct LossSlope : Ternary {
+  static constexpr Domain domain = Domain::Floats;
+  LOCKSTEP_FORMULA T value(T slope, T g, T count) {
+    return slope == 0 || count == 0 ? 0 : slope * (g / count);
+  }
+};
+
 /// Comparisons give bool and have no derivative. `a > b` is `Less` with its operands swapped.
 struct Comparison : Binary {};
 
@@ -155,25 +282,14 @@ struct LessEqual : Comparison {
 };
 
 /// The functors that back ends compile into kernels.
-using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Add, Sub, Mul, Div, Equal, NotEqual,
-                         Less, LessEqual>;
+using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
+                         Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Where, AddRelu,
+                         LossSlope, Equal, NotEqual, Less, LessEqual>;
 
-/// Converts between dtypes. C++ leaves a float outside the integer's range undefined; here it is
-/// int64's lowest value, as on x86, and uint8 takes the low byte.
-template <class To, class From>
-LOCKSTEP_HOST_DEVICE To convert(From value) {
-  if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
-                !std::is_same_v<To, bool>) {
-    const bool fits = value >= From{-0x1p63} && value < From{0x1p63};
-    return static_cast<To>(fits ? static_cast<std::int64_t>(value) : INT64_MIN);
-  } else {
-    return static_cast<To>(value);
-  }
-}
-
-template <class To>
-To convert(const Scalar& value) {
-  return is_floating_point(value.dtype()) ? convert<To>(value.real()) : convert<To>(value.whole());
-}
+/// Those that run between one bfloat16 product and the next. The others go through float32.
+template <class F>
+constexpr bool kHasBFloat16Kernel =
+    std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||
+    std::is_same_v<F, Mul> || std::is_same_v<F, AddRelu> || std::is_same_v<F, Where>;
 
 }  // namespace lockstep::detail::functors

@@ -1,14 +1,21 @@
+#include <bit>
 #include <cmath>
+#include <iterator>
 #include <numbers>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 #include <lockstep/core/generator.hpp>
+#include <lockstep/core/hash.hpp>
+#include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
 namespace {
 
 constexpr std::int64_t kNormalBlock = 16;
+
+thread_local Generator* scoped_generator = nullptr;
 
 /// Box-Muller: turns a block of uniform numbers into normal ones, pairing j with j + 8.
 template <class T>
@@ -24,15 +31,20 @@ void make_block_normal(T* block) {
 
 }  // namespace
 
+std::uint32_t Generator::draw32() {
+  if (!bits_) bits_.emplace(static_cast<std::uint32_t>(seed_));
+  return (*bits_)();
+}
+
 std::uint64_t Generator::draw64() {
-  const std::uint64_t high = bits_();
-  return high << 32 | bits_();
+  const std::uint64_t high = draw32();
+  return high << 32 | draw32();
 }
 
 template <class T>
 T Generator::draw_uniform() {
   constexpr std::uint64_t kSteps = std::uint64_t{1} << std::numeric_limits<T>::digits;
-  const std::uint64_t bits = std::is_same_v<T, float> ? bits_() : draw64();
+  const std::uint64_t bits = std::is_same_v<T, float> ? draw32() : draw64();
   return static_cast<T>(bits % kSteps) / static_cast<T>(kSteps);
 }
 
@@ -84,21 +96,74 @@ Array Generator::normal(const Shape& shape, DType dtype) {
   return out;
 }
 
+Array Generator::integers(const Shape& shape, std::int64_t low, std::int64_t high) {
+  const std::uint64_t range = static_cast<std::uint64_t>(high) - low;
+  Array out = Array::empty(shape, DType::Int64);
+  std::generate_n(out.data<std::int64_t>(), out.numel(), [&] {
+    return static_cast<std::int64_t>((range >= 1U << 28 ? draw64() : draw32()) % range + low);
+  });
+  return out;
+}
+
 std::vector<std::int64_t> Generator::permutation(std::int64_t count) {
   std::vector<std::int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
   // From this length on, the remainder of a 32-bit draw would be noticeably uneven.
   const bool wide_draws = count >= std::int64_t{UINT32_MAX / 20};
   for (std::int64_t i = 0; i + 1 < count; ++i) {
-    const std::uint64_t draw = wide_draws ? draw64() : bits_();
+    const std::uint64_t draw = wide_draws ? draw64() : draw32();
     std::swap(order[i], order[i + draw % (count - i)]);
   }
   return order;
 }
 
-Generator& default_generator() {
-  thread_local Generator generator(0);
+std::uint64_t Generator::next_dropout_key() {
+  return mix(mix(mix(0, seed_), batches_), dropout_calls_++);
+}
+
+void Generator::begin_training_batch() {
+  ++batches_;
+  dropout_calls_ = 0;
+}
+
+// Checkpoints hold this layout: five numbers, then the Mersenne Twister's if it has been used.
+std::vector<std::int64_t> Generator::state() const {
+  std::vector<std::int64_t> numbers{
+      static_cast<std::int64_t>(seed_), static_cast<std::int64_t>(batches_),
+      static_cast<std::int64_t>(dropout_calls_), spare_normal_ ? 1 : 0,
+      std::bit_cast<std::int64_t>(spare_normal_.value_or(0))};
+  std::stringstream text;
+  text.imbue(std::locale::classic());
+  if (bits_) text << *bits_;
+  numbers.insert(numbers.end(), std::istream_iterator<std::int64_t>(text), {});
+  return numbers;
+}
+
+Generator Generator::from_state(const std::vector<std::int64_t>& state) {
+  constexpr std::size_t kOwn = 5;
+  constexpr std::size_t kWords = std::mt19937::state_size;
+  const bool has_twister = state.size() == kOwn + kWords + 1 && state.back() >= 0 &&
+                           state.back() <= std::int64_t{kWords};
+  if (state.size() != kOwn && !has_twister)
+    fail("[set_rng_state] these {} numbers are not a state that get_rng_state gave", state.size());
+  Generator generator(state[0]);
+  generator.batches_ = state[1];
+  generator.dropout_calls_ = state[2];
+  if (state[3] != 0) generator.spare_normal_ = std::bit_cast<double>(state[4]);
+  std::stringstream text;
+  text.imbue(std::locale::classic());
+  for (std::size_t i = kOwn; i < state.size(); ++i) text << state[i] << ' ';
+  if (has_twister) text >> generator.bits_.emplace();
   return generator;
 }
+
+Generator& default_generator() {
+  thread_local Generator generator(0);
+  return scoped_generator != nullptr ? *scoped_generator : generator;
+}
+
+GeneratorScope::GeneratorScope(std::uint64_t seed)
+    : own_(seed), outer_(std::exchange(scoped_generator, &own_)) {}
+GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
 
 }  // namespace lockstep::detail

@@ -26,8 +26,10 @@ struct JointLayout {
   LOCKSTEP_HOST_DEVICE PerArray offsets_of(std::int64_t element) const {
     PerArray offsets{};
     for (int d = 0; d < kMaxDims && element > 0; ++d) {
-      const std::int64_t index = element % sizes[d];
-      element /= sizes[d];
+      // The outermost dimension needs no division, which is slow on a GPU.
+      const std::int64_t rest = d + 1 < dims ? element / sizes[d] : 0;
+      const std::int64_t index = element - rest * sizes[d];
+      element = rest;
       for (int i = 0; i < kMaxArrays; ++i) offsets.values[i] += index * strides[d][i];
     }
     return offsets;

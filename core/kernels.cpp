@@ -15,19 +15,39 @@ Array readable_while_writing(const Array& in, const Array& out) {
   return (at_risk ? clone(in) : in).expand(out.shape());
 }
 
-/// `in` as contiguous [outer, n, inner], where n spans the dimensions [first, last).
-Array around(const Array& in, std::size_t first, std::size_t last) {
-  Shape shape{1, 1, 1};
-  for (std::size_t d = 0; d < in.dim(); ++d) shape[(d >= first) + (d >= last)] *= in.size(d);
-  return reshape(contiguous(in), shape);
+/// `shape` as [outer, n, inner], where n spans the dimensions [first, last).
+Shape three_parts(const Shape& shape, std::size_t first, std::size_t last) {
+  Shape parts{1, 1, 1};
+  for (std::size_t d = 0; d < shape.size(); ++d) parts[(d >= first) + (d >= last)] *= shape[d];
+  return parts;
 }
 
-/// BLAS libraries take rows or columns that are dense and do not overlap.
-Array blas_operand(const Array& matrix) {
-  const Strides& strides = matrix.strides();
-  const bool row_major = strides[1] == 1 && strides[0] >= matrix.size(1);
-  const bool column_major = strides[0] == 1 && strides[1] >= matrix.size(0);
-  return row_major || column_major ? matrix : clone(matrix);
+Array around(const Array& in, std::size_t first, std::size_t last) {
+  return reshape(contiguous(in), three_parts(in.shape(), first, last));
+}
+
+/// The same for an index, which stays strided where it can.
+Array index_around(const Array& index, std::size_t dim) {
+  return reshape(index, three_parts(index.shape(), dim, dim + 1));
+}
+
+/// As [batch, rows, columns]. BLAS libraries take rows or columns that are dense and do not
+/// overlap.
+Array blas_operand(const Array& array) {
+  const Array batch = array.dim() == 3 ? array : array.expand({1, array.size(0), array.size(1)});
+  const Strides& strides = batch.strides();
+  const bool row_major = strides[2] == 1 && strides[1] >= batch.size(2);
+  const bool column_major = strides[1] == 1 && strides[2] >= batch.size(1);
+  return row_major || column_major ? batch : clone(batch);
+}
+
+bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
+  const auto survives_rounding = [](const Operand& input) {
+    return !input.is_number() || widen(convert<BFloat16>(input.number)) == input.number.real();
+  };
+  return std::visit([]<class F>(F /*functor*/) { return functors::kHasBFloat16Kernel<F>; },
+                    formula.functor) &&
+         std::ranges::all_of(inputs, survives_rounding);
 }
 
 }  // namespace
@@ -47,6 +67,12 @@ Array full(const Shape& shape, Scalar value, DType dtype, Device device) {
 
 void fill(Scalar value, const Array& out) {
   if (out.numel() > 0) backend_of(out).fill(value, out);
+}
+
+Array iota(std::int64_t count, Device device) {
+  Array out = Array::empty({count}, DType::Int64, device);
+  if (count > 0) backend_of(out).iota(out);
+  return out;
 }
 
 Array from_host(const void* host, const Shape& shape, DType dtype, Device device) {
@@ -94,6 +120,12 @@ Array reshape(const Array& in, const Shape& shape) {
 void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inputs,
          const Array& out) {
   if (out.numel() == 0) return;
+  if (dtype == DType::BFloat16 && !runs_in_bfloat16(formula, inputs)) {
+    if (out.dtype() != dtype) return map(formula, DType::Float32, inputs, out);
+    const Array wide = Array::empty(out.shape(), DType::Float32, out.device());
+    map(formula, DType::Float32, inputs, wide);
+    return copy(wide, out);
+  }
   std::array<Operand, 3> prepared;
   std::size_t count = 0;
   for (const Operand& input : inputs) {
@@ -103,7 +135,13 @@ void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inp
   backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }
 
-Array sum_to(const Array& in, const Shape& shape) {
+Array masked(const Array& condition, const Array& values) {
+  Array out = Array::empty_like(values);
+  map({functors::Where{}}, out.dtype(), {condition, values, Scalar(0)}, out);
+  return out;
+}
+
+Array sum_to(const Array& in, const Shape& shape, const Array& place) {
   if (in.shape() == shape) return in;
   const std::size_t lead = in.dim() - shape.size();
   const auto is_summed = [&](std::size_t d) { return d < lead || shape[d - lead] != in.size(d); };
@@ -120,8 +158,9 @@ Array sum_to(const Array& in, const Shape& shape) {
     if (!is_summed(d)) order.push_back(static_cast<std::int64_t>(d));
   }
 
-  Array out =
-      Array::empty(shape, is_floating_point(in.dtype()) ? in.dtype() : DType::Int64, in.device());
+  const DType dtype = is_floating_point(in.dtype()) ? widened(in.dtype()) : DType::Int64;
+  const bool fits = place.defined() && place.dtype() == dtype && place.device() == in.device();
+  Array out = fits ? place : Array::empty(shape, dtype, in.device());
   if (in.numel() == 0) {
     fill(0, out);
   } else {
@@ -130,18 +169,23 @@ Array sum_to(const Array& in, const Shape& shape) {
   return out;
 }
 
-Array argmax(const Array& in, std::size_t dim) {
-  Array out = Array::empty(without_dim(in.shape(), dim), DType::Int64, in.device());
-  if (out.numel() > 0) backend_of(in).argmax(around(in, dim, dim + 1), out);
+Array arg_extreme(const Array& in, std::size_t dim, bool largest) {
+  Shape shape = in.shape();
+  shape[dim] = 1;
+  Array out = Array::empty(shape, DType::Int64, in.device());
+  if (out.numel() > 0) backend_of(in).arg_extreme(around(in, dim, dim + 1), largest, out);
   return out;
 }
 
 Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
-  if (!out.defined()) out = Array::empty({a.size(0), b.size(1)}, a.dtype(), a.device());
+  const std::size_t last = a.dim() - 1;
+  Shape shape = a.shape();
+  shape[last] = b.size(last);
+  if (!out.defined()) out = Array::empty(shape, a.dtype(), a.device());
   if (out.numel() == 0) return out;
-  if (a.size(1) > 0) {
+  if (a.size(last) > 0) {
     backend_of(a).matmul(blas_operand(a), blas_operand(b), bias.defined() ? contiguous(bias) : bias,
-                         out);
+                         around(out, last - 1, last));
   } else if (bias.defined()) {
     copy(bias, out);
   } else {
@@ -150,32 +194,28 @@ Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
   return out;
 }
 
-Array gather_rows(const Array& in, const Array& rows) {
+Array gather_rows(const Array& in, const Array& rows, BadIndex::Kind op) {
   Shape shape = in.shape();
   shape[0] = rows.numel();
   Array out = Array::empty(shape, in.dtype(), in.device());
-  if (out.numel() > 0) backend_of(in).gather_rows(in, contiguous(rows), out);
+  if (out.numel() > 0) backend_of(in).gather_rows(in, contiguous(rows), out, op);
   return out;
 }
 
-CrossEntropy cross_entropy(const Array& logits, const Array& labels, bool with_slopes) {
-  CrossEntropy out{Array::empty(labels.shape(), logits.dtype(), logits.device()),
-                   with_slopes ? Array::empty_like(logits) : Array{}};
-  if (labels.numel() > 0) {
-    backend_of(logits).cross_entropy(contiguous(logits), contiguous(labels), out.losses,
-                                     out.slopes);
-  }
+Array gather(const Array& in, std::size_t dim, const Array& index) {
+  Array out = Array::empty(index.shape(), in.dtype(), in.device());
+  if (out.numel() > 0)
+    backend_of(in).gather(around(in, dim, dim + 1), index_around(index, dim), out);
   return out;
 }
 
-void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) {
-  while (!slots.empty()) {
-    const Device device = slots[0].parameter.device();
-    std::size_t count = 1;
-    while (count < slots.size() && slots[count].parameter.device() == device) ++count;
-    backend(device).sgd_step(rule, slots.first(count));
-    slots = slots.subspan(count);
+Array scatter_add(const Array& in, std::size_t dim, const Array& index, const Shape& shape) {
+  Array out = full(shape, 0, widened(in.dtype()), in.device());
+  if (in.numel() > 0 && out.numel() > 0) {
+    backend_of(in).scatter_add(around(to(in, out.dtype()), dim, dim + 1), index_around(index, dim),
+                               around(out, dim, dim + 1));
   }
+  return out;
 }
 
 }  // namespace lockstep::detail::kernels

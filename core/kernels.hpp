@@ -4,11 +4,10 @@
 // back end the simple cases that it is promised. The ops above them check the user's shapes.
 
 #include <initializer_list>
-#include <span>
 
 #include <lockstep/core/array.hpp>
+#include <lockstep/core/bad_index.hpp>
 #include <lockstep/core/formula.hpp>
-#include <lockstep/core/sgd_rule.hpp>
 
 namespace lockstep::detail::kernels {
 
@@ -16,6 +15,8 @@ void require_same_device(const char* op, const Array& a, const Array& b);
 
 Array full(const Shape& shape, Scalar value, DType dtype, Device device = {});
 void fill(Scalar value, const Array& out);
+/// 0 to count - 1, in int64.
+Array iota(std::int64_t count, Device device);
 
 /// `host` holds contiguous elements of the array's dtype.
 Array from_host(const void* host, const Shape& shape, DType dtype, Device device = {});
@@ -42,21 +43,24 @@ void update(const Array& target, const Operand& other) {
   map({F{}}, target.dtype(), {target, other}, target);
 }
 
-/// Sums away the dimensions that broadcasting from `shape` would have added or stretched.
-Array sum_to(const Array& in, const Shape& shape);
-Array argmax(const Array& in, std::size_t dim);
+/// Zeros where `condition` is false.
+Array masked(const Array& condition, const Array& values);
 
-/// a b + bias, for matrices of one floating-point dtype. Writes into `out` if that is defined.
+/// Sums away the dimensions that broadcasting from `shape` would have added or stretched. A sum of
+/// bfloat16 is float32, and one of integers int64. It is written to `place` if that fits it.
+Array sum_to(const Array& in, const Shape& shape, const Array& place = {});
+/// Where along `dim` the largest or smallest element is. That dimension stays, with size 1.
+Array arg_extreme(const Array& in, std::size_t dim, bool largest);
+
+/// a b + bias, for two matrices, or two batches of them, of one floating-point dtype. Writes into
+/// `out` if that is defined.
 Array matmul(const Array& a, const Array& b, const Array& bias = {}, Array out = {});
 
-Array gather_rows(const Array& in, const Array& rows);
-
-struct CrossEntropy {
-  Array losses;  ///< One for each row.
-  Array slopes;  ///< Each loss's derivative by its row of logits, if asked for.
-};
-CrossEntropy cross_entropy(const Array& logits, const Array& labels, bool with_slopes);
-
-void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots);
+/// For int64 `rows` of one dimension.
+Array gather_rows(const Array& in, const Array& rows, BadIndex::Kind op = BadIndex::kIndexSelect);
+/// `index` is int64, with the shape of `in` in all dimensions but `dim`.
+Array gather(const Array& in, std::size_t dim, const Array& index);
+/// The backward of `gather` from an input of that `shape`.
+Array scatter_add(const Array& in, std::size_t dim, const Array& index, const Shape& shape);
 
 }  // namespace lockstep::detail::kernels

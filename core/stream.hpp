@@ -22,6 +22,14 @@ class Stream {
   virtual void synchronize() = 0;
 };
 
+/// Captured device work. It keeps for itself the memory that was allocated during the capture.
+class DeviceGraph {
+ public:
+  virtual ~DeviceGraph() = default;
+  /// Queues it all on the compute stream.
+  virtual void launch() = 0;
+};
+
 /// The CPU's stream: its work is done by the time a call returns, so there is nothing to order.
 class ImmediateStream final : public Stream {
  public:

@@ -1,6 +1,6 @@
 #include <cstring>
+#include <numeric>
 
-#include <lockstep/core/bad_index.hpp>
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/cpu/strided_loop.hpp>
@@ -11,7 +11,6 @@ namespace {
 template <class To, class From>
 void copy_run(const From* in, std::int64_t in_step, To* out, std::int64_t out_step,
               std::int64_t length) {
-  using functors::convert;
   if (in_step != 1 || out_step != 1) {
     for (std::int64_t i = 0; i < length; ++i) out[i * out_step] = convert<To>(in[i * in_step]);
   } else if constexpr (std::is_same_v<To, From>) {
@@ -30,12 +29,17 @@ void CpuBackend::upload(const void* host, const Array& out) {
   std::memcpy(out.data(), host, out.bytes());
 }
 
+Event CpuBackend::upload_ahead(const void* host, const Array& out) {
+  upload(host, out);
+  return nullptr;
+}
+
 void CpuBackend::download(const Array& in, void* host) { std::memcpy(host, in.data(), in.bytes()); }
 
 void CpuBackend::fill(Scalar value, const Array& out) {
   const StridedLoop loop{&out};
   with_type(out.dtype(), [&]<class T>(T /*zero*/) {
-    const T element = functors::convert<T>(value);
+    const T element = convert<T>(value);
     loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
       T* run = out.data<T>() + at[0];
       if (loop.step()[0] == 1) {
@@ -45,6 +49,10 @@ void CpuBackend::fill(Scalar value, const Array& out) {
       }
     });
   });
+}
+
+void CpuBackend::iota(const Array& out) {
+  std::iota(out.data<std::int64_t>(), out.data<std::int64_t>() + out.numel(), std::int64_t{0});
 }
 
 void CpuBackend::copy(const Array& in, const Array& out) {
@@ -57,27 +65,6 @@ void CpuBackend::copy(const Array& in, const Array& out) {
         copy_run(from + at[1], loop.step()[1], to + at[0], loop.step()[0], length);
       });
     });
-  });
-}
-
-void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& out) {
-  const std::span<const std::int64_t> wanted(rows.data<std::int64_t>(), rows.numel());
-  for (std::int64_t i = 0; i < rows.numel(); ++i) {
-    if (wanted[i] < 0 || wanted[i] >= in.size(0))
-      BadIndex{BadIndex::kRow, i, wanted[i], in.size(0)}.raise();
-  }
-  if (!in.select(0, 0).is_contiguous()) {
-    for (std::int64_t i = 0; i < out.size(0); ++i) copy(in.select(0, wanted[i]), out.select(0, i));
-    return;
-  }
-  const std::int64_t pitch = in.strides()[0] * element_size(in.dtype());
-  const std::int64_t row_bytes = out.bytes() / out.size(0);
-  const std::byte* from = in.data();
-  std::byte* to = out.data();
-  parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t i = begin; i < end; ++i) {
-      std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
-    }
   });
 }
 

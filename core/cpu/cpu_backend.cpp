@@ -2,6 +2,7 @@
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
+#include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
 
@@ -11,6 +12,10 @@ void* cpu::HostAllocator::system_allocate(std::int64_t bytes) {
 }
 
 void cpu::HostAllocator::system_release(void* block) { std::free(block); }
+
+std::unique_ptr<DeviceGraph> cpu::CpuBackend::capture(const std::function<void()>& /*queue*/) {
+  fail("[capture] the CPU runs its work at once, so it has none to capture");
+}
 
 Backend& cpu_backend() {
   static Backend* const instance = [] {

@@ -19,19 +19,27 @@ class CpuBackend final : public Backend {
   CachingAllocator& allocator() override { return allocator_; }
   Stream& compute_stream() override { return stream_; }
 
+  std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
   void upload(const void* host, const Array& out) override;
+  Event upload_ahead(const void* host, const Array& out) override;
   void download(const Array& in, void* host) override;
   void fill(Scalar value, const Array& out) override;
+  void iota(const Array& out) override;
   void copy(const Array& in, const Array& out) override;
-  void gather_rows(const Array& in, const Array& rows, const Array& out) override;
   void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
            const Array& out) override;
   void sum(const Array& in, const Array& out) override;
-  void argmax(const Array& in, const Array& out) override;
+  void arg_extreme(const Array& in, bool largest, const Array& out) override;
   void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) override;
-  void cross_entropy(const Array& logits, const Array& labels, const Array& losses,
-                     const Array& slopes) override;
-  void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) override;
+  void gather_rows(const Array& in, const Array& rows, const Array& out,
+                   BadIndex::Kind op) override;
+  void gather(const Array& in, const Array& index, const Array& out) override;
+  void scatter_add(const Array& in, const Array& index, const Array& out) override;
+  void cross_entropy(const CrossEntropyJob& job) override;
+  void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
+                const Array& factors) override;
+  void dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) override;
+  void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
  private:
   HostAllocator allocator_;

@@ -47,7 +47,7 @@ class DenseReader {
 };
 
 template <class T, class Out>
-void map_rows(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array& out) {
+void map_runs(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array& out) {
   // A formula with fewer than three inputs ignores the rest, so the first stands in for them.
   const auto input = [&](std::size_t i) -> const Operand& {
     return inputs[i < inputs.size() ? i : 0];
@@ -55,7 +55,7 @@ void map_rows(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array
   std::array<T, 3> numbers{};
   std::array<const T*, 3> first{};
   for (std::size_t i = 0; i < 3; ++i) {
-    numbers[i] = functors::convert<T>(input(i).number);
+    numbers[i] = convert<T>(input(i).number);
     first[i] = input(i).is_number() ? &numbers[i] : input(i).array.template data<T>();
   }
 
@@ -84,7 +84,7 @@ void CpuBackend::map(const Formula& formula, DType dtype, std::span<const Operan
                      const Array& out) {
   with_formula(formula, dtype, [&]<class Function, class T>(Function function, T zero) {
     using Out = decltype(function(zero, zero, zero));
-    map_rows<T, Out>(dense_row<Function, T, Out>, inputs, out);
+    map_runs<T, Out>(dense_row<Function, T, Out>, inputs, out);
   });
 }
 

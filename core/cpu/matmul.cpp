@@ -2,6 +2,7 @@
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
 #include <lockstep/core/cpu/simd.hpp>
+#include <lockstep/core/kernels.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
@@ -52,14 +53,26 @@ void plain_gemm(const Gemm<T>& gemm) {
 template void plain_gemm(const Gemm<float>& gemm);
 
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
+  if (a.dtype() == DType::BFloat16) {  // Only for its numbers: this is slower than float32.
+    const Array wide =
+        kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32), bias);
+    return copy(wide, out);
+  }
   if (bias.defined()) copy(bias.expand(out.shape()), out);
   with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
-    const Gemm<T> gemm{a.size(0),        b.size(1),     a.size(1),     BlasMatrix<T>(a),
-                       BlasMatrix<T>(b), out.data<T>(), bias.defined()};
-    if constexpr (std::is_same_v<T, float>) {
-      tuned_gemm(gemm);
-    } else {
-      plain_gemm(gemm);
+    Gemm<T> gemm{a.size(1),        b.size(2),     a.size(2),     BlasMatrix<T>(a),
+                 BlasMatrix<T>(b), out.data<T>(), bias.defined()};
+    for (std::int64_t i = 0; i < out.size(0); ++i) {
+      if (i > 0) {
+        gemm.a.data += gemm.a.batch_stride;
+        gemm.b.data += gemm.b.batch_stride;
+        gemm.out += gemm.m * gemm.n;
+      }
+      if constexpr (std::is_same_v<T, float>) {
+        tuned_gemm(gemm);
+      } else {
+        plain_gemm(gemm);
+      }
     }
   });
 }

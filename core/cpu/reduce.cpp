@@ -19,10 +19,10 @@ SumAccumulator<T> sum_piece(const T* values, std::int64_t count) {
     std::array<SumAccumulator<T>, kLanes> lanes{};
     std::int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
-      for (std::int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += values[i + lane];
+      for (std::int64_t lane = 0; lane < kLanes; ++lane) lanes[lane] += widen(values[i + lane]);
     }
-    total = std::accumulate(values + i, values + count,
-                            std::accumulate(lanes.begin(), lanes.end(), SumAccumulator<T>{0}));
+    total = std::accumulate(lanes.begin(), lanes.end(), SumAccumulator<T>{0});
+    for (; i < count; ++i) total += widen(values[i]);
   });
   return total;
 }
@@ -61,7 +61,8 @@ void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t i
                    vectorized([=] {
                      std::array<SumAccumulator<T>, kBand> totals{};
                      for (std::int64_t row = 0; row < n; ++row) {
-                       for (std::int64_t j = 0; j < width; ++j) totals[j] += band[row * inner + j];
+                       for (std::int64_t j = 0; j < width; ++j)
+                         totals[j] += widen(band[row * inner + j]);
                      }
                      for (std::int64_t j = 0; j < width; ++j)
                        results[j] = static_cast<SumResult<T>>(totals[j]);
@@ -82,7 +83,7 @@ void CpuBackend::sum(const Array& in, const Array& out) {
   });
 }
 
-void CpuBackend::argmax(const Array& in, const Array& out) {
+void CpuBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
   const std::int64_t n = in.size(1);
   const std::int64_t inner = in.size(2);
   auto* indices = out.data<std::int64_t>();
@@ -90,7 +91,8 @@ void CpuBackend::argmax(const Array& in, const Array& out) {
     const T* values = in.data<T>();
     parallel_for(out.numel(), n, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t i = begin; i < end; ++i) {
-        indices[i] = index_of_max(values + i / inner * n * inner + i % inner, n, inner);
+        indices[i] = index_of_extreme<OneThread>(values + i / inner * n * inner + i % inner, n,
+                                                 inner, largest);
       }
     });
   });

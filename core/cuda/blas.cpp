@@ -17,8 +17,9 @@ struct Cublas {
   LOCKSTEP_LOAD(cublasCreate_v2);
   LOCKSTEP_LOAD(cublasSetStream_v2);
   LOCKSTEP_LOAD(cublasSetWorkspace_v2);
-  LOCKSTEP_LOAD(cublasSgemm_v2_64);
-  LOCKSTEP_LOAD(cublasDgemm_v2_64);
+  LOCKSTEP_LOAD(cublasSetMathMode);
+  LOCKSTEP_LOAD(cublasGemmEx_64);
+  LOCKSTEP_LOAD(cublasGemmStridedBatchedEx_64);
   LOCKSTEP_LOAD(cublasGetStatusString);
 #undef LOCKSTEP_LOAD
 };
@@ -34,44 +35,68 @@ void check_blas(cublasStatus_t status, const char* what) {
   }
 }
 
-}  // namespace
-
-void Blas::start(Device device) {
-  constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises from Hopper on.
-  workspace_ = Array::empty({kWorkspaceBytes}, DType::UInt8, device);
-  cudaStream_t stream = stream_.use();
-  cublasHandle_t handle = nullptr;
-  check_blas(cublas().cublasCreate_v2(&handle), "start");
-  // In this order: setting the stream discards the workspace.
-  check_blas(cublas().cublasSetStream_v2(handle, stream), "take its stream");
-  check_blas(cublas().cublasSetWorkspace_v2(handle, workspace_.data(), kWorkspaceBytes),
-             "take its workspace");
-  handle_ = handle;
+cudaDataType type_of(const Array& array) {
+  if (array.dtype() == DType::BFloat16) return CUDA_R_16BF;
+  return array.dtype() == DType::Float32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
-void Blas::multiply(const Array& a, const Array& b, const Array& out, bool accumulate) {
-  const std::scoped_lock lock(mutex_);
-  if (handle_ == nullptr) start(out.device());
-  stream_.use();
-  const auto call = [&]<class T>(auto gemm, T zero) {
-    // cuBLAS is column-major, and so reads a row-major matrix as its transpose. It is therefore
-    // asked for outᵀ = bᵀ aᵀ, which in memory is the row-major out.
-    const BlasMatrix<T> first(b);
-    const BlasMatrix<T> second(a);
-    const auto flag = [](const BlasMatrix<T>& m) {
-      return m.column_major ? CUBLAS_OP_T : CUBLAS_OP_N;
-    };
-    const T one = 1;
-    check_blas(gemm(handle_, flag(first), flag(second), out.size(1), out.size(0), a.size(1), &one,
-                    first.data, first.pitch, second.data, second.pitch, accumulate ? &one : &zero,
-                    out.data<T>(), out.size(1)),
-               "multiply");
-  };
-  if (out.dtype() == DType::Float32) {
-    call(cublas().cublasSgemm_v2_64, float{});
-  } else {
-    call(cublas().cublasDgemm_v2_64, double{});
+cublasComputeType_t precision_for(DType inputs) {
+  if (inputs == DType::Float64) return CUBLAS_COMPUTE_64F;
+  return inputs == DType::Float32 && allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                  : CUBLAS_COMPUTE_32F;
+}
+
+}  // namespace
+
+cublasHandle_t Blas::handle_for(CudaStream& stream, Device device) {
+  constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises from Hopper on.
+  cudaStream_t raw = stream.use();
+  if (handle_ == nullptr) {
+    workspace_ = Array::empty({kWorkspaceBytes}, DType::UInt8, device);
+    check_blas(cublas().cublasCreate_v2(&handle_), "start");
+    check_blas(
+        cublas().cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+        "keep its sums in float32");
   }
+  if (stream_ != &stream) {
+    // In this order: setting the stream discards the workspace.
+    check_blas(cublas().cublasSetStream_v2(handle_, raw), "take its stream");
+    check_blas(cublas().cublasSetWorkspace_v2(handle_, workspace_.data(), kWorkspaceBytes),
+               "take its workspace");
+    stream_ = &stream;
+  }
+  return handle_;
+}
+
+void Blas::multiply(const Array& a, const Array& b, const Array& out, bool accumulate,
+                    CudaStream& stream) {
+  const std::scoped_lock lock(mutex_);
+  cublasHandle_t handle = handle_for(stream, out.device());
+  // cuBLAS is column-major, and so reads a row-major matrix as its transpose. It is therefore
+  // asked for outᵀ = bᵀ aᵀ, which in memory is the row-major out.
+  const BlasMatrix<std::byte> first(b);
+  const BlasMatrix<std::byte> second(a);
+  const auto flag = [](const auto& matrix) {
+    return matrix.column_major ? CUBLAS_OP_T : CUBLAS_OP_N;
+  };
+  const std::int64_t m = out.size(2);
+  const std::int64_t n = out.size(1);
+  const std::int64_t k = a.size(2);
+  with_float_type(widened(a.dtype()), [&]<class T>(T zero) {
+    const T one = 1;
+    const T* beta = accumulate ? &one : &zero;
+    check_blas(out.size(0) == 1
+                   ? cublas().cublasGemmEx_64(
+                         handle, flag(first), flag(second), m, n, k, &one, first.data, type_of(b),
+                         first.pitch, second.data, type_of(a), second.pitch, beta, out.data(),
+                         type_of(out), m, precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT)
+                   : cublas().cublasGemmStridedBatchedEx_64(
+                         handle, flag(first), flag(second), m, n, k, &one, first.data, type_of(b),
+                         first.pitch, first.batch_stride, second.data, type_of(a), second.pitch,
+                         second.batch_stride, beta, out.data(), type_of(out), m, m * n, out.size(0),
+                         precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT),
+               "multiply");
+  });
 }
 
 }  // namespace lockstep::detail::cuda

@@ -1,4 +1,5 @@
 #include <lockstep/core/cuda/cuda_backend.hpp>
+#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail::cuda {
 
@@ -16,8 +17,15 @@ void CudaBackend::forget_bad_index() {
 }
 
 void CudaBackend::upload(const void* host, const Array& out) {
-  uploader_.upload({static_cast<const std::byte*>(host), static_cast<std::size_t>(out.bytes())},
-                   out.data());
+  obstruct_recording("copies values from the CPU, as tensor(), rand() and to(device) do");
+  uploader_.upload(host, out, compute_);
+}
+
+Event CudaBackend::upload_ahead(const void* host, const Array& out) {
+  obstruct_recording("takes a batch from a loader");
+  copies_.wait(compute_.record());  // The block's last owner may still have work queued.
+  uploader_.upload(host, out, copies_);
+  return copies_.record();
 }
 
 void CudaBackend::download(const Array& in, void* host) {
@@ -35,7 +43,7 @@ void CudaBackend::download(const Array& in, void* host) {
 
 void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
   if (bias.defined()) copy(bias.expand(out.shape()), out);
-  blas_.multiply(a, b, out, bias.defined());
+  blas_.multiply(a, b, out, bias.defined(), compute_stream());
 }
 
 }  // namespace lockstep::detail::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <lockstep/core/backend.hpp>
-#include <lockstep/core/bad_index.hpp>
 #include <lockstep/core/cuda/blas.hpp>
 #include <lockstep/core/cuda/memory.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
@@ -16,23 +15,32 @@ class CudaBackend final : public Backend {
 
   Gpu& gpu() { return gpu_; }
   CachingAllocator& allocator() override { return allocator_; }
-  CudaStream& compute_stream() override { return compute_; }
+  /// Capture has a stream of its own, so that other threads' work stays out of the graph.
+  CudaStream& compute_stream() override { return is_capturing() ? capturing_ : compute_; }
   /// All groups' collectives share it, which gives their communicators one order.
   CudaStream& collective_stream() { return collectives_; }
 
+  std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
   void upload(const void* host, const Array& out) override;
+  Event upload_ahead(const void* host, const Array& out) override;
   void download(const Array& in, void* host) override;
   void fill(Scalar value, const Array& out) override;
+  void iota(const Array& out) override;
   void copy(const Array& in, const Array& out) override;
-  void gather_rows(const Array& in, const Array& rows, const Array& out) override;
   void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
            const Array& out) override;
   void sum(const Array& in, const Array& out) override;
-  void argmax(const Array& in, const Array& out) override;
+  void arg_extreme(const Array& in, bool largest, const Array& out) override;
   void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) override;
-  void cross_entropy(const Array& logits, const Array& labels, const Array& losses,
-                     const Array& slopes) override;
-  void sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) override;
+  void gather_rows(const Array& in, const Array& rows, const Array& out,
+                   BadIndex::Kind op) override;
+  void gather(const Array& in, const Array& index, const Array& out) override;
+  void scatter_add(const Array& in, const Array& index, const Array& out) override;
+  void cross_entropy(const CrossEntropyJob& job) override;
+  void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
+                const Array& factors) override;
+  void dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) override;
+  void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
   /// Enough blocks to fill the GPU. Kernels loop over whatever is beyond that.
   std::int64_t max_blocks() const { return max_blocks_; }
@@ -43,9 +51,11 @@ class CudaBackend final : public Backend {
   Gpu gpu_;
   CudaStream compute_{gpu_};
   CudaStream collectives_{gpu_, CudaStream::Priority::High};
+  CudaStream copies_{gpu_};
+  CudaStream capturing_{gpu_};
   DeviceAllocator allocator_{gpu_};
-  Uploader uploader_{gpu_, compute_};
-  Blas blas_{compute_};
+  Uploader uploader_{gpu_};
+  Blas blas_;
   std::int64_t max_blocks_ = 0;
   /// On the GPU. A kernel cannot throw, so it notes the fault here, and the next download does.
   BadIndex* bad_index_ = nullptr;

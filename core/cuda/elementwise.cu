@@ -69,7 +69,7 @@ template <class Function, class T, class Out>
 void launch_map(CudaBackend& backend, const std::array<Operand, 3>& operands, const Array& out) {
   const auto input = [&](int i) {
     return Input<T>{operands[i].is_number() ? nullptr : operands[i].array.data<T>(),
-                    functors::convert<T>(operands[i].number)};
+                    convert<T>(operands[i].number)};
   };
   const Array& x = operands[0].array;
   const Array& y = operands[1].array;

@@ -7,7 +7,12 @@ namespace lockstep::detail::cuda {
 void* DeviceAllocator::system_allocate(std::int64_t bytes) {
   gpu_.select();
   void* block = nullptr;
+  // Capture forbids cudaMalloc because it is not replayed. The graph keeps the block, so here that
+  // is right.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode));
   const cudaError_t status = cudaMalloc(&block, bytes);
+  check(cudaThreadExchangeStreamCaptureMode(&mode));
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     return nullptr;
@@ -30,22 +35,23 @@ std::optional<std::int64_t> DeviceAllocator::system_free_bytes() {
 }
 
 // Pinning can wait for running kernels, so it is done before there are any.
-Uploader::Uploader(const Gpu& gpu, CudaStream& stream) : gpu_(gpu), stream_(stream) {
+Uploader::Uploader(const Gpu& gpu) : gpu_(gpu) {
   gpu.select();
   for (Buffer& buffer : ring_)
     check(cudaHostAlloc(&buffer.pinned, kBufferBytes, cudaHostAllocDefault));
 }
 
-void Uploader::upload(std::span<const std::byte> host, std::byte* device) {
+void Uploader::upload(const void* host, const Array& out, CudaStream& stream) {
+  const auto total = static_cast<std::size_t>(out.bytes());
   const std::scoped_lock lock(mutex_);
-  for (std::size_t start = 0; start < host.size(); start += kBufferBytes) {
-    const std::size_t bytes = std::min(kBufferBytes, host.size() - start);
+  for (std::size_t start = 0; start < total; start += kBufferBytes) {
+    const std::size_t bytes = std::min(kBufferBytes, total - start);
     Buffer& buffer = ring_[uses_++ % ring_.size()];
     gpu_.wait_for(buffer.read);
-    std::memcpy(buffer.pinned, host.data() + start, bytes);
-    check(cudaMemcpyAsync(device + start, buffer.pinned, bytes, cudaMemcpyHostToDevice,
-                          stream_.use()));
-    buffer.read = stream_.record();
+    std::memcpy(buffer.pinned, static_cast<const std::byte*>(host) + start, bytes);
+    check(cudaMemcpyAsync(out.data() + start, buffer.pinned, bytes, cudaMemcpyHostToDevice,
+                          stream.use()));
+    buffer.read = stream.record();
   }
 }
 

@@ -2,9 +2,9 @@
 
 #include <array>
 #include <cstddef>
-#include <span>
 
 #include <lockstep/core/allocator.hpp>
+#include <lockstep/core/array.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
 
 namespace lockstep::detail::cuda {
@@ -31,9 +31,9 @@ class DeviceAllocator final : public CachingAllocator {
 /// The host waits only when it is a whole ring ahead.
 class Uploader {
  public:
-  Uploader(const Gpu& gpu, CudaStream& stream);
+  explicit Uploader(const Gpu& gpu);
 
-  void upload(std::span<const std::byte> host, std::byte* device);
+  void upload(const void* host, const Array& out, CudaStream& stream);
 
  private:
   static constexpr std::size_t kBufferBytes = 1 << 20;
@@ -44,9 +44,9 @@ class Uploader {
   };
 
   const Gpu& gpu_;
-  CudaStream& stream_;
+
   std::mutex mutex_;
-  std::array<Buffer, 16> ring_;
+  std::array<Buffer, 32> ring_;
   std::size_t uses_ = 0;
 };
 

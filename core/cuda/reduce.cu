@@ -42,7 +42,7 @@ __global__ void sum_kernel(Tiling tiling, const T* in, Out* out) {
     for (std::int64_t row = piece * tiling.piece_rows + thread / tiling.columns;
          column < tiling.inner && row < tiling.n && row < (piece + 1) * tiling.piece_rows;
          row += kBlockThreads / tiling.columns) {
-      total += in[(outer * tiling.n + row) * tiling.inner + column];
+      total += widen(in[(outer * tiling.n + row) * tiling.inner + column]);
     }
     totals[thread] = total;
     __syncthreads();
@@ -72,25 +72,10 @@ void launch_sum(CudaBackend& backend, const Array& in, const Array& out) {
   launch_sum<Partial, Out>(backend, partial, out);
 }
 
-template <class T>
-__global__ void argmax_kernel(const T* in, std::int64_t n, std::int64_t inner, std::int64_t* out,
-                              std::int64_t count) {
-  for (std::int64_t i = first_item(); i < count; i += item_step()) {
-    out[i] = index_of_max(in + i / inner * n * inner + i % inner, n, inner);
-  }
-}
-
 }  // namespace
 
 void CudaBackend::sum(const Array& in, const Array& out) {
   with_type(in.dtype(), [&]<class T>(T /*zero*/) { launch_sum<T, SumResult<T>>(*this, in, out); });
-}
-
-void CudaBackend::argmax(const Array& in, const Array& out) {
-  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
-    launch_for_items(*this, out.numel(), argmax_kernel<T>, in.data<T>(), in.size(1), in.size(2),
-                     out.data<std::int64_t>(), out.numel());
-  });
 }
 
 }  // namespace lockstep::detail::cuda

@@ -3,6 +3,7 @@
 
 #include <lockstep/core/cuda/runtime.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {
@@ -63,7 +64,18 @@ void Gpu::wait_for(const Event& event) const {
   wait_until([&] { return has_passed(event); });
 }
 
+Event Gpu::last_graph() const {
+  const std::scoped_lock lock(streams_mutex_);
+  return last_graph_;
+}
+
+void Gpu::set_last_graph(Event end) {
+  const std::scoped_lock lock(streams_mutex_);
+  last_graph_.swap(end);
+}
+
 void Gpu::wait_until_idle() const {
+  obstruct_recording("runs out of memory, or empties the cache");
   select();
   wait_until([this] {
     const std::scoped_lock lock(streams_mutex_);
@@ -104,6 +116,7 @@ void CudaStream::wait(const Event& event) {
 }
 
 void CudaStream::synchronize() {
+  obstruct_recording("waits for the GPU, as item() and printing do");
   gpu_.wait_until([stream = use()] { return is_ready(cudaStreamQuery(stream)); });
 }
 

@@ -17,6 +17,9 @@ namespace lockstep::detail::cuda {
 /// Throws unless `status` is success.
 void check(cudaError_t status, std::source_location where = std::source_location::current());
 
+/// Whether the calling thread is capturing a graph. It may then not ask how far the GPU has got.
+bool is_capturing();
+
 /// One GPU. The current device belongs to the thread, so all that touches a GPU selects it first.
 /// Nothing restores the one before: that would make a context on GPU 0 in every rank.
 class Gpu {
@@ -39,12 +42,17 @@ class Gpu {
   /// For all its streams.
   void wait_until_idle() const;
 
+  /// The end of the latest graph that was launched. Collectives run in there too.
+  Event last_graph() const;
+  void set_last_graph(Event end);
+
  private:
   friend class CudaStream;
 
   int index_;
   mutable std::mutex streams_mutex_;
   std::vector<cudaStream_t> streams_;
+  Event last_graph_;
   mutable std::mutex mutex_;
   std::vector<std::weak_ptr<Watchdog>> watchdogs_;
 };

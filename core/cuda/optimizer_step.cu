@@ -12,12 +12,9 @@ struct Table {
   static constexpr int kCapacity = 80;  // A kernel's arguments may take 4 KiB.
 
   struct Entry {
-    T* parameter;
-    const T* gradient;
-    T* velocity;
+    StepPointers<T> pointers;
     std::int64_t count;
     std::int64_t first_tile;
-    bool first_step;
   };
 
   Entry entries[kCapacity];
@@ -25,8 +22,9 @@ struct Table {
   std::int64_t tiles = 0;
 };
 
-template <class T>
-__global__ void sgd_kernel(SgdRule<T> rule, Table<T> table) {
+template <class Rule, class T>
+__global__ void step_kernel(Live<Rule> live_rule, Table<T> table) {
+  const Rule rule = live_rule.get();
   int owner = 0;
   for (std::int64_t tile = blockIdx.x; tile < table.tiles; tile += gridDim.x) {
     while (owner + 1 < table.size && table.entries[owner + 1].first_tile <= tile) ++owner;
@@ -34,32 +32,23 @@ __global__ void sgd_kernel(SgdRule<T> rule, Table<T> table) {
     const std::int64_t start = (tile - entry.first_tile) * kTileElements;
     for (std::int64_t i = start + threadIdx.x; i < entry.count && i < start + kTileElements;
          i += kBlockThreads) {
-      if (entry.velocity == nullptr) {
-        rule.step(entry.parameter[i], entry.gradient[i]);
-      } else {
-        rule.step(entry.parameter[i], entry.gradient[i], entry.velocity[i], entry.first_step);
-      }
+      entry.pointers.step(rule, i);
     }
   }
 }
 
-template <class T>
-void step_those_of_type(CudaBackend& backend, const SgdRule<T>& rule,
-                        std::span<const SgdSlot> slots) {
+template <class T, class Rule>
+void step_those_of_type(CudaBackend& backend, const Live<Rule>& rule,
+                        std::span<const StepSlot> slots) {
   Table<T> table{};
   const auto launch = [&] {
-    if (table.tiles > 0) launch_for_tiles(backend, table.tiles, sgd_kernel<T>, rule, table);
+    if (table.tiles > 0) launch_for_tiles(backend, table.tiles, step_kernel<Rule, T>, rule, table);
     table.size = 0;
     table.tiles = 0;
   };
-  for (const SgdSlot& slot : slots) {
+  for (const StepSlot& slot : slots) {
     if (slot.parameter.dtype() != dtype_for<T>()) continue;
-    table.entries[table.size++] = {slot.parameter.data<T>(),
-                                   slot.gradient.data<T>(),
-                                   slot.velocity.defined() ? slot.velocity.data<T>() : nullptr,
-                                   slot.parameter.numel(),
-                                   table.tiles,
-                                   slot.first_step};
+    table.entries[table.size++] = {StepPointers<T>::of(slot), slot.parameter.numel(), table.tiles};
     table.tiles += divide_up(slot.parameter.numel(), kTileElements);
     if (table.size == Table<T>::kCapacity) launch();
   }
@@ -68,9 +57,12 @@ void step_those_of_type(CudaBackend& backend, const SgdRule<T>& rule,
 
 }  // namespace
 
-void CudaBackend::sgd_step(const SgdRule<double>& rule, std::span<const SgdSlot> slots) {
-  step_those_of_type(*this, rule.as<float>(), slots);
-  step_those_of_type(*this, rule, slots);
+void CudaBackend::optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) {
+  const auto launch = [&](const auto& chosen) {
+    step_those_of_type<float>(*this, chosen, slots);
+    step_those_of_type<double>(*this, chosen, slots);
+  };
+  std::visit(launch, rule);
 }
 
 }  // namespace lockstep::detail::cuda

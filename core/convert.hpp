@@ -1,0 +1,29 @@
+#pragma once
+
+#include <lockstep/core/scalar.hpp>
+
+namespace lockstep::detail {
+
+/// Converts between dtypes. C++ leaves a float outside the integer's range undefined; here it is
+/// int64's lowest value, as on x86, and uint8 takes the low byte.
+template <class To, class From>
+LOCKSTEP_HOST_DEVICE To convert(From value) {
+  if constexpr (std::is_same_v<To, From>) {
+    return value;
+  } else if constexpr (std::is_same_v<From, BFloat16>) {
+    return convert<To>(widen(value));
+  } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> &&
+                       !std::is_same_v<To, bool>) {
+    const bool fits = value >= From{-0x1p63} && value < From{0x1p63};
+    return static_cast<To>(fits ? static_cast<std::int64_t>(value) : INT64_MIN);
+  } else {
+    return To(static_cast<Wide<To>>(value));
+  }
+}
+
+template <class To>
+To convert(Scalar value) {
+  return is_floating_point(value.dtype()) ? convert<To>(value.real()) : convert<To>(value.whole());
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,68 @@
+#include <cstring>
+
+#include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/parallel.hpp>
+
+namespace lockstep::detail::cpu {
+namespace {
+
+/// Calls `visit(dense, indexed)` with the offsets of [o, j, i] and of [o, index[o, j, i], i].
+template <class Visit>
+void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) {
+  const std::int64_t* values = index.data<std::int64_t>();
+  const Strides strides = index.strides();
+  const std::int64_t inner = index.size(2);
+  std::int64_t dense = 0;
+  for (std::int64_t o = 0; o < index.size(0); ++o) {
+    for (std::int64_t j = 0; j < index.size(1); ++j) {
+      for (std::int64_t i = 0; i < inner; ++i, ++dense) {
+        const std::int64_t chosen = values[o * strides[0] + j * strides[1] + i * strides[2]];
+        if (chosen < 0 || chosen >= limit) BadIndex{BadIndex::kGather, j, chosen, limit}.raise();
+        visit(dense, (o * limit + chosen) * inner + i);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& out,
+                             BadIndex::Kind op) {
+  const std::span<const std::int64_t> wanted(rows.data<std::int64_t>(), rows.numel());
+  for (std::int64_t i = 0; i < rows.numel(); ++i) {
+    if (wanted[i] < 0 || wanted[i] >= in.size(0)) BadIndex{op, i, wanted[i], in.size(0)}.raise();
+  }
+  if (!in.select(0, 0).is_contiguous()) {
+    for (std::int64_t i = 0; i < out.size(0); ++i) copy(in.select(0, wanted[i]), out.select(0, i));
+    return;
+  }
+  const std::int64_t pitch = in.strides()[0] * element_size(in.dtype());
+  const std::int64_t row_bytes = out.bytes() / out.size(0);
+  const std::byte* from = in.data();
+  std::byte* to = out.data();
+  parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
+    }
+  });
+}
+
+void CpuBackend::gather(const Array& in, const Array& index, const Array& out) {
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    for_each_index(index, in.size(1),
+                   [from = in.data<T>(), to = out.data<T>()](auto dense, auto indexed) {
+                     to[dense] = from[indexed];
+                   });
+  });
+}
+
+void CpuBackend::scatter_add(const Array& in, const Array& index, const Array& out) {
+  with_float_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    for_each_index(index, out.size(1),
+                   [from = in.data<T>(), to = out.data<T>()](auto dense, auto indexed) {
+                     to[indexed] += from[dense];
+                   });
+  });
+}
+
+}  // namespace lockstep::detail::cpu

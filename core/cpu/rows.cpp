@@ -1,0 +1,59 @@
+#include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/cpu/simd.hpp>
+
+namespace lockstep::detail::cpu {
+namespace {
+
+template <class Body>
+void for_each_row(std::int64_t rows, std::int64_t width, const Body& body) {
+  parallel_for(rows, width, [&](std::int64_t begin, std::int64_t end) {
+    vectorized([=] {
+      for (std::int64_t row = begin; row < end; ++row) body(row);
+    });
+  });
+}
+
+}  // namespace
+
+void CpuBackend::map_rows(const rows::Any& formula, const Array& x, const Array& g,
+                          const Array& out, const Array& factors) {
+  with_float_type(x.dtype(), [&]<class T>(T /*zero*/) {
+    const Row<T> first{x.size(1), x.data<T>(), g.data<T>(), out.data<T>(), factors.data<T>()};
+    const auto run = [&](auto chosen) {
+      for_each_row(x.size(0), x.size(1),
+                   [=](std::int64_t row) { chosen.template apply<OneThread>(first.number(row)); });
+    };
+    std::visit(run, formula);
+  });
+}
+
+void CpuBackend::cross_entropy(const CrossEntropyJob& job) {
+  with_float_type(job.logits.dtype(), [&]<class T>(T /*zero*/) {
+    const CrossEntropyRows<T> all(job);
+    for (std::int64_t row = 0; row < all.rows; ++row) {
+      if (all.has_bad_label(row))
+        BadIndex{BadIndex::kLabel, row, all.labels[row], all.classes}.raise();
+    }
+    for_each_row(all.rows, all.classes,
+                 [=](std::int64_t row) { all.template apply<OneThread>(row); });
+  });
+}
+
+void CpuBackend::dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) {
+  const std::int64_t width = mask.value.sample_elements;
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    if constexpr (!std::is_integral_v<T>) {
+      for_each_row(
+          in.numel() / width, width,
+          [=, mask = mask.value, from = in.data<T>(), to = out.data<T>()](std::int64_t sample) {
+            const std::int64_t start = mask.start_of(sample);
+#pragma omp simd
+            for (std::int64_t i = 0; i < width; ++i)
+              to[sample * width + i] = mask.apply(from[sample * width + i], start + i);
+          });
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cpu

@@ -1,0 +1,132 @@
+// Kernels that work row by row. A short row gets one thread, and a long one a whole block.
+
+#include <lockstep/core/cuda/launch.cuh>
+
+namespace lockstep::detail::cuda {
+namespace {
+
+struct WholeBlock {
+  __device__ static std::int64_t first() { return threadIdx.x; }
+  __device__ static std::int64_t step() { return kBlockThreads; }
+
+  template <class T, class Function>
+  __device__ static T combine(T own, Function of_two) {
+    __shared__ T values[kBlockThreads];
+    const int thread = static_cast<int>(threadIdx.x);
+    values[thread] = own;
+    __syncthreads();
+    for (int half = kBlockThreads / 2; half > 0; half /= 2) {
+      if (thread < half) values[thread] = of_two(values[thread], values[thread + half]);
+      __syncthreads();
+    }
+    const T result = values[0];
+    __syncthreads();  // Before the next call overwrites it.
+    return result;
+  }
+};
+
+template <class Job>
+__global__ void thread_per_row_kernel(std::int64_t rows, Job job) {
+  for (std::int64_t row = first_item(); row < rows; row += item_step())
+    job.template run<OneThread>(row);
+}
+
+template <class Job>
+__global__ void block_per_row_kernel(std::int64_t rows, Job job) {
+  for (std::int64_t row = blockIdx.x; row < rows; row += gridDim.x)
+    job.template run<WholeBlock>(row);
+}
+
+template <class Job>
+void launch_for_rows(CudaBackend& backend, std::int64_t rows, std::int64_t width, const Job& job) {
+  constexpr std::int64_t kLongestShortRow = 32;
+  if (width <= kLongestShortRow)
+    return launch_for_items(backend, rows, thread_per_row_kernel<Job>, rows, job);
+  launch_for_tiles(backend, rows, block_per_row_kernel<Job>, rows, job);
+}
+
+template <class RowFormula, class T>
+struct FormulaJob {
+  template <class Team>
+  __device__ void run(std::int64_t row) const {
+    formula.template apply<Team>(first.number(row));
+  }
+
+  RowFormula formula;
+  Row<T> first;
+};
+
+template <class T>
+struct LossJob {
+  template <class Team>
+  __device__ void run(std::int64_t row) const {
+    if (all.has_bad_label(row)) report(bad, BadIndex::kLabel, row, all.labels[row], all.classes);
+    all.template apply<Team>(row);
+  }
+
+  CrossEntropyRows<T> all;
+  BadIndex* bad;
+};
+
+template <class T>
+struct ExtremeJob {
+  template <class Team>
+  __device__ void run(std::int64_t i) const {
+    const std::int64_t found =
+        index_of_extreme<Team>(in + i / inner * n * inner + i % inner, n, inner, largest);
+    if (Team::first() == 0) out[i] = found;
+  }
+
+  const T* in;
+  std::int64_t n, inner;
+  bool largest;
+  std::int64_t* out;
+};
+
+template <class T>
+__global__ void dropout_kernel(Live<DropoutMask> live_mask, std::int64_t count, const T* in,
+                               T* out) {
+  const DropoutMask mask = live_mask.get();
+  for (std::int64_t i = first_item(); i < count; i += item_step()) {
+    out[i] = mask.apply(in[i], mask.start_of(i / mask.sample_elements) + i % mask.sample_elements);
+  }
+}
+
+}  // namespace
+
+void CudaBackend::map_rows(const rows::Any& formula, const Array& x, const Array& g,
+                           const Array& out, const Array& factors) {
+  with_float_type(x.dtype(), [&]<class T>(T /*zero*/) {
+    const Row<T> first{x.size(1), x.data<T>(), g.data<T>(), out.data<T>(), factors.data<T>()};
+    const auto launch = [&]<class Chosen>(Chosen chosen) {
+      launch_for_rows(*this, x.size(0), x.size(1), FormulaJob<Chosen, T>{chosen, first});
+    };
+    std::visit(launch, formula);
+  });
+}
+
+void CudaBackend::cross_entropy(const CrossEntropyJob& job) {
+  with_float_type(job.logits.dtype(), [&]<class T>(T /*zero*/) {
+    launch_for_rows(*this, job.logits.size(0), job.logits.size(1),
+                    LossJob<T>{CrossEntropyRows<T>(job), bad_index_});
+  });
+}
+
+void CudaBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    launch_for_rows(
+        *this, out.numel(), in.size(1),
+        ExtremeJob<T>{in.data<T>(), in.size(1), in.size(2), largest, out.data<std::int64_t>()});
+  });
+}
+
+void CudaBackend::dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) {
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    if constexpr (!std::is_integral_v<T>) {
+      launch_for_items(*this, in.numel(), dropout_kernel<T>, mask, in.numel(), in.data<T>(),
+                       out.data<T>());
+    }
+  });
+}
+
+}  // namespace lockstep::detail::cuda
