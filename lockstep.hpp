@@ -2,6 +2,8 @@
 
 // The whole public API.
 
+#include <lockstep/autograd/autocast.hpp>
+#include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/hooks.hpp>
@@ -15,6 +17,7 @@
 #include <lockstep/core/shape.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/data/dataset.hpp>
+#include <lockstep/data/derived_datasets.hpp>
 #include <lockstep/data/formats.hpp>
 #include <lockstep/data/loader.hpp>
 #include <lockstep/data/sampler.hpp>
@@ -22,11 +25,19 @@
 #include <lockstep/distributed/mean.hpp>
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/distributed/run.hpp>
+#include <lockstep/distributed/step_graph.hpp>
+#include <lockstep/distributed/sync_batch_norm.hpp>
 #include <lockstep/nn/activations.hpp>
+#include <lockstep/nn/embedding.hpp>
+#include <lockstep/nn/init.hpp>
 #include <lockstep/nn/linear.hpp>
 #include <lockstep/nn/losses.hpp>
 #include <lockstep/nn/module.hpp>
+#include <lockstep/nn/module_list.hpp>
+#include <lockstep/nn/normalization.hpp>
 #include <lockstep/nn/sequential.hpp>
+#include <lockstep/optim/adam.hpp>
+#include <lockstep/optim/clip.hpp>
 #include <lockstep/optim/optimizer.hpp>
 #include <lockstep/optim/schedules.hpp>
 #include <lockstep/optim/sgd.hpp>

@@ -16,15 +16,17 @@ void pass_gradient_on(BackwardStep& step) { step.give(0, step.grad()); }
 Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim) {
   const Array& first = array_of(op, tensors[0]);
   const std::size_t d = resolve_dim(op, dim, first.dim());
+  DType dtype = first.dtype();
   std::vector<const Tensor*> inputs;
   std::vector<std::int64_t> starts{0};
   for (const Tensor& tensor : tensors) {
     const Array& part = array_of(op, tensor);
     kernels::require_same_device(op, first, part);
-    if (part.dtype() != first.dtype() || part.dim() != first.dim() ||
+    dtype = std::max(dtype, part.dtype());
+    if (part.dim() != first.dim() ||
         without_dim(part.shape(), d) != without_dim(first.shape(), d)) {
-      fail("[{}] tensor {} is {} {}, which does not join tensor 0, {} {}, along dimension {}", op,
-           inputs.size(), part.dtype(), part.shape(), first.dtype(), first.shape(), dim);
+      fail("[{}] tensor {} is {}, which does not join tensor 0, {}, along dimension {}", op,
+           inputs.size(), part.shape(), first.shape(), dim);
     }
     inputs.push_back(&tensor);
     starts.push_back(starts.back() + part.size(d));
@@ -32,7 +34,7 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
 
   Shape shape = first.shape();
   shape[d] = starts.back();
-  const Array result = Array::empty(shape, first.dtype(), first.device());
+  const Array result = Array::empty(shape, dtype, first.device());
   const auto part_of = [d, starts = std::move(starts)](const Array& whole, std::size_t i) {
     return whole.slice(d, starts[i], starts[i + 1] - starts[i]);
   };
@@ -75,9 +77,9 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
   std::vector<Tensor> slices;
   for (const Tensor& tensor : tensors) {
     const Array& part = array_of("stack", tensor);
-    if (part.shape() != first.shape() || part.dtype() != first.dtype()) {
-      fail("[stack] tensor {} is {} {}, but tensor 0 is {} {}", slices.size(), part.dtype(),
-           part.shape(), first.dtype(), first.shape());
+    if (part.shape() != first.shape()) {
+      fail("[stack] tensor {} is {}, but tensor 0 is {}", slices.size(), part.shape(),
+           first.shape());
     }
     slices.push_back(tensor.unsqueeze(dim));
   }

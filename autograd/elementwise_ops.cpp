@@ -1,5 +1,6 @@
 // Turns the functors of core/functors.hpp into differentiable ops.
 
+#include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/autograd/ops.hpp>
@@ -162,21 +163,37 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
   return target;
 }
 
+/// Under autocast, what would lose too much in bfloat16 is computed in float32.
+Tensor for_steep_function(const Tensor& x) {
+  return is_autocast_enabled() && x.defined() ? x.to(widened(x.dtype())) : x;
+}
+
 }  // namespace
 
 using Arg = const TensorOrScalar&;
 
 Tensor operator-(const Tensor& x) { return unary(kTraits<Neg>, x); }
 Tensor Tensor::relu() const { return unary(kTraits<Relu>, *this); }
-Tensor Tensor::exp() const { return unary(kTraits<Exp>, *this); }
-Tensor Tensor::log() const { return unary(kTraits<Log>, *this); }
+Tensor Tensor::exp() const { return unary(kTraits<Exp>, for_steep_function(*this)); }
+Tensor Tensor::log() const { return unary(kTraits<Log>, for_steep_function(*this)); }
 Tensor Tensor::sqrt() const { return unary(kTraits<Sqrt>, *this); }
 Tensor Tensor::square() const { return unary(kTraits<Square>, *this); }
+Tensor Tensor::abs() const { return unary(kTraits<Abs>, *this); }
+Tensor Tensor::sin() const { return unary(kTraits<Sin>, *this); }
+Tensor Tensor::cos() const { return unary(kTraits<Cos>, *this); }
+Tensor Tensor::tanh() const { return unary(kTraits<Tanh>, *this); }
+Tensor Tensor::sigmoid() const { return unary(kTraits<Sigmoid>, *this); }
+Tensor gelu(const Tensor& x) { return unary(kTraits<Gelu>, x); }
+Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, for_steep_function(x)); }
 
 Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }
 Tensor operator-(Arg a, Arg b) { return binary(kTraits<Sub>, a, b); }
 Tensor operator*(Arg a, Arg b) { return binary(kTraits<Mul>, a, b); }
 Tensor operator/(Arg a, Arg b) { return binary(kTraits<Div>, a, b); }
+Tensor pow(Arg base, Arg exponent) { return binary(kTraits<Pow>, base, exponent); }
+Tensor Tensor::pow(Arg exponent) const { return lockstep::pow(*this, exponent); }
+Tensor Tensor::clamp_min(Arg min) const { return binary(kTraits<AtLeast>, *this, min); }
+Tensor Tensor::clamp_max(Arg max) const { return binary(kTraits<AtMost>, *this, max); }
 
 Tensor Tensor::operator+=(Arg other) const { return update("+=", kTraits<Add>, *this, other); }
 Tensor Tensor::operator-=(Arg other) const { return update("-=", kTraits<Sub>, *this, other); }
@@ -188,8 +205,27 @@ Tensor operator!=(Arg a, Arg b) { return compare(kTraits<NotEqual>, a, b); }
 Tensor operator<(Arg a, Arg b) { return compare(kTraits<Less>, a, b); }
 Tensor operator<=(Arg a, Arg b) { return compare(kTraits<LessEqual>, a, b); }
 
-bool equal(const Tensor& a, const Tensor& b) {
-  return array_of("equal", a).shape() == array_of("equal", b).shape() && (a != b).sum().item() == 0;
+Tensor where(const Tensor& condition, Arg a, Arg b) {
+  const Array& choice = array_of("where", condition);
+  if (choice.dtype() != DType::Bool)
+    fail("[where] the condition is {}; it must be bool", choice.dtype());
+  const Operand first = operands_of("where", condition, a)[1];
+  const Operand second = operands_of("where", condition, b)[1];
+  Shape shape = choice.shape();
+  for (const Operand& option : {first, second}) {
+    if (option.is_number()) continue;
+    kernels::require_same_device("where", choice, option.array);
+    shape = broadcast_shapes("where", shape, option.array.shape());
+  }
+  const Array result = Array::empty(shape, promote(first, second), choice.device());
+  kernels::map({Where{}}, result.dtype(), {choice, first, second}, result);
+  return record("where", result, {TensorAccess::tensor(a), TensorAccess::tensor(b)}, {choice},
+                [](BackwardStep& step) {
+                  if (step.wants(0))
+                    give_derivative(step, 0, {Where{}}, {step.saved(0), step.grad(), Scalar(0)});
+                  if (step.wants(1))
+                    give_derivative(step, 1, {Where{}}, {step.saved(0), Scalar(0), step.grad()});
+                });
 }
 
 }  // namespace lockstep

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -102,12 +103,14 @@ class Pass final : public BackwardStep {
     const bool still_read = std::ranges::any_of(
         node_->saved, [&](const Saved& saved) { return saved.array.may_overlap(memory); });
     const bool whole_gradient = inboxes_.at(&target).senders == 1 && !target.leaf->grad.defined();
-    return whole_gradient && !still_read && memory.dtype() == gradient_.dtype() ? memory : Array{};
+    return whole_gradient && !still_read ? memory : Array{};
   }
 
   void give(std::size_t input, Array gradient) override {
     Node& target = *node_->inputs[input];
-    gradient = kernels::to(kernels::sum_to(gradient, target.shape), target.dtype, target.device);
+    if (gradient.shape() != target.shape)
+      gradient = kernels::sum_to(gradient, target.shape, destination(input));
+    gradient = kernels::to(gradient, target.dtype, target.device);
     Array& total = inboxes_.at(&target).gradient;
     if (!total.defined()) {
       total = std::move(gradient);
@@ -140,8 +143,10 @@ class Pass final : public BackwardStep {
       stack.pop_back();
       require_saved_values(node);
       if (node.leaf) leaves.push_back(node.leaf.get());
+      communicates_ = communicates_ || node.communicates;
       for (const auto& input : node.inputs) {
         if (input && input->requires_grad() && ++inboxes_[input.get()].senders == 1) {
+          if (input->leaf) note_gradient_use(input);
           stack.push_back(input.get());
         }
       }
@@ -153,7 +158,10 @@ class Pass final : public BackwardStep {
     gradient_ = std::move(inboxes_.at(&node).gradient);
     if (!node.hooks.empty()) gradient_ = run_hooks(node.hooks, std::move(gradient_));
     if (node.leaf) {
-      if (!node.leaf->sits_out) accumulate(*node.leaf, gradient_);
+      // Behind a collective, even a rank with no items of its own passes on the others' gradients.
+      if (options.has_items.defined() && !communicates_)
+        gradient_ = kernels::masked(options.has_items, gradient_);
+      if (!node.leaf->sits_out || communicates_) accumulate(*node.leaf, gradient_);
       if (node.leaf->on_ready) node.leaf->on_ready();
       return;
     }
@@ -177,6 +185,7 @@ class Pass final : public BackwardStep {
   Pass* outer_;
   std::unordered_map<const Node*, Inbox> inboxes_;
   std::vector<Node*> ready_;
+  bool communicates_ = false;
   Node* node_ = nullptr;  // The node that is running, and its gradient.
   Array gradient_;
 };
@@ -186,6 +195,8 @@ class Pass final : public BackwardStep {
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the graph alive under hooks.
 void run_backward(std::shared_ptr<Node> root, Array seed, const PassOptions& options) {
   const NoGradGuard no_grad;
+  const AutocastGuard no_autocast(false);
+  if (root->leaf) note_gradient_use(root);
   Pass pass(options);
   try {
     pass.run(*root, std::move(seed));

@@ -10,6 +10,8 @@ struct PassOptions {
   bool retain_graph = false;
   /// Set when the root is a mean over this many items, and the seed makes a sum of it.
   std::optional<double> count = {};
+  /// A bool on the device. If it is there and false, the leaves get zeros.
+  Array has_items = {};
 };
 
 /// Runs the graph backward from `root`, whose gradient is `seed`.

@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -27,7 +28,8 @@ Tensor filled(const char* op, const Shape& shape, Scalar value, const TensorOpti
 DType random_dtype(const char* op, const Shape& shape, const TensorOptions& options) {
   require_valid(op, shape);
   const DType dtype = options.dtype.value_or(DType::Float32);
-  if (!is_floating_point(dtype)) fail("[{}] needs a floating-point dtype, not {}", op, dtype);
+  if (dtype < DType::Float32)
+    fail("[{}] needs a floating-point dtype, float32 or float64, not {}", op, dtype);
   return dtype;
 }
 
@@ -53,6 +55,16 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
 Tensor zeros_like(const Tensor& like) { return zeros(like.shape(), {like.dtype(), like.device()}); }
 Tensor ones_like(const Tensor& like) { return ones(like.shape(), {like.dtype(), like.device()}); }
 
+Tensor full_like(const Tensor& like, Scalar value) {
+  return full(like.shape(), value, {like.dtype(), like.device()});
+}
+
+Tensor eye(std::int64_t size, const TensorOptions& options) {
+  require_valid("eye", {size, size});
+  const Tensor places = arange(size, {.device = options.device});
+  return finish(array_of("eye", places == places.unsqueeze(1)), DType::Float32, options);
+}
+
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
   const bool whole = !is_floating_point(start.dtype()) && !is_floating_point(end.dtype()) &&
                      !is_floating_point(step.dtype());
@@ -65,20 +77,30 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
     fail("[arange] steps of {} do not lead from {} to {}", step.real(), start.real(), end.real());
   }
   const auto count = static_cast<std::int64_t>(steps);
-  const Array values = Array::empty({count}, whole ? DType::Int64 : DType::Float64);
-  for (std::int64_t i = 0; i < count; ++i) {
-    if (whole) {
-      values.data<std::int64_t>()[i] = start.whole() + i * step.whole();
-    } else {
-      values.data<double>()[i] = start.real() + static_cast<double>(i) * step.real();
-    }
-  }
+  const Array values =
+      kernels::to(kernels::iota(count, options.device), whole ? DType::Int64 : DType::Float64);
+  if (step.real() != 1) kernels::update<functors::Mul>(values, step);
+  if (start.real() != 0) kernels::update<functors::Add>(values, start);
   return finish(values, whole ? DType::Int64 : DType::Float32, options);
 }
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
 void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }
+
+Tensor get_rng_state() { return tensor(default_generator().state()); }
+
+void set_rng_state(const Tensor& state) {
+  default_generator() =
+      Generator::from_state(wrap(array_of("set_rng_state", state)).to_vector<std::int64_t>());
+}
+
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+               const TensorOptions& options) {
+  require_valid("randint", shape);
+  if (low >= high) fail("[randint] there is no whole number from {} up to {}", low, high);
+  return finish(default_generator().integers(shape, low, high), DType::Int64, options);
+}
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
   const DType dtype = random_dtype("rand", shape, options);

@@ -50,6 +50,8 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {});
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& like);
 Tensor ones_like(const Tensor& like);
+Tensor full_like(const Tensor& like, Scalar value);
+Tensor eye(std::int64_t size, const TensorOptions& options = {});
 
 /// start, start + step, ... up to but not including `end`. int64 if all three are whole.
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
@@ -58,10 +60,16 @@ Tensor arange(Scalar end, const TensorOptions& options = {});
 /// Seeds the calling thread's generator, which then draws what PyTorch's does after
 /// `torch.manual_seed(seed)`. A thread that never calls this has seed 0.
 void manual_seed(std::uint64_t seed);
+/// All that decides the calling thread's next random numbers, dropout's too, as int64.
+Tensor get_rng_state();
+void set_rng_state(const Tensor& state);
 /// Uniform on [0, 1).
 Tensor rand(const Shape& shape, const TensorOptions& options = {});
 /// Standard normal.
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
+/// Whole numbers from `low` up to but not including `high`, as int64.
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+               const TensorOptions& options = {});
 /// 0 to count - 1 in a random order, as int64.
 Tensor randperm(std::int64_t count, const TensorOptions& options = {});
 

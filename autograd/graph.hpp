@@ -53,6 +53,7 @@ struct Node {
   std::vector<std::shared_ptr<Node>> inputs;  ///< Null where an input needs no gradient.
   std::vector<Saved> saved;
   bool saved_were_freed = false;
+  bool communicates = false;  ///< Its backward exchanges gradients with other ranks.
   std::function<void(BackwardStep&)> backward;
   Hooks hooks;
   std::unique_ptr<Leaf> leaf;
@@ -107,6 +108,10 @@ std::shared_ptr<Node> make_node(const char* op, const Array& result);
 /// Whether an op on this tensor must be recorded now. False for null and for undefined.
 bool needs_grad(const Tensor* tensor);
 
+/// Called before a leaf's gradient is looked at, or cleared. Which tensor that is belongs to the
+/// host, so a recorded step has to expect the same at its start, and leave the same at its end.
+void note_gradient_use(const std::shared_ptr<Node>& leaf, bool to_clear_it = false);
+
 /// What an op's backward function is given.
 class BackwardStep {
  public:
@@ -116,7 +121,8 @@ class BackwardStep {
   virtual const Shape& input_shape(std::size_t input) const = 0;
   /// False when nobody needs that input's gradient; then do not compute it.
   virtual bool wants(std::size_t input) const = 0;
-  /// Contiguous memory to compute the input's gradient in, which saves a copy; often undefined.
+  /// Contiguous memory, like the input, to compute its gradient in, which saves a copy; often
+  /// undefined.
   virtual Array destination(std::size_t input) = 0;
   /// `gradient` may still have a broadcast shape, or another dtype or device.
   virtual void give(std::size_t input, Array gradient) = 0;

@@ -1,7 +1,6 @@
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/precision.hpp>
 #include <lockstep/core/kernels.hpp>
-#include <lockstep/core/message.hpp>
 
 namespace lockstep {
 
@@ -30,8 +29,8 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
 
   Array total = kernels::sum_to(input, kept);
   if (total.is_same_view(input)) {
-    total =
-        kernels::clone(is_floating_point(input.dtype()) ? input : kernels::to(input, DType::Int64));
+    total = kernels::clone(kernels::to(
+        input, is_floating_point(input.dtype()) ? widened(input.dtype()) : DType::Int64));
   }
   return record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
                 [kept](BackwardStep& step) {
@@ -39,34 +38,79 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
                 });
 }
 
+Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bool largest,
+                           bool keepdim) {
+  const Array& input = array_of(op, x);
+  const std::size_t d = resolve_dim(op, dim, input.dim());
+  if (input.size(d) == 0)
+    fail("[{}] dimension {} of shape {} has no elements to choose from", op, dim, input.shape());
+  const Array indices = kernels::arg_extreme(input, d, largest);
+  return wrap(keepdim ? indices : indices.select(d, 0));
+}
+
+ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim, bool largest,
+                               bool keepdim) {
+  const Tensor indices = position_of_extreme(op, x, dim, largest, true);
+  const Tensor values = x.gather(dim, indices);
+  if (keepdim) return {values, indices};
+  return {values.squeeze(dim), indices.squeeze(dim)};
+}
+
+/// Equal extremes share the gradient.
+Tensor extreme(const char* op, const Tensor& x, bool largest) {
+  const Array& input = array_of(op, x);
+  const Array result =
+      array_of(op, extreme_along(op, wrap(input).flatten(), 0, largest, false).values);
+  return record(op, result, {&x}, {input, result}, [op](BackwardStep& step) {
+    const Tensor all = wrap(step.saved(0));
+    const Tensor winners = (all == wrap(step.saved(1))) | isnan(all);
+    step.give(0, array_of(op, where(winners, wrap(step.grad()) / winners.sum(), 0)));
+  });
+}
+
+std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
+  return input.numel() / std::max<std::int64_t>(total.numel(), 1);
+}
+
 }  // namespace
 
 Tensor Tensor::sum() const { return sum(Dims{}); }
 
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
-  return sum_over("sum", *this, dims, keepdim);
+  return like_input(sum_over("sum", *this, dims, keepdim), *this);
 }
 
 Tensor Tensor::mean() const { return mean(Dims{}); }
 
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
-  if (!is_floating_point(array_of("mean", *this).dtype())) {
-    fail("[mean] the tensor is {}; convert it with to(DType::Float32) first", dtype());
-  }
-  const Tensor total = sum_over("mean", *this, dims, keepdim);
-  return total / (numel() / std::max<std::int64_t>(total.numel(), 1));
+  const Tensor total = sum_over("mean", precise("mean", *this), dims, keepdim);
+  return like_input(total / reduced_count(*this, total), *this);
+}
+
+Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
+  const Tensor x = precise("var", *this);
+  const Tensor total = sum_over("var", x, dims, true);
+  const auto count = static_cast<double>(reduced_count(x, total));
+  const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
+  return like_input(squares / std::max(count - options.correction, 0.0), *this);
+}
+
+Tensor Tensor::max() const { return extreme("max", *this, true); }
+Tensor Tensor::min() const { return extreme("min", *this, false); }
+ValuesAndIndices Tensor::max(std::int64_t dim, bool keepdim) const {
+  return extreme_along("max", *this, dim, true, keepdim);
+}
+ValuesAndIndices Tensor::min(std::int64_t dim, bool keepdim) const {
+  return extreme_along("min", *this, dim, false, keepdim);
 }
 
 Tensor Tensor::argmax() const { return wrap(array_of("argmax", *this)).flatten().argmax(0); }
-
+Tensor Tensor::argmin() const { return wrap(array_of("argmin", *this)).flatten().argmin(0); }
 Tensor Tensor::argmax(std::int64_t dim, bool keepdim) const {
-  const Array& input = array_of("argmax", *this);
-  const std::size_t d = resolve_dim("argmax", dim, input.dim());
-  if (input.size(d) == 0) {
-    fail("[argmax] dimension {} of shape {} has no elements to choose from", dim, input.shape());
-  }
-  const Array indices = kernels::argmax(input, d);
-  return wrap(keepdim ? kernels::reshape(indices, with_dim(indices.shape(), d, 1)) : indices);
+  return position_of_extreme("argmax", *this, dim, true, keepdim);
+}
+Tensor Tensor::argmin(std::int64_t dim, bool keepdim) const {
+  return position_of_extreme("argmin", *this, dim, false, keepdim);
 }
 
 }  // namespace lockstep

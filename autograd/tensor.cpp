@@ -2,6 +2,7 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 
 namespace lockstep {
 
@@ -53,6 +54,7 @@ Tensor Tensor::requires_grad_(bool required) const {
   if (!is_floating_point(dtype())) {
     fail("[requires_grad_] a tensor of {} has no gradient; convert it to float32 first", dtype());
   }
+  if (impl_->node) forget_recordings();  // Not for a new tensor, which no step has seen.
   leaf_of("requires_grad_", *this).requires_grad = required;
   return *this;
 }
@@ -64,7 +66,9 @@ bool Tensor::is_leaf() const {
 
 Tensor Tensor::grad() const {
   const auto& node = node_of(impl_of("grad", *this));
-  return node && node->leaf ? node->leaf->grad : Tensor();
+  if (!node || !node->leaf) return {};
+  note_gradient_use(node);
+  return node->leaf->grad;
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
@@ -78,6 +82,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
     stored = wrap(kernels::contiguous(array_of("set_grad", gradient)));
   }
   Leaf& leaf = leaf_of("set_grad", *this);
+  note_gradient_use(impl_->node, true);
   leaf.grad = std::move(stored);
   if (!gradient.defined()) leaf.awaits_exchange = false;
 }

@@ -21,9 +21,15 @@ struct TensorAccess;
 }  // namespace detail
 
 class TensorOrScalar;
+struct ValuesAndIndices;
 
 struct BackwardOptions {
   bool retain_graph = false;  ///< Keep the saved values, for another backward through this graph.
+};
+
+struct VarianceOptions {
+  double correction = 1;
+  bool keepdim = false;
 };
 
 /// A cheap handle to elements on a device, and to the record of how they were computed.
@@ -96,6 +102,8 @@ class Tensor {
   Tensor view(const Shape& shape) const;
   Tensor reshape(const Shape& shape) const;
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
+  /// Without the dimensions of size 1.
+  Tensor squeeze() const;
   Tensor squeeze(std::int64_t dim) const;
   Tensor unsqueeze(std::int64_t dim) const;
   Tensor expand(const Shape& shape) const;
@@ -106,6 +114,24 @@ class Tensor {
                std::int64_t step = 1) const;
   Tensor select(std::int64_t dim, std::int64_t index) const;
   Tensor operator[](std::int64_t index) const { return select(0, index); }
+  /// Parts of `size` along `dim`; the last may be smaller.
+  std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  std::vector<Tensor> split_with_sizes(const std::vector<std::int64_t>& sizes,
+                                       std::int64_t dim = 0) const;
+  /// At most `count` parts, of equal size but for the last.
+  std::vector<Tensor> chunk(std::int64_t count, std::int64_t dim = 0) const;
+
+  // Choosing elements. Indices are int64, and do not count from the end.
+
+  /// The slices along `dim` that `index`, which has one dimension, names.
+  Tensor index_select(std::int64_t dim, const Tensor& index) const;
+  /// For dim 1: result[i][j] = this[i][index[i][j]].
+  Tensor gather(std::int64_t dim, const Tensor& index) const;
+  /// With `value` wherever the bool `mask`, which is broadcast, is true.
+  Tensor masked_fill(const Tensor& mask, Scalar value) const;
+  /// Zeros above that diagonal of the last two dimensions; for `triu`, below it.
+  Tensor tril(std::int64_t diagonal = 0) const;
+  Tensor triu(std::int64_t diagonal = 0) const;
 
   // Mathematics. ops.hpp has the operators, and these again as free functions.
 
@@ -114,6 +140,17 @@ class Tensor {
   Tensor log() const;
   Tensor sqrt() const;
   Tensor square() const;
+  Tensor abs() const;
+  Tensor sin() const;
+  Tensor cos() const;
+  Tensor tanh() const;
+  Tensor sigmoid() const;
+  Tensor pow(const TensorOrScalar& exponent) const;
+  Tensor clamp(const TensorOrScalar& min, const TensorOrScalar& max) const;
+  Tensor clamp_min(const TensorOrScalar& min) const;
+  Tensor clamp_max(const TensorOrScalar& max) const;
+  Tensor softmax(std::int64_t dim) const;
+  Tensor log_softmax(std::int64_t dim) const;
   Tensor matmul(const Tensor& other) const;
   Tensor sum() const;
   Tensor sum(const Dims& dims, bool keepdim = false) const;
@@ -125,9 +162,30 @@ class Tensor {
   Tensor mean(std::integral auto dim, bool keepdim = false) const {
     return mean(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
-  /// The position of the largest element in the flattened tensor.
+  /// Over `dims`, or all of them. The squares are divided by their number less `correction`.
+  Tensor var(const Dims& dims = {}, const VarianceOptions& options = {}) const;
+  Tensor var(std::integral auto dim, const VarianceOptions& options = {}) const {
+    return var(Dims{static_cast<std::int64_t>(dim)}, options);
+  }
+  Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const {
+    return var(dims, options).sqrt();
+  }
+  Tensor std(std::integral auto dim, const VarianceOptions& options = {}) const {
+    return var(dim, options).sqrt();
+  }
+  // A NaN counts as the largest and as the smallest. Of equal elements, the first is named.
+  Tensor max() const;
+  Tensor min() const;
+  ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
+  ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
+  /// Without `dim`: the position in the flattened tensor.
   Tensor argmax() const;
+  Tensor argmin() const;
   Tensor argmax(std::int64_t dim, bool keepdim = false) const;
+  Tensor argmin(std::int64_t dim, bool keepdim = false) const;
+  /// Whether any element, or every one, is not 0; as a bool tensor.
+  Tensor any() const;
+  Tensor all() const;
 
   // In-place changes. They are differentiable, but a leaf that requires a gradient may be changed
   // only under a NoGradGuard.
@@ -150,6 +208,11 @@ class Tensor {
   bool registered_ = false;  ///< This handle is a module's member. Moves carry it; copies do not.
 };
 
+struct ValuesAndIndices {
+  Tensor values;
+  Tensor indices;
+};
+
 /// The parameter type of ops that take a tensor or a number. It only refers to the tensor, so do
 /// not keep one.
 class TensorOrScalar {
@@ -166,7 +229,7 @@ class TensorOrScalar {
   Scalar number_;
 };
 
-/// Prints the values in nested brackets, leaving out the middle of a large tensor.
+/// Prints the values as PyTorch does.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 template <class T>

@@ -14,6 +14,8 @@ namespace lockstep {
 namespace detail {
 void require_equal_rows(std::span<const Tensor> tensors);
 void require_samples(std::int64_t size);
+/// In a loader's fetch, gives this thread the random numbers that belong to that sample.
+void seed_for_sample(std::int64_t index);
 Tensor stack_samples(const std::vector<Tensor>& parts, std::span<const std::int64_t> indices);
 Tensor gather_rows(const Tensor& tensor, std::span<const std::int64_t> rows);
 }  // namespace detail
@@ -22,6 +24,9 @@ namespace data {
 
 /// Numbered samples of N tensors each, such as features and a label. Derive from it and write
 /// `size` and `get`; both must be safe to call from several threads.
+///
+/// Under a loader, the random numbers that `get` draws depend on the seed, the epoch and the
+/// sample, and not on the number of ranks or workers.
 template <std::size_t N = 2>
 class Dataset {
  public:
@@ -37,6 +42,7 @@ class Dataset {
   virtual Sample get_batch(std::span<const std::int64_t> indices) const {
     std::array<std::vector<Tensor>, N> parts;
     const auto fetch = [&](std::int64_t index) {
+      detail::seed_for_sample(index);
       const Sample sample = get(index);
       for (std::size_t i = 0; i < N; ++i) parts[i].push_back(sample[i]);
     };
@@ -52,8 +58,8 @@ class Dataset {
 };
 
 /// Sample i is row i of each tensor. It shares the tensors' elements, and not their history.
-/// It is final because its batches do not come from `get`. To transform samples, hold one in a
-/// dataset of your own.
+/// It is final because its batches do not come from `get`. To change its samples, wrap it in
+/// `Transformed`.
 template <std::size_t N = 2>
 class TensorDataset final : public Dataset<N> {
  public:
@@ -77,6 +83,13 @@ class TensorDataset final : public Dataset<N> {
     Sample batch;
     for (std::size_t i = 0; i < N; ++i) batch[i] = detail::gather_rows(tensors_[i], indices);
     return batch;
+  }
+
+  /// The same samples on another device. Batches of a data set on a GPU are gathered there.
+  TensorDataset to(Device device) const {
+    TensorDataset moved = *this;
+    for (Tensor& tensor : moved.tensors_) tensor = tensor.to(device);
+    return moved;
   }
 
  private:

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <iterator>
 #include <memory>
 #include <optional>
 
+#include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/data/dataset.hpp>
+#include <lockstep/data/owned.hpp>
 #include <lockstep/data/sampler.hpp>
 
 namespace lockstep {
@@ -16,52 +19,57 @@ struct DataLoaderOptions {
   bool drop_last = false;                       ///< Leave out a last global batch that is short.
   /// Rows over all ranks, which need not divide it. Training then does not depend on their number.
   std::optional<std::int64_t> global_batch_size = {};
-  std::optional<Device> device = {};  ///< Where batches go. By default they stay where they are.
+  /// Where batches go. By default they stay where they are. The next batch travels to a GPU while
+  /// this one is in use.
+  std::optional<Device> device = {};
+  /// Threads that fetch batches ahead of use. The order and the values stay the same, and an
+  /// exception comes out at the batch that it belongs to.
+  int num_workers = 0;
+  int prefetch_factor = 2;  ///< Batches ahead, for each worker.
+};
+
+/// How far a loader has got. Batches that were only prefetched do not count.
+struct LoaderPosition {
+  std::int64_t epoch = 0;
+  std::int64_t samples = 0;  ///< Of that epoch, handed out by all ranks together.
+
+  bool operator==(const LoaderPosition&) const = default;
 };
 
 }  // namespace data
 
 namespace detail {
 
-/// Which samples this rank gets in which batch: a sampler's order is cut into global batches, and
-/// each is dealt out like cards.
-class BatchPlan {
- public:
-  BatchPlan(std::shared_ptr<const data::Sampler> sampler, std::int64_t dataset_size,
-            const data::DataLoaderOptions& options);
+class BatchPlan;
+class BatchCursor;
 
-  std::int64_t batches() const;
-  std::vector<std::int64_t> order(std::int64_t epoch, std::int64_t first_batch) const;
-  std::vector<std::int64_t> rows(const std::vector<std::int64_t>& order, std::int64_t batch) const;
-  BatchRecord record(std::int64_t epoch, std::int64_t batch) const;
+/// The part of DataLoader that does not depend on the number of tensors in a sample.
+class LoaderBase {
+ public:
+  /// The number of batches in an epoch.
+  std::int64_t size() const;
+
+  data::LoaderPosition position() const;
+  /// The position, and what it refers to. Once it is loaded, `epoch(position().epoch)` goes on from
+  /// there, with each remaining sample once, whatever the ranks and the batch size are now.
+  StateDict state_dict() const;
+  void load_state_dict(const StateDict& state);
+
+ protected:
+  using Fetch = std::function<std::vector<Tensor>(std::span<const std::int64_t>)>;
+  LoaderBase(Fetch fetch, std::int64_t dataset_size, std::shared_ptr<const data::Sampler> sampler,
+             const data::DataLoaderOptions& options);
+
+  /// One epoch's batches. Each call of the result starts a pass over them.
+  using Start = std::function<std::shared_ptr<BatchCursor>()>;
+  Start open(std::int64_t epoch, std::optional<std::int64_t> first_batch) const;
+  static const std::vector<Tensor>& look(BatchCursor& cursor);
+  static void advance(BatchCursor& cursor);
+  static bool has_ended(BatchCursor& cursor);
 
  private:
-  std::shared_ptr<const data::Sampler> sampler_;
-  std::int64_t dataset_size_;
-  std::int64_t global_batch_size_;
-  bool drop_last_;
+  std::shared_ptr<BatchPlan> plan_;
 };
-
-[[noreturn]] void refuse_null(const char* what);
-
-/// A dataset or sampler that a loader owns, whether it was given by value or by `shared_ptr`.
-template <class Base>
-struct Owned {
-  template <std::derived_from<Base> Derived>
-  Owned(Derived value) : pointer(std::make_shared<Derived>(std::move(value))) {}
-  template <class Derived>
-    requires std::derived_from<std::remove_const_t<Derived>, Base>
-  Owned(std::shared_ptr<Derived> shared) : pointer(std::move(shared)) {
-    if (!pointer) refuse_null("dataset or sampler");
-  }
-
-  std::shared_ptr<const Base> pointer;
-};
-
-template <class D>
-inline constexpr std::size_t kSampleSize = std::tuple_size_v<typename D::Sample>;
-template <class D>
-inline constexpr std::size_t kSampleSize<std::shared_ptr<D>> = kSampleSize<D>;
 
 }  // namespace detail
 
@@ -74,96 +82,65 @@ namespace data {
 /// Every rank gets `size()` batches, so none waits for a rank that has finished. Where the samples
 /// do not divide, the last batch is short, and on some ranks it may have no rows.
 template <std::size_t N = 2>
-class DataLoader {
+class DataLoader : public detail::LoaderBase {
  public:
   using Batch = std::array<Tensor, N>;
-  class Iterator;
-  class Epoch;
 
-  DataLoader(detail::Owned<Dataset<N>> dataset, detail::Owned<Sampler> sampler,
+  class Iterator {
+   public:
+    using value_type = Batch;
+    using difference_type = std::ptrdiff_t;
+
+    /// A batch is fetched when it is first looked at, so advancing past it costs nothing. It is
+    /// returned by value, to outlive the iterator, and const, so that `auto&` binds to it too.
+    const Batch operator*() const {
+      Batch batch;
+      std::ranges::copy(look(*cursor_), batch.begin());
+      return batch;
+    }
+    Iterator& operator++() {
+      advance(*cursor_);
+      return *this;
+    }
+    void operator++(int) { ++*this; }
+    bool operator==(std::default_sentinel_t /*end*/) const { return has_ended(*cursor_); }
+
+   private:
+    friend class DataLoader;
+    explicit Iterator(std::shared_ptr<detail::BatchCursor> cursor) : cursor_(std::move(cursor)) {}
+
+    std::shared_ptr<detail::BatchCursor> cursor_;
+  };
+
+  class Epoch {
+   public:
+    Iterator begin() const { return Iterator(start_()); }
+    std::default_sentinel_t end() const { return {}; }
+
+   private:
+    friend class DataLoader;
+    explicit Epoch(Start start) : start_(std::move(start)) {}
+
+    Start start_;
+  };
+
+  DataLoader(const detail::Owned<Dataset<N>>& dataset, detail::Owned<Sampler> sampler,
              const DataLoaderOptions& options = {})
-      : dataset_(std::move(dataset.pointer)),
-        plan_(std::move(sampler.pointer), dataset_->size(), options),
-        device_(options.device) {}
-
-  /// The number of batches in an epoch.
-  std::int64_t size() const { return plan_.batches(); }
+      : LoaderBase(
+            [samples = dataset.pointer](std::span<const std::int64_t> indices) {
+              const Batch batch = samples->get_batch(indices);
+              return std::vector<Tensor>(batch.begin(), batch.end());
+            },
+            dataset.pointer->size(), std::move(sampler.pointer), options) {}
 
   /// The batches of that epoch, from `first_batch` on. The range may outlive the loader.
-  Epoch epoch(std::int64_t epoch, std::int64_t first_batch = 0) const {
-    return Epoch(*this, epoch, first_batch);
+  Epoch epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch = {}) const {
+    return Epoch(open(epoch, first_batch));
   }
-
- private:
-  std::shared_ptr<const Dataset<N>> dataset_;
-  detail::BatchPlan plan_;
-  std::optional<Device> device_;
 };
 
 template <class D, class S>
 DataLoader(D, S, const DataLoaderOptions& = {}) -> DataLoader<detail::kSampleSize<D>>;
-
-template <std::size_t N>
-class DataLoader<N>::Epoch {
- public:
-  Iterator begin() const { return Iterator(*this); }
-  std::default_sentinel_t end() const { return {}; }
-
- private:
-  friend class DataLoader;
-  friend class Iterator;
-
-  Epoch(const DataLoader& loader, std::int64_t number, std::int64_t first_batch)
-      : loader_(loader),
-        order_(
-            std::make_shared<std::vector<std::int64_t>>(loader.plan_.order(number, first_batch))),
-        number_(number),
-        first_batch_(first_batch) {}
-
-  DataLoader loader_;
-  std::shared_ptr<const std::vector<std::int64_t>> order_;
-  std::int64_t number_;
-  std::int64_t first_batch_;
-};
-
-template <std::size_t N>
-class DataLoader<N>::Iterator {
- public:
-  using value_type = Batch;
-  using difference_type = std::ptrdiff_t;
-
-  /// A batch is fetched when it is first looked at, so advancing past it costs nothing. It is
-  /// returned by value, to outlive the iterator, and const, so that `auto&` binds to it too.
-  const Batch operator*() const {
-    if (batch_) return *batch_;
-    const DataLoader& loader = epoch_.loader_;
-    Batch batch = loader.dataset_->get_batch(loader.plan_.rows(*epoch_.order_, index_));
-    if (loader.device_) {
-      for (Tensor& part : batch) part = part.to(*loader.device_);
-    }
-    if (!record_) record_ = detail::open_batch_record();
-    *record_ = loader.plan_.record(epoch_.number_, index_);
-    return batch_.emplace(std::move(batch));
-  }
-
-  Iterator& operator++() {
-    batch_.reset();
-    if (++index_ >= epoch_.loader_.size()) record_.reset();
-    return *this;
-  }
-  void operator++(int) { ++*this; }
-
-  bool operator==(std::default_sentinel_t /*end*/) const { return index_ >= epoch_.loader_.size(); }
-
- private:
-  friend class Epoch;
-  explicit Iterator(const Epoch& epoch) : epoch_(epoch), index_(epoch.first_batch_) {}
-
-  Epoch epoch_;
-  std::int64_t index_;
-  mutable std::optional<Batch> batch_;
-  mutable std::shared_ptr<detail::BatchRecord> record_;
-};
 
 }  // namespace data
 }  // namespace lockstep

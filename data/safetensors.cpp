@@ -42,6 +42,7 @@ const char* name_of(DType dtype) {
     case DType::Bool: return "BOOL";
     case DType::UInt8: return "U8";
     case DType::Int64: return "I64";
+    case DType::BFloat16: return "BF16";
     case DType::Float32: return "F32";
     case DType::Float64: break;
   }

@@ -18,7 +18,8 @@ Tensor initial_values(const Shape& shape, std::int64_t in_features, const Linear
     fail("[Linear] needs a floating-point dtype, not {}", options.dtype);
   }
   const double bound = in_features > 0 ? 1 / std::sqrt(in_features) : 0;
-  return wrap(default_generator().uniform(shape, options.dtype, -bound, bound)).to(options.device);
+  return wrap(default_generator().uniform(shape, widened(options.dtype), -bound, bound))
+      .to(options.device, options.dtype);
 }
 
 }  // namespace

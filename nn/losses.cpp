@@ -1,7 +1,7 @@
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/precision.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
-#include <lockstep/core/message.hpp>
 #include <lockstep/nn/losses.hpp>
 
 namespace lockstep {
@@ -10,54 +10,122 @@ using namespace detail;
 
 namespace {
 
+constexpr const char* kCrossEntropy = "cross_entropy";
+
 Tensor reduce(const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::None) return losses;
   return reduction == Reduction::Sum ? losses.sum() : losses.mean();
+}
+
+/// The input of an elementwise loss, once it is known to go with the target.
+Tensor paired(const char* op, const Tensor& input, const Tensor& target) {
+  kernels::require_same_device(op, array_of(op, input), array_of(op, target));
+  if (input.shape() != target.shape()) {
+    fail("[{}] the input has shape {} and the target {}; reshape one so that they are equal", op,
+         input.shape(), target.shape());
+  }
+  if (!is_floating_point(input.dtype()))
+    fail("[{}] the input is {}; it must be floating-point", op, input.dtype());
+  return precise(op, input);
+}
+
+Array class_weights_for(const Array& logits, const Tensor& weight) {
+  if (!weight.defined()) return {};
+  const Array& weights = array_of(kCrossEntropy, weight);
+  kernels::require_same_device(kCrossEntropy, logits, weights);
+  if (weights.shape() != Shape{logits.size(1)} || needs_grad(&weight)) {
+    fail("[{}] the weight has shape {}; it must be [{}], and need no gradient", kCrossEntropy,
+         weights.shape(), logits.size(1));
+  }
+  return kernels::contiguous(kernels::to(weights, logits.dtype()));
+}
+
+Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
+                             const CrossEntropyOptions& options) {
+  const Array scores = kernels::contiguous(array_of(kCrossEntropy, logits));
+  const CrossEntropyJob job{
+      .logits = scores,
+      .labels = kernels::contiguous(kernels::to(labels, DType::Int64)),
+      .class_weights = class_weights_for(scores, options.weight),
+      .ignore_index = options.ignore_index,
+      .smoothing = options.label_smoothing,
+      .losses = Array::empty({2, labels.numel()}, scores.dtype(), scores.device()),
+      .slopes = needs_grad(&logits) ? Array::empty_like(scores) : Array{}};
+  if (labels.numel() > 0) backend(scores.device()).cross_entropy(job);
+
+  Array result = job.losses.select(0, 0);
+  Array count;
+  if (options.reduction == Reduction::Sum) result = kernels::sum_to(result, {});
+  if (options.reduction == Reduction::Mean) {
+    const Array totals = kernels::reshape(kernels::sum_to(job.losses, {2, 1}), {2});
+    count = totals.select(0, 1);
+    result = Array::empty_like(count);
+    kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
+  }
+  return record(kCrossEntropy, result, {&logits}, {job.slopes, count}, [](BackwardStep& step) {
+    const Array gradient = Array::empty_like(step.saved(0));
+    const Array column = kernels::reshape(step.grad(), {step.grad().numel(), 1});
+    const Operand divisor = step.saved(1).defined() ? Operand(step.saved(1)) : Operand(Scalar(1));
+    kernels::map({functors::LossSlope{}}, gradient.dtype(), {step.saved(0), column, divisor},
+                 gradient);
+    step.give(0, gradient);
+  });
 }
 
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options) {
-  constexpr const char* kOp = "cross_entropy";
-  const Array& scores = array_of(kOp, logits);
-  const Array& labels = array_of(kOp, targets);
-  kernels::require_same_device(kOp, scores, labels);
-  if (scores.dim() != 2 || labels.shape() != Shape{scores.size(0)}) {
+  const Array& scores = array_of(kCrossEntropy, logits);
+  const Array& labels = array_of(kCrossEntropy, targets);
+  kernels::require_same_device(kCrossEntropy, scores, labels);
+  if (scores.dim() < 2 || labels.shape() != without_dim(scores.shape(), 1)) {
     fail(
-        "[{}] the logits have shape {} and the targets {}; they must be [rows, classes] and [rows]",
-        kOp, scores.shape(), labels.shape());
+        "[{}] the logits have shape {} and the targets {}; they must be [rows, classes, ...] and "
+        "[rows, ...]",
+        kCrossEntropy, scores.shape(), labels.shape());
   }
   if (!is_floating_point(scores.dtype()) ||
       (labels.dtype() != DType::Int64 && labels.dtype() != DType::UInt8)) {
-    fail("[{}] the logits are {} and the targets {}; they must be floating-point and int64", kOp,
-         scores.dtype(), labels.dtype());
+    fail("[{}] the logits are {} and the targets {}; they must be floating-point and int64",
+         kCrossEntropy, scores.dtype(), labels.dtype());
   }
-
-  // One kernel finds the losses and their slopes, so backward is a single multiplication.
-  const auto [losses, slopes] =
-      kernels::cross_entropy(scores, kernels::to(labels, DType::Int64), needs_grad(&logits));
-  const Tensor per_row = record(kOp, losses, {&logits}, {slopes}, [](BackwardStep& step) {
-    const Array gradient = Array::empty_like(step.saved(0));
-    const Array column = kernels::reshape(step.grad(), {gradient.size(0), 1});
-    kernels::map({functors::Mul{}}, gradient.dtype(), {step.saved(0), column}, gradient);
-    step.give(0, gradient);
-  });
-  return reduce(per_row, options.reduction);
+  if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
+    fail("[{}] label_smoothing is {}; it must lie in [0, 1]", kCrossEntropy,
+         options.label_smoothing);
+  }
+  Tensor rows = precise(kCrossEntropy, logits);
+  if (scores.dim() > 2) rows = rows.flatten(2).transpose(1, 2).flatten(0, 1);
+  const Tensor loss =
+      cross_entropy_of_rows(rows, kernels::reshape(labels, {labels.numel()}), options);
+  return like_input(options.reduction == Reduction::None ? loss.view(labels.shape()) : loss,
+                    logits);
 }
 
-Tensor mse_loss(const Tensor& input, const Tensor& target, const MseLossOptions& options) {
-  const Array& predicted = array_of("mse_loss", input);
-  const Array& wanted = array_of("mse_loss", target);
-  kernels::require_same_device("mse_loss", predicted, wanted);
-  if (predicted.shape() != wanted.shape()) {
-    fail("[mse_loss] the input has shape {} and the target {}; reshape one so that they are equal",
-         predicted.shape(), wanted.shape());
+Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
+                                        const BceWithLogitsOptions& options) {
+  constexpr const char* kOp = "binary_cross_entropy_with_logits";
+  const Tensor x = paired(kOp, input, target);
+  for (const Tensor& weight : {options.weight, options.pos_weight}) {
+    if (weight.defined() && !broadcasts_to(weight.shape(), x.shape()))
+      fail("[{}] a weight's shape {} does not broadcast to {}", kOp, weight.shape(), x.shape());
   }
-  if (!is_floating_point(predicted.dtype())) {
-    fail("[mse_loss] the input is {}; it must be floating-point", predicted.dtype());
-  }
-  return reduce(square(input - target), options.reduction);
+  const Tensor y = target.to(x.dtype());
+  // -log sigmoid(x) is softplus(-x).
+  Tensor losses = (options.pos_weight.defined() ? y * options.pos_weight : y) * softplus(-x) +
+                  (1 - y) * softplus(x);
+  if (options.weight.defined()) losses = losses * options.weight;
+  return like_input(reduce(losses, options.reduction), input);
+}
+
+Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return like_input(reduce(square(paired("mse_loss", input, target) - target), options.reduction),
+                    input);
+}
+
+Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
+  return like_input(reduce(abs(paired("l1_loss", input, target) - target), options.reduction),
+                    input);
 }
 
 }  // namespace lockstep

@@ -1,5 +1,14 @@
+#include <typeinfo>
+
 #include <lockstep/core/message.hpp>
+#include <lockstep/nn/activations.hpp>
+#include <lockstep/nn/linear.hpp>
+#include <lockstep/nn/module_list.hpp>
 #include <lockstep/nn/sequential.hpp>
+
+void lockstep::detail::refuse_position(const char* list, std::size_t index, std::size_t size) {
+  fail("[{}] there is no layer {} among {}", list, index, size);
+}
 
 namespace lockstep::nn {
 
@@ -15,13 +24,24 @@ Layer& Sequential::take(const detail::ListedLayer& layer) {
 }
 
 Layer& Sequential::operator[](std::size_t index) const {
-  if (index >= size()) detail::fail("[Sequential] there is no layer {} among {}", index, size());
+  if (index >= size()) detail::refuse_position("Sequential", index, size());
   return *layers_[index];
 }
 
 Tensor Sequential::forward(const Tensor& input) {
   Tensor output = input;
-  for (Layer* layer : layers_) output = layer->forward(output);
+  for (std::size_t i = 0; i < size(); ++i) {
+    Layer& layer = *layers_[i];
+    const Layer* next = i + 1 < size() ? layers_[i + 1] : nullptr;
+    // Exactly these two types: a derived layer has a forward of its own.
+    if (next != nullptr && typeid(layer) == typeid(Linear) && typeid(*next) == typeid(ReLU)) {
+      const auto& affine = static_cast<const Linear&>(layer);
+      output = detail::linear_relu(output, affine.weight, affine.bias);
+      ++i;
+    } else {
+      output = layer.forward(output);
+    }
+  }
   return output;
 }
 

@@ -1,32 +1,110 @@
-#include <unordered_set>
+#include <unordered_map>
 
-#include <lockstep/autograd/graph.hpp>
-#include <lockstep/optim/checks.hpp>
-#include <lockstep/optim/optimizer.hpp>
+#include <lockstep/autograd/state_reader.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/optim/optimizer_state.hpp>
 
 namespace lockstep::optim {
 
 using namespace detail;
 
-Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr) {
+namespace {
+
+// Checkpoints hold these names, which are PyTorch's with the nesting flattened.
+std::string lr_key(std::size_t group) { return message("param_groups.{}.lr", group); }
+std::string state_key(std::size_t parameter, const char* name) {
+  return message("state.{}.{}", parameter, name);
+}
+
+OptimizerState::Group& group_at(OptimizerState& state, std::size_t group) {
+  if (group >= state.groups.size())
+    fail("[Optimizer] there is no group {} among {}", group, state.groups.size());
+  obstruct_recording("reads or sets the learning rate; step the schedule outside it");
+  return state.groups[group];
+}
+
+}  // namespace
+
+Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr)
+    : state_(std::make_shared<OptimizerState>()) {
   if (parameters.empty()) fail("[Optimizer] the list of parameters is empty");
-  set_lr(lr);
-  std::unordered_set<const Leaf*> seen;
+  add_group(parameters, lr);
+}
+
+void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
+  require_non_negative("Optimizer", "lr", lr);
+  std::unordered_map<const Leaf*, bool> in_earlier_group;
+  for (const Tensor& parameter : state_->parameters)
+    in_earlier_group[&leaf_of("Optimizer", parameter)] = true;
+  std::vector<Tensor> added;
   for (const Tensor& parameter : parameters) {
-    if (seen.insert(&leaf_of("Optimizer", parameter)).second) parameters_.push_back(parameter);
-    if (!is_floating_point(parameter.dtype())) {
+    const auto [entry, is_new] =
+        in_earlier_group.try_emplace(&leaf_of("Optimizer", parameter), false);
+    if (entry->second)
+      fail("[Optimizer] a parameter of shape {} is in two groups", parameter.shape());
+    if (!is_floating_point(parameter.dtype()))
       fail("[Optimizer] a parameter is {}; it must be floating-point", parameter.dtype());
-    }
+    if (is_new) added.push_back(parameter);
   }
+  forget_recordings();
+  state_->parameters.insert(state_->parameters.end(), added.begin(), added.end());
+  state_->progress.resize(state_->parameters.size(), {.group = num_groups()});
+  state_->groups.push_back({lr});
 }
 
 void Optimizer::zero_grad() {
-  for (const Tensor& parameter : parameters_) parameter.set_grad({});
+  for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }
 
+const std::vector<Tensor>& Optimizer::parameters() const { return state_->parameters; }
+std::size_t Optimizer::num_groups() const { return state_->groups.size(); }
+double Optimizer::lr(std::size_t group) const { return group_at(*state_, group).lr; }
+
 void Optimizer::set_lr(double lr) {
+  for (std::size_t group = 0; group < num_groups(); ++group) set_lr(lr, group);
+}
+
+void Optimizer::set_lr(double lr, std::size_t group) {
   require_non_negative("Optimizer", "lr", lr);
-  lr_ = lr;
+  group_at(*state_, group).lr = lr;
+}
+
+StateDict Optimizer::state_dict() const {
+  StateDict state;
+  for (std::size_t group = 0; group < num_groups(); ++group)
+    state.insert(lr_key(group), stored(lr(group)));
+  for (std::size_t i = 0; i < parameters().size(); ++i) {
+    const auto& [group, steps, averages] = state_->progress[i];
+    state.insert(state_key(i, "step"), stored(steps));
+    for (std::size_t k = 0; k < averages.size() && averages[k].defined(); ++k) {
+      state.insert(state_key(i, state_->groups[group].average_names[k]), wrap(averages[k]));
+    }
+  }
+  return state;
+}
+
+void Optimizer::load_state_dict(const StateDict& state) {
+  constexpr const char* kOp = "Optimizer::load_state_dict";
+  StateReader reader(kOp, state);
+  OptimizerState loaded = *state_;
+  for (std::size_t group = 0; group < num_groups(); ++group) {
+    loaded.groups[group].lr = reader.real(lr_key(group));
+    require_non_negative(kOp, "lr", loaded.groups[group].lr);
+  }
+  for (std::size_t i = 0; i < parameters().size(); ++i) {
+    auto& [group, steps, averages] = loaded.progress[i];
+    steps = reader.count(state_key(i, "step"));
+    averages = {};
+    const std::vector<const char*>& names = loaded.groups[group].average_names;
+    for (std::size_t k = 0; k < names.size() && steps > 0; ++k) {
+      averages[k] = Array::empty_like(array_of(kOp, parameters()[i]));
+      kernels::copy(array_of(kOp, reader.take(state_key(i, names[k]), averages[k].shape())),
+                    averages[k]);
+    }
+  }
+  reader.require_all_taken();
+  forget_recordings();
+  *state_ = std::move(loaded);
 }
 
 }  // namespace lockstep::optim

@@ -1,26 +1,148 @@
 #include <numbers>
 
+#include <lockstep/autograd/state_reader.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/schedules.hpp>
 
 namespace lockstep::optim {
 
-CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t total_steps,
-                                     const CosineAnnealingOptions& options)
-    : optimizer_(&optimizer),
-      initial_lr_(optimizer.lr()),
-      final_lr_(options.eta_min),
-      total_steps_(total_steps) {
-  detail::require_non_negative("CosineAnnealingLR", "eta_min", options.eta_min);
-  if (total_steps < 1) {
-    detail::fail("[CosineAnnealingLR] total_steps is {}; it must be 1 or more", total_steps);
+using namespace detail;
+
+namespace {
+
+double ratio(std::int64_t part, std::int64_t whole) {
+  return static_cast<double>(part) / static_cast<double>(whole);
+}
+
+void require_positive(const char* op, const char* name, std::int64_t count) {
+  if (count < 1) fail("[{}] {} is {}; it must be 1 or more", op, name, count);
+}
+
+auto step_curve(std::int64_t step_size, double gamma) {
+  require_positive("StepLR", "step_size", step_size);
+  require_non_negative("StepLR", "gamma", gamma);
+  return [=](double initial, std::int64_t steps) {
+    const std::int64_t drops = steps / step_size;
+    return initial * std::pow(gamma, drops);
+  };
+}
+
+auto cosine_curve(std::int64_t total, double floor, std::int64_t warmup) {
+  require_positive("CosineAnnealingLR", "total_steps", total);
+  require_non_negative("CosineAnnealingLR", "eta_min", floor);
+  if (warmup < 0 || warmup >= total)
+    fail("[CosineAnnealingLR] warmup_steps is {}; it must lie in [0, {})", warmup, total);
+  return [=](double initial, std::int64_t steps) {
+    if (steps < warmup) return initial * ratio(steps + 1, warmup + 1);
+    const double height =
+        (1 + std::cos(std::numbers::pi * ratio(steps - warmup, total - warmup))) / 2;
+    return floor + (initial - floor) * height;
+  };
+}
+
+auto linear_curve(const LinearLROptions& options) {
+  require_non_negative("LinearLR", "start_factor", options.start_factor);
+  require_non_negative("LinearLR", "end_factor", options.end_factor);
+  require_positive("LinearLR", "total_iters", options.total_iters);
+  return [options](double initial, std::int64_t steps) {
+    return initial * std::lerp(options.start_factor, options.end_factor,
+                               std::min(1.0, ratio(steps, options.total_iters)));
+  };
+}
+
+}  // namespace
+
+LRScheduler::LRScheduler(Optimizer& optimizer, Curve curve)
+    : optimizer_(&optimizer), curve_(std::move(curve)) {
+  for (std::size_t group = 0; group < optimizer.num_groups(); ++group) {
+    initial_lrs_.push_back(optimizer.lr(group));
+    optimizer.set_lr(curve_(initial_lrs_.back(), 0), group);
   }
 }
 
-void CosineAnnealingLR::step() {
-  const double progress = static_cast<double>(++steps_taken_) / static_cast<double>(total_steps_);
-  const double height = (1 + std::cos(std::numbers::pi * progress)) / 2;
-  optimizer_->set_lr(final_lr_ + (initial_lr_ - final_lr_) * height);
+void LRScheduler::step() {
+  if (optimizer_->num_groups() != initial_lrs_.size())
+    fail(
+        "[LRScheduler] the optimizer has gained a group; add all groups before making the "
+        "schedule");
+  ++steps_;
+  for (std::size_t group = 0; group < initial_lrs_.size(); ++group) {
+    // What another schedule or `set_lr` has done since the last step is kept, as a factor.
+    const double planned = curve_(initial_lrs_[group], steps_ - 1);
+    const double others = planned > 0 ? optimizer_->lr(group) / planned : 1;
+    optimizer_->set_lr(curve_(initial_lrs_[group], steps_) * others, group);
+  }
+}
+
+StateDict LRScheduler::state_dict() const {
+  return {{"steps", stored(steps_)}, {"initial_lrs", tensor(initial_lrs_)}};
+}
+
+void LRScheduler::load_state_dict(const StateDict& state) {
+  StateReader reader("LRScheduler::load_state_dict", state);
+  const std::int64_t steps = reader.count("steps");
+  const Tensor initial_lrs = reader.take("initial_lrs", {std::ssize(initial_lrs_)});
+  reader.require_all_taken();
+  steps_ = steps;
+  initial_lrs_ = initial_lrs.to_vector<double>();
+}
+
+StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, const StepLROptions& options)
+    : LRScheduler(optimizer, step_curve(step_size, options.gamma)) {}
+
+CosineAnnealingLR::CosineAnnealingLR(Optimizer& optimizer, std::int64_t total_steps,
+                                     const CosineAnnealingOptions& options)
+    : LRScheduler(optimizer, cosine_curve(total_steps, options.eta_min, options.warmup_steps)) {}
+
+LinearLR::LinearLR(Optimizer& optimizer, const LinearLROptions& options)
+    : LRScheduler(optimizer, linear_curve(options)) {}
+
+LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t steps)> factor)
+    : LRScheduler(optimizer, [factor = std::move(factor)](double initial, std::int64_t steps) {
+        return initial * factor(steps);
+      }) {}
+
+ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
+    : optimizer_(&optimizer),
+      options_(options),
+      best_(options.mode == PlateauMode::Min ? INFINITY : -INFINITY) {
+  constexpr const char* kOp = "ReduceLROnPlateau";
+  if (!(options.factor >= 0 && options.factor < 1))
+    fail("[{}] factor is {}; it must lie in [0, 1)", kOp, options.factor);
+  require_non_negative(kOp, "patience", static_cast<double>(options.patience));
+  require_non_negative(kOp, "threshold", options.threshold);
+  require_non_negative(kOp, "cooldown", static_cast<double>(options.cooldown));
+  require_non_negative(kOp, "min_lr", options.min_lr);
+}
+
+void ReduceLROnPlateau::step(double metric) {
+  const bool better = options_.mode == PlateauMode::Min ? metric < best_ * (1 - options_.threshold)
+                                                        : metric > best_ * (1 + options_.threshold);
+  if (better) best_ = metric;
+  bad_steps_ = better || cooldown_left_ > 0 ? 0 : bad_steps_ + 1;
+  if (cooldown_left_ > 0) --cooldown_left_;
+  if (bad_steps_ <= options_.patience) return;
+  for (std::size_t group = 0; group < optimizer_->num_groups(); ++group) {
+    constexpr double kSmallestChange = 1e-8;
+    const double lowered = std::max(optimizer_->lr(group) * options_.factor, options_.min_lr);
+    if (optimizer_->lr(group) - lowered > kSmallestChange) optimizer_->set_lr(lowered, group);
+  }
+  cooldown_left_ = options_.cooldown;
+  bad_steps_ = 0;
+}
+
+StateDict ReduceLROnPlateau::state_dict() const {
+  return {{"best", stored(best_)},
+          {"bad_steps", stored(bad_steps_)},
+          {"cooldown_left", stored(cooldown_left_)}};
+}
+
+void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
+  StateReader reader("ReduceLROnPlateau::load_state_dict", state);
+  const std::tuple loaded{reader.real("best"), reader.count("bad_steps"),
+                          reader.count("cooldown_left")};
+  reader.require_all_taken();
+  std::tie(best_, bad_steps_, cooldown_left_) = loaded;
 }
 
 }  // namespace lockstep::optim

@@ -17,11 +17,15 @@ class SGD : public Optimizer {
  public:
   explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {});
 
+  /// Adds parameters with settings of their own. Those left out are the defaults above.
+  void add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options);
+
   void step() override;
 
  private:
-  SGDOptions options_;
-  std::vector<Tensor> velocities_;  ///< Undefined until a parameter's first step with momentum.
+  void configure_last_group(const SGDOptions& options);
+
+  std::vector<SGDOptions> options_;
 };
 
 }  // namespace lockstep::optim

@@ -1,0 +1,134 @@
+// Ops that are made of other ops, and so need no backward of their own.
+
+#include <cmath>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+const Tensor& truth(const char* op, const Tensor& x) {
+  if (array_of(op, x).dtype() != DType::Bool)
+    fail("[{}] needs bool tensors, not {}", op, x.dtype());
+  return x;
+}
+
+/// For each element of a matrix like the last two dimensions of `x`: its column less its row.
+Tensor diagonals_of(const char* op, const Tensor& x) {
+  if (array_of(op, x).dim() < 2) fail("[{}] shape {} has fewer than two dimensions", op, x.shape());
+  return arange(x.size(-1), {.device = x.device()}) -
+         arange(x.size(-2), {.device = x.device()}).unsqueeze(1);
+}
+
+}  // namespace
+
+Tensor operator&(const Tensor& a, const Tensor& b) { return truth("&", a) * truth("&", b); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return truth("|", a) + truth("|", b); }
+Tensor operator~(const Tensor& x) { return truth("~", x) == false; }
+
+// NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
+Tensor isnan(const Tensor& x) { return x != x; }
+Tensor isfinite(const Tensor& x) { return (x < INFINITY) & (x > -INFINITY); }
+
+Tensor Tensor::any() const { return (*this != 0).sum() != 0; }
+Tensor Tensor::all() const { return (*this == 0).sum() == 0; }
+
+bool equal(const Tensor& a, const Tensor& b) {
+  return array_of("equal", a).shape() == array_of("equal", b).shape() && (a != b).sum().item() == 0;
+}
+
+bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options) {
+  const Tensor x = wrap(array_of("allclose", a)).to(DType::Float64);
+  const Tensor y = wrap(array_of("allclose", b)).to(DType::Float64);
+  broadcast_shapes("allclose", x.shape(), y.shape());
+  Tensor close =
+      (x == y) | (isfinite(x - y) & (abs(x - y) <= options.atol + options.rtol * abs(y)));
+  if (options.equal_nan) close = close | (isnan(x) & isnan(y));
+  return close.all().item() != 0;
+}
+
+Tensor silu(const Tensor& x) { return x * sigmoid(x); }
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  return where(x > 0, x, x * negative_slope);
+}
+
+Tensor Tensor::clamp(const TensorOrScalar& min, const TensorOrScalar& max) const {
+  return clamp_min(min).clamp_max(max);
+}
+
+// Where the two are equal, each gets half of the gradient.
+Tensor maximum(const Tensor& a, const Tensor& b) {
+  const Tensor larger = a.clamp_min(b);
+  return larger.requires_grad() ? where(a == b, a / 2 + b / 2, larger) : larger;
+}
+
+Tensor minimum(const Tensor& a, const Tensor& b) {
+  const Tensor smaller = a.clamp_max(b);
+  return smaller.requires_grad() ? where(a == b, a / 2 + b / 2, smaller) : smaller;
+}
+
+Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
+  const Array& array = array_of("masked_fill", *this);
+  if (!broadcasts_to(truth("masked_fill", mask).shape(), array.shape())) {
+    fail("[masked_fill] the mask's shape {} does not broadcast to {}", mask.shape(), array.shape());
+  }
+  if (is_floating_point(array.dtype())) return where(mask, value.real(), *this);
+  if (!std::isfinite(value.real()))
+    fail("[masked_fill] a tensor of {} cannot hold {}", array.dtype(), value.real());
+  return where(mask, full({}, value, {array.dtype(), array.device()}), *this);
+}
+
+Tensor Tensor::tril(std::int64_t diagonal) const {
+  return masked_fill(diagonals_of("tril", *this) > diagonal, 0);
+}
+Tensor Tensor::triu(std::int64_t diagonal) const {
+  return masked_fill(diagonals_of("triu", *this) < diagonal, 0);
+}
+
+Tensor Tensor::squeeze() const {
+  Shape shape;
+  for (const std::int64_t size : array_of("squeeze", *this).shape()) {
+    if (size != 1) shape.push_back(size);
+  }
+  return view(shape);
+}
+
+std::vector<Tensor> Tensor::split_with_sizes(const std::vector<std::int64_t>& sizes,
+                                             std::int64_t dim) const {
+  const Array& array = array_of("split", *this);
+  const std::int64_t length = array.size(resolve_dim("split", dim, array.dim()));
+  std::vector<Tensor> parts;
+  std::int64_t start = 0;
+  for (const std::int64_t size : sizes) {
+    if (size < 0 || size > length - start) break;
+    parts.push_back(slice(dim, start, start + size));
+    start += size;
+  }
+  if (parts.size() != sizes.size() || start != length) {
+    fail("[split] the sizes must be 0 or more, and add up to the {} of dimension {}", length, dim);
+  }
+  return parts;
+}
+
+std::vector<Tensor> Tensor::split(std::int64_t size, std::int64_t dim) const {
+  const Array& array = array_of("split", *this);
+  const std::int64_t length = array.size(resolve_dim("split", dim, array.dim()));
+  if (size < 1) fail("[split] the size is {}; it must be 1 or more", size);
+  std::vector<std::int64_t> sizes(length / size, size);
+  if (length % size != 0 || length == 0) sizes.push_back(length % size);
+  return split_with_sizes(sizes, dim);
+}
+
+std::vector<Tensor> Tensor::chunk(std::int64_t count, std::int64_t dim) const {
+  if (count < 1) fail("[chunk] the count is {}; it must be 1 or more", count);
+  if (size(dim) == 0) return split_with_sizes(std::vector<std::int64_t>(count, 0), dim);
+  return split((size(dim) - 1) / count + 1, dim);
+}
+
+}  // namespace lockstep

@@ -1,0 +1,82 @@
+#include <cmath>
+
+#include <lockstep/autograd/custom_op.hpp>
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/grad_mode.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+using Function = std::function<Tensor(const std::vector<Tensor>&)>;
+using Matrix = std::vector<std::vector<double>>;
+
+/// [output element][input element], from one backward pass for each output element.
+Matrix by_backward(const Tensor& output, const Tensor& input) {
+  Matrix slopes;
+  for (std::int64_t row = 0; row < output.numel(); ++row) {
+    const Tensor seed = zeros({output.numel()}, {output.dtype(), output.device()});
+    seed[row].fill_(1);
+    input.set_grad({});
+    if (output.requires_grad()) output.backward(seed.view(output.shape()), {.retain_graph = true});
+    slopes.push_back(
+        (input.grad().defined() ? input.grad() : zeros_like(input)).to_vector<double>());
+  }
+  return slopes;
+}
+
+/// The derivatives of all output elements by one input element.
+std::vector<double> by_difference(const Function& function, const std::vector<Tensor>& inputs,
+                                  const Tensor& element, double eps) {
+  const NoGradGuard no_grad;
+  const double middle = element.item();
+  element.fill_(middle + eps);
+  std::vector<double> slopes = function(inputs).to_vector<double>();
+  element.fill_(middle - eps);
+  const std::vector<double> below = function(inputs).to_vector<double>();
+  element.fill_(middle);
+  for (std::size_t i = 0; i < slopes.size(); ++i) slopes[i] = (slopes[i] - below.at(i)) / (2 * eps);
+  return slopes;
+}
+
+}  // namespace
+
+bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
+               const GradcheckOptions& options) {
+  if (!is_grad_enabled()) fail("[gradcheck] it was called under a NoGradGuard");
+  if (std::ranges::none_of(inputs, &Tensor::requires_grad))
+    fail("[gradcheck] no input requires a gradient, so there is nothing to check");
+  std::vector<Tensor> copies;
+  for (const Tensor& input : inputs) {
+    if (input.requires_grad() && input.dtype() != DType::Float64) {
+      fail("[gradcheck] input {} is {}; differences need float64", copies.size(), input.dtype());
+    }
+    copies.push_back(input.detach().clone());
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (!inputs[i].requires_grad()) continue;
+    copies[i].requires_grad_();
+    const Matrix found = by_backward(function(copies), copies[i]);
+    const Tensor elements = copies[i].requires_grad_(false).view({copies[i].numel()});
+    for (std::int64_t column = 0; column < elements.numel(); ++column) {
+      const std::vector<double> expected =
+          by_difference(function, copies, elements[column], options.eps);
+      for (std::size_t row = 0; row < found.size(); ++row) {
+        if (std::abs(found[row][column] - expected.at(row)) <=
+            options.atol + options.rtol * std::abs(expected[row]))
+          continue;
+        if (!options.raise_exception) return false;
+        fail(
+            "[gradcheck] the derivative of output element {} by element {} of input {} is {} by "
+            "backward, but {} by differences",
+            row, column, i, found[row][column], expected[row]);
+      }
+    }
+  }
+  return true;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <set>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/state_dict.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep::detail {
+
+/// A number as an entry of a state.
+inline Tensor stored(Scalar number) { return full({}, number, {.dtype = number.dtype()}); }
+
+/// Takes entries from a state that is to be loaded, and says what is wrong with it.
+class StateReader {
+ public:
+  StateReader(const char* op, const StateDict& state) : op_(op), state_(state) {}
+
+  Tensor take(const std::string& name, const Shape& shape) {
+    if (!state_.contains(name))
+      fail("[{}] the state has no {}; was it saved from another kind?", op_, quote(name));
+    Tensor found = state_.at(name);
+    if (found.shape() != shape)
+      fail("[{}] {} has shape {} in the state, but {} here", op_, quote(name), found.shape(),
+           shape);
+    taken_.insert(name);
+    return found;
+  }
+  double real(const std::string& name) { return take(name, {}).item(); }
+  std::int64_t whole(const std::string& name) {
+    return take(name, {}).to_vector<std::int64_t>()[0];
+  }
+  std::int64_t count(const std::string& name) {
+    const std::int64_t value = whole(name);
+    if (value < 0)
+      fail("[{}] {} is {} in the state; it must be 0 or more", op_, quote(name), value);
+    return value;
+  }
+
+  void require_all_taken() const {
+    std::vector<std::string> left;
+    for (const auto& [name, tensor] : state_) {
+      if (!taken_.contains(name)) left.push_back(name);
+    }
+    if (!left.empty())
+      fail("[{}] only the state has {}; was it saved from another kind?", op_, list_names(left));
+  }
+
+ private:
+  const char* op_;
+  const StateDict& state_;
+  std::set<std::string> taken_;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,79 @@
+#include <cmath>
+
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/core/generator.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/nn/init.hpp>
+
+namespace lockstep::nn::init {
+
+using namespace detail;
+
+namespace {
+
+DType drawn_dtype(const char* op, const Tensor& tensor) {
+  const DType dtype = array_of(op, tensor).dtype();
+  if (!is_floating_point(dtype)) fail("[{}] needs a floating-point dtype, not {}", op, dtype);
+  return widened(dtype);
+}
+
+/// The connections that end in one unit of dimension `dim`: 0 gives the fan-in, and 1 the fan-out.
+double fan(const char* op, const Tensor& weight, std::size_t dim) {
+  const Shape& shape = array_of(op, weight).shape();
+  if (shape.size() < 2) fail("[{}] shape {} has fewer than two dimensions", op, shape);
+  return static_cast<double>(std::max<std::int64_t>(product(without_dim(shape, dim)), 1));
+}
+
+double xavier_std(const char* op, const Tensor& weight, double gain) {
+  return gain * std::sqrt(2 / (fan(op, weight, 0) + fan(op, weight, 1)));
+}
+
+double kaiming_std(const char* op, const Tensor& weight, double slope) {
+  return std::sqrt(2 / (1 + slope * slope)) / std::sqrt(fan(op, weight, 0));
+}
+
+void uniform_with_std(const Tensor& weight, double std) {
+  uniform_(weight, -std::sqrt(3.0) * std, std::sqrt(3.0) * std);
+}
+
+}  // namespace
+
+void constant_(const Tensor& tensor, Scalar value) {
+  kernels::fill(value, writable("constant_", tensor));
+}
+
+void uniform_(const Tensor& tensor, double low, double high) {
+  const DType dtype = drawn_dtype("uniform_", tensor);
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail("[uniform_] {} to {} is not a range", low, high);
+  kernels::copy(default_generator().uniform(tensor.shape(), dtype, low, high),
+                writable("uniform_", tensor));
+}
+
+void normal_(const Tensor& tensor, double mean, double std) {
+  const DType dtype = drawn_dtype("normal_", tensor);
+  if (!(std >= 0)) fail("[normal_] std is {}; it must be 0 or more", std);
+  const Array values = default_generator().normal(tensor.shape(), dtype);
+  kernels::update<functors::Mul>(values, Scalar(std));
+  kernels::update<functors::Add>(values, Scalar(mean));
+  kernels::copy(values, writable("normal_", tensor));
+}
+
+void xavier_uniform_(const Tensor& weight, double gain) {
+  uniform_with_std(weight, xavier_std("xavier_uniform_", weight, gain));
+}
+
+void xavier_normal_(const Tensor& weight, double gain) {
+  normal_(weight, 0, xavier_std("xavier_normal_", weight, gain));
+}
+
+void kaiming_uniform_(const Tensor& weight, double negative_slope) {
+  uniform_with_std(weight, kaiming_std("kaiming_uniform_", weight, negative_slope));
+}
+
+void kaiming_normal_(const Tensor& weight, double negative_slope) {
+  normal_(weight, 0, kaiming_std("kaiming_normal_", weight, negative_slope));
+}
+
+}  // namespace lockstep::nn::init

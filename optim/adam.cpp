@@ -1,0 +1,52 @@
+#include <lockstep/optim/adam.hpp>
+#include <lockstep/optim/optimizer_state.hpp>
+
+namespace lockstep::optim {
+
+using namespace detail;
+
+namespace {
+
+double checked_lr(const AdamOptions& options) {
+  require_non_negative("Adam", "eps", options.eps);
+  require_non_negative("Adam", "weight_decay", options.weight_decay);
+  for (const double beta : options.betas) {
+    if (!(beta >= 0 && beta < 1)) fail("[Adam] a beta is {}; it must lie in [0, 1)", beta);
+  }
+  return options.lr;
+}
+
+}  // namespace
+
+Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
+    : Optimizer(parameters, checked_lr(options)) {
+  configure_last_group(options);
+}
+
+void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
+  add_group(parameters, checked_lr(options));
+  configure_last_group(options);
+}
+
+void Adam::configure_last_group(const AdamOptions& options) {
+  options_.push_back(options);
+  OptimizerAccess::state(*this)->groups.back().average_names = {"exp_avg", "exp_avg_sq"};
+}
+
+void Adam::step() {
+  step_in_batches("Adam::step", *this, [this](const StepBatch& batch) {
+    return batch.rule([options = options_[batch.group()]](StepSettings now) {
+      const auto [beta1, beta2] = options.betas;
+      const bool decoupled = options.decoupled_weight_decay;
+      return AdamRule{.step_size = now.lr / (1 - std::pow(beta1, now.step)),
+                      .root_bias = std::sqrt(1 - std::pow(beta2, now.step)),
+                      .beta1 = beta1,
+                      .beta2 = beta2,
+                      .eps = options.eps,
+                      .weight_decay = decoupled ? 0 : options.weight_decay,
+                      .shrink = decoupled ? 1 - now.lr * options.weight_decay : 1};
+    });
+  });
+}
+
+}  // namespace lockstep::optim

@@ -1,0 +1,73 @@
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/optim/optimizer_state.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
+  const Array& values = writable(op, state.parameters[index]);
+  StepSlot slot{kernels::contiguous(values), array_of(op, state.parameters[index].grad()), {}};
+  OptimizerState::Progress& progress = state.progress[index];
+  for (std::size_t i = 0; i < state.groups[progress.group].average_names.size(); ++i) {
+    Array& average = progress.averages[i];
+    // `to` follows a module that was moved or converted after training began.
+    average = average.defined() ? kernels::to(average, values.dtype(), values.device())
+                                : kernels::full(values.shape(), 0, values.dtype(), values.device());
+    slot.states[i] = average;
+  }
+  return slot;
+}
+
+}  // namespace
+
+StepSettings StepBatch::count_step() const {
+  for (const std::size_t member : members_) ++state_->progress[member].steps;
+  return {state_->groups[group()].lr, state_->progress[members_[0]].steps};
+}
+
+bool StepBatch::is_in_step() const {
+  return std::ranges::all_of(members_, [this](std::size_t member) {
+    return state_->progress[member].steps == state_->progress[members_[0]].steps;
+  });
+}
+
+void step_in_batches(const char* op, const optim::Optimizer& optimizer,
+                     const std::function<StepRule(const StepBatch&)>& rule_for) {
+  const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
+  require_exchanged(op, state->parameters);
+  const auto kind_of = [&](std::size_t i) {
+    return std::tuple(state->progress[i].group, state->progress[i].steps,
+                      state->parameters[i].device());
+  };
+  std::vector<StepBatch> batches;
+  for (std::size_t i = 0; i < state->parameters.size(); ++i) {
+    if (!state->parameters[i].grad().defined()) continue;
+    if (state->parameters[i].dtype() == DType::BFloat16) {
+      fail(
+          "[{}] a parameter is bfloat16, which would round small steps away; keep it float32, and "
+          "use an AutocastGuard",
+          op);
+    }
+    auto batch = std::ranges::find_if(
+        batches, [&](const StepBatch& known) { return kind_of(known.members_[0]) == kind_of(i); });
+    if (batch == batches.end()) batch = batches.emplace(batch);
+    batch->state_ = state;
+    batch->members_.push_back(i);
+  }
+
+  for (const StepBatch& batch : batches) {
+    std::vector<StepSlot> slots;
+    slots.reserve(batch.members_.size());
+    for (const std::size_t member : batch.members_) slots.push_back(slot_for(op, *state, member));
+    if (Recording* recording = Recording::current())
+      recording->assume([batch] { return batch.is_in_step(); });
+    backend(slots[0].parameter.device()).optimizer_step(rule_for(batch), slots);
+    // A strided parameter was stepped as a copy. For the others this does nothing.
+    for (std::size_t i = 0; i < slots.size(); ++i)
+      kernels::copy(slots[i].parameter, array_of(op, state->parameters[batch.members_[i]]));
+  }
+}
+
+}  // namespace lockstep::detail
