@@ -57,8 +57,9 @@ Call::Call(Kind kind, const Array& data, const std::source_location& where)
 }
 
 const char* name_of(Kind kind) {
-  constexpr std::array kNames{"all_reduce", "broadcast", "all_gather", "reduce_scatter",
-                              "barrier",    "split",     "send",       "recv"};
+  constexpr std::array kNames{"all_reduce",     "broadcast", "all_gather",
+                              "reduce_scatter", "barrier",   "split",
+                              "send",           "recv",      "step"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -71,7 +72,7 @@ std::string to_string(const Call& call) {
   if (call.kind == Kind::Broadcast) text += message("(root {})", call.peer);
   if (call.kind == Kind::Send) text += message("(to rank {})", call.peer);
   if (call.kind == Kind::Recv) text += message("(from rank {})", call.peer);
-  if (call.kind != Kind::Barrier && call.kind != Kind::Split) {
+  if (call.kind != Kind::Barrier && call.kind != Kind::Split && call.kind != Kind::Step) {
     text += message(" of {} {}{}", call.dtype, call.shape, call.device.is_cpu() ? "" : " on cuda");
   }
   const std::string_view place = call.place.data();

@@ -24,7 +24,8 @@ struct Call {
     Barrier,
     Split,
     Send,
-    Recv
+    Recv,
+    Step
   };
 
   Call() = default;
@@ -46,6 +47,8 @@ struct Call {
   std::uint64_t tag = 0;
   /// Compared among the ranks that have one.
   std::optional<BatchRecord> batch;
+  /// Not compared: a few bits that the ranks tell each other with the call.
+  std::uint32_t note = 0;
 
   // Only for messages.
   std::int64_t number = 0;

@@ -3,8 +3,11 @@
 #include <cmath>
 #include <sstream>
 
+#include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
 #include <lockstep/distributed/reducer.hpp>
 
@@ -45,6 +48,18 @@ void require_same_model(const std::vector<NamedTensor>& state, const dist::Proce
   }
 }
 
+/// For a recorded step, which cannot read the count. A plain backward weighs the ranks alike, so
+/// the loss is first scaled by how this rank's count compares with the average.
+void backward_on_device(const Tensor& loss, const Tensor& count, const dist::ProcessGroup& world) {
+  const Tensor own = count.detach().reshape({}).to(DType::Float64);
+  const Tensor average = own.clone();
+  world.all_reduce(average, dist::ReduceOp::Avg);
+  const Tensor has_items = own > 0;
+  const Tensor seed = where(has_items, own / average, 0).to(loss.dtype()).reshape(loss.shape());
+  run_backward(node_of(impl_of("backward", loss)), array_of("backward", seed),
+               {.has_items = array_of("backward", has_items)});
+}
+
 }  // namespace
 
 DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
@@ -65,18 +80,23 @@ DataParallelBase::~DataParallelBase() = default;
 
 void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count) {
   const Tensor* counted = TensorAccess::tensor(count);
+  if (loss.defined() && loss.numel() != 1) {
+    fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
+  }
+  if (counted != nullptr && Recording::current() != nullptr && !counted->device().is_cpu() &&
+      needs_grad(&loss) && reducer_->is_between_steps()) {
+    return backward_on_device(loss, *counted, reducer_->world());
+  }
   const double items = counted != nullptr ? counted->item() : TensorAccess::number(count).real();
   if (!std::isfinite(items) || items < 0) {
     fail("[backward] the count is {}; it must be a finite number, 0 or more", items);
   }
   if (!loss.defined() && items > 0) fail("[backward] there is no loss for a count of {}", items);
-  if (loss.defined() && loss.numel() != 1) {
-    fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
-  }
   reducer_->backward(loss, items);
 }
 
 dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {
+  if (enabled) forget_recordings();
   return dist::NoSyncGuard(enabled ? reducer_->hold_sync() : nullptr);
 }
 

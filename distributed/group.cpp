@@ -1,9 +1,9 @@
-#include <numeric>
 
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/nccl/nccl_transport.hpp>
 #include <lockstep/distributed/solo_transport.hpp>
@@ -14,6 +14,10 @@ namespace detail {
 using Kind = Call::Kind;
 
 std::exception_ptr Rank::close_groups() {
+  thread_role() = {};
+  for (const auto& known : graphs) {
+    if (const auto graph = known.lock()) graph->reset();
+  }
   std::exception_ptr first;
   for (const auto& group : groups) {
     group->closed_ = true;
@@ -36,6 +40,7 @@ Group::Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, i
 dist::ProcessGroup Group::create(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host,
                                  int rank, int size) {
   auto& groups = owner->groups;
+  if (groups.empty()) thread_role() = {rank, size};
   std::erase_if(groups, [](const std::shared_ptr<Group>& group) {
     return group.use_count() == 1 && !group->device_ &&
            std::ranges::all_of(group->lanes_,
@@ -112,6 +117,8 @@ std::span<const Call> Group::agree_on(const Call& call) {
 
 dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions& options) {
   if (closed_) fail("[{}] this group's job has ended", name_of(call.kind));
+  if (call.device.is_cpu() || call.is_message())
+    obstruct_recording("sends, receives, or makes a collective on the CPU");
   Transport& transport = transport_for(call);
   // Two edges tie the transfer to the device's other work: it waits for what was queued before
   // this call, and `Work::wait` makes what is queued afterwards wait for it.
@@ -156,6 +163,15 @@ dist::Work Group::start_in_place(const Call& call, const Tensor& tensor,
     return tensor;
   };
   return start(call, transfer, options);
+}
+
+std::vector<std::uint32_t> Group::share_notes(const Call& call) {
+  std::vector<std::uint32_t> notes;
+  start(call, [&](Transport&, const Call&, std::span<const Call> calls) {
+    for (const Call& theirs : calls) notes.push_back(theirs.note);
+    return Tensor();
+  }).wait();
+  return notes;
 }
 
 dist::ProcessGroup Group::split(int color, int key, const std::source_location& site) {

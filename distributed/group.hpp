@@ -9,6 +9,7 @@
 namespace lockstep::detail {
 
 class Group;
+class Recording;
 
 /// What all of one rank's groups share.
 struct Rank {
@@ -17,6 +18,8 @@ struct Rank {
   /// Kept until the rank ends or they have nothing left to do, so that dropping a handle, as an
   /// exception does, never waits for another rank.
   std::vector<std::shared_ptr<Group>> groups;
+  /// NCCL cannot shut down while a graph holds its collectives, so `close_groups` drops them.
+  std::vector<std::weak_ptr<std::unique_ptr<Recording>>> graphs;
 
   /// Runs what is left of all groups' calls, and refuses new ones. Returns the first error that
   /// nobody waited for.
@@ -47,12 +50,14 @@ class Group : public std::enable_shared_from_this<Group> {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
-  const Rank& owner() const { return *owner_; }
+  Rank& owner() const { return *owner_; }
 
   dist::Work start(const Call& call, Transfer transfer, const StartOptions& options = {});
   /// An all_reduce, broadcast or recv that overwrites `tensor`, or a send of it.
   dist::Work start_in_place(const Call& call, const Tensor& tensor,
                             const StartOptions& options = {});
+  /// Collective. Returns each rank's `note`, and moves nothing else.
+  std::vector<std::uint32_t> share_notes(const Call& call);
   dist::ProcessGroup split(int color, int key, const std::source_location& site);
 
   /// A number that is the same on all ranks, and different each time.

@@ -18,6 +18,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/reducer.hpp>
 
@@ -88,6 +89,11 @@ void Reducer::backward(const Tensor& loss, double count) {
   }
 }
 
+bool Reducer::is_between_steps() const {
+  return no_sync_token_.use_count() == 1 &&
+         std::ranges::none_of(parameters_, [](const auto& p) { return p.leaf().awaits_exchange; });
+}
+
 void Reducer::on_expected(const Parameter& parameter) {
   if (phase_ == Phase::Arriving) {
     fail("[{}] a backward inside a hook reached {} while the outer one was still running", kOp,
@@ -115,6 +121,7 @@ void Reducer::begin_pass(std::optional<double> count) {
   update_buckets();
   for (Parameter& parameter : parameters_) {
     if (!parameter.bucket) continue;
+    note_gradient_use(parameter.node);
     Leaf& leaf = parameter.leaf();
     Accumulation& accumulation = parameter.accumulation;
     if (!std::exchange(leaf.awaits_exchange, true)) {
@@ -202,6 +209,7 @@ void Reducer::end_pass() {
 }
 
 std::vector<double> Reducer::sum_over_ranks(const std::vector<double>& numbers) {
+  const Recording::Pause same_at_every_replay;
   const Tensor sums = tensor(numbers);
   Call call(Call::Kind::AllReduce, array_of(kOp, sums), "the counts at the end of backward");
   call.tag = tag_;

@@ -14,6 +14,9 @@ class Reducer {
   ~Reducer();
 
   void backward(const Tensor& loss, double count);
+  /// Whether the next pass is the only one of its step.
+  bool is_between_steps() const;
+  const dist::ProcessGroup& world() const { return world_; }
   /// Passes exchange nothing for as long as anyone holds the result.
   std::shared_ptr<void> hold_sync() { return no_sync_token_; }
 

@@ -30,6 +30,11 @@ struct Communicator::State {
     return check(status);
   }
 
+  bool is_idle() const {
+    return is_settled() && !cuda::is_capturing() && gpu.has_passed(queued) &&
+           gpu.has_passed(gpu.last_graph());
+  }
+
   cuda::Gpu& gpu;
   ncclComm_t handle = nullptr;
   Call call = {};     ///< The latest.
@@ -48,9 +53,7 @@ Communicator::Communicator(cuda::Gpu& gpu, cuda::CudaStream& stream, const HostT
     : stream_(stream), state_(std::make_shared<State>(State{.gpu = gpu, .call = call})) {
   watchdog_ = std::make_shared<cuda::Gpu::Watchdog>([state = state_, &host](auto waited) {
     const std::scoped_lock lock(nccl_mutex);
-    if (state->handle == nullptr || (state->is_settled() && state->gpu.has_passed(state->queued))) {
-      return;
-    }
+    if (state->handle == nullptr || state->is_idle()) return;
     host.require_hope(state->call, waited);
   });
   gpu.watch(watchdog_);
@@ -91,7 +94,7 @@ void Communicator::run(const Call& call,
   lock.unlock();
   settle(status);  // Until then the kernel may not be on the stream, and an event would miss it.
   lock.lock();
-  state_->queued = stream_.record();
+  if (!cuda::is_capturing()) state_->queued = stream_.record();
 }
 
 void Communicator::finish() {

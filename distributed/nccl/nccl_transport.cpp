@@ -15,6 +15,7 @@ ncclDataType_t type_of(const Call& call) {
     case DType::Bool:
     case DType::UInt8: return ncclUint8;
     case DType::Int64: return ncclInt64;
+    case DType::BFloat16: return ncclBfloat16;
     case DType::Float32: return ncclFloat32;
     case DType::Float64: break;
   }

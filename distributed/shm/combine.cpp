@@ -1,3 +1,4 @@
+#include <lockstep/core/convert.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/functors.hpp>
 #include <lockstep/distributed/shm/combine.hpp>
@@ -12,16 +13,11 @@ void fold(Function function, std::span<const std::byte* const> inputs, T* out, s
     const T* right = reinterpret_cast<const T*>(input);
     cpu::vectorized([=] {
 #pragma omp simd
-      for (std::int64_t i = 0; i < count; ++i) out[i] = function(left[i], right[i]);
+      for (std::int64_t i = 0; i < count; ++i)
+        out[i] = T(function(widen(left[i]), widen(right[i])));
     });
     left = out;
   }
-}
-
-template <class T>
-bool is_nan(T value) {
-  if constexpr (std::is_floating_point_v<T>) return std::isnan(value);
-  return false;
 }
 
 }  // namespace
@@ -34,16 +30,16 @@ void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> i
     const auto with = [&](auto function) { fold(function, inputs, results, count); };
     switch (op) {
       case Sum:
-      case Avg: with([](T a, T b) { return functors::Add::value(a, b); }); break;
-      case Product: with([](T a, T b) { return functors::Mul::value(a, b); }); break;
+      case Avg: with([](auto a, auto b) { return functors::Add::value(a, b); }); break;
+      case Product: with([](auto a, auto b) { return functors::Mul::value(a, b); }); break;
       // A NaN on any rank shows in the result.
-      case Min: with([](T a, T b) { return a < b || is_nan(a) ? a : b; }); break;
-      case Max: with([](T a, T b) { return a > b || is_nan(a) ? a : b; }); break;
+      case Min: with([](auto a, auto b) { return functors::AtMost::value(a, b); }); break;
+      case Max: with([](auto a, auto b) { return functors::AtLeast::value(a, b); }); break;
     }
-    if constexpr (std::is_floating_point_v<T>) {
+    if constexpr (!std::is_integral_v<T>) {
       if (op != Avg) return;
-      cpu::vectorized([=, ranks = static_cast<T>(inputs.size())] {
-        for (std::int64_t i = 0; i < count; ++i) results[i] /= ranks;
+      cpu::vectorized([=, ranks = static_cast<Wide<T>>(inputs.size())] {
+        for (std::int64_t i = 0; i < count; ++i) results[i] = T(widen(results[i]) / ranks);
       });
     }
   });

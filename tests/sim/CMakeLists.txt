@@ -10,7 +10,7 @@ find_library(LOCKSTEP_BOOST_CONTEXT boost_context REQUIRED)
 lockstep_find_headers(boost boost/context/fiber.hpp libboost-context-dev)
 
 add_library(cuda-simulator SHARED
-  cublas.cpp kernels.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp)
+  cublas.cpp graphs.cpp kernels.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp)
 lockstep_compile_like_the_library(cuda-simulator)
 # It must call its own copies of templates, not those that were compiled as device code.
 target_link_options(cuda-simulator PRIVATE LINKER:-Bsymbolic-functions)

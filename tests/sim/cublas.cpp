@@ -1,9 +1,11 @@
 // cuBLAS, from its column-major definition: C = alpha op(A) op(B) + beta C.
 
 #include <algorithm>
+#include <bit>
 
 #include <cublas_v2.h>
 
+#include "bfloat16.hpp"
 #include "machine.hpp"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's header names it.
@@ -16,51 +18,101 @@ struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's heade
 namespace sim {
 namespace {
 
-/// op(X), with `rows` and `columns`, where X(i, j) is at data[i + j * ld].
-template <class T>
+/// op(X), with `rows` and `columns`, where X(i, j) of batch b is at data[b * stride + i + j * ld].
 struct Matrix {
-  T* data;
+  const void* data;
+  cudaDataType type;
   cublasOperation_t op;
-  std::int64_t rows, columns, ld;
+  std::int64_t rows, columns, ld, stride;
 
-  std::size_t checked_bytes() const {
+  std::int64_t checked_elements(std::int64_t batches) const {
     const std::int64_t stored_rows = op == CUBLAS_OP_N ? rows : columns;
     const std::int64_t stored_columns = op == CUBLAS_OP_N ? columns : rows;
-    if (rows < 1 || columns < 1) fault("gemm was given an empty matrix");
+    if (rows < 1 || columns < 1 || batches < 1) fault("gemm was given an empty matrix");
     if (ld < stored_rows) fault("gemm was given an illegal leading dimension");
-    return ((stored_columns - 1) * ld + stored_rows) * sizeof(T);
+    return (batches - 1) * stride + (stored_columns - 1) * ld + stored_rows;
   }
-  T& at(std::int64_t i, std::int64_t j) const {
-    return op == CUBLAS_OP_N ? data[i + j * ld] : data[j + i * ld];
+  template <class T>
+  T& at(std::int64_t batch, std::int64_t i, std::int64_t j) const {
+    return static_cast<T*>(
+        const_cast<void*>(data))[batch * stride + (op == CUBLAS_OP_N ? i + j * ld : j + i * ld)];
   }
 };
 
-template <class T>
-cublasStatus_t gemm(cublasHandle_t handle, T alpha, Matrix<const T> a, Matrix<const T> b, T beta,
-                    Matrix<T> c) {
-  const std::scoped_lock lock(machine().mutex);
-  ++machine().counters.launches;
-  if (handle->device != current_device()) fault("gemm ran with the wrong current device");
-  Operation product("gemm", handle->stream);
-  product.reads(a.data, a.checked_bytes());
-  product.reads(b.data, b.checked_bytes());
-  product.writes(c.data, c.checked_bytes());
-  product.writes(handle->workspace, handle->workspace_bytes);
+struct Product {
+  cublasContext context;
+  Matrix a, b, c;
+  std::int64_t batches;
+  cublasComputeType_t precision;
+  double alpha, beta;
+};
 
-  std::vector<T> dense_a(a.rows * a.columns);
-  for (std::int64_t p = 0; p < a.columns; ++p) {
-    for (std::int64_t i = 0; i < a.rows; ++i) dense_a[i + p * a.rows] = a.at(i, p);
-  }
-  std::vector<T> column(c.rows);
-  for (std::int64_t j = 0; j < c.columns; ++j) {
-    std::ranges::fill(column, 0);
+/// `Sum` is the type that it computes in.
+template <class In, class Out, class Sum>
+void multiply(const Product& product) {
+  const auto& [context, a, b, c, batches, precision, alpha, beta] = product;
+  Operation operation("gemm", context.stream);
+  operation.reads(a.data, a.checked_elements(batches) * sizeof(In));
+  operation.reads(b.data, b.checked_elements(batches) * sizeof(In));
+  operation.uses(c.data, c.checked_elements(batches) * sizeof(Out), true);
+  operation.writes(context.workspace, context.workspace_bytes);
+  if (batches > 1 && c.stride < c.checked_elements(1))
+    fault("the outputs of a batched gemm overlap");
+
+  const auto read = [tf32 = precision == CUBLAS_COMPUTE_32F_FAST_TF32](In value) -> Sum {
+    if (!tf32) return value;
+    return std::bit_cast<float>((std::bit_cast<std::uint32_t>(static_cast<float>(value)) + 0x1000) &
+                                ~0x1fffU);
+  };
+  std::vector<Sum> dense_a(a.rows * a.columns);
+  std::vector<Sum> column(c.rows);
+  for (std::int64_t batch = 0; batch < batches; ++batch) {
     for (std::int64_t p = 0; p < a.columns; ++p) {
-      const T factor = b.at(p, j);
-      for (std::int64_t i = 0; i < c.rows; ++i) column[i] += dense_a[i + p * a.rows] * factor;
+      for (std::int64_t i = 0; i < a.rows; ++i)
+        dense_a[i + p * a.rows] = read(a.at<In>(batch, i, p));
     }
-    for (std::int64_t i = 0; i < c.rows; ++i) {
-      c.at(i, j) = alpha * column[i] + (beta == 0 ? 0 : beta * c.at(i, j));
+    for (std::int64_t j = 0; j < c.columns; ++j) {
+      std::ranges::fill(column, 0);
+      for (std::int64_t p = 0; p < a.columns; ++p) {
+        const Sum factor = read(b.at<In>(batch, p, j));
+        for (std::int64_t i = 0; i < c.rows; ++i) column[i] += dense_a[i + p * a.rows] * factor;
+      }
+      for (std::int64_t i = 0; i < c.rows; ++i) {
+        Out& element = c.at<Out>(batch, i, j);
+        element = Sum(alpha) * column[i] + (beta == 0 ? Sum{0} : Sum(beta) * element);
+      }
     }
+  }
+}
+
+cublasStatus_t gemm(const Product& product) {
+  const std::scoped_lock lock(machine().mutex);
+  if (product.context.device != current_device()) fault("gemm ran with the wrong current device");
+  const auto again = [product](cudaStream_t stream) {
+    Product replayed = product;
+    replayed.context.stream = stream;
+    gemm(replayed);
+  };
+  if (captured(product.context.stream, again)) {
+    if (product.context.workspace == nullptr) fault("a captured gemm has no workspace of its own");
+    return CUBLAS_STATUS_SUCCESS;
+  }
+  ++machine().counters.launches;
+  const auto is = [&](cudaDataType in, cudaDataType out, cublasComputeType_t precision) {
+    return product.a.type == in && product.b.type == in && product.c.type == out &&
+           product.precision == precision;
+  };
+  if (is(CUDA_R_64F, CUDA_R_64F, CUBLAS_COMPUTE_64F)) {
+    multiply<double, double, double>(product);
+  } else if (is(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F) ||
+             is(CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32)) {
+    multiply<float, float, float>(product);
+  } else if (is(CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F)) {
+    multiply<BFloat16, float, float>(product);
+  } else if (is(CUDA_R_16BF, CUDA_R_16BF, CUBLAS_COMPUTE_32F)) {
+    multiply<BFloat16, BFloat16, float>(product);
+  } else {
+    fault("gemm was given types that do not go together");
   }
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -74,7 +126,12 @@ const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "a simulat
 
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   const std::scoped_lock lock(sim::machine().mutex);
+  sim::forbid_during_capture("cublasCreate");
   *handle = new cublasContext{sim::current_device()};
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t cublasSetMathMode(cublasHandle_t /*handle*/, cublasMath_t /*mode*/) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -90,17 +147,37 @@ cublasStatus_t cublasSetWorkspace_v2(cublasHandle_t handle, void* workspace, std
   return CUBLAS_STATUS_SUCCESS;
 }
 
-// NOLINTBEGIN(bugprone-macro-parentheses): T is a type.
-#define SIM_GEMM(name, T)                                                                         \
-  cublasStatus_t name(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,      \
-                      std::int64_t m, std::int64_t n, std::int64_t k, const T* alpha, const T* a, \
-                      std::int64_t lda, const T* b, std::int64_t ldb, const T* beta, T* c,        \
-                      std::int64_t ldc) {                                                         \
-    return sim::gemm<T>(handle, *alpha, {a, op_a, m, k, lda}, {b, op_b, k, n, ldb}, *beta,        \
-                        {c, CUBLAS_OP_N, m, n, ldc});                                             \
-  }
-// NOLINTEND(bugprone-macro-parentheses)
-SIM_GEMM(cublasSgemm_v2_64, float)
-SIM_GEMM(cublasDgemm_v2_64, double)
+cublasStatus_t cublasGemmStridedBatchedEx_64(
+    cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b, std::int64_t m,
+    std::int64_t n, std::int64_t k, const void* alpha, const void* a, cudaDataType a_type,
+    std::int64_t lda, long long a_stride, const void* b, cudaDataType b_type, std::int64_t ldb,
+    long long b_stride, const void* beta, void* c, cudaDataType c_type, std::int64_t ldc,
+    long long c_stride, std::int64_t batches, cublasComputeType_t precision,
+    cublasGemmAlgo_t /*algorithm*/) {
+  const auto number = [&](const void* place) {
+    return precision == CUBLAS_COMPUTE_64F ? *static_cast<const double*>(place)
+                                           : *static_cast<const float*>(place);
+  };
+  return sim::gemm({*handle,
+                    {a, a_type, op_a, m, k, lda, a_stride},
+                    {b, b_type, op_b, k, n, ldb, b_stride},
+                    {c, c_type, CUBLAS_OP_N, m, n, ldc, c_stride},
+                    batches,
+                    precision,
+                    number(alpha),
+                    number(beta)});
+}
+
+cublasStatus_t cublasGemmEx_64(cublasHandle_t handle, cublasOperation_t op_a,
+                               cublasOperation_t op_b, std::int64_t m, std::int64_t n,
+                               std::int64_t k, const void* alpha, const void* a,
+                               cudaDataType a_type, std::int64_t lda, const void* b,
+                               cudaDataType b_type, std::int64_t ldb, const void* beta, void* c,
+                               cudaDataType c_type, std::int64_t ldc, cublasComputeType_t precision,
+                               cublasGemmAlgo_t algorithm) {
+  return cublasGemmStridedBatchedEx_64(handle, op_a, op_b, m, n, k, alpha, a, a_type, lda, 0, b,
+                                       b_type, ldb, 0, beta, c, c_type, ldc, 0, 1, precision,
+                                       algorithm);
+}
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

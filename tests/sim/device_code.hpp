@@ -34,7 +34,8 @@ inline int atomicCAS(int* place, int expected, int wanted) {
 namespace sim {
 
 cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_bytes,
-                       void (*thread)(const void* closure), const void* closure);
+                       void (*thread)(const void* closure), const void* closure,
+                       std::size_t closure_bytes);
 
 /// CUDA's own launcher forgets the kernel's type, without which it cannot be called.
 template <class... Parameters, class... Arguments>
@@ -42,9 +43,10 @@ cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters..
                    const Arguments&... arguments) {
   constexpr std::size_t kBytes = sizeof(std::tuple<Parameters...>);
   const auto call = [=] { kernel(arguments...); };
+  static_assert((std::is_trivially_copyable_v<Arguments> && ...), "CUDA copies arguments as bytes");
   return run_kernel(
       *config, kBytes, [](const void* closure) { (*static_cast<decltype(&call)>(closure))(); },
-      &call);
+      &call, sizeof(call));
 }
 
 }  // namespace sim

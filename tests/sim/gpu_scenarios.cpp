@@ -3,7 +3,6 @@
 #include <csignal>
 #include <cstdio>
 #include <map>
-#include <utility>
 
 #include <lockstep/lockstep.hpp>
 
@@ -15,27 +14,43 @@ using dist::ProcessGroup;
 namespace {
 
 /// The default MLP's step, counted after a warm-up.
-void count_a_step(ProcessGroup& world) {
+void count_a_step(ProcessGroup& world, bool captured) {
   nn::Sequential net{nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
                      nn::Linear(128, 10)};
   net.to(world.device());
   dist::DistributedDataParallel model(net, world);
   optim::SGD optimizer(net.parameters(), {.lr = 0.05, .momentum = 0.9});
-  const data::DataLoader loader(data::TensorDataset(rand({32, 784}), rand({32, 10}).argmax(1)),
-                                data::DistributedSampler(32, world.size(), world.rank()),
+  const data::DataLoader loader(data::TensorDataset(rand({64, 784}), rand({64, 10}).argmax(1)),
+                                data::DistributedSampler(64, world.size(), world.rank()),
                                 {.global_batch_size = 8, .device = world.device()});
-  sim::Counters before;
-  sim::Counters after;
-  for (const auto& [x, y] : loader.epoch(0)) {
+  const auto body = [&](const Tensor& x, const Tensor& y) {
     optimizer.zero_grad();
     model.backward(cross_entropy(model(x), y), x.size(0));
     optimizer.step();
-    before = std::exchange(after, sim::counters());
+  };
+  dist::StepGraph step(world, body, {captured});
+  std::vector<sim::Counters> counts;
+  for (const auto& [x, y] : loader.epoch(0)) {
+    step(x, y);
+    counts.push_back(sim::counters());
   }
-  std::printf("%ld allocations, %ld waits, %ld launches, %s\n",
+  const sim::Counters& before = counts[5];
+  const sim::Counters& after = counts[6];
+  std::printf("%ld allocations, %ld waits, %ld launches, %ld graphs, %s\n",
               after.allocations - before.allocations, after.stream_waits - before.stream_waits,
-              after.launches - before.launches,
+              after.launches - before.launches, after.graph_launches - before.graph_launches,
               sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
+}
+
+/// The collective that never ends is inside a replayed graph.
+void read_behind_stuck_graph(ProcessGroup& world) {
+  const Tensor loss = ones({}, {.device = world.device()});
+  dist::StepGraph step(world, [&] { world.all_reduce(loss); });
+  while (step.replays() == 0) step();
+  loss.item();
+  sim::stall_gpus();
+  step();
+  loss.item();
 }
 
 /// Each rank reads a value behind a collective that never ends, and rank 1 does `mishap` first.
@@ -70,7 +85,9 @@ void leave_early(ProcessGroup& world) {
 int main(int /*argc*/, char** argv) {
   using namespace std::chrono_literals;
   const std::map<std::string, dist::RankFunction> scenarios{
-      {"count", count_a_step},
+      {"count", [](ProcessGroup& world) { count_a_step(world, false); }},
+      {"count-graph", [](ProcessGroup& world) { count_a_step(world, true); }},
+      {"stuck-graph", read_behind_stuck_graph},
       {"drop", drop_unfinished_work},
       {"leave", leave_early},
       {"kill", read_behind_stuck_collective([] { std::raise(SIGKILL); })},
@@ -84,7 +101,8 @@ int main(int /*argc*/, char** argv) {
        [](ProcessGroup& world) { world.all_reduce(ones({1}, {.device = Device::cuda(0)})); }},
   };
   const std::string name = argv[1];
-  const int code = dist::run({.timeout = name == "stuck" ? 3s : 600s}, scenarios.at(name));
+  const int code =
+      dist::run({.timeout = name.starts_with("stuck") ? 3s : 600s}, scenarios.at(name));
   if (!sim::contexts().empty()) std::puts("the supervisor has a context");
   return code;
 }

@@ -43,7 +43,10 @@ TEST_CASE("the trainer uses every GPU, and saves PyTorch's weights") {
 TEST_CASE(
     "a steady-state step allocates nothing and never waits, and no rank touches another's GPU") {
   CHECK(run_scenario("count", 3).out.lines() ==
-        Strings(3, "0 allocations, 0 waits, 30 launches, own GPU only"));
+        Strings(3, "0 allocations, 0 waits, 24 launches, 0 graphs, own GPU only"));
+  // The two launches copy the batch into the graph's inputs.
+  CHECK(run_scenario("count-graph", 3).out.lines() ==
+        Strings(3, "0 allocations, 0 waits, 2 launches, 1 graphs, own GPU only"));
 }
 
 TEST_CASE("dropping a Work does not free memory from under NCCL") {
@@ -61,6 +64,7 @@ TEST_CASE("no wait for a GPU can hang the job") {
   check("kill", "rank 0 stopped because rank 1 died of signal 9");
   check("network", "rank 1 failed: [NCCL] network error in all_reduce");
   check("stuck", "the timeout of 3 s passed while waiting for the GPUs in all_reduce");
+  check("stuck-graph", "the timeout of 3 s passed while waiting for the GPUs");
   check("leave", "rank 0 exited without taking part");
   check("mismatch", "rank 1: all_reduce(Sum) of float32 [2] on cuda");
   check("foreign", "the tensor is on cuda:0, but this rank's device is cuda:1");

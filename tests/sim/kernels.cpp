@@ -178,9 +178,9 @@ void on_access(std::uintptr_t address, std::size_t bytes, bool write, bool must_
 }  // namespace
 
 cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_bytes,
-                       void (*thread)(const void*), const void* closure) {
+                       void (*thread)(const void*), const void* closure,
+                       std::size_t closure_bytes) {
   const std::scoped_lock lock(machine().mutex);
-  ++machine().counters.launches;
   const dim3 grid = config.gridDim;
   const dim3 block = config.blockDim;
   if (grid.x == 0 || grid.x > INT32_MAX || block.x == 0 || block.x > kMaxBlockThreads ||
@@ -190,6 +190,16 @@ cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_by
   if (grid.y * grid.z * block.y * block.z != 1 || config.dynamicSmemBytes != 0) {
     fault("only one-dimensional launches with static shared memory are simulated");
   }
+  const auto again = [=, bytes = std::string(static_cast<const char*>(closure), closure_bytes)](
+                         cudaStream_t stream) {
+    alignas(16) std::array<char, 8192> on_stack{};  // A kernel may not read the heap.
+    bytes.copy(on_stack.data(), bytes.size());
+    cudaLaunchConfig_t replayed = config;
+    replayed.stream = stream;
+    run_kernel(replayed, argument_bytes, thread, on_stack.data(), closure_bytes);
+  };
+  if (captured(config.stream, again)) return cudaSuccess;
+  ++machine().counters.launches;
   Launch launch(config, thread, closure);
   gridDim = grid;
   running = &launch;

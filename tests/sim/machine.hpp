@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -32,13 +33,26 @@ struct Clock {
   }
 };
 
+struct Capture;
+
 }  // namespace sim
+
+struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
+  int device;
+  bool recorded = false;
+  bool polled = false;
+  sim::Clock clock = {};
+  /// Set if it was last recorded during a capture: which one, and which of its steps.
+  std::shared_ptr<sim::Capture> capture = {};
+  std::size_t step = 0;
+};
 
 struct CUstream_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
   int id;
   int device;
   sim::Clock clock = {};
   std::int64_t last_polled = 0;
+  std::shared_ptr<sim::Capture> capture = {};
 
   std::int64_t tick() { return clock.ticks[id]; }
 };
@@ -107,6 +121,17 @@ class Operation {
   Stream& stream_;
   std::vector<Use> uses_;
 };
+
+// Graphs. These are called with the mutex held.
+
+/// If `stream` is being captured, keeps `again`, which makes the same call on another stream at
+/// each launch, and returns true.
+bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> again);
+/// These return true if the call belongs to a capture, and is thereby done.
+bool capture_record(cudaEvent_t event, cudaStream_t stream);
+bool capture_wait(cudaStream_t stream, cudaEvent_t event);
+/// Faults if the calling thread is capturing, and has not relaxed the rules.
+void forbid_during_capture(const char* call);
 
 bool is_device_address(const void* address);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdlib>
 #include <cstring>
 
 #include <sys/mman.h>
@@ -14,7 +15,11 @@ namespace {
 
 constexpr std::size_t kArenaBytes = std::size_t{1} << 36;
 constexpr std::size_t kGap = 1 << 16;
-constexpr std::size_t kDeviceBytes = std::size_t{1} << 30;
+
+std::size_t device_bytes() {
+  const char* mebibytes = std::getenv("LOCKSTEP_SIM_MEMORY_MB");
+  return (mebibytes != nullptr ? std::strtoull(mebibytes, nullptr, 10) : 1024) << 20;
+}
 
 struct Access {
   std::byte* begin;
@@ -58,7 +63,7 @@ struct Arena {
   }
 
   std::size_t free_bytes(int device) const {
-    std::size_t left = kDeviceBytes;
+    std::size_t left = device_bytes();
     for (const auto& [start, block] : blocks) left -= block.device == device ? block.bytes : 0;
     return left;
   }
@@ -101,6 +106,7 @@ Arena& arena() {
 
 Stream& checked_stream(const std::string& name, cudaStream_t stream) {
   if (stream == nullptr) fault(name + " used the default stream");
+  if (stream->capture) fault(name + " is not simulated during capture");
   if (stream->device != current_device()) fault(name + " ran with the wrong current device");
   return *stream;
 }
@@ -194,6 +200,7 @@ using namespace sim;
 
 cudaError_t cudaMalloc(void** block, std::size_t bytes) {
   const std::scoped_lock lock(machine().mutex);
+  forbid_during_capture("cudaMalloc");
   if (bytes > arena().free_bytes(current_device())) return remember(cudaErrorMemoryAllocation);
   *block = arena().allocate(bytes, current_device());
   return cudaSuccess;
@@ -201,6 +208,7 @@ cudaError_t cudaMalloc(void** block, std::size_t bytes) {
 
 cudaError_t cudaHostAlloc(void** block, std::size_t bytes, unsigned /*flags*/) {
   const std::scoped_lock lock(machine().mutex);
+  forbid_during_capture("cudaHostAlloc");
   current_device();
   *block = arena().allocate(bytes, -1);
   return cudaSuccess;
@@ -208,6 +216,7 @@ cudaError_t cudaHostAlloc(void** block, std::size_t bytes, unsigned /*flags*/) {
 
 cudaError_t cudaFree(void* start) {
   const std::scoped_lock lock(machine().mutex);
+  forbid_during_capture("cudaFree");
   current_device();
   const Block* block = arena().find(start);
   if (block == nullptr || block->start != start) fault("cudaFree was given what is not a block");
@@ -219,12 +228,14 @@ cudaError_t cudaFree(void* start) {
 cudaError_t cudaMemGetInfo(std::size_t* free_bytes, std::size_t* total_bytes) {
   const std::scoped_lock lock(machine().mutex);
   *free_bytes = arena().free_bytes(current_device());
-  *total_bytes = kDeviceBytes;
+  *total_bytes = device_bytes();
   return cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* start, int value, std::size_t bytes, cudaStream_t stream) {
   const std::scoped_lock lock(machine().mutex);
+  if (captured(stream, [=](cudaStream_t other) { cudaMemsetAsync(start, value, bytes, other); }))
+    return cudaSuccess;
   ++machine().counters.launches;
   Operation fill("cudaMemsetAsync", stream);
   fill.writes(start, bytes);
@@ -235,6 +246,9 @@ cudaError_t cudaMemsetAsync(void* start, int value, std::size_t bytes, cudaStrea
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   const std::scoped_lock lock(machine().mutex);
+  if (kind != cudaMemcpyDeviceToDevice) forbid_during_capture("a copy to or from the host");
+  if (captured(stream, [=](cudaStream_t other) { cudaMemcpyAsync(to, from, bytes, kind, other); }))
+    return cudaSuccess;
   Operation copy("cudaMemcpyAsync", stream);
   if (kind == cudaMemcpyHostToDevice) {
     upload(copy, to, from, bytes);

@@ -5,10 +5,12 @@
 
 #include <cstring>
 #include <deque>
+#include <thread>
 #include <utility>
 
 #include <nccl.h>
 
+#include "bfloat16.hpp"
 #include "machine.hpp"
 #include "mailbox.hpp"
 
@@ -35,6 +37,7 @@ auto with_type(ncclDataType_t type, const Body& body) {
   switch (type) {
     case ncclUint8: return body(std::uint8_t{});
     case ncclInt64: return body(std::int64_t{});
+    case ncclBfloat16: return body(BFloat16{});
     case ncclFloat32: return body(float{});
     case ncclFloat64: return body(double{});
     default: fault("that NCCL type is not simulated");
@@ -50,8 +53,8 @@ std::string reduce(const Messages& inputs, ncclDataType_t type, ncclRedOp_t op) 
   return with_type(type, [&]<class T>(T /*zero*/) {
     const auto element = [&](std::size_t rank, std::size_t at) {
       T value{};
-      std::memcpy(&value, &inputs[rank][at], sizeof(T));
-      return op == ncclAvg ? T(value * (T{1} / T(inputs.size()))) : value;
+      std::memcpy(static_cast<void*>(&value), &inputs[rank][at], sizeof(T));
+      return op == ncclAvg ? T(value * T(T{1} / T(inputs.size()))) : value;
     };
     std::string result = inputs[0];
     for (std::size_t at = 0; at < result.size(); at += sizeof(T)) {
@@ -88,6 +91,7 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's header names
   std::deque<sim::Collective> queue = {};
   ncclResult_t error = ncclSuccess;
   bool finalized = false;
+  std::shared_ptr<void> held_by_graphs = std::make_shared<char>();
 };
 
 namespace sim {
@@ -116,6 +120,17 @@ void on_stream(ncclComm& comm, const Collective& collective,
 /// True once the first queued call is done.
 bool advance(ncclComm& comm) {
   Collective& collective = comm.queue.front();
+  const auto again = [&comm, hold = comm.held_by_graphs](Collective kept) {
+    return [&comm, hold, kept = std::move(kept)](cudaStream_t stream) {
+      Collective replayed = kept;
+      replayed.stream = stream;
+      ncclResult_t status = submit(&comm, std::move(replayed));
+      for (; status == ncclInProgress; std::this_thread::yield())
+        ncclCommGetAsyncError(&comm, &status);
+    };
+  };
+  if (collective.stream != nullptr && collective.stream->capture)
+    return captured(collective.stream, again(collective));
   const std::string header = collective.name + collective.arguments + "\n";
   const bool moves_data = collective.name != "init" && collective.name != "finalize";
   if (!std::exchange(collective.posted, true)) {
@@ -216,6 +231,8 @@ ncclResult_t ncclCommCount(ncclComm_t comm, int* ranks) {
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
+  if (comm->held_by_graphs.use_count() > 1)
+    fault("a communicator was finalized while a graph still used it");
   comm->finalized = true;
   return submit(comm, meeting("finalize"));
 }

@@ -1,6 +1,7 @@
 // One bug for each check of the simulator, and the correct program beside them. The first
 // argument names one; simulator_test.cpp runs them.
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
@@ -101,7 +102,7 @@ void all_reduce(const Gpu& gpu, ncclComm_t comm, std::size_t count, cudaStream_t
   ncclAllReduce(gpu.data, gpu.data, count, ncclFloat32, ncclSum, comm, stream);
 }
 
-void multiply(const Gpu& gpu, int ld) {
+void multiply(const Gpu& gpu, int ld, cudaDataType first_type = CUDA_R_32F) {
   cublasHandle_t handle = nullptr;
   cublasCreate(&handle);
   cublasSetStream(handle, gpu.first);
@@ -109,8 +110,9 @@ void multiply(const Gpu& gpu, int ld) {
   const float zero = 0;
   gpu.fill();
   // A is [8 10; 9 11] and B is [12 14; 13 15]. C starts at element 4, so element 5 is C(1, 0).
-  cublasSgemm_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, gpu.data + 8, ld, gpu.data + 12,
-                 2, &zero, gpu.data + 4, 2);
+  cublasGemmEx_64(handle, CUBLAS_OP_N, CUBLAS_OP_N, 2, 2, 2, &one, gpu.data + 8, first_type, ld,
+                  gpu.data + 12, CUDA_R_32F, 2, &zero, gpu.data + 4, CUDA_R_32F, 2,
+                  CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT);
   gpu.print_element(gpu.first, true);
 }
 
@@ -124,6 +126,33 @@ void across_streams(const Gpu& gpu, bool with_event) {
 void barrier(const Gpu& gpu, bool with_barrier) {
   gpu.launch(1, kCount, pass_on, gpu.data, with_barrier);
   gpu.print_element(gpu.first, true);
+}
+
+/// Captures `work`, launches the graph if asked to, and prints an element.
+void as_graph(const Gpu& gpu, const std::function<void()>& work, bool launch = true) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t runnable = nullptr;
+  cudaStreamBeginCapture(gpu.first, cudaStreamCaptureModeThreadLocal);
+  work();
+  cudaStreamEndCapture(gpu.first, &graph);
+  cudaGraphInstantiateWithFlags(&runnable, graph, 0);
+  if (launch) cudaGraphLaunch(runnable, gpu.first);
+  gpu.print_element(gpu.first, true);
+}
+
+void order(const Gpu& gpu, cudaStream_t before, cudaStream_t after) {
+  cudaEventRecord(gpu.event, before);
+  cudaStreamWaitEvent(after, gpu.event, 0);
+}
+
+enum class Fork : std::uint8_t { Right, TooEarly, NotJoined };
+
+void fill_then_clear_on_side_stream(const Gpu& gpu, Fork fork) {
+  if (fork == Fork::TooEarly) order(gpu, gpu.first, gpu.second);
+  gpu.fill();
+  if (fork != Fork::TooEarly) order(gpu, gpu.first, gpu.second);
+  cudaMemsetAsync(gpu.data, 0, kBytes, gpu.second);
+  if (fork != Fork::NotJoined) order(gpu, gpu.second, gpu.first);
 }
 
 }  // namespace
@@ -140,6 +169,34 @@ int main(int /*argc*/, char** argv) {
          on_two_gpus([](int, const Gpu& g, ncclComm_t c) { all_reduce(g, c, kCount, g.first); });
        }},
 
+      {"graph", [&] { as_graph(gpu, [&] { fill_then_clear_on_side_stream(gpu, Fork::Right); }); }},
+
+      {"graph_not_launched", [&] { as_graph(gpu, [&] { gpu.fill(); }, false); }},
+      {"graph_race",
+       [&] { as_graph(gpu, [&] { fill_then_clear_on_side_stream(gpu, Fork::TooEarly); }); }},
+      {"graph_unjoined",
+       [&] { as_graph(gpu, [&] { fill_then_clear_on_side_stream(gpu, Fork::NotJoined); }); }},
+      {"graph_malloc", [&] { as_graph(gpu, [] { Gpu(0).fill(); }); }},
+      {"graph_wait", [&] { as_graph(gpu, [&] { cudaStreamQuery(gpu.first); }); }},
+      {"graph_upload", [&] { as_graph(gpu, [&] { gpu.upload(); }); }},
+      {"graph_old_event",
+       [&] {
+         cudaEventRecord(gpu.event, gpu.second);
+         as_graph(gpu, [&] { cudaStreamWaitEvent(gpu.first, gpu.event, 0); });
+       }},
+      {"graph_event_query",
+       [&] {
+         as_graph(gpu, [&] { cudaEventRecord(gpu.event, gpu.first); });
+         cudaEventQuery(gpu.event);
+       }},
+      {"graph_outlives_nccl",
+       [] {
+         on_two_gpus([](int, const Gpu& g, ncclComm_t c) {
+           as_graph(g, [&] { all_reduce(g, c, kCount, g.first), settle(c); });
+           ncclCommFinalize(c);
+         });
+       }},
+      {"mixed_types", [&] { multiply(gpu, 2, CUDA_R_16BF); }},
       {"no_event", [&] { across_streams(gpu, false); }},
       {"no_barrier", [&] { barrier(gpu, false); }},
       {"no_wait", [&] { gpu.fill(), gpu.print_element(gpu.first, false); }},

@@ -6,13 +6,6 @@
 
 #include "machine.hpp"
 
-struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
-  int device;
-  bool recorded = false;
-  bool polled = false;
-  sim::Clock clock = {};
-};
-
 namespace sim {
 namespace {
 
@@ -140,6 +133,8 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
   const std::scoped_lock lock(machine().mutex);
   ++machine().counters.stream_waits;
   Stream& stream = real_stream(handle);
+  forbid_during_capture("cudaStreamQuery");
+  if (stream.capture) fault("a stream was queried during its capture");
   return poll(stream.clock, std::exchange(stream.last_polled, stream.tick()) == stream.tick());
 }
 
@@ -159,18 +154,22 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   const std::scoped_lock lock(machine().mutex);
   if (event->device != real_stream(stream).device)
     fault("an event met a stream of the wrong device");
+  if (capture_record(event, stream)) return cudaSuccess;
   *event = {.device = event->device, .recorded = true, .clock = stream->clock};
   return cudaSuccess;
 }
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const std::scoped_lock lock(machine().mutex);
+  forbid_during_capture("cudaEventQuery");
+  if (event->capture) fault("an event of a capture was queried");
   return poll(event->clock, std::exchange(event->polled, true));
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   const std::scoped_lock lock(machine().mutex);
   if (!event->recorded) fault("a stream waited for an event that was never recorded");
+  if (capture_wait(&real_stream(stream), event)) return cudaSuccess;
   real_stream(stream).clock.merge(event->clock);
   return cudaSuccess;
 }

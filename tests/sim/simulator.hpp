@@ -9,9 +9,10 @@
 namespace sim {
 
 struct Counters {
-  std::int64_t allocations = 0;   ///< Of device or pinned memory.
-  std::int64_t stream_waits = 0;  ///< Times that the host asked whether a stream was done.
-  std::int64_t launches = 0;      ///< Kernels, products, collectives and copies within a GPU.
+  std::int64_t allocations = 0;     ///< Of device or pinned memory.
+  std::int64_t stream_waits = 0;    ///< Times that the host asked whether a stream was done.
+  std::int64_t launches = 0;        ///< Kernels, products, collectives and copies within a GPU.
+  std::int64_t graph_launches = 0;  ///< What runs inside a graph is not counted above.
 };
 Counters counters();
 

@@ -17,6 +17,7 @@ TEST_CASE("the simulator runs correct programs, with the right results") {
   CHECK(run_planted("barrier").out == "1\n");
   CHECK(run_planted("barrier", {"LOCKSTEP_SIM_REVERSE=1"}).out == "1\n");
   CHECK(run_planted("gemm").out == std::to_string(9 * 12 + 11 * 13) + "\n");
+  CHECK(run_planted("graph").out == "0\n");
   CHECK(run_planted("all_reduce").out == "10\n");
 }
 
@@ -39,6 +40,15 @@ TEST_CASE("the simulator stops each planted bug") {
       {"count_mismatch", "do not match"},
       {"misordered", "do not match"},
       {"unordered_collective", "ncclAllReduce and a kernel used the same memory"},
+      {"mixed_types", "types that do not go together"},
+      {"graph_race", "no event between them"},
+      {"graph_unjoined", "before a side stream had rejoined"},
+      {"graph_malloc", "cudaMalloc is forbidden during capture"},
+      {"graph_wait", "cudaStreamQuery is forbidden during capture"},
+      {"graph_upload", "the host is forbidden during capture"},
+      {"graph_old_event", "work from before the capture"},
+      {"graph_event_query", "an event of a capture was queried"},
+      {"graph_outlives_nccl", "a graph still used it"},
       {"in_progress", "still in progress"}};
   for (const auto& bug : bugs) {
     INFO(bug.first);
@@ -49,6 +59,7 @@ TEST_CASE("the simulator stops each planted bug") {
 }
 
 TEST_CASE("the simulator gives wrong values where a real GPU might") {
+  CHECK(run_planted("graph_not_launched").out == has("nan"));
   CHECK(run_planted("no_wait").out == has("nan"));
   CHECK(run_planted("no_barrier", {"LOCKSTEP_SIM_REVERSE=1"}).out == "0\n");
 }

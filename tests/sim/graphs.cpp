@@ -1,0 +1,170 @@
+// Stream capture, and graphs.
+//
+// A capture is the list of calls that were made on its streams. A launch makes them again, with the
+// arguments that they had, on streams of the graph's own, so all the other checks apply inside.
+
+#include <algorithm>
+#include <utility>
+
+#include "machine.hpp"
+
+namespace sim {
+
+struct Capture {
+  struct Step {
+    int lane;                                     ///< Which captured stream; 0 is the origin.
+    std::function<void(cudaStream_t)> work = {};  ///< Or else an event's record, or a wait.
+    std::size_t waits_for = SIZE_MAX;             ///< The step that recorded the event.
+    Clock clock = {};
+  };
+
+  int lane_of(cudaStream_t stream) const {
+    return static_cast<int>(std::ranges::find(streams, stream) - streams.begin());
+  }
+
+  std::vector<cudaStream_t> streams;
+  std::vector<Clock> clocks;  ///< For each lane, the work that comes before its next step.
+  std::vector<Step> steps;
+};
+
+namespace {
+
+thread_local bool capturing = false;
+thread_local cudaStreamCaptureMode thread_mode = cudaStreamCaptureModeGlobal;
+
+void join(cudaStream_t stream, const std::shared_ptr<Capture>& capture) {
+  stream->capture = capture;
+  capture->streams.push_back(stream);
+  capture->clocks.emplace_back();
+}
+
+}  // namespace
+
+void forbid_during_capture(const char* call) {
+  if (capturing && thread_mode != cudaStreamCaptureModeRelaxed)
+    fault(std::string(call) + " is forbidden during capture");
+}
+
+bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> again) {
+  if (stream == nullptr || !stream->capture) return false;
+  Capture& capture = *stream->capture;
+  const int lane = capture.lane_of(stream);
+  ++capture.clocks[lane].ticks[lane];
+  capture.steps.push_back({lane, std::move(again)});
+  return true;
+}
+
+bool capture_record(cudaEvent_t event, cudaStream_t stream) {
+  if (!stream->capture) return false;
+  Capture& capture = *stream->capture;
+  *event = {.device = event->device,
+            .recorded = true,
+            .capture = stream->capture,
+            .step = capture.steps.size()};
+  capture.steps.push_back(
+      {.lane = capture.lane_of(stream), .clock = capture.clocks[capture.lane_of(stream)]});
+  return true;
+}
+
+bool capture_wait(cudaStream_t stream, cudaEvent_t event) {
+  if (!event->capture && !stream->capture) return false;
+  if (!event->capture) fault("a captured stream waited for work from before the capture");
+  Capture& capture = *event->capture;
+  if (capture.streams.empty()) fault("a stream waited for an event of a capture that has ended");
+  if (!stream->capture) join(stream, event->capture);
+  capture.clocks[capture.lane_of(stream)].merge(capture.steps[event->step].clock);
+  capture.steps.push_back({.lane = capture.lane_of(stream), .waits_for = event->step});
+  return true;
+}
+
+}  // namespace sim
+
+using namespace sim;
+
+// NOLINTBEGIN(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
+
+struct CUgraph_st {
+  std::vector<Capture::Step> steps;
+  std::size_t lanes;
+};
+
+struct CUgraphExec_st {
+  std::vector<Capture::Step> steps;
+  std::vector<cudaStream_t> streams;
+};
+
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, thread_mode);
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  const std::scoped_lock lock(machine().mutex);
+  if (mode != cudaStreamCaptureModeThreadLocal) fault("only thread-local capture is simulated");
+  if (stream == nullptr || stream->capture || std::exchange(capturing, true))
+    fault("a capture began on the default stream, or inside another");
+  join(stream, std::make_shared<Capture>());
+  return cudaSuccess;
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const std::scoped_lock lock(machine().mutex);
+  const std::shared_ptr<Capture> capture = stream->capture;
+  if (!capture || capture->lane_of(stream) != 0 || !std::exchange(capturing, false))
+    fault("a capture ended on another stream or thread than it began");
+  for (int lane = 0; lane < std::ssize(capture->streams); ++lane) {
+    const std::int64_t work = capture->clocks[lane].ticks[lane];
+    if (work > 0 && !capture->clocks[0].has_seen(lane, work))
+      fault("a capture ended before a side stream had rejoined it");
+    capture->streams[lane]->capture = nullptr;
+  }
+  *graph =
+      new CUgraph_st{std::exchange(capture->steps, {}), std::exchange(capture->streams, {}).size()};
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* runnable, cudaGraph_t graph,
+                                          unsigned long long /*flags*/) {
+  *runnable = new CUgraphExec_st{graph->steps, std::vector<cudaStream_t>(graph->lanes)};
+  for (cudaStream_t& stream : (*runnable)->streams)
+    cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0);
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t runnable, cudaStream_t stream) {
+  std::unique_lock lock(machine().mutex);
+  if (stream->device != current_device() || stream->device != runnable->streams[0]->device)
+    fault("a graph was launched with the wrong current device");
+  ++machine().counters.graph_launches;
+  if (machine().stalled) return cudaSuccess;
+  const std::int64_t launches = machine().counters.launches;
+  std::map<std::size_t, Clock> events;
+  for (std::size_t i = 0; i < runnable->steps.size(); ++i) {
+    const Capture::Step& step = runnable->steps[i];
+    cudaStream_t lane = step.lane == 0 ? stream : runnable->streams[step.lane];
+    if (step.work) {
+      lock.unlock();
+      step.work(lane);
+      lock.lock();
+    } else if (step.waits_for == SIZE_MAX) {
+      events[i] = lane->clock;
+    } else {
+      lane->clock.merge(events.at(step.waits_for));
+    }
+  }
+  machine().counters.launches = launches;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  delete graph;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t runnable) {
+  for (cudaStream_t stream : runnable->streams) cudaStreamDestroy(stream);
+  delete runnable;
+  return cudaSuccess;
+}
+
+// NOLINTEND(readability-identifier-naming, readability-inconsistent-declaration-parameter-name)
