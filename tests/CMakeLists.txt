@@ -53,16 +53,18 @@ lockstep_add_suite(core
   SHARED core/kernels_test.cpp)
 lockstep_add_suite(autograd
   SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/views_test.cpp
-  SHARED autograd/op_table_test.cpp)
-lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/losses_test.cpp)
-lockstep_add_suite(optim SHARED optim/sgd_test.cpp)
-lockstep_add_suite(data SOURCES data/loader_test.cpp)
+          autograd/view_properties_test.cpp
+  SHARED autograd/op_table_test.cpp autograd/surface_test.cpp)
+lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/layers_test.cpp nn/losses_test.cpp)
+lockstep_add_suite(optim SHARED optim/adam_test.cpp optim/sgd_test.cpp)
+lockstep_add_suite(data LABELS threaded SOURCES data/loader_test.cpp SHARED data/workers_test.cpp)
 lockstep_add_suite(distributed LABELS threaded
   SOURCES distributed/threads_test.cpp
   SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
-         distributed/equivalence_test.cpp)
+         distributed/equivalence_test.cpp distributed/layers_across_ranks_test.cpp
+         distributed/step_graph_test.cpp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
-  PROGRAMS manual-all-reduce managed-ddp)
+  PROGRAMS manual-all-reduce managed-ddp char-transformer)
 lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
   PROGRAMS lockstep-mlp)
 set_tests_properties(accuracy PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" RUN_SERIAL ON)

@@ -92,6 +92,81 @@ const std::map<std::string, Op>& ops() {
       {"cross_entropy_none", [](In x) { return cross_entropy_of(x[0], Reduction::None); }},
       {"mse_loss", [](In x) { return mse_loss(x[0], x[1]); }},
       {"mse_loss_sum", [](In x) { return mse_loss(x[0], x[1], {.reduction = Reduction::Sum}); }},
+      {"abs", [](In x) { return abs(x[0]); }},
+      {"sin", [](In x) { return sin(x[0]); }},
+      {"cos", [](In x) { return cos(x[0]); }},
+      {"tanh", [](In x) { return tanh(x[0]); }},
+      {"tanh_scalar", [](In x) { return tanh(x[0]); }},
+      {"sigmoid", [](In x) { return sigmoid(x[0] * 4); }},
+      {"sigmoid_empty", [](In x) { return sigmoid(x[0]); }},
+      {"gelu", [](In x) { return gelu(x[0]); }},
+      {"silu", [](In x) { return silu(x[0]); }},
+      {"softplus", [](In x) { return softplus(x[0]); }},
+      {"leaky_relu", [](In x) { return leaky_relu(x[0], 0.2); }},
+      {"pow", [](In x) { return pow(abs(x[0]) + 0.5, x[1]); }},
+      {"pow_numbers", [](In x) { return x[0].pow(3) + pow(2, x[0]); }},
+      {"clamp", [](In x) { return clamp(x[0], -0.5, 0.25); }},
+      {"clamp_tensor", [](In x) { return x[0].clamp_min(x[1]); }},
+      {"maximum", [](In x) { return maximum(x[0], x[1]); }},
+      {"minimum", [](In x) { return minimum(x[0], x[1]); }},
+      {"where", [](In x) { return where(x[0] > 0, x[0], x[1]); }},
+      {"where_number", [](In x) { return where(~(x[0] > 0) | (x[0] > 1), 2.5, x[0]); }},
+      {"masked_fill", [](In x) { return x[0].masked_fill(x[0][1] > 0, -3); }},
+      {"tril", [](In x) { return tril(x[0], -1); }},
+      {"triu", [](In x) { return triu(x[0], 1); }},
+      {"var", [](In x) { return var(x[0]); }},
+      {"var_dims", [](In x) { return x[0].var({0, 2}, {.correction = 0, .keepdim = true}); }},
+      {"std", [](In x) { return x[0].std(1); }},
+      {"max", [](In x) { return max(x[0]); }},
+      {"max_scalar", [](In x) { return max(x[0]); }},
+      {"max_tied", [](In x) { return max(cat({x[0], x[0]})); }},
+      {"min", [](In x) { return min(x[0]); }},
+      {"max_dim", [](In x) { return max(x[0], 1).values; }},
+      {"min_dim", [](In x) { return min(x[0], 0, true).values; }},
+      {"max_no_rows", [](In x) { return max(x[0], 1).values; }},
+      {"positions", [](In x) { return x[0].sum(1) * argmax(x[0], 1) + argmin(x[0]); }},
+      {"softmax", [](In x) { return softmax(x[0], -1); }},
+      {"softmax_middle", [](In x) { return softmax(x[0], 1); }},
+      {"softmax_causal",
+       [](In x) { return softmax(x[0].masked_fill(tril(ones_like(x[0])) == 0, -INFINITY), 1); }},
+      {"softmax_empty", [](In x) { return softmax(x[0], 1); }},
+      {"log_softmax", [](In x) { return log_softmax(x[0], 0); }},
+      {"layer_norm", [](In x) { return layer_norm(x[0], {4}, x[1], x[2]); }},
+      {"layer_norm_plain", [](In x) { return layer_norm(x[0], {3, 2}); }},
+      {"layer_norm_no_rows", [](In x) { return layer_norm(x[0], {4}, x[1]); }},
+      {"matmul_batched", [](In x) { return matmul(x[0], x[1].transpose(1, 2)); }},
+      {"matmul_broadcast", [](In x) { return matmul(x[0], x[1]); }},
+      {"matmul_matrix_batch", [](In x) { return matmul(x[0], x[1]); }},
+      {"matmul_vector_batch", [](In x) { return matmul(x[0], x[1]); }},
+      {"matmul_no_batches", [](In x) { return matmul(x[0], x[1]); }},
+      {"linear_relu", [](In x) { return detail::linear_relu(x[0], x[1], x[2]); }},
+      {"squeeze_all", [](In x) { return x[0].squeeze(); }},
+      {"split", [](In x) { return split(x[0], 2, 1)[2] * x[0].chunk(2, 1)[1]; }},
+      {"index_select", [](In x) { return index_select(x[0], 1, here(tensor({2, 0, 2}))); }},
+      {"index_select_none", [](In x) { return index_select(x[0], 0, here(arange(0))); }},
+      {"gather", [](In x) { return gather(x[0], 1, here(tensor({3, 3, 0, 1, 2, 1}, {2, 3}))); }},
+      {"embedding", [](In x) { return embedding(here(tensor({1, 0, 1, 3}, {2, 2})), x[0]); }},
+      {"cross_entropy_options",
+       [](In x) {
+         return cross_entropy(
+             x[0], here(tensor({2, 1, 3})),
+             {.weight = here(arange(1, 5)), .ignore_index = 1, .label_smoothing = 0.2});
+       }},
+      {"cross_entropy_sequence",
+       [](In x) {
+         return cross_entropy(x[0], here(tensor({2, -100, 0, 1}, {2, 2})),
+                              {.reduction = Reduction::None});
+       }},
+      {"bce", [](In x) { return binary_cross_entropy_with_logits(x[0] * 9, sigmoid(x[1])); }},
+      {"bce_options",
+       [](In x) {
+         return binary_cross_entropy_with_logits(x[0], x[0] > 0.5,
+                                                 {.weight = here(arange(2)),
+                                                  .reduction = Reduction::None,
+                                                  .pos_weight = here(arange(2, 4))});
+       }},
+      {"l1_loss", [](In x) { return l1_loss(x[0], x[1]); }},
+      {"l1_loss_none", [](In x) { return l1_loss(x[0], x[1], {.reduction = Reduction::None}); }},
   };
   return table;
 }
@@ -118,28 +193,13 @@ Inputs inputs_of(const StateDict& row, DType dtype, bool strided) {
   return inputs;
 }
 
-/// The error relative to the expected value, or absolute where that is below 1.
+/// The error relative to the expected value, or absolute where that is below 1. NaNs and infinities
+/// must be in the same places.
 double error(const Tensor& found, const Tensor& expected) {
-  const Tensor scale = sqrt(square(expected) + 1);
-  return found.shape() == expected.shape() ? gap(found.to(Device::cpu()) / scale, expected / scale)
-                                           : INFINITY;
-}
-
-Tensor finite_differences(Op op, const Inputs& inputs, const Tensor& input, const Tensor& seed) {
-  constexpr double kStep = 1e-6;
-  const NoGradGuard no_grad;
-  Numbers slopes;
-  for (std::int64_t i = 0; i < input.numel(); ++i) {
-    const Tensor element = input.view({input.numel()})[i];
-    const double middle = element.item();
-    const auto at = [&](double value) {
-      element.fill_(value);
-      return (op(inputs) * here(seed)).sum().item();
-    };
-    slopes.push_back((at(middle + kStep) - at(middle - kStep)) / (2 * kStep));
-    element.fill_(middle);
-  }
-  return tensor(slopes, input.shape());
+  const Tensor scale = where(isfinite(expected), sqrt(square(expected) + 1), 1);
+  return found.shape() == expected.shape()
+             ? gap(found.detach().to(Device::cpu()) / scale, expected / scale)
+             : INFINITY;
 }
 
 }  // namespace
@@ -175,18 +235,47 @@ TEST_CASE("values and gradients are PyTorch's, for dense and strided inputs") {
   }
 }
 
+TEST_CASE("with a NaN or an infinity among the inputs, values are PyTorch's") {
+  const StateDict all = reference("ops");
+  for (const auto& entry : ops()) {
+    const StateDict row = section(all, entry.first + "/");
+    for (const auto& special :
+         std::map<std::string, double>{{"nan", NAN}, {"inf", INFINITY}, {"-inf", -INFINITY}}) {
+      INFO(entry.first, " with ", special.first);
+      const Inputs inputs = inputs_of(row, DType::Float64, false);
+      inputs[0].view({inputs[0].numel()}).slice(0, 0, 1).fill_(special.second);
+      CHECK(error(entry.second(inputs), row.at("output_" + special.first)) <= 1e-13);
+    }
+  }
+}
+
 TEST_CASE("every derivative passes a float64 finite-difference check, one input at a time") {
   const StateDict all = reference("ops");
   for (const auto& entry : ops()) {
     INFO(entry.first);
     const StateDict row = section(all, entry.first + "/");
     const Inputs inputs = inputs_of(row, DType::Float64, false);
-    for (const Tensor& input : inputs) {
-      input.requires_grad_();
-      entry.second(inputs).backward(row.at("seed"));
-      CHECK(error(input.grad(), finite_differences(entry.second, inputs, input, row.at("seed"))) <=
-            1e-7);
-      input.requires_grad_(false);
-    }
+    for (const Tensor& input : inputs) input.requires_grad_();
+    const auto weighted = [&, seed = here(row.at("seed"))](In x) {
+      return (entry.second(x) * seed).sum();
+    };
+    CHECK(gradcheck(weighted, inputs, {.atol = 7e-8, .rtol = 7e-8}));
+  }
+}
+
+TEST_CASE("every op runs in bfloat16, forward and backward, near its float32 result") {
+  const StateDict all = reference("ops");
+  for (const auto& entry : ops()) {
+    INFO(entry.first);
+    const Inputs narrow = inputs_of(section(all, entry.first + "/"), DType::BFloat16, false);
+    Inputs wide;
+    for (const Tensor& input : narrow) wide.push_back(input.to(DType::Float32));
+    for (const Tensor& input : narrow) input.requires_grad_();
+    const Tensor output = entry.second(narrow);
+    CHECK(output.dtype() == DType::BFloat16);
+    // A few roundings, each of 2^-9.
+    CHECK(error(output, entry.second(wide).to(Device::cpu())) <= 0.03);
+    output.sum().backward();
+    for (const Tensor& input : narrow) CHECK(input.grad().dtype() == DType::BFloat16);
   }
 }

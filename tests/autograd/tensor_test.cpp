@@ -117,9 +117,18 @@ TEST_CASE("errors name the op and the values") {
   CHECK_ERROR(x.set_grad(zeros({3})), "[set_grad] the gradient is float32 [3]");
 }
 
-TEST_CASE("printing") {
-  CHECK(printed(tensor({1.5F, 2.0F, 3.0F, 4.0F}, {2, 2})) == "tensor([[1.5, 2],\n        [3, 4]])");
-  CHECK(printed(arange(2000)) == "tensor([0, 1, 2, ..., 1997, 1998, 1999], dtype=int64)");
-  CHECK(printed(zeros({0, 2})) == "tensor([], shape=[0, 2])");
-  CHECK(printed(Tensor()) == "tensor(undefined)");
+TEST_CASE("tensors print as PyTorch's do") {
+  const auto printed = [](const Tensor& tensor) {
+    std::ostringstream text;
+    text << tensor;
+    return text.str();
+  };
+  const StateDict stored = reference("printed");
+  for (const auto& [name, value] : section(stored, "value/")) {
+    const auto expected = stored.at("text/" + name).to_vector<std::uint8_t>();
+    CHECK(printed(value) == std::string(expected.begin(), expected.end()));
+  }
+  CHECK(printed(ones({1}).requires_grad_()) == "tensor([1.], requires_grad=True)");
+  CHECK(printed(ones({1}).requires_grad_() * 2) == "tensor([2.], grad_fn=<mul>)");
+  CHECK(printed({}) == "tensor(undefined)");
 }

@@ -57,10 +57,18 @@ TEST_CASE("an index out of range is reported by the next read, once, and spoils 
   CHECK_ERROR(logits.grad().sum().item(), "the target of row 1 is 1073741824");
   CHECK(values(logits.grad()[1]) == Numbers{0, 0, 0});
 
-  const std::int64_t row = -1;
-  const auto one = [&] { return detail::kernels::from_host(&row, {1}, DType::Int64, device()); };
-  detail::kernels::gather_rows(one(), one());
-  CHECK_ERROR(logits.sum().item(), "row -1 is out of range for 1 rows");
+  embedding(here(tensor({-1})), logits).sum().backward();
+  CHECK_ERROR(logits.sum().item(), "[embedding] index -1 is out of range");
+  CHECK(values(logits.grad()[1]) == Numbers{0, 0, 0});
+}
+
+TEST_CASE("TF32 is off until it is allowed") {
+  const Tensor x = here(full({64, 64}, 1 + 0x1p-13));
+  const auto error = [&] { return gap(matmul(x, eye(64, {.device = device()})), x); };
+  CHECK(error() == 0);
+  set_allow_tf32(true);
+  CHECK(error() == 0x1p-13);
+  set_allow_tf32(false);
 }
 
 TEST_CASE("running out of memory says how much is free, and leaves the GPU usable") {

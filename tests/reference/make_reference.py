@@ -3,6 +3,7 @@
 It needs bench/requirements.txt. The tests read the files beside it, and need no Python.
 """
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,10 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn import functional as fn
 from torch.nn.functional import cross_entropy, linear, mse_loss
-from torch.utils.data import DistributedSampler, TensorDataset
+from torch.optim import lr_scheduler as schedules
+from torch.utils.data import DistributedSampler, TensorDataset, random_split
 
 Tensors = dict[str, Tensor]
 Shape = tuple[int, ...]
@@ -83,6 +86,89 @@ OPS: dict[str, tuple[Callable[..., Tensor], list[Shape]]] = {
     "cross_entropy_none": (lambda a: cross_entropy(a, LABELS, reduction="none"), [(3, 4)]),
     "mse_loss": (mse_loss, [(3, 4), (3, 4)]),
     "mse_loss_sum": (lambda a, b: mse_loss(a, b, reduction="sum"), [(5,), (5,)]),
+    "abs": (torch.abs, [(3, 4)]),
+    "sin": (torch.sin, [(3, 4)]),
+    "cos": (torch.cos, [(3, 4)]),
+    "tanh": (torch.tanh, [(3, 4)]),
+    "tanh_scalar": (torch.tanh, [()]),
+    "sigmoid": (lambda a: torch.sigmoid(a * 4), [(3, 4)]),
+    "sigmoid_empty": (torch.sigmoid, [(0, 4)]),
+    "gelu": (fn.gelu, [(3, 4)]),
+    "silu": (fn.silu, [(3, 4)]),
+    "softplus": (fn.softplus, [(3, 4)]),
+    "leaky_relu": (lambda a: fn.leaky_relu(a, 0.2), [(3, 4)]),
+    "pow": (lambda a, b: (a.abs() + 0.5) ** b, [(3, 4), (4,)]),
+    "pow_numbers": (lambda a: a**3 + 2**a, [(5,)]),
+    "clamp": (lambda a: a.clamp(-0.5, 0.25), [(3, 4)]),
+    "clamp_tensor": (lambda a, b: a.clamp(min=b), [(3, 4), (4,)]),
+    "maximum": (torch.maximum, [(3, 4), (3, 1)]),
+    "minimum": (torch.minimum, [(3, 4), ()]),
+    "where": (lambda a, b: torch.where(a > 0, a, b), [(3, 4), (2, 1, 4)]),
+    "where_number": (lambda a: torch.where(~(a > 0) | (a > 1), 2.5, a), [(3, 4)]),
+    "masked_fill": (lambda a: a.masked_fill(a[1] > 0, -3), [(3, 4)]),
+    "tril": (lambda a: a.tril(-1), [(2, 3, 4)]),
+    "triu": (lambda a: a.triu(1), [(4, 3)]),
+    "var": (torch.var, [(3, 4)]),
+    "var_dims": (lambda a: a.var((0, 2), correction=0, keepdim=True), [(2, 3, 4)]),
+    "std": (lambda a: a.std(1), [(3, 4)]),
+    "max": (torch.max, [(3, 13)]),
+    "max_scalar": (torch.max, [()]),
+    "max_tied": (lambda a: torch.cat([a, a]).max(), [(5,)]),
+    "min": (torch.min, [(3, 4)]),
+    "max_dim": (lambda a: a.max(1).values, [(2, 3, 4)]),
+    "min_dim": (lambda a: a.min(0, keepdim=True).values, [(3, 4)]),
+    "max_no_rows": (lambda a: a.max(1).values, [(0, 4)]),
+    "positions": (lambda a: a.sum(1) * a.argmax(1) + a.argmin(), [(3, 4)]),
+    "softmax": (lambda a: a.softmax(-1), [(4, 3)]),
+    "softmax_middle": (lambda a: a.softmax(1), [(2, 3, 4)]),
+    "softmax_causal": (
+        lambda a: a.masked_fill(torch.ones_like(a).tril() == 0, -math.inf).softmax(1),
+        [(4, 4)],
+    ),
+    "softmax_empty": (lambda a: a.softmax(1), [(2, 0)]),
+    "log_softmax": (lambda a: a.log_softmax(0), [(3, 4)]),
+    "layer_norm": (lambda a, w, b: fn.layer_norm(a, (4,), w, b), [(2, 3, 4), (4,), (4,)]),
+    "layer_norm_plain": (lambda a: fn.layer_norm(a, (3, 2)), [(2, 3, 2)]),
+    "layer_norm_no_rows": (lambda a, w: fn.layer_norm(a, (4,), w), [(0, 4), (4,)]),
+    "matmul_batched": (lambda a, b: a @ b.mT, [(2, 3, 4), (2, 2, 4)]),
+    "matmul_broadcast": (torch.matmul, [(2, 1, 2, 3), (3, 3, 2)]),
+    "matmul_matrix_batch": (torch.matmul, [(2, 3), (2, 3, 2)]),
+    "matmul_vector_batch": (torch.matmul, [(4,), (2, 4, 3)]),
+    "matmul_no_batches": (torch.matmul, [(0, 2, 3), (0, 3, 2)]),
+    "linear_relu": (lambda a, w, b: linear(a, w, b).relu(), [(2, 3, 4), (5, 4), (5,)]),
+    "squeeze_all": (torch.squeeze, [(1, 4, 1)]),
+    "split": (lambda a: a.split(2, 1)[2] * a.chunk(2, 1)[1], [(3, 5)]),
+    "index_select": (lambda a: a.index_select(1, torch.tensor([2, 0, 2])), [(2, 3, 4)]),
+    "index_select_none": (lambda a: a.index_select(0, torch.arange(0)), [(3, 2)]),
+    "gather": (lambda a: a.gather(1, torch.tensor([[3, 3, 0], [1, 2, 1]])), [(3, 4)]),
+    "embedding": (lambda a: fn.embedding(torch.tensor([[1, 0], [1, 3]]), a), [(4, 3)]),
+    "cross_entropy_options": (
+        lambda a: cross_entropy(
+            a,
+            torch.tensor([2, 1, 3]),
+            torch.arange(1.0, 5).to(a),
+            ignore_index=1,
+            label_smoothing=0.2,
+        ),
+        [(3, 4)],
+    ),
+    "cross_entropy_sequence": (
+        lambda a: cross_entropy(a, torch.tensor([[2, -100], [0, 1]]), reduction="none"),
+        [(2, 3, 2)],
+    ),
+    "bce": (lambda a, b: fn.binary_cross_entropy_with_logits(a * 9, b.sigmoid()), [(3, 4), (3, 4)]),
+    "bce_options": (
+        lambda a: fn.binary_cross_entropy_with_logits(
+            a,
+            (a > 0.5).to(a),
+            torch.arange(2.0).to(a),
+            reduction="none",
+            pos_weight=torch.arange(2.0, 4).to(a),
+        ),
+        [(4, 2)],
+    ),
+    "l1_loss": (fn.l1_loss, [(3, 4), (3, 4)]),
+    "l1_loss_none": (lambda a, b: fn.l1_loss(a, b, reduction="none"), [(5,), (5,)]),
 }
 
 SGD_SETTINGS: dict[str, dict[str, Any]] = {
@@ -104,6 +190,10 @@ def op_values() -> Tensors:
         values |= {f"{name}/output": output, f"{name}/seed": seed}
         for i, grad in enumerate(torch.autograd.grad(output, inputs, seed)):
             values |= {f"{name}/input{i}": inputs[i], f"{name}/grad{i}": grad}
+        for special in ("nan", "inf", "-inf"):
+            first = inputs[0].detach().clone()
+            first.view(-1)[:1] = float(special)
+            values[f"{name}/output_{special}"] = op(first, *inputs[1:])
     return values
 
 
@@ -140,6 +230,138 @@ def optimizer_values() -> Tensors:
             schedule.step()
         values[name] = weight
     return values
+
+
+def adam_values():
+    values = {}
+    for name, kind in (("adam", torch.optim.Adam), ("adamw", torch.optim.AdamW)):
+        a, b, rare = (torch.arange(-9, 10).double().div(n).requires_grad_() for n in (4, 5, 6))
+        groups = [{"params": [a, rare]}, {"params": [b], "lr": 0.02, "betas": (0.5, 0.9)}]
+        optimizer = kind(groups, lr=0.05, weight_decay=0.1)
+        warm_up = schedules.LinearLR(optimizer, 0.1, total_iters=10)
+        steps = schedules.StepLR(optimizer, 30, gamma=0.5)
+        for step in range(100):
+            optimizer.zero_grad()
+            loss = (a * b).sin().sum() + (rare.exp().sum() if step % 3 == 0 else 0)
+            loss.backward()
+            nn.utils.clip_grad_norm_([a, b, rare], 2.0)
+            optimizer.step()
+            warm_up.step()
+            steps.step()
+        values[name] = torch.cat([a, b, rare])
+    optimizer = torch.optim.SGD([a], lr=1.0)
+    plateau = schedules.ReduceLROnPlateau(optimizer, factor=0.5, patience=1, cooldown=2, min_lr=0.1)
+    metrics = [5, 4, 4, 4, 4, 4, 4, 3, math.nan, 3, 2.9999, 3, 3, 3, 3, 3, 3, 3, 3, 3]
+    rates = []
+    for metric in metrics:
+        plateau.step(metric)
+        rates.append(optimizer.param_groups[0]["lr"])
+    values["plateau"] = torch.tensor([metrics, rates], dtype=torch.float64)
+    return values
+
+
+def layer_values():
+    torch.manual_seed(4)
+    values = {}
+    for name in (
+        "uniform_",
+        "normal_",
+        "xavier_uniform_",
+        "xavier_normal_",
+        "kaiming_uniform_",
+        "kaiming_normal_",
+    ):
+        values[f"init/{name}"] = getattr(nn.init, name)(torch.empty(3, 7))
+    values["embedding"] = nn.Embedding(5, 4, padding_idx=-2).weight
+    values["randint"] = torch.randint(-3, 90, (9,))
+    parts = random_split(range(11), [0.5, 0.3, 0.2], torch.Generator().manual_seed(6))
+    values |= {f"split/{i}": torch.tensor(part.indices) for i, part in enumerate(parts)}
+    for name, shape in (("rows", (5, 3)), ("sequences", (4, 3, 2))):
+        norm = nn.BatchNorm1d(3, dtype=torch.float64)
+        x = (torch.randn(shape).double() * 3 + 2).requires_grad_()
+        output = norm(x)
+        output.sin().sum().backward()
+        found = {"input": x, "output": output, "grad": x.grad, "weight_grad": norm.weight.grad}
+        found |= {"evaluated": norm.eval()(x)} | {
+            f"state/{k}": v for k, v in norm.state_dict().items()
+        }
+        values |= {f"batch_norm_{name}/{key}": value for key, value in found.items()}
+    return values
+
+
+def as_bytes(text):
+    return torch.tensor(list(text.encode()), dtype=torch.uint8)
+
+
+def printed_values():
+    torch.manual_seed(5)
+    tensors = [
+        torch.tensor(1.5),
+        torch.tensor([1.0, -20.0, 0.0]),
+        torch.tensor([math.nan, 1.25, -math.inf]),
+        torch.tensor([math.nan, 3.0]),
+        torch.tensor([1e-5, 1.0, 0.0]),
+        torch.tensor([1e9, 2e9]),
+        torch.tensor([[True, False]]),
+        torch.zeros(2, 2),
+        torch.zeros(0, 2),
+        torch.zeros(0, dtype=torch.int64),
+        torch.arange(-3, 60),
+        torch.arange(2000),
+        torch.arange(5, dtype=torch.uint8),
+        torch.randn(2, 2, 9),
+        torch.randn(8).double(),
+        torch.arange(1400).view(7, 8, 25).remainder(251).byte(),
+    ]
+    values = {}
+    for i, tensor in enumerate(tensors):
+        text = str(tensor).replace("torch.", "")
+        values |= {f"value/{i}": tensor, f"text/{i}": as_bytes(text)}
+    return values
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.norm1, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
+        self.out, self.norm2 = nn.Linear(width, width), nn.LayerNorm(width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        )
+
+    def forward(self, x):
+        heads = (
+            t.unflatten(2, (4, -1)).transpose(1, 2) for t in self.qkv(self.norm1(x)).chunk(3, 2)
+        )
+        x = x + self.out(
+            fn.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+        )
+        return x + self.mlp(self.norm2(x))
+
+
+def transformer_values():
+    """The first 10 of 10 steps of examples/transformer, without dropout."""
+    text = "".join(f"{n} squared is {n * n}, café. " for n in range(60))
+    alphabet = sorted(set(text))
+    windows = torch.tensor([alphabet.index(c) for c in text]).unfold(0, 33, 1)
+    torch.manual_seed(0)
+    tokens, places = nn.Embedding(len(alphabet), 64), nn.Embedding(32, 64)
+    rest = nn.Sequential(Block(64), Block(64), nn.LayerNorm(64), nn.Linear(64, len(alphabet)))
+    parameters = [tokens.weight, places.weight, *rest.parameters()]
+    optimizer = torch.optim.AdamW(parameters, lr=3e-3)
+    schedule = schedules.CosineAnnealingLR(optimizer, 10)
+    order = torch.tensor(list(DistributedSampler(TensorDataset(windows), 1, 0)))
+    losses = []
+    for rows in order.split(32)[:10]:
+        optimizer.zero_grad()
+        logits = rest(tokens(windows[rows, :-1]) + places.weight)
+        loss = cross_entropy(logits.flatten(0, 1), windows[rows, 1:].flatten())
+        loss.backward()
+        nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimizer.step()
+        schedule.step()
+        losses.append(loss)
+    return {"text": as_bytes(text), "losses": torch.stack(losses)}
 
 
 def train(features: Tensor, labels: Tensor, steps: int) -> Tensors:
@@ -194,6 +416,10 @@ def main() -> None:
         "optimizers": optimizer_values(),
         "training": training_values(),
         "dtypes": dtype_values(),
+        "adam": adam_values(),
+        "layers": layer_values(),
+        "printed": printed_values(),
+        "transformer": transformer_values(),
     }
     for name, values in tables.items():
         dense = {key: value.detach().contiguous().clone() for key, value in values.items()}
