@@ -4,4 +4,5 @@
 
 #include <lockstep/data/csv.hpp>
 #include <lockstep/data/idx.hpp>
+#include <lockstep/data/npy.hpp>
 #include <lockstep/data/safetensors.hpp>

@@ -48,16 +48,8 @@ Tensor load_idx(const std::filesystem::path& path) {
   Shape shape;
   for (std::uint32_t d = 0; d < dims; ++d) shape.push_back(read_word());
 
-  const std::string truncated = message("is truncated: it is too short for its shape {}", shape);
-  const std::optional<std::int64_t> bytes = stored_bytes(*type, shape);
-  if (!bytes || *bytes > content->size_limit()) file.refuse(truncated);
-  Array array = read_array(*type, std::endian::big, shape, [&](std::span<std::byte> out) {
-    if (content->read(out) != out.size()) file.refuse(truncated);
-  });
-  // Reading to the very end also makes gzip verify its checksum.
-  std::array<std::byte, 1> extra{};
-  if (content->read(extra) != 0) file.refuse(message("holds more data than its shape {}", shape));
-  return wrap(std::move(array));
+  const std::int64_t header_bytes = 4 * (1 + dims);
+  return wrap(read_remaining_array({file}, *content, header_bytes, *type, std::endian::big, shape));
 }
 
 }  // namespace lockstep::data

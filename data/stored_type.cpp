@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstring>
 
+#include <lockstep/core/message.hpp>
 #include <lockstep/data/stored_type.hpp>
 
 namespace lockstep::detail {
@@ -80,6 +81,21 @@ Array read_array(StoredType type, std::endian order, const Shape& shape,
     }
     return array;
   });
+}
+
+Array read_remaining_array(const FilePart& part, ByteSource& content, std::int64_t header_bytes,
+                           StoredType type, std::endian order, const Shape& shape) {
+  const std::string truncated = message("is truncated: it is too short for its shape {}", shape);
+  const std::optional<std::int64_t> bytes = stored_bytes(type, shape);
+  if (!bytes || *bytes > content.size_limit() - header_bytes) part.refuse(truncated);
+  require_modest_expansion(part.file, *bytes);
+  Array array = read_array(type, order, shape, [&](std::span<std::byte> out) {
+    if (content.read(out) != out.size()) part.refuse(truncated);
+  });
+  // Reading to the very end also makes gzip and zip verify their checksums.
+  std::array<std::byte, 1> extra{};
+  if (content.read(extra) != 0) part.refuse(message("holds more data than its shape {}", shape));
+  return array;
 }
 
 }  // namespace lockstep::detail

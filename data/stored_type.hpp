@@ -8,6 +8,7 @@
 #include <span>
 
 #include <lockstep/core/array.hpp>
+#include <lockstep/data/byte_source.hpp>
 
 namespace lockstep::detail {
 
@@ -33,5 +34,10 @@ std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape);
 /// tensors lack widen without loss: integers to int64, and 16-bit floats to float32.
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read);
+
+/// Reads the array that is all the rest of `content`, after a header of `header_bytes`. A shape
+/// that `content` cannot fill is refused before memory is allocated for it.
+Array read_remaining_array(const FilePart& part, ByteSource& content, std::int64_t header_bytes,
+                           StoredType type, std::endian order, const Shape& shape);
 
 }  // namespace lockstep::detail
