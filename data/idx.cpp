@@ -49,7 +49,8 @@ Tensor load_idx(const std::filesystem::path& path) {
   for (std::uint32_t d = 0; d < dims; ++d) shape.push_back(read_word());
 
   const std::int64_t header_bytes = 4 * (1 + dims);
-  return wrap(read_remaining_array({file}, *content, header_bytes, *type, std::endian::big, shape));
+  require_room({file}, content->size_limit() - header_bytes, *type, shape);
+  return wrap(read_remaining_array({file}, *content, *type, std::endian::big, shape));
 }
 
 }  // namespace lockstep::data

@@ -20,8 +20,7 @@ static_assert(std::endian::native == std::endian::little);
 Tensor read_tensor(const FilePart& part, ByteSource& content) {
   const NpyHeader header = read_npy_header(part, content);
   const Shape& shape = header.shape;
-  const Array array =
-      read_remaining_array(part, content, header.bytes, header.type, header.order, shape);
+  const Array array = read_remaining_array(part, content, header.type, header.order, shape);
   if (header.is_uint64 && std::ranges::any_of(std::span(array.data<std::int64_t>(), array.numel()),
                                               [](std::int64_t value) { return value < 0; })) {
     part.refuse("holds a uint64 value that is too large for int64");

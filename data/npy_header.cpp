@@ -181,8 +181,8 @@ NpyHeader read_npy_header(const FilePart& part, ByteSource& content) {
     part.refuse(message("claims a header of {} bytes; the limit is {}", length, kMaxHeaderBytes));
   }
   const std::string text = take(length);
-  NpyHeader header = HeaderParser(part, text).parse();
-  header.bytes = position;
+  const NpyHeader header = HeaderParser(part, text).parse();
+  require_room(part, content.size_limit() - position, header.type, header.shape);
   return header;
 }
 

@@ -14,10 +14,9 @@ struct NpyHeader {
   std::endian order = {};
   bool fortran_order = false;
   Shape shape;
-  std::int64_t bytes = 0;  ///< Of all that comes before the elements.
 };
 
-/// Leaves `content` at the first element.
+/// Leaves `content` at the first element. Refuses a shape that the rest cannot fill.
 NpyHeader read_npy_header(const FilePart& part, ByteSource& content);
 
 /// All that comes before the elements of a contiguous array.

@@ -25,6 +25,7 @@ static_assert(std::endian::native == std::endian::little);
 constexpr const char* kMetadataKey = "__metadata__";
 constexpr std::int64_t kLengthBytes = 8;
 constexpr int kMaxJsonDepth = 8;
+constexpr int kMaxEventsInEntry = 200;                  // A tensor of eight dimensions takes 18.
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 std::optional<StoredType> type_named(const std::string& name) {
@@ -122,11 +123,16 @@ Header read_header(const os::InputFile& file) {
   }
   std::string text(length, ' ');
   file.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
+  // The parser would take a zero byte for the end, and ignore what follows it.
+  if (text.find('\0') != std::string::npos) {
+    file.refuse("is damaged or is not safetensors: its header holds a zero byte");
+  }
 
   Header header{.entries = {}, .metadata = {}, .data_start = kLengthBytes + std::ssize(text)};
   // Entries are taken as the parser meets them, which keeps their order and shows repeated names.
   std::set<std::string> names;
   std::string name;
+  int events_in_entry = 0;
   const auto on_event = [&](int depth, Json::parse_event_t event, Json& parsed) {
     using Event = Json::parse_event_t;
     const bool is_object = event != Event::array_start && event != Event::value;
@@ -134,8 +140,14 @@ Header read_header(const os::InputFile& file) {
     if (depth > kMaxJsonDepth || (depth <= 1 && !is_object && !is_absent_metadata)) {
       file.refuse("is not safetensors: its header is not an object of tensor descriptions");
     }
+    // The parser's memory, and for nested objects its time, would grow out of all proportion.
+    const bool is_metadata_text = name == kMetadataKey && depth == 2 && parsed.is_string();
+    if (depth > 1 && !is_metadata_text && ++events_in_entry > kMaxEventsInEntry) {
+      file.refuse(message("is damaged: the description of {} is too long", quote(name)));
+    }
     if (depth != 1) return true;
     if (event == Event::key) {
+      events_in_entry = 0;
       name = parsed.get<std::string>();
       if (!names.insert(name).second) file.refuse(message("names {} twice", quote(name)));
     } else if (event == Event::object_end && name == kMetadataKey) {

@@ -55,6 +55,10 @@ auto with_stored_type(StoredType type, const Body& body) {
   return body(double{});
 }
 
+[[noreturn]] void refuse_as_short(const FilePart& part, const Shape& shape) {
+  part.refuse(message("is truncated: it is too short for its shape {}", shape));
+}
+
 }  // namespace
 
 std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape) {
@@ -83,14 +87,16 @@ Array read_array(StoredType type, std::endian order, const Shape& shape,
   });
 }
 
-Array read_remaining_array(const FilePart& part, ByteSource& content, std::int64_t header_bytes,
-                           StoredType type, std::endian order, const Shape& shape) {
-  const std::string truncated = message("is truncated: it is too short for its shape {}", shape);
+void require_room(const FilePart& part, std::int64_t room, StoredType type, const Shape& shape) {
   const std::optional<std::int64_t> bytes = stored_bytes(type, shape);
-  if (!bytes || *bytes > content.size_limit() - header_bytes) part.refuse(truncated);
+  if (!bytes || *bytes > room) refuse_as_short(part, shape);
   require_modest_expansion(part.file, *bytes);
+}
+
+Array read_remaining_array(const FilePart& part, ByteSource& content, StoredType type,
+                           std::endian order, const Shape& shape) {
   Array array = read_array(type, order, shape, [&](std::span<std::byte> out) {
-    if (content.read(out) != out.size()) part.refuse(truncated);
+    if (content.read(out) != out.size()) refuse_as_short(part, shape);
   });
   // Reading to the very end also makes gzip and zip verify their checksums.
   std::array<std::byte, 1> extra{};

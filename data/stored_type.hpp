@@ -35,9 +35,11 @@ std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape);
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read);
 
-/// Reads the array that is all the rest of `content`, after a header of `header_bytes`. A shape
-/// that `content` cannot fill is refused before memory is allocated for it.
-Array read_remaining_array(const FilePart& part, ByteSource& content, std::int64_t header_bytes,
-                           StoredType type, std::endian order, const Shape& shape);
+/// Refuses a header whose array cannot lie in the `room` bytes after it, or would be a bomb.
+void require_room(const FilePart& part, std::int64_t room, StoredType type, const Shape& shape);
+
+/// Reads the array that is all the rest of `content`, once `require_room` has passed it.
+Array read_remaining_array(const FilePart& part, ByteSource& content, StoredType type,
+                           std::endian order, const Shape& shape);
 
 }  // namespace lockstep::detail

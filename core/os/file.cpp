@@ -45,12 +45,16 @@ InputFile::InputFile(const char* op, std::string path)
     // Without O_NONBLOCK, opening a pipe would wait for a writer instead of being refused.
     : op_(op),
       path_(std::move(path)),
-      file_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+      file_(open(path_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY)) {
   struct stat status = {};
   if (file_.number() < 0 || fstat(file_.number(), &status) != 0) {
     refuse("cannot be opened: " + last_error());
   }
-  if (!S_ISREG(status.st_mode)) refuse("is a folder, a pipe or a device, not a regular file");
+  if (!S_ISREG(status.st_mode)) {
+    const char* remedy = "; only one rank could read a pipe, so save its data to a file first";
+    refuse(message("is a folder, a pipe or a device, not a regular file{}",
+                   S_ISFIFO(status.st_mode) ? remedy : ""));
+  }
   size_ = status.st_size;
 }
 

@@ -60,6 +60,10 @@ TEST_CASE("gzipped IDX is recognised by content, and its damage is noticed") {
   CHECK_ERROR(load(packed.substr(0, packed.size() / 2)), "is truncated");
   CHECK_ERROR(load(packed.substr(0, packed.size() - 1)), "is truncated");
   CHECK_ERROR(load(gzipped("\0\0\x08\1\x7f\xff\xff\xff"s)), "too short for its shape");
+  const std::string mebibyte = gzipped(std::string(1 << 20, '\0'));
+  std::string bomb = gzipped("\0\0\x08\1\x20\0\0\0"s);
+  for (int i = 0; i < 512; ++i) bomb += mebibyte;
+  CHECK_ERROR(load(bomb), "to 536870912 bytes, and the limit is 256 MiB or 200 times");
   packed[packed.size() / 2] ^= 1;
   CHECK_ERROR(load(packed), "is damaged");
 }

@@ -45,6 +45,10 @@ TEST_CASE("tensors, their order and metadata survive a round trip") {
     return a.first == b.first && a.second.dtype() == b.second.dtype();
   }));
   CHECK(data::load_safetensors_metadata(folder / "f") == data::Metadata{{"note", "a\tb"}});
+  data::Metadata notes;
+  for (int i = 0; i < 1000; ++i) notes[std::to_string(i)] = "note";
+  data::save_safetensors(folder / "f", {}, notes);
+  CHECK(data::load_safetensors_metadata(folder / "f") == notes);
   data::save_safetensors(folder / "f", {});
   CHECK(data::load_safetensors(folder / "f").empty());
 }
@@ -102,6 +106,11 @@ TEST_CASE("bad files are refused by name") {
   CHECK_ERROR(with(R"("w":7)"), "not an object of tensor descriptions");
   CHECK_ERROR(with(R"("__metadata__":{"k":1})"), "is damaged");
   CHECK_ERROR(with(R"("w":{"x":)" + std::string(100'000, '[')), "is not safetensors");
+  std::string objects;
+  for (int i = 0; i < 1000; ++i) objects += "{},";
+  CHECK_ERROR(with(R"("w":{"x":[)" + objects + "0]}"), "the description of 'w' is too long");
+  CHECK_ERROR(with(R"("__metadata__":{"x":[)" + objects + "0]}"), "is too long");
+  CHECK_ERROR(load(file_of("{}\0more"s)), "its header holds a zero byte");
   CHECK_ERROR(load(file_of("[]")), "is not safetensors");
   CHECK_ERROR(load("PK\3\4 a zip file, as torch.save writes"), "is not safetensors");
 

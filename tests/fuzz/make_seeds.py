@@ -1,0 +1,69 @@
+"""Writes seeds/ with NumPy and safetensors. tests/data/npy_test.cpp reads the NumPy files too."""
+
+import gzip
+import io
+import struct
+import zipfile
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import safetensors.numpy
+
+SEEDS = Path(__file__).parent / "seeds"
+MATRIX = np.arange(6, dtype="<f4").reshape(2, 3)
+ARRAYS = {"x": MATRIX, "y": np.array([3, -1], dtype=">i2"), "scalar": np.float64(42)}
+
+
+def write(name, content):
+    path = SEEDS / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+def npy(array, version=None):
+    out = io.BytesIO()
+    np.lib.format.write_array(out, array, version=version)
+    return out.getvalue()
+
+
+class Unseekable(io.BytesIO):
+    """As a pipe: zipfile then puts each member's sizes after its data."""
+
+    def seek(self, *_):
+        raise OSError
+
+
+def npz(save, arrays, kind=io.BytesIO):
+    out = kind()
+    save(out, **arrays)
+    return out.getvalue()
+
+
+def idx(code, array):
+    return struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape) + array.tobytes()
+
+
+write("npy/matrix.npy", npy(MATRIX))
+write("npy/matrix.npy.gz", gzip.compress(npy(MATRIX), mtime=0))
+write("npy/fortran.npy", npy(np.asfortranarray(np.arange(24).reshape(2, 3, 4), ">i4"), (2, 0)))
+write("npy/scalar.npy", npy(np.array(42.0), (3, 0)))
+write("npy/empty.npy", npy(np.zeros((0, 3), "u1")))
+write("npy/structured.npy", npy(np.zeros(1, "i4,f4")))
+
+write("npz/stored.npz", npz(np.savez, ARRAYS))
+write("npz/deflated.npz", npz(np.savez_compressed, ARRAYS))
+write("npz/streamed.npz", npz(np.savez, ARRAYS, Unseekable))
+# What NumPy writes beyond 2 GiB, in a small file.
+with mock.patch.object(zipfile, "ZIP64_LIMIT", 1):
+    write("npz/zip64.npz", npz(np.savez, ARRAYS))
+types = {code: np.array([0, 1, 100]).astype(code) for code in "?BHILbhilefd"}
+write("npz/types.npz", npz(np.savez, types))
+
+write("idx/bytes", idx(0x08, MATRIX.astype("u1")))
+write("idx/floats", idx(0x0D, MATRIX.astype(">f4")))
+write("idx/shorts.gz", gzip.compress(idx(0x0B, MATRIX.astype(">i2")), mtime=0))
+
+del types["L"]
+write("safetensors/types", safetensors.numpy.save(types))
+write("safetensors/metadata", safetensors.numpy.save({"w": MATRIX}, {"note": "é\n"}))
