@@ -1,5 +1,10 @@
 # The relocatable package: lib/liblockstep.a, the public headers, find_package's files, bin/.
 
+option(LOCKSTEP_INSTALL "Install Lockstep with the project that builds it" ${PROJECT_IS_TOP_LEVEL})
+if(NOT LOCKSTEP_INSTALL)
+  return()
+endif()
+
 include(CMakePackageConfigHelpers)
 
 # The public headers are those that lockstep.hpp reaches.
@@ -31,3 +36,7 @@ install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
               ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
               cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
         DESTINATION ${package_folder})
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(LockstepCPack)
+endif()

@@ -30,7 +30,7 @@ compiler=(clang++-19)
 if command -v ccache >/dev/null; then compiler=(ccache clang++-19); fi
 # The library's -fwrapv is left out, so that a size that overflows is a finding.
 flags=(-std=c++20 -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fprofile-instr-generate
-  "-fsanitize=address,undefined" -fno-sanitize-recover=all)
+  "-fsanitize=address,undefined" -fno-sanitize-recover=all -Wno-deprecated-declarations)
 includes=(-I "$library/include"
   -idirafter "$(cached LOCKSTEP_fmt_DIR)" -idirafter "$(cached LOCKSTEP_json_DIR)")
 mapfile -t libraries < <(cached '\(LOCKSTEP_ONEDNN_LIBRARY\|CUDA_cudart_static_LIBRARY\)' &&
