@@ -8,6 +8,7 @@
 #include <span>
 
 #include <lockstep/core/array.hpp>
+#include <lockstep/data/byte_source.hpp>
 
 namespace lockstep::detail {
 
@@ -33,5 +34,12 @@ std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape);
 /// tensors lack widen without loss: integers to int64, and 16-bit floats to float32.
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read);
+
+/// Refuses a header whose array cannot lie in the `room` bytes after it, or would be a bomb.
+void require_room(const FilePart& part, std::int64_t room, StoredType type, const Shape& shape);
+
+/// Reads the array that is all the rest of `content`, once `require_room` has passed it.
+Array read_remaining_array(const FilePart& part, ByteSource& content, StoredType type,
+                           std::endian order, const Shape& shape);
 
 }  // namespace lockstep::detail
