@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <utility>
@@ -41,7 +42,7 @@ class Converter {
 
 namespace {
 
-constexpr std::size_t kBlockBytes = 1 << 18;
+constexpr std::int64_t kBlockBytes = 1 << 18;
 
 /// Null for 8-bit text. Without a mark, UTF-16 shows in the zero halves of digits and delimiters.
 const char* utf16_order(std::string_view start) {
@@ -73,7 +74,7 @@ TextSource::~TextSource() = default;
 
 bool TextSource::read_bytes() {
   const std::size_t kept = bytes_.size();
-  bytes_.resize(kept + kBlockBytes);
+  bytes_.resize(kept + std::min(kBlockBytes, content_->size_limit()));
   bytes_.resize(kept + content_->read(std::as_writable_bytes(std::span(bytes_).subspan(kept))));
   return bytes_.size() > kept;
 }

@@ -63,6 +63,32 @@ void require_writable(const std::string& flag, const std::string& path, bool mus
   if (access(folder.c_str(), W_OK) != 0) refuse("its folder is not writable");
 }
 
+bool is_same_file(const std::string& a, const std::string& b) {
+  if (a.empty() || b.empty()) return false;
+  std::error_code error;
+  if (fs::equivalent(a, b, error)) return true;
+  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), error);
+  return !error && resolved == fs::weakly_canonical(fs::absolute(b), error);
+}
+
+/// Only --save may replace --load's file, which it does once the new model is whole.
+void require_separate_files(const Flags& flags) {
+  using File = std::pair<std::string, std::string>;
+  std::vector<File> others{{"--data", flags.data},
+                           {"--test-data", flags.test_data},
+                           {"--predict", flags.predict},
+                           {"--load", flags.load}};
+  for (const auto& [flag, path] : {File{"--save", flags.save}, File{"--metrics", flags.metrics},
+                                   File{"--output", flags.output}}) {
+    for (const auto& [other_flag, other_path] : others) {
+      if (is_same_file(path, other_path) && !(flag == "--save" && other_flag == "--load")) {
+        throw std::runtime_error(concat(other_flag, " and ", flag, " name the same file"));
+      }
+    }
+    others.emplace_back(flag, path);
+  }
+}
+
 class Parser {
  public:
   Parser() {
@@ -70,9 +96,11 @@ class Parser {
     app_.set_version_flag("--version", LOCKSTEP_VERSION);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     add_data_and_model();
+    add_tables();
     add_ranks();
     add_training();
     add_output();
+    add_saved_model();
   }
 
   std::optional<Flags> parse(int argc, const char* const* argv) {
@@ -84,11 +112,8 @@ class Parser {
     } catch (const CLI::ExtrasError&) {
       throw std::runtime_error(in_quotes(app_.remaining().at(0)) + " is not a flag; see --help");
     }
-    if (!flags_.save.empty() && !flags_.metrics.empty() &&
-        fs::weakly_canonical(fs::absolute(flags_.save)) ==
-            fs::weakly_canonical(fs::absolute(flags_.metrics))) {
-      throw std::runtime_error("--save and --metrics name the same file");
-    }
+    require_sensible_combination();
+    require_separate_files(flags_);
     const bool on_cpu = flags_.run.device == DeviceType::CPU ||
                         (!flags_.run.device && lockstep::cuda_device_count() == 0);
     const char* ranks_variable = std::getenv("LOCKSTEP_RANKS");
@@ -129,19 +154,52 @@ class Parser {
     });
   }
 
+  CLI::Option* add_text(Text flag, Text value_name, std::string& target, Text help) {
+    return add(flag, value_name, help, [flag, &target](Text text) {
+      if (text.empty()) throw std::runtime_error(flag + ": the name is empty");
+      target = text;
+    });
+  }
+
+  /// Unlike the other flags, these add up when they are repeated.
+  void add_columns(Text flag, std::vector<std::string>& target, Text help) {
+    app_.add_option(flag, target, help)
+        ->type_name("NAMES")
+        ->group(group_)
+        ->allow_extra_args(false)
+        ->take_all();
+  }
+
   void add_data_and_model() {
     group_ = "Data and model";
-    add("--data", "PATH",
-        "A folder of MNIST-style IDX files, or 'generated'\n(Fashion-MNIST if installed, else "
-        "generated)",
-        [this](Text path) {
-          if (path.empty()) throw std::runtime_error("--data: the path is empty");
-          flags_.data = path;
-        });
+    add_text(
+        "--data", "PATH", flags_.data,
+        "A CSV or .npz file, a folder of MNIST-style IDX\nfiles, or 'generated' (Fashion-MNIST "
+        "if installed,\nelse generated)");
+    add_text("--test-data", "FILE", flags_.test_data, "Rows to test on (a seeded 20% of --data)");
+    add_choice("--task", {"classification", "regression"}, "What the label is (classification)",
+               [this](Text name) { flags_.regression = name == "regression"; });
     add("--hidden", "N,N,...", "Hidden layers' widths, or 'none' (256,128)",
         [this](Text text) { flags_.hidden = read_widths(text); });
     add_number<std::uint64_t>("--seed", flags_.seed, 0, UINT64_MAX,
-                              "Seeds the weights and the shuffling (0)");
+                              "Seeds the weights, the split and the shuffling (0)");
+  }
+
+  void add_tables() {
+    group_ = "CSV files";
+    TableOptions& table = flags_.table;
+    add_text("--label", "NAME", table.label, "The column to predict, by name or number (the last)");
+    add_columns("--ignore", table.ignore, "Columns to leave out, such as ids");
+    add_columns("--categorical", table.categorical, "Columns whose numbers are categories");
+    add_choice("--header", {"yes", "no"}, "Whether a row names the columns (detected)",
+               [&table](Text answer) { table.header = answer == "yes"; });
+    add_choice("--decimal", {"point", "comma"}, "The decimal mark (detected)", [&table](Text mark) {
+      table.decimal = mark == "point" ? Decimal::Point : Decimal::Comma;
+    });
+    add_choice("--dates", {"day-first", "month-first"}, "How to read 01/02/2024 (detected)",
+               [&table](Text order) {
+                 table.dates = order == "day-first" ? DateOrder::DayFirst : DateOrder::MonthFirst;
+               });
   }
 
   void add_ranks() {
@@ -172,7 +230,7 @@ class Parser {
 
   void add_output() {
     group_ = "Output";
-    add("--save", "FILE", "Write the weights as safetensors", [this](Text path) {
+    add("--save", "FILE", "Write the model as safetensors", [this](Text path) {
       require_writable("--save", path, true);
       flags_.save = path;
     });
@@ -182,6 +240,43 @@ class Parser {
     });
   }
 
+  void add_saved_model() {
+    group_ = "A saved model";
+    add_text("--load", "FILE", flags_.load, "Start from what --save wrote");
+    app_.add_flag("--evaluate", flags_.evaluate, "Score it on --data, and do not train")
+        ->group(group_);
+    add_text("--predict", "FILE", flags_.predict, "Predict the label of each row, as CSV");
+    add("--output", "FILE", "Where the predictions go (stdout)", [this](Text path) {
+      require_writable("--output", path, false);
+      flags_.output = path;
+    });
+  }
+
+  bool is_given(const char* flag) const { return app_.count(flag) > 0; }
+
+  /// Here and not by CLI11's `needs` and `excludes`, which give no reason and crowd --help.
+  void require_sensible_combination() const {
+    using Names = std::initializer_list<const char*>;
+    const auto excludes = [&](const char* flag, Names others, const char* reason) {
+      for (const char* other : others) {
+        if (!is_given(flag) || !is_given(other)) continue;
+        throw std::runtime_error(concat(flag, " excludes ", other, ": ", reason));
+      }
+    };
+    const auto needs = [&](const char* flag, const char* other) {
+      if (is_given(flag) && !is_given(other))
+        throw std::runtime_error(concat(flag, " needs ", other));
+    };
+    needs("--evaluate", "--load");
+    needs("--predict", "--load");
+    needs("--output", "--predict");
+    excludes("--load", {"--hidden", "--task", "--label", "--ignore", "--categorical"},
+             "the saved model has settled that");
+    excludes("--evaluate", {"--save", "--metrics"}, "it does not train");
+    excludes("--predict", {"--data", "--test-data", "--evaluate", "--save", "--metrics"},
+             "it only predicts");
+  }
+
   CLI::App app_{"Trains a multilayer perceptron, data-parallel. Defaults are in parentheses.",
                 "lockstep-mlp"};
   std::string group_;
@@ -189,13 +284,6 @@ class Parser {
 };
 
 }  // namespace
-
-std::string in_quotes(const std::string& text) {
-  std::string shown = text;
-  std::ranges::replace_if(
-      shown, [](unsigned char letter) { return std::iscntrl(letter) != 0; }, '?');
-  return "'" + shown + "'";
-}
 
 std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   return Parser().parse(argc, argv);

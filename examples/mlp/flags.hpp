@@ -7,10 +7,16 @@
 
 #include <lockstep/distributed/run.hpp>
 
+#include "table/table_file.hpp"
+#include "text.hpp"
+
 namespace mlp {
 
 struct Flags {
   std::string data;  ///< Empty for the default.
+  std::string test_data;
+  TableOptions table;
+  bool regression = false;
   lockstep::dist::RunOptions run;
   std::vector<std::int64_t> hidden{256, 128};
   std::uint64_t seed = 0;
@@ -23,6 +29,10 @@ struct Flags {
   bool cosine_schedule = true;
   std::string save;
   std::string metrics;
+  std::string load;
+  bool evaluate = false;
+  std::string predict;
+  std::string output;
 
   std::int64_t global_batch_size(int ranks) const {
     return batch_size_per_rank ? *batch_size_per_rank * ranks : batch_size;
@@ -31,8 +41,5 @@ struct Flags {
 
 /// Empty when --help or --version has been answered. Throws a one-line message for a bad flag.
 std::optional<Flags> parse_flags(int argc, const char* const* argv);
-
-/// A user's text in quotes, on one line.
-std::string in_quotes(const std::string& text);
 
 }  // namespace mlp

@@ -1,12 +1,13 @@
 #include "image_data.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
-#include <sstream>
+#include <filesystem>
 
 #include <lockstep/lockstep.hpp>
 
-#include "flags.hpp"
+#include "text.hpp"
 
 namespace mlp {
 namespace {
@@ -14,15 +15,7 @@ namespace {
 using namespace lockstep;
 namespace fs = std::filesystem;
 
-constexpr const char* kGenerated = "generated";
 constexpr std::int64_t kMostClasses = 1'000'000;
-
-template <class... Parts>
-[[noreturn]] void refuse(const fs::path& path, const Parts&... parts) {
-  std::ostringstream text;
-  ((text << in_quotes(path) << ' ') << ... << parts);
-  throw std::runtime_error(text.str());
-}
 
 /// Takes MNIST's names, with a dot or a dash before "idx", gzipped or not.
 std::optional<fs::path> find_file(const fs::path& folder, const std::string& stem, int dims) {
@@ -36,16 +29,14 @@ std::optional<fs::path> find_file(const fs::path& folder, const std::string& ste
   return std::nullopt;
 }
 
-DataSource files_in(const fs::path& folder) {
-  std::error_code error;
-  if (!fs::exists(folder, error)) refuse(folder, "does not exist");
-  if (!fs::is_directory(folder, error)) refuse(folder, "is not a folder of MNIST-style IDX files");
+/// The training images and labels, then the test ones.
+std::array<fs::path, 4> files_in(const fs::path& folder) {
   const auto require = [&](const std::string& stem, int dims) {
     if (const auto path = find_file(folder, stem, dims)) return *path;
     refuse(folder, "has no ", stem, "-idx", dims, "-ubyte, plain or .gz");
   };
-  return {in_quotes(folder), std::array{require("train-images", 3), require("train-labels", 1),
-                                        require("t10k-images", 3), require("t10k-labels", 1)}};
+  return {require("train-images", 3), require("train-labels", 1), require("t10k-images", 3),
+          require("t10k-labels", 1)};
 }
 
 /// The same folders as in ./run, which puts the data set there.
@@ -61,13 +52,7 @@ std::vector<fs::path> dataset_folders() {
       fs::path(data_home.empty() ? variable("HOME") + "/.local/share" : data_home) / "datasets"};
 }
 
-struct Split {
-  Tensor images;
-  Tensor labels;
-  std::int64_t classes = 0;
-};
-
-Split read_split(const fs::path& image_file, const fs::path& label_file) {
+Arrays read_split(const fs::path& image_file, const fs::path& label_file) {
   const Tensor images = data::load_idx(image_file);
   const Tensor labels = data::load_idx(label_file);
   if (images.dim() < 2 || images.numel() == 0) {
@@ -83,11 +68,35 @@ Split read_split(const fs::path& image_file, const fs::path& label_file) {
     refuse(label_file, "has labels from ", least, " to ", most, "; they must lie from 0 to ",
            kMostClasses - 1);
   }
-  return {images, labels, most + 1};
+  return {image_file, images, labels};
 }
 
-/// Ten classes of 28x28 images: each a random pattern, under enough noise to cause mistakes.
-Data generate(const std::string& description) {
+}  // namespace
+
+std::optional<std::string> find_fashion_mnist() {
+  for (const fs::path& folder : dataset_folders()) {
+    if (std::error_code error; fs::exists(folder / "fashion-mnist", error)) {
+      return folder / "fashion-mnist";
+    }
+  }
+  return std::nullopt;
+}
+
+void require_images(const std::string& folder) { files_in(folder); }
+
+ArraySet read_images(const std::string& folder) {
+  const auto [train_images, train_labels, test_images, test_labels] = files_in(folder);
+  const Arrays train = read_split(train_images, train_labels);
+  const Arrays test = read_split(test_images, test_labels);
+  const Tensor first = train.inputs[0];
+  if (test.inputs[0].shape() != first.shape() || test.inputs.dtype() != first.dtype()) {
+    refuse(test_images, "has images of ", test.inputs.dtype(), " ", test.inputs[0].shape(),
+           ", but the training images are ", first.dtype(), " ", first.shape());
+  }
+  return {train, test};
+}
+
+ArraySet generate_images() {
   constexpr std::int64_t kClasses = 10;
   constexpr std::int64_t kPixels = 784;
   manual_seed(2026);
@@ -97,46 +106,10 @@ Data generate(const std::string& description) {
     for (std::int64_t i = 0; i < per_class; ++i) {
       images[i].copy_(patterns + rand({kClasses, kPixels}).square().square() * 225);
     }
-    return Images(images.flatten(0, 1), arange(kClasses).expand({per_class, -1}).flatten());
+    return Arrays{"generated", images.flatten(0, 1),
+                  arange(kClasses).expand({per_class, -1}).flatten()};
   };
-  return {description, make(1000), make(200), kPixels, kClasses};
-}
-
-}  // namespace
-
-Images::Images(const Tensor& images, const Tensor& labels)
-    : stored_(images.flatten(1), labels.to(DType::Int64)) {}
-
-Images::Sample Images::scaled(const Sample& stored) {
-  const auto& [pixels, labels] = stored;
-  return {pixels.dtype() == DType::UInt8 ? pixels / 255 : pixels.to(DType::Float32), labels};
-}
-
-DataSource find_data(const std::string& flag) {
-  if (flag == kGenerated) return {"a generated set", {}};
-  if (!flag.empty()) return files_in(flag);
-  for (const fs::path& folder : dataset_folders()) {
-    if (std::error_code error; fs::exists(folder / "fashion-mnist", error)) {
-      DataSource source = files_in(folder / "fashion-mnist");
-      source.description = "Fashion-MNIST in " + source.description;
-      return source;
-    }
-  }
-  return {"a generated set, because Fashion-MNIST is not installed", {}};
-}
-
-Data load_data(const DataSource& source) {
-  if (!source.files) return generate(source.description);
-  const auto& [train_images, train_labels, test_images, test_labels] = *source.files;
-  const Split train = read_split(train_images, train_labels);
-  const Split test = read_split(test_images, test_labels);
-  const Tensor first = train.images[0];
-  if (test.images[0].shape() != first.shape() || test.images.dtype() != first.dtype()) {
-    refuse(test_images, "has images of ", test.images.dtype(), " ", test.images[0].shape(),
-           ", but the training images are ", first.dtype(), " ", first.shape());
-  }
-  return {source.description, Images(train.images, train.labels), Images(test.images, test.labels),
-          first.numel(), std::max(train.classes, test.classes)};
+  return {make(1000), make(200)};
 }
 
 }  // namespace mlp

@@ -4,8 +4,10 @@
 
 #include <lockstep/lockstep.hpp>
 
+#include "data.hpp"
 #include "flags.hpp"
-#include "image_data.hpp"
+#include "model_file.hpp"
+#include "predict.hpp"
 #include "reporter.hpp"
 
 namespace mlp {
@@ -13,40 +15,29 @@ namespace {
 
 using namespace lockstep;
 
-nn::Sequential make_model(const Flags& flags, const Data& data) {
-  nn::Sequential model;
-  std::int64_t inputs = data.features;
-  for (const std::int64_t width : flags.hidden) {
-    model.append(nn::Linear(inputs, width));
-    model.append(nn::ReLU());
-    inputs = width;
-  }
-  model.append(nn::Linear(inputs, data.classes));
-  return model;
-}
-
 /// Each rank scores its own share. The sampler does not pad, so every sample counts once.
-Scores evaluate(nn::Sequential& model, const Images& test, const dist::ProcessGroup& world) {
+Scores evaluate(nn::Sequential& model, const Data& data, const dist::ProcessGroup& world) {
   const NoGradGuard no_grad;
-  data::DistributedSampler sampler(test.size(), world.size(), world.rank(), {.shuffle = false});
-  data::DataLoader loader(test, sampler, {.batch_size = 500, .device = world.device()});
+  data::DistributedSampler sampler(data.test.size(), world.size(), world.rank(),
+                                   {.shuffle = false});
+  data::DataLoader loader(data.test, sampler, {.batch_size = 500, .device = world.device()});
   dist::Mean loss;
-  dist::Mean accuracy;
+  dist::Mean score;
   model.eval();
   for (const auto& [x, y] : loader.epoch(0)) {
-    const Tensor logits = model(x);
-    loss.add(cross_entropy(logits, y), x.size(0));
-    accuracy.add((logits.argmax(1) == y).to(DType::Float64).mean(), x.size(0));
+    const Tensor outputs = model(x);
+    const Tensor scores =
+        data.spec.is_regression() ? (outputs - y).square().sqrt() : outputs.argmax(1) == y;
+    loss.add(loss_of(data.spec, outputs, y), x.size(0));
+    score.add(scores.to(DType::Float64).mean(), x.size(0));
   }
   model.train();
   const auto samples = static_cast<std::int64_t>(world.sum(static_cast<double>(loss.count())));
-  return {loss.compute(world), accuracy.compute(world), samples};
+  return {loss.compute(world), score.compute(world), samples};
 }
 
-void train(const Flags& flags, const Data& data, const dist::ProcessGroup& world) {
-  manual_seed(flags.seed);
-  nn::Sequential net = make_model(flags, data);
-  net.to(world.device());
+void train(const Flags& flags, nn::Sequential& net, const Data& data,
+           const dist::ProcessGroup& world) {
   dist::DistributedDataParallel model(net, world);
 
   data::DistributedSampler sampler(data.train.size(), world.size(), world.rank(),
@@ -63,7 +54,7 @@ void train(const Flags& flags, const Data& data, const dist::ProcessGroup& world
     reporter.begin_epoch(epoch);
     for (const auto& [x, y] : loader.epoch(epoch)) {
       optimizer.zero_grad();
-      const Tensor loss = cross_entropy(model(x), y);
+      const Tensor loss = loss_of(data.spec, model(x), y);
       model.backward(loss, x.size(0));
       optimizer.step();
       if (flags.cosine_schedule) schedule.step();
@@ -71,12 +62,34 @@ void train(const Flags& flags, const Data& data, const dist::ProcessGroup& world
       if (++steps == flags.max_steps) break;
     }
     reporter.end_training();
-    reporter.end_epoch(evaluate(net, data.test, world));
+    reporter.end_epoch(evaluate(net, data, world));
   }
 
-  if (world.rank() == 0 && !flags.save.empty())
-    data::save_safetensors(flags.save, net.state_dict());
+  if (world.rank() == 0 && !flags.save.empty()) save_model(flags.save, data.spec, net.state_dict());
   reporter.finish();
+}
+
+void run_rank(const Flags& flags, const DataSource& source, const dist::ProcessGroup& world) {
+  std::optional<StoredModel> stored;
+  if (!flags.load.empty()) stored = load_model(flags.load);
+  const Data data = load_data(source, flags, stored ? &stored->spec : nullptr);
+
+  manual_seed(flags.seed);
+  nn::Sequential net = make_model(data.spec);
+  if (stored) net.load_state_dict(stored->weights);
+  net.to(world.device());
+  if (flags.evaluate) return report_evaluation(data, evaluate(net, data, world), world);
+  train(flags, net, data, world);
+}
+
+int run(const Flags& flags) {
+  if (!flags.predict.empty()) {
+    return dist::run(
+        {.ranks = 1, .device = flags.run.device, .threads = flags.run.threads},
+        [&](dist::ProcessGroup& world) { predict(flags, load_model(flags.load), world.device()); });
+  }
+  const DataSource source = find_data(flags);
+  return dist::run(flags.run, [&](dist::ProcessGroup& world) { run_rank(flags, source, world); });
 }
 
 }  // namespace
@@ -85,11 +98,7 @@ void train(const Flags& flags, const Data& data, const dist::ProcessGroup& world
 int main(int argc, char** argv) {
   try {
     const std::optional<mlp::Flags> flags = mlp::parse_flags(argc, argv);
-    if (!flags) return 0;
-    const mlp::DataSource source = mlp::find_data(flags->data);
-    return lockstep::dist::run(flags->run, [&](lockstep::dist::ProcessGroup& world) {
-      mlp::train(*flags, mlp::load_data(source), world);
-    });
+    return flags ? mlp::run(*flags) : 0;
   } catch (const std::exception& error) {
     std::cerr << "lockstep-mlp: " << error.what() << '\n';
     return 2;

@@ -13,6 +13,8 @@ namespace {
 
 using namespace lockstep;
 
+constexpr const char* kIndent = "       ";
+
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
@@ -23,32 +25,52 @@ std::string clock_time(double seconds) {
                       : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-std::string counted(std::int64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+// Errors in the label's own units.
+double rmse(const ModelSpec& spec, const Scores& test) {
+  return std::sqrt(test.loss) * spec.target.scale;
+}
+double mae(const ModelSpec& spec, const Scores& test) { return test.score * spec.target.scale; }
+
+std::string describe(const ModelSpec& spec, const Scores& test) {
+  return fmt::format("test loss {:.4f}  {}", test.loss,
+                     spec.is_regression()
+                         ? fmt::format("RMSE {:.5g}  MAE {:.5g}", rmse(spec, test), mae(spec, test))
+                         : fmt::format("accuracy {:.2f}%", 100 * test.score));
 }
 
 }  // namespace
 
+void report_evaluation(const Data& data, const Scores& test, const dist::ProcessGroup& world) {
+  if (world.rank() != 0) return;
+  ProgressBar out;
+  out.print(fmt::format("data   {}: {}", data.description, counted(test.samples, "test sample")));
+  for (const std::string& note : data.notes) out.print(kIndent + note);
+  out.print("done   " + describe(data.spec, test));
+}
+
 Reporter::Reporter(const Flags& flags, const Data& data, const nn::Module& model,
                    std::int64_t steps_per_epoch, const dist::ProcessGroup& world)
     : flags_(flags),
+      spec_(data.spec),
       world_(world),
       steps_per_epoch_(steps_per_epoch),
       total_steps_(std::min(flags.max_steps, flags.epochs * steps_per_epoch)) {
   if (world.rank() != 0) return;
-  std::vector<std::int64_t> widths = flags.hidden;
-  widths.insert(widths.begin(), data.features);
-  widths.push_back(data.classes);
   std::int64_t parameters = 0;
   for (const Tensor& parameter : model.parameters()) parameters += parameter.numel();
 
   bar_.print(fmt::format("data   {}: {} training and {} test samples", data.description,
                          data.train.size(), data.test.size()));
-  bar_.print(fmt::format("model  {}, {} parameters", fmt::join(widths, "-"), parameters));
+  for (const std::string& note : data.notes) bar_.print(kIndent + note);
+  bar_.print(fmt::format("model  {}, {} parameters", fmt::join(spec_.widths(), "-"), parameters));
   bar_.print(fmt::format("ranks  {} on {}, {} each; {} samples a step", world.size(),
                          world.device().is_cpu() ? "cpu" : "cuda",
                          counted(get_num_threads(), "thread"),
                          flags.global_batch_size(world.size())));
+  if (constexpr int kFewSteps = 100; spec_.table && flags.epochs * steps_per_epoch < kFewSteps) {
+    bar_.print(fmt::format("hint   {} steps are few to learn in; try --epochs {}",
+                           flags.epochs * steps_per_epoch, 3 * kFewSteps / steps_per_epoch));
+  }
   if (!flags.metrics.empty()) metrics_.open(flags.metrics);
 }
 
@@ -90,18 +112,24 @@ void Reporter::end_epoch(const Scores& test) {
         epoch_ + 1));
   }
   if (world_.rank() != 0) return;
-  bar_.print(fmt::format("{}  loss {:.4f}  test loss {:.4f}  accuracy {:.2f}%  {:.0f} samples/s",
-                         epoch_label(), train_loss_, test.loss, 100 * test.accuracy,
-                         samples_per_second_));
+  bar_.print(fmt::format("{}  loss {:.4f}  {}  {:.0f} samples/s", epoch_label(), train_loss_,
+                         describe(spec_, test), samples_per_second_));
   if (!flags_.metrics.empty()) write_metrics(test);
 }
 
 void Reporter::write_metrics(const Scores& test) {
-  const nlohmann::ordered_json line{
-      {"epoch", epoch_ + 1},          {"train_loss", train_loss_},
-      {"test_loss", test.loss},       {"test_accuracy", test.accuracy},
-      {"test_samples", test.samples}, {"samples_per_second", samples_per_second_},
-      {"ranks", world_.size()},       {"device", world_.device().is_cpu() ? "cpu" : "cuda"}};
+  nlohmann::ordered_json line{
+      {"epoch", epoch_ + 1}, {"train_loss", train_loss_}, {"test_loss", test.loss}};
+  if (spec_.is_regression()) {
+    line["test_rmse"] = rmse(spec_, test);
+    line["test_mae"] = mae(spec_, test);
+  } else {
+    line["test_accuracy"] = test.score;
+  }
+  line["test_samples"] = test.samples;
+  line["samples_per_second"] = samples_per_second_;
+  line["ranks"] = world_.size();
+  line["device"] = world_.device().is_cpu() ? "cpu" : "cuda";
   if (!(metrics_ << line.dump() << '\n' << std::flush)) {
     throw std::runtime_error("--metrics: cannot write " + in_quotes(flags_.metrics) + ": " +
                              std::generic_category().message(errno));

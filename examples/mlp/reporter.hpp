@@ -6,17 +6,21 @@
 #include <lockstep/distributed/mean.hpp>
 #include <lockstep/nn/module.hpp>
 
+#include "data.hpp"
 #include "flags.hpp"
-#include "image_data.hpp"
 #include "progress_bar.hpp"
 
 namespace mlp {
 
 struct Scores {
   double loss;
-  double accuracy;
+  double score;  ///< The accuracy, or for regression the mean absolute error, standardised.
   std::int64_t samples;
 };
+
+/// What --evaluate prints.
+void report_evaluation(const Data& data, const Scores& test,
+                       const lockstep::dist::ProcessGroup& world);
 
 /// Everything that a run says: the opening lines, the progress bar, a line for each epoch and the
 /// metrics file. Every rank makes the same calls, and rank 0 writes.
@@ -39,6 +43,7 @@ class Reporter {
   void write_metrics(const Scores& test);
 
   const Flags& flags_;
+  const ModelSpec& spec_;
   lockstep::dist::ProcessGroup world_;
   std::int64_t steps_per_epoch_;
   std::int64_t total_steps_;

@@ -1,0 +1,165 @@
+// To extend the format, add a field and read it with a default. Raise kVersion only for a change
+// that an older release would misread, and go on reading the earlier versions.
+
+#include "model_file.hpp"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/data/safetensors.hpp>
+
+#include "text.hpp"
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+using nlohmann::json;
+using Kind = Column::Kind;
+
+constexpr const char* kMetadataKey = "lockstep-mlp";
+constexpr int kVersion = 1;
+constexpr std::array kKindNames{"unused", "number", "date", "category"};
+
+void require(bool holds, const char* problem) {
+  if (!holds) throw std::invalid_argument(problem);
+}
+
+json write_column(const Column& column) {
+  json stored{{"name", column.name}, {"kind", kKindNames[static_cast<int>(column.kind)]}};
+  if (column.kind == Kind::Category) {
+    stored["categories"] = column.categories;
+  } else if (column.kind != Kind::Unused) {
+    stored["mean"] = column.mean;
+    stored["scale"] = column.scale;
+    stored["flags_missing"] = column.flags_missing;
+  }
+  return stored;
+}
+
+Column read_column(const json& stored) {
+  const auto* kind =
+      std::find(kKindNames.begin(), kKindNames.end(), stored.at("kind").get<std::string>());
+  require(kind != kKindNames.end(), "a column is of an unknown kind");
+  Column column{.name = stored.at("name").get<std::string>(),
+                .kind = static_cast<Kind>(kind - kKindNames.begin())};
+  if (column.kind == Kind::Category) {
+    stored.at("categories").get_to(column.categories);
+  } else if (column.kind != Kind::Unused) {
+    stored.at("mean").get_to(column.mean);
+    stored.at("scale").get_to(column.scale);
+    stored.at("flags_missing").get_to(column.flags_missing);
+    require(column.scale > 0, "a scale is not positive");
+  }
+  return column;
+}
+
+json write_spec(const ModelSpec& spec) {
+  json stored{{"version", kVersion},
+              {"inputs", spec.inputs},
+              {"hidden", spec.hidden},
+              {"target", write_column(spec.target)}};
+  if (spec.split_seed) stored["split_seed"] = *spec.split_seed;
+  if (spec.table) {
+    json& table = stored["table"];
+    table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
+    for (const Column& column : spec.table->columns) {
+      table["columns"].push_back(write_column(column));
+    }
+  } else {
+    stored["array"] = {
+        {"bytes", spec.takes_bytes}, {"mean", spec.input_mean}, {"scale", spec.input_scale}};
+  }
+  return stored;
+}
+
+ModelSpec read_spec(const json& stored) {
+  ModelSpec spec;
+  stored.at("inputs").get_to(spec.inputs);
+  stored.at("hidden").get_to(spec.hidden);
+  spec.target = read_column(stored.at("target"));
+  require(spec.target.kind == Kind::Category || (spec.is_regression() && spec.target.width() == 1),
+          "the label is neither classes nor a number");
+  if (stored.contains("split_seed")) spec.split_seed = stored.at("split_seed").get<std::uint64_t>();
+  if (stored.contains("table")) {
+    const json& table = stored.at("table");
+    Schema& schema = spec.table.emplace();
+    table.at("label").get_to(schema.label);
+    table.at("has_header").get_to(schema.has_header);
+    for (const json& column : table.at("columns")) schema.columns.push_back(read_column(column));
+    require(schema.label < schema.columns.size() && schema.width() == spec.inputs,
+            "the columns do not make up the inputs");
+  } else {
+    const json& array = stored.at("array");
+    array.at("bytes").get_to(spec.takes_bytes);
+    array.at("mean").get_to(spec.input_mean);
+    array.at("scale").get_to(spec.input_scale);
+    const std::int64_t count = std::ssize(spec.input_mean);
+    require(count == std::ssize(spec.input_scale) && (count <= 1 || count == spec.inputs),
+            "the means and scales do not match the inputs");
+  }
+  return spec;
+}
+
+/// The inputs, then the outputs of each Linear, whatever layers lie between them.
+std::vector<std::int64_t> widths_of(const StateDict& weights) {
+  std::map<std::pair<std::size_t, std::string>, Tensor> in_order;  // "10.weight" after "8.weight".
+  for (const auto& [name, tensor] : weights) {
+    if (name.ends_with(".weight")) in_order.emplace(std::pair(name.size(), name), tensor);
+  }
+  std::vector<std::int64_t> widths;
+  for (const auto& [key, weight] : in_order) {
+    require(weight.dim() == 2 && weight.numel() > 0, "a weight is not a matrix");
+    if (widths.empty()) widths.push_back(weight.size(1));
+    require(weight.size(1) == widths.back(), "its layers do not fit each other");
+    widths.push_back(weight.size(0));
+  }
+  require(!widths.empty(), "it has no tensor named '0.weight'");
+  return widths;
+}
+
+ModelSpec spec_of_bare_weights(const std::vector<std::int64_t>& widths) {
+  ModelSpec spec;
+  spec.inputs = widths.front();
+  spec.hidden.assign(widths.begin() + 1, widths.end() - 1);
+  spec.target = {.name = "label", .kind = Kind::Category};
+  for (std::int64_t i = 0; i < widths.back(); ++i) {
+    spec.target.categories.push_back(std::to_string(i));
+  }
+  return spec;
+}
+
+}  // namespace
+
+void save_model(const std::string& path, const ModelSpec& spec, const StateDict& weights) {
+  data::save_safetensors(path, weights, {{kMetadataKey, write_spec(spec).dump()}});
+}
+
+StoredModel load_model(const std::string& path) {
+  const data::Metadata metadata = data::load_safetensors_metadata(path);
+  const StateDict weights = data::load_safetensors(path);
+  const auto refuse_as_damaged = [&](const std::exception& error) {
+    refuse(path, "is not a model that lockstep-mlp can use: ", printable(error.what()));
+  };
+  ModelSpec spec;
+  try {
+    const auto description = metadata.find(kMetadataKey);
+    if (description == metadata.end()) return {spec_of_bare_weights(widths_of(weights)), weights};
+    const json stored = json::parse(description->second);
+    if (const auto version = stored.at("version").get<std::int64_t>(); version > kVersion) {
+      refuse(path, "has format version ", version, "; it needs a newer lockstep-mlp");
+    }
+    spec = read_spec(stored);
+    require(spec.widths() == widths_of(weights), "its description does not match its weights");
+  } catch (const json::exception& error) {
+    refuse_as_damaged(error);
+  } catch (const std::invalid_argument& error) {
+    refuse_as_damaged(error);
+  }
+  return {spec, weights};
+}
+
+}  // namespace mlp

@@ -1,0 +1,113 @@
+#include "predict.hpp"
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <fstream>
+#include <iomanip>
+#include <iostream>
+#include <span>
+
+#include <lockstep/lockstep.hpp>
+
+#include "data.hpp"
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+
+/// A cell that a spreadsheet shows as text, and does not run as a formula. Some spreadsheets cut
+/// lines at semicolons, whatever the quotes, so a cell could start after one too.
+std::string inert_cell(const std::string& text) {
+  const bool is_number = text.find_first_not_of("+-.0123456789eE") == std::string::npos &&
+                         read_number(text, Decimal::Point);
+  if (is_number) return text;
+  std::string cell;
+  bool at_start = true;
+  for (const char letter : printable(text)) {
+    if (at_start && std::string_view("=+-@").find(letter) != std::string_view::npos) cell += '\'';
+    cell.append(letter == '"' ? 2 : 1, letter);
+    at_start = letter == ';' || (at_start && (letter == ' ' || letter == '"'));
+  }
+  return cell.find_first_of(",;\"") == std::string::npos ? cell : '"' + cell + '"';
+}
+
+class PredictionTable {
+ public:
+  explicit PredictionTable(const ModelSpec& spec) : spec_(spec) {
+    for (const std::string& name : spec.target.categories) classes_.push_back(inert_cell(name));
+    const bool is_named = !spec.table || spec.table->has_header;
+    text_ << (spec.table ? "line," : "index,")
+          << (is_named ? inert_cell(spec.target.name) : "label")
+          << (spec.is_regression() ? "\n" : ",probability\n");
+  }
+
+  void add(std::int64_t row, std::span<const double> outputs) {
+    text_ << row << ',';
+    if (spec_.is_regression()) {
+      const Column& target = spec_.target;
+      // Enough digits to show a millionth of the label's spread, however large its mean.
+      const double extra = std::log10(1 + std::abs(target.mean) / target.scale);
+      text_ << std::setprecision(6 + static_cast<int>(std::min(extra + 1, 11.0)))
+            << outputs[0] * target.scale + target.mean << '\n';
+      return;
+    }
+    const auto best = std::ranges::max_element(outputs);
+    double total = 0;
+    for (const double logit : outputs) total += std::exp(logit - *best);
+    text_ << classes_[best - outputs.begin()] << ',' << std::fixed << std::setprecision(4)
+          << 1 / total << '\n';
+  }
+
+  /// Nothing is written before this, so a refused row leaves an old file as it was.
+  void write(const std::string& path) const {
+    std::ofstream file;
+    if (!path.empty()) file.open(path);
+    std::ostream& out = path.empty() ? std::cout : file;
+    // Excel takes a file without a byte-order mark for Windows-1252.
+    const auto is_wide = [](unsigned char letter) { return letter >= 0x80; };
+    if (!path.empty() && std::ranges::any_of(text_.view(), is_wide)) out << "\ufeff";
+    if (out << text_.view() << std::flush) return;
+    const std::string cause = std::generic_category().message(errno);
+    throw std::runtime_error(
+        concat("cannot write ", path.empty() ? "to stdout" : in_quotes(path), ": ", cause));
+  }
+
+ private:
+  const ModelSpec& spec_;
+  std::vector<std::string> classes_;
+  std::ostringstream text_;
+};
+
+}  // namespace
+
+void predict(const Flags& flags, const StoredModel& stored, Device device) {
+  std::vector<std::string> notes;
+  const Samples samples = load_unlabelled(flags.predict, flags, stored.spec, notes);
+  for (const std::string& note : notes) std::cerr << "lockstep-mlp: " << note << '\n';
+
+  nn::Sequential model = make_model(stored.spec);
+  model.load_state_dict(stored.weights);
+  model.to(device);
+  model.eval();
+  const NoGradGuard no_grad;
+
+  PredictionTable table(stored.spec);
+  const std::int64_t width = stored.spec.target.width();
+  data::DataLoader loader(samples, data::SequentialSampler(samples.size()), {.batch_size = 500});
+  for (const auto& [x, rows] : loader.epoch(0)) {
+    const std::vector<double> outputs = model(x.to(device)).to_vector<double>();
+    if (!std::ranges::all_of(outputs, [](double value) { return std::isfinite(value); })) {
+      refuse(flags.predict, "gives outputs that are not finite; check its values and the weights");
+    }
+    std::span<const double> rest = outputs;
+    for (const std::int64_t row : rows.to_vector<std::int64_t>()) {
+      table.add(row, rest.first(width));
+      rest = rest.subspan(width);
+    }
+  }
+  table.write(flags.output);
+}
+
+}  // namespace mlp

@@ -1,0 +1,208 @@
+#include "encoding.hpp"
+
+#include <array>
+#include <cmath>
+#include <span>
+#include <unordered_map>
+
+#include <lockstep/autograd/factories.hpp>
+
+#include "../text.hpp"
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+using Kind = Column::Kind;
+
+/// In standard deviations. Training rows cannot lie this far out, so it is another unit or a code.
+constexpr double kFarthest = 1e6;
+
+/// Fills a tensor a block at a time, so that the table is never in memory twice.
+class RowWriter {
+ public:
+  RowWriter(std::int64_t rows, std::int64_t width) : all_(zeros({rows, width})), width_(width) {}
+
+  bool is_full() const { return written_ + std::ssize(block_) / width_ == all_.size(0); }
+
+  std::span<float> add_row() {
+    constexpr std::size_t kBlockValues = 1 << 16;
+    if (block_.size() >= kBlockValues) flush();
+    block_.resize(block_.size() + width_);
+    return std::span(block_).last(width_);
+  }
+
+  Tensor flush() {
+    const std::int64_t rows = std::ssize(block_) / width_;
+    if (rows > 0) all_.slice(0, written_, written_ + rows).copy_(tensor(block_, {rows, width_}));
+    written_ += rows;
+    block_.clear();
+    return all_;
+  }
+
+ private:
+  Tensor all_;
+  std::int64_t width_;
+  std::int64_t written_ = 0;
+  std::vector<float> block_;
+};
+
+/// One of the schema's columns, as it is written in one file.
+class ColumnReader {
+ public:
+  ColumnReader(const TableFile& file, const Survey& survey, const Column& column, std::size_t index,
+               const TableOptions& options)
+      : file_(file), column_(column), index_(index) {
+    if (column.kind == Kind::Number) decimal_ = find_decimal(file, survey, index, options.decimal);
+    if (column.kind == Kind::Date) order_ = find_date_order(file, survey, index, options.dates);
+    for (std::size_t i = 0; i < column.categories.size(); ++i) {
+      categories_.emplace(category_key(column.categories[i]), i);
+    }
+  }
+
+  /// `inputs` starts at this column's, which are all 0. Returns the rest.
+  std::span<float> write_input(const Row& row, std::span<float> inputs) {
+    const std::string_view cell = row.cells[index_];
+    if (is_missing(cell)) {
+      if (column_.flags_missing) inputs[1] = 1;
+    } else if (column_.kind != Kind::Category) {
+      inputs[0] = standardised(row);
+    } else if (const auto found = categories_.find(category_key(cell));
+               found != categories_.end()) {
+      inputs[found->second] = 1;
+    } else {
+      unknown_.add(row.line, cell);
+    }
+    return inputs.subspan(column_.width());
+  }
+
+  float read_target(const Row& row) const {
+    if (column_.kind != Kind::Category) return standardised(row);
+    const auto found = categories_.find(category_key(row.cells[index_]));
+    if (found != categories_.end()) return static_cast<float>(found->second);
+    refuse_at(row, "is not among the classes of the training data: " + listed(column_.categories));
+  }
+
+  void add_note(std::vector<std::string>& notes) const {
+    if (!unknown_) return;
+    notes.push_back(concat(in_quotes(file_.path()), " column ", excerpt(column_.name), ": ",
+                           counted(unknown_.count, "cell"), " read as missing, for a category ",
+                           "that no training row has, first ", excerpt(unknown_.cell), " on line ",
+                           unknown_.line));
+  }
+
+ private:
+  float standardised(const Row& row) const {
+    const std::string_view cell = row.cells[index_];
+    const bool is_date = column_.kind == Kind::Date;
+    const std::optional<double> value =
+        is_date ? read_date(cell, order_) : read_number(cell, decimal_);
+    if (!value && is_date) refuse_at(row, "is not a date such as 2024-12-31");
+    if (!value) {
+      refuse_at(row,
+                concat("is not a number such as 1", decimal_ == Decimal::Point ? '.' : ',', 5));
+    }
+    const double result = (*value - column_.mean) / column_.scale;
+    if (!(std::abs(result) <= kFarthest)) {
+      refuse_at(row,
+                concat("is over a million standard deviations from the training rows' mean of ",
+                       column_.mean));
+    }
+    return static_cast<float>(result);
+  }
+
+  [[noreturn]] void refuse_at(const Row& row, const std::string& problem) const {
+    file_.refuse_cell(row.line, index_, row.cells[index_], problem);
+  }
+
+  const TableFile& file_;
+  const Column& column_;
+  std::size_t index_;
+  Decimal decimal_ = Decimal::Point;
+  DateOrder order_ = DateOrder::DayFirst;
+  std::unordered_map<std::string, std::size_t> categories_;
+  Sightings unknown_;
+};
+
+/// Where the schema's column `index` is in `file`.
+std::size_t locate(const TableFile& file, const Schema& schema, std::size_t index) {
+  if (schema.has_header && file.has_header()) {
+    if (const auto column = file.find(schema.columns[index].name)) return *column;
+    refuse(file.path(), "has no column ", excerpt(schema.columns[index].name),
+           ", which the training data has; it has ", listed(file.names(), 20));
+  }
+  const std::size_t all = schema.columns.size();
+  if (file.names().size() == all) return index;
+  // An empty last cell looks like a column fewer, so then only a last label can be what is absent.
+  const bool lacks_label =
+      file.names().size() == all - 1 && (!file.is_padded() || schema.label == all - 1);
+  if (lacks_label && index != schema.label) return index > schema.label ? index - 1 : index;
+  refuse(file.path(), "has ", counted(std::ssize(file.names()), "column"),
+         ", but the training data has ", all,
+         "; unless both have a header, the columns must be the same and in the same order");
+}
+
+}  // namespace
+
+EncodedTable encode_table(const TableFile& file, const Schema& schema, const Column* target,
+                          const TableOptions& options, Split split, const Survey* survey) {
+  std::vector<Role> roles(file.names().size(), Role::Skip);
+  std::vector<std::pair<const Column*, std::size_t>> places;
+  for (std::size_t i = 0; i < schema.columns.size(); ++i) {
+    if (schema.columns[i].kind == Kind::Unused) continue;
+    places.emplace_back(&schema.columns[i], locate(file, schema, i));
+    if (schema.columns[i].kind != Kind::Category) roles[places.back().second] = Role::Guess;
+  }
+  std::optional<std::size_t> label;
+  if (target != nullptr) {
+    label = locate(file, schema, schema.label);
+    if (target->kind == Kind::Number) roles[*label] = Role::Guess;
+  }
+  std::optional<Survey> own_survey;
+  if (survey == nullptr) survey = &own_survey.emplace(survey_table(file, roles, label, split));
+
+  std::vector<ColumnReader> readers;
+  readers.reserve(places.size());
+  for (const auto& [column, index] : places) {
+    readers.emplace_back(file, *survey, *column, index, options);
+  }
+  std::optional<ColumnReader> label_reader;
+  if (label) label_reader.emplace(file, *survey, *target, *label, options);
+
+  const std::int64_t kept = survey->rows - survey->test_rows;
+  std::array inputs{RowWriter(kept, schema.width()), RowWriter(survey->test_rows, schema.width())};
+  std::array targets{RowWriter(kept, 1), RowWriter(survey->test_rows, 1)};
+  EncodedTable table;
+  std::int64_t rows = 0;
+  file.for_each_row([&](const Row& row) {
+    if (label && is_missing(row.cells[*label])) return;
+    const int part = split.is_test(rows++) ? 1 : 0;
+    if (inputs[part].is_full()) refuse(file.path(), "changed while it was being read");
+    std::span<float> values = inputs[part].add_row();
+    for (ColumnReader& reader : readers) values = reader.write_input(row, values);
+    if (label) targets[part].add_row()[0] = label_reader->read_target(row);
+    if (!label) table.lines.push_back(row.line);
+  });
+  if (rows != survey->rows) refuse(file.path(), "changed while it was being read");
+
+  const auto finish = [&](int part) -> EncodedRows {
+    const Tensor values = targets[part].flush();
+    const bool are_classes = label && target->kind == Kind::Category;
+    return {inputs[part].flush(), are_classes ? values.flatten().to(DType::Int64) : values};
+  };
+  table.kept = finish(0);
+  table.held_out = finish(1);
+  const auto note = [&](const auto&... parts) {
+    table.notes.push_back(concat(in_quotes(file.path()), parts...));
+  };
+  if (!file.has_header()) note(" has no header, so its columns go by their order");
+  if (file.title_rows() > 0) note(": skipped a title of ", counted(file.title_rows(), "row"));
+  if (survey->unlabelled) {
+    note(": skipped ", counted(survey->unlabelled.count, "row"), " without a label, first on line ",
+         survey->unlabelled.line);
+  }
+  for (const ColumnReader& reader : readers) reader.add_note(table.notes);
+  return table;
+}
+
+}  // namespace mlp

@@ -1,0 +1,95 @@
+#include <sys/stat.h>
+
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+using namespace std::string_literals;
+
+namespace {
+
+/// Each row as its line, a colon, and its cells in brackets.
+Text cells_of(const std::string& content, const data::CsvOptions& options = {}) {
+  const TempFolder folder;
+  std::string text;
+  for (data::CsvReader csv(folder.write("t.csv", content), options); csv.next();) {
+    text += std::to_string(csv.line()) + ":";
+    for (const std::string_view cell : csv.cells()) text += "[" + std::string(cell) + "]";
+  }
+  return {text};
+}
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit & 0xff);
+    bytes += static_cast<char>(big_endian ? unit & 0xff : unit >> 8);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+TEST_CASE("every encoding and line end gives the same cells") {
+  const std::string expected = "1:[name][price]2:[café][5 €]";
+  for (const char* content :
+       {"name,price\ncafé,5 €\n", "name,price\r\ncafé,5 €\r\n", "name,price\rcafé,5 €",
+        "\ufeffname,price\ncafé,5 €", "name,price\ncaf\xe9,5 \x80\n"}) {
+    CHECK(cells_of(content) == expected);
+  }
+  for (const bool big_endian : {false, true}) {
+    CHECK(cells_of(utf16(u"\ufeffname,price\r\ncafé,5 €", big_endian)) == expected);
+    CHECK(cells_of(utf16(u"name\tprice\r\ncafé\t5 €", big_endian)) == expected);
+  }
+#if LOCKSTEP_HAS_ZLIB
+  CHECK(cells_of(gzipped("name,price\ncafé,5 €\n")) == expected);
+#endif
+}
+
+TEST_CASE("the delimiter is detected, declared or given") {
+  CHECK(cells_of("a;b\n1,5;2,5") == "1:[a][b]2:[1,5][2,5]");
+  CHECK(cells_of("1,5;2,5") == "1:[1,5][2,5]");
+  CHECK(cells_of("a,b\nx;y,1\nz;w,2") == "1:[a][b]2:[x;y][1]3:[z;w][2]");
+  CHECK(cells_of("\"a;b;c\",d") == "1:[a;b;c][d]");
+  CHECK(cells_of("a\t\tb c") == "1:[a][][b c]");
+  CHECK(cells_of("One; two\na|b\n5\"|2") == "1:[One; two]2:[a][b]3:[5\"][2]");
+  CHECK(cells_of("sep=,\r\na;b,c") == "2:[a;b][c]");
+  CHECK(cells_of("a:b,c", {.delimiter = ':'}) == "1:[a][b,c]");
+  CHECK_ERROR(cells_of("a", {.delimiter = '"'}), "cannot be a delimiter");
+}
+
+TEST_CASE("quotes keep their text, and blank rows and stray spaces go") {
+  CHECK(cells_of("\n a , \" b\"\"\r\nc,\" \n\n,\n  \nd,\n") == "2:[a][ b\"\nc,]7:[d][]");
+  CHECK(cells_of("") == "");
+}
+
+TEST_CASE("cells, characters and line ends may straddle the blocks that are read") {
+  // The row's length is odd, so the blocks' edges fall at many places in it.
+  std::u16string wide;
+  std::string expected;
+  for (int row = 0; row < 110'000; ++row) {
+    wide += u"\"a\"\"\",🌸b\r\n";
+    expected += std::to_string(row + 1) + ":[a\"][🌸b]";
+  }
+  const bool same = cells_of(utf16(wide, false)).text == expected;
+  CHECK(same);
+}
+
+TEST_CASE("errors name the file, the line, the column and the cause") {
+  CHECK_ERROR(cells_of("a,b\n1,\"2\n3,4\n"),
+              "t.csv' line 2, column 2: the quote that opens here is never closed");
+  CHECK_ERROR(cells_of("a,b\n\"1\"x,2\n"), "line 2, column 1: text follows the closing quote");
+  CHECK_ERROR(cells_of("alpha,beta\n1,2\0\n"s), "line 2, column 2: there is a zero byte");
+  CHECK_ERROR(cells_of("a,b\n1,\x81\n"), "line 2, column 2: the text is neither UTF-8 nor");
+  CHECK_ERROR(cells_of(utf16(u"\ufeffa,b\n1,2", false) + "x"), "line 2, column 2: the UTF-16");
+  CHECK_ERROR(cells_of("PK\x03\x04"), "save the sheet as CSV");
+  CHECK_ERROR(cells_of("a," + std::string((1 << 20) + 1, 'x')), "column 2: the cell passes");
+  CHECK_ERROR(cells_of("\"" + std::string(2 << 20, 'x')), "not closed within the limit");
+  CHECK_ERROR(cells_of(std::string(1 << 20, ',')), "the row passes the limit");
+}
+
+TEST_CASE("a pipe is refused without waiting for a writer") {
+  const TempFolder folder;
+  REQUIRE(mkfifo((folder / "pipe").c_str(), 0600) == 0);
+  CHECK_ERROR(data::CsvReader(folder / "pipe"), "a pipe");
+}

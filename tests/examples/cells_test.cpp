@@ -1,0 +1,57 @@
+#include "../../examples/mlp/table/cells.hpp"
+
+#include <cmath>
+
+#include <doctest/doctest.h>
+
+using namespace mlp;
+
+TEST_CASE("numbers are read with either decimal mark, and groups must be of three") {
+  const auto point = [](const char* cell) { return read_number(cell, Decimal::Point); };
+  const auto comma = [](const char* cell) { return read_number(cell, Decimal::Comma); };
+  CHECK(point("-1,234,567.5") == -1234567.5);
+  CHECK(comma("1.234,5") == 1234.5);
+  CHECK(comma("1\u202f234,5") == 1234.5);
+  CHECK(point("1'234") == 1234);
+  CHECK(point("1,234") == 1234);
+  CHECK(comma("1,234") == 1.234);
+  CHECK(point("\u2212.5e+1") == -5);
+  CHECK(point("+2.") == 2);
+  CHECK(point("1e-999") == 0);
+  CHECK(point("1e999") == HUGE_VAL);
+  CHECK(point("-Inf") == -HUGE_VAL);
+  for (const char* cell : {"", "-", ".", "1,5", "0,123", "1234,567", "1,2345", "1.2.3", "1e",
+                           "0x10", "--1", "1 2", "5%", "e5", "nan"}) {
+    CHECK_MESSAGE(!point(cell), cell);
+  }
+  CHECK(!comma("1.5"));
+}
+
+TEST_CASE("dates are days since 1970") {
+  const auto date = [](const char* cell) { return read_date(cell, DateOrder::MonthFirst); };
+  for (const char* cell : {"2024-02-29", "2024/2/29", "2/29/2024", "29.02.2024", "29-Feb-2024",
+                           "February 29, 2024", "2/29/2024 12:00 AM"}) {
+    CHECK_MESSAGE(date(cell) == 19782, cell);
+  }
+  CHECK(date("01/02/1970") == 1);
+  CHECK(read_date("01/02/1970", DateOrder::DayFirst) == 31);
+  CHECK(date("1970-01-01 12:00") == 0.5);
+  CHECK(date("1970-01-01 6:00 pm") == 0.75);
+  CHECK(date("1970-01-01T08:00:00.0+02:00") == 0.25);
+  for (const char* cell :
+       {"2023-02-29", "1/2/24", "2024-01-01 noon", "2024-01", "May", "May 2024"}) {
+    CHECK_MESSAGE(!date(cell), cell);
+  }
+}
+
+TEST_CASE("spellings of one category or name share a key") {
+  CHECK(category_key(" CRÈME \u00a0Brûlée") == "crème brûlée");
+  CHECK(category_key("CRE\u0300ME.") == "crème");
+  CHECK(category_key("\uff26\uff45rn") == "fern");
+  CHECK(category_key("2.0") == "2");
+  CHECK(category_key("2,5") == "2.5");
+  CHECK(category_key("2.000") != "2");
+  CHECK(name_key("Body_Mass") == name_key("body mass"));
+  CHECK(is_missing("N/A"));
+  CHECK(!is_missing("none"));
+}
