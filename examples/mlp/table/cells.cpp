@@ -35,7 +35,7 @@ int take_digits(std::string_view& text, std::size_t least, std::size_t most) {
   const std::size_t count = std::min(leading_digits(text), most);
   if (count < least) return -1;
   int value = 0;
-  std::from_chars(text.data(), text.data() + count, value);
+  for (const char digit : text.substr(0, count)) value = 10 * value + (digit - '0');
   text.remove_prefix(count);
   return value;
 }
@@ -193,7 +193,7 @@ std::optional<double> read_number(std::string_view cell, Decimal decimal) {
   if (cell.size() > plain.size()) return std::nullopt;
   char* end = plain.data();
   const auto keep = [&](std::size_t count) {
-    end = std::copy_n(cell.data(), count, end);
+    end = std::copy_n(cell.begin(), count, end);
     cell.remove_prefix(count);
   };
   const bool may_group = lead >= 1 && lead <= 3 && cell.front() != '0';
