@@ -67,6 +67,7 @@ bool is_named_like_an_id(const std::string& name) {
 /// In an order that does not depend on that of the rows: by value for numbers, else by key.
 std::vector<std::string> sorted_categories(const ColumnSurvey& found) {
   std::vector<std::string> names;
+  names.reserve(found.categories.size());
   for (const auto& [key, category] : found.categories) names.push_back(category.spelling);
   if (!found.words) {
     std::ranges::stable_sort(names, {}, [](const std::string& name) {
