@@ -79,7 +79,7 @@ TEST_CASE("untidy files give the clean file's weights") {
   check("a label in capitals", csv(with_cell(4, 3, " ÉRABLE\u00a0")));
   check("a category in capitals", csv(with_cell(2, 2, "Clay")));
   check("a row without a label", csv(clean) + "1,2,chalk,\n");
-  check("labels from 1", csv(changed(3, [](auto cell) {
+  check("labels from 1", csv(changed(3, [](const auto& cell) {
           return cell == "fern" ? "1" : cell == "moss" ? "2.0" : "10";
         })));
   check("row numbers", csv(with_column("", [](int i) { return std::to_string(i); })));
@@ -137,7 +137,7 @@ TEST_CASE("what could be misread is refused, by line, column and cause") {
   check(csv(with_cell(7, 0, "\"1,5\"")), "line 7, column 'length': '1,5' has another decimal mark");
   check(csv(with_cell(7, 0, "-inf")), "line 7, column 'length': '-inf' is too large");
   check(csv(with_cell(7, 0, "1,5")), "line 7 has 5 cells, but the table has 4 columns");
-  check(csv(changed(1, [](auto cell) { return cell + " g"; })),
+  check(csv(changed(1, [](const auto& cell) { return cell + " g"; })),
         "line 2, column 'mass': '1000 g' is neither a plain number");
   check(csv(with_column("day", [](int i) { return std::to_string(1 + i % 12) + "/02/2024"; })),
         "line 2, column 'day': '1/02/2024' could be two dates");
