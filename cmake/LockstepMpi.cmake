@@ -1,1 +1,21 @@
 # Gives the library its back end for several hosts, or the file that stands in for it.
+
+option(LOCKSTEP_USE_MPI "Run on several hosts with MPI, if it is found" ON)
+
+if(LOCKSTEP_USE_MPI)
+  find_package(LockstepMPI)
+endif()
+target_sources(lockstep-common PRIVATE distributed/mpi/mpi_transport.cpp)
+if(LOCKSTEP_USE_MPI AND LockstepMPI_FOUND)
+  set(LOCKSTEP_HAS_MPI ON)
+  target_sources(lockstep-common PRIVATE distributed/mpi/mpi_network.cpp)
+  list(TRANSFORM MPI_CXX_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE mpi_headers)
+  set_source_files_properties(distributed/mpi/mpi_network.cpp PROPERTIES
+    COMPILE_OPTIONS "${mpi_headers}" COMPILE_DEFINITIONS "OMPI_SKIP_MPICXX;MPICH_SKIP_MPICXX")
+  list(APPEND LOCKSTEP_LIBRARIES lockstep::mpi)
+  install(FILES cmake/FindLockstepMPI.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+else()
+  set(LOCKSTEP_HAS_MPI OFF)
+  message(STATUS "Building without MPI: a job can use one host only.")
+  target_sources(lockstep-common PRIVATE distributed/mpi/no_mpi.cpp)
+endif()

@@ -1,9 +1,17 @@
-#include <array>
-
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/job.hpp>
 
 namespace lockstep::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// One Ctrl-C, or one kill of a process group, reaches many processes, and some pass it on.
+constexpr auto kSameSignalWithin = 1s;
+constexpr auto kStopGrace = 5min;
+
+}  // namespace
 
 /// New shared memory is all zeros, and zero is the right start for every field.
 struct Job::Board {
@@ -12,11 +20,15 @@ struct Job::Board {
   std::atomic<int> first_failed_plus_one;
   std::atomic<std::int64_t> reserved;
   std::array<std::atomic<State>, kMaxRanks> states;
+  std::atomic<int> stop_signal;
+  std::atomic<Clock::time_point> stop_time;
+  std::atomic<bool> report_claimed;
+  std::array<Seat, kMaxRanks> seats;
   std::array<std::array<char, 4000>, kMaxRanks> failures;
 };
 
 std::int64_t Job::first_offset() {
-  constexpr std::int64_t kOffset = 16 * os::SharedMemory::kAlignment;
+  constexpr std::int64_t kOffset = 19 * os::SharedMemory::kAlignment;
   static_assert(sizeof(Board) <= kOffset);
   return kOffset;
 }
@@ -35,6 +47,7 @@ Job::Job(Inherited inherited)
 
 int Job::size() const { return board_->size; }
 int Job::cores() const { return board_->cores; }
+Job::Seat& Job::seat(int rank) const { return board_->seats[rank]; }
 Job::State Job::state(int rank) const { return board_->states[rank]; }
 std::string Job::failure(int rank) const { return board_->failures[rank].data(); }
 
@@ -43,7 +56,10 @@ std::optional<int> Job::first_failed() const {
   return plus_one == 0 ? std::nullopt : std::optional(plus_one - 1);
 }
 
-void Job::mark_running(int rank) { board_->states[rank] = State::Running; }
+void Job::mark_running(int rank) {
+  State starting = State::Starting;
+  board_->states[rank].compare_exchange_strong(starting, State::Running);
+}
 
 void Job::mark_finished(int rank) {
   State running = State::Running;
@@ -65,6 +81,28 @@ void Job::mark_stopped(int rank) {
   if (state(rank) == State::Starting || state(rank) == State::Running)
     board_->states[rank] = State::Stopped;
 }
+
+bool Job::accepts_stop(int signal) {
+  if (stop_signal() != 0) return Clock::now() - board_->stop_time.load() < kSameSignalWithin;
+  for (int rank = 0; rank < size(); ++rank) {
+    if (seat(rank).has_stop_request) request_stop(signal);
+  }
+  return stop_signal() != 0;
+}
+
+void Job::request_stop(int signal) {
+  if (stop_signal() != 0) return;
+  board_->stop_time = Clock::now();
+  board_->stop_signal = signal;
+}
+
+int Job::stop_signal() const { return board_->stop_signal; }
+
+bool Job::stop_is_overdue() const {
+  return stop_signal() != 0 && Clock::now() - board_->stop_time.load() > kStopGrace;
+}
+
+bool Job::claim_report() { return !board_->report_claimed.exchange(true); }
 
 std::int64_t Job::reserve(std::int64_t bytes) {
   return first_offset() + board_->reserved.fetch_add(bytes);

@@ -1,5 +1,9 @@
 #pragma once
 
+#include <array>
+#include <atomic>
+#include <bitset>
+#include <chrono>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,6 +17,7 @@ namespace lockstep::detail {
 
 /// What the ranks on one host, and their supervisor, know about each other: who is still running,
 /// who failed first and why. It lives in shared memory, so it outlasts a rank that crashes.
+/// In a job on several hosts each has a copy, which its ranks keep up to date.
 class Job {
  public:
   static constexpr int kMaxRanks = 256;
@@ -25,9 +30,34 @@ class Job {
     Stopped,  ///< It ended only because another rank had failed.
   };
 
+  /// What a launcher has given a rank.
+  struct Allotment {
+    int local_rank;
+    std::bitset<1024> cores;
+    std::uint64_t gpu_view;  ///< Equal among ranks that see the same GPUs.
+  };
+
+  /// A long wait of a rank's own thread, which shm/deadlock.hpp shows to the others.
+  struct Stall {
+    std::atomic<std::chrono::steady_clock::rep> since;  ///< 0 if there is none.
+    std::atomic<std::chrono::steady_clock::rep> until;
+    std::array<std::atomic<bool>, kMaxRanks> missing;
+    std::array<std::atomic<char>, 240> call;
+  };
+
+  /// What a rank shows besides its state. All but the first two are for launched ranks.
+  struct Seat {
+    Stall stall;
+    std::atomic<bool> has_stop_request;
+    std::atomic<bool> is_here;  ///< It is on this host, and `allotment` is set.
+    std::atomic<bool> is_done;  ///< Its state will not change again.
+    std::atomic<int> last_words;
+    Allotment allotment;
+  };
+
   /// A new job.
   explicit Job(int ranks);
-  /// The job whose memory this process inherited.
+  /// The job whose memory this process inherited, or was handed.
   struct Inherited {
     int descriptor;
   };
@@ -38,6 +68,7 @@ class Job {
   int cores() const;
   const os::SharedMemory& memory() const { return memory_; }
 
+  Seat& seat(int rank) const;
   State state(int rank) const;
   std::optional<int> first_failed() const;
   /// What a failed rank said, as the end of a sentence that starts with "rank 2 ".
@@ -48,6 +79,18 @@ class Job {
   /// The first call for a rank counts.
   void mark_failed(int rank, std::string_view how);
   void mark_stopped(int rank);
+
+  /// For a signal handler: whether the job takes this signal as a request to stop. It does if a
+  /// rank has a StopRequest, unless it has been asked before.
+  bool accepts_stop(int signal);
+  void request_stop(int signal);
+  /// The signal that asked for a stop, or 0.
+  int stop_signal() const;
+  /// Whether the ranks have had all the time that they get for it.
+  bool stop_is_overdue() const;
+
+  /// True for the first caller only, who is to say how the job ended.
+  bool claim_report();
 
   /// Finds the offset of `bytes` of memory that no one else has been given.
   std::int64_t reserve(std::int64_t bytes);

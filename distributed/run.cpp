@@ -2,12 +2,17 @@
 #include <cstdlib>
 #include <thread>
 
-#include <lockstep/core/backend.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
+#include <lockstep/distributed/ending.hpp>
 #include <lockstep/distributed/group.hpp>
+#include <lockstep/distributed/launch/meeting.hpp>
+#include <lockstep/distributed/launch/placement.hpp>
+#include <lockstep/distributed/launch/settings.hpp>
+#include <lockstep/distributed/launch/watcher.hpp>
+#include <lockstep/distributed/mpi/mpi_transport.hpp>
 #include <lockstep/distributed/run.hpp>
 #include <lockstep/distributed/shm/shm_transport.hpp>
 #include <lockstep/distributed/supervisor.hpp>
@@ -18,56 +23,15 @@ using namespace detail;
 
 namespace {
 
-/// Left alone, a launcher's tasks would each train as a job of their own, without a word.
-void refuse_launchers() {
-  constexpr std::array kRankAndSize{
-      std::pair{"RANK", "WORLD_SIZE"}, std::pair{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-      std::pair{"PMI_RANK", "PMI_SIZE"}, std::pair{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
-  for (const auto& [rank, size] : kRankAndSize) {
-    if (!os::get_env(rank) || !os::get_env(size)) continue;
-    if (os::get_env(size) == "1") return;
-    fail(
-        "[dist::run] {} is {}, so a launcher started this process, and Lockstep cannot join a "
-        "launcher's job; start the program once, with LOCKSTEP_RANKS set",
-        size, quote(os::get_env(size).value_or("")));
-  }
-}
-
-DeviceType device_type(const RunOptions& options) {
-  return options.device.value_or(cuda_device_count() > 0 ? DeviceType::CUDA : DeviceType::CPU);
-}
-
-/// Checks the options too, so that a bad one is reported once and not by every rank.
-int rank_count(const char* op, const RunOptions& options) {
-  const bool on_gpus = device_type(options) == DeviceType::CUDA;
-  cpu_backend();
-  if (on_gpus) require_gpu(0);
-  const int ranks = options.ranks ? *options.ranks
-                                  : os::get_env_count("LOCKSTEP_RANKS", Job::kMaxRanks)
-                                        .value_or(on_gpus ? cuda_device_count() : 1);
-  if (ranks < 1 || ranks > Job::kMaxRanks) {
-    fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, Job::kMaxRanks);
-  }
-  if (on_gpus && ranks > cuda_device_count()) {
-    fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu", op,
-         ranks, cuda_device_count());
-  }
-  if (options.threads.value_or(1) < 1) fail("[{}] threads must be 1 or more", op);
-  if (options.timeout.count() <= 0) fail("[{}] the timeout must be positive", op);
-  return ranks;
-}
-
-/// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
-/// of a kernel at its first launch, nor a stream that shares a hardware queue.
-void prepare_gpu_ranks() {
-  os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
-  os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-}
-
-int threads_per_rank(const RunOptions& options, const Job& job) {
-  if (options.threads) return *options.threads;
-  return os::get_env("OMP_NUM_THREADS") ? get_num_threads() : std::max(1, job.cores() / job.size());
-}
+/// Where one rank stands in its job, and what it has to itself.
+struct Place {
+  std::shared_ptr<Job> job;
+  int rank;
+  int local_rank = rank;
+  int gpu = rank;
+  int cores = job->cores() / job->size();
+  std::shared_ptr<mpi::Network> network = nullptr;  ///< Null on shared memory.
+};
 
 std::string text_of(const std::exception_ptr& error) {
   try {
@@ -80,32 +44,67 @@ std::string text_of(const std::exception_ptr& error) {
 }
 
 /// One rank's life, the same in a process and in a thread. Returns what it threw.
-std::exception_ptr run_rank(const std::shared_ptr<Job>& job, int rank, const RunOptions& options,
+std::exception_ptr run_rank(const Place& place, const Settings& settings,
                             const RankFunction& function) {
+  Job& job = *place.job;
   const auto self = std::make_shared<Rank>();
   const int threads_before = get_num_threads();
   std::exception_ptr error;
   try {
-    job->mark_running(rank);
-    self->local_rank = rank;
-    self->device = device_type(options) == DeviceType::CUDA ? Device::cuda(rank) : Device::cpu();
-    set_num_threads(threads_per_rank(options, *job));
-    const shm::Waiter waiter{job, rank, options.timeout,
-                             job->size() * get_num_threads() <= job->cores()};
-    ProcessGroup world = Group::create(self, shm::connect(waiter), rank, job->size());
+    job.mark_running(place.rank);
+    self->local_rank = place.local_rank;
+    self->device = settings.on_gpus ? Device::cuda(place.gpu) : Device::cpu();
+    set_num_threads(settings.threads.value_or(std::max(1, place.cores)));
+    const shm::Waiter waiter{place.job, place.rank, settings.timeout,
+                             get_num_threads() <= place.cores};
+    ProcessGroup world = Group::create(
+        self, place.network ? mpi::connect(place.network, waiter) : shm::connect(waiter),
+        place.rank, job.size());
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
-    job->mark_finished(rank);  // Before waiting for the others, who may be waiting for this rank.
+    job.mark_finished(place.rank);  // Before waiting for the others, who may be waiting for it.
     self->finish_transports();
   } catch (...) {
     error = std::current_exception();
     // Said first, since this is also what ends the waits of this rank's unfinished collectives.
-    job->mark_failed(rank, "failed: " + text_of(error));
+    job.mark_failed(place.rank, "failed: " + text_of(error));
     self->close_groups();
   }
   self->groups.clear();
   set_num_threads(threads_before);
   return error;
+}
+
+/// For a rank that is a whole process, and is not a launcher's.
+std::exception_ptr run_here(const Place& place, const Settings& settings,
+                            const RankFunction& function) {
+  const RankSignals signals(place.job, place.rank, RankSignals::Otherwise::AsBefore);
+  return run_rank(place, settings, function);
+}
+
+int join(const Launch& launch, const Settings& settings, bool on_mpi,
+         const RankFunction& function) {
+  Meeting meeting(launch, settings.timeout);
+  Place place{meeting.job(), launch.rank, launch.local_rank};
+  int exit_code = 0;
+  {
+    Watcher watcher(place.job, launch, settings.timeout);
+    try {
+      if (const std::vector<Job::Allotment> host = meeting.wait_for_all(); !host.empty()) {
+        if (on_mpi) place.network = mpi::start(launch);
+        watcher.note_started(place.network);
+        const Job::Allotment& own = place.job->seat(launch.rank).allotment;
+        place.cores = cores_for(own, host, os::cgroup_core_limit());
+        if (settings.on_gpus) place.gpu = gpu_for(own, host, cuda_device_count());
+        run_rank(place, settings, function);
+      }
+    } catch (...) {
+      place.job->mark_failed(launch.rank, "failed: " + text_of(std::current_exception()));
+    }
+    exit_code = watcher.finish();
+  }
+  if (place.network && !place.job->first_failed()) place.network->shut_down();
+  return exit_code;
 }
 
 }  // namespace
@@ -117,18 +116,23 @@ int run(const RunOptions& options, const RankFunction& function) {
       fail("[dist::run] can be called once in a process; dist::spawn can be called many times");
     }
     if (const std::optional<Assignment> assigned = take_assignment()) {
-      std::exit(run_rank(assigned->job, assigned->rank, options, function) ? 1 : 0);
+      const Settings settings("dist::run", options, std::nullopt);
+      std::exit(run_here({assigned->job, assigned->rank}, settings, function) ? 1 : 0);
     }
-    refuse_launchers();
-    const auto job = std::make_shared<Job>(rank_count("dist::run", options));
+    const std::optional<Launch> launch = find_launch();
+    const Settings settings("dist::run", options, launch);
+    const bool on_mpi = uses_mpi(settings, launch);
+    if (launch) return join(*launch, settings, on_mpi, function);
+
+    const auto job = std::make_shared<Job>(settings.ranks);
     if (job->size() > 1) {
-      if (device_type(options) == DeviceType::CUDA) prepare_gpu_ranks();
+      if (settings.on_gpus) prepare_gpu_ranks();
       return supervise(*job);
     }
-    if (const std::exception_ptr error = run_rank(job, 0, options, function)) {
+    if (const std::exception_ptr error = run_here({job, 0}, settings, function)) {
       std::rethrow_exception(error);
     }
-    return 0;
+    return job->stop_signal() != 0 ? report_stop(job->stop_signal()) : 0;
   } catch (...) {
     report(text_of(std::current_exception()));
     return 1;
@@ -141,7 +145,8 @@ void spawn(const RunOptions& options, const RankFunction& function) {
   }
   RunOptions on_cpu = options;
   on_cpu.device = DeviceType::CPU;
-  const auto job = std::make_shared<Job>(rank_count("dist::spawn", on_cpu));
+  const Settings settings("dist::spawn", on_cpu, std::nullopt);
+  const auto job = std::make_shared<Job>(settings.ranks);
   std::vector<std::exception_ptr> errors(job->size());
   {
     std::vector<std::jthread> threads;
@@ -150,7 +155,7 @@ void spawn(const RunOptions& options, const RankFunction& function) {
         // Like a process, a rank starts with the seed that was set before it.
         threads.emplace_back([&, rank, generator = default_generator()] {
           default_generator() = generator;
-          errors[rank] = run_rank(job, rank, on_cpu, function);
+          errors[rank] = run_rank({job, rank}, settings, function);
         });
       } catch (const std::system_error& error) {
         errors[rank] = std::current_exception();

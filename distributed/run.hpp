@@ -5,18 +5,23 @@
 #include <optional>
 
 #include <lockstep/distributed/process_group.hpp>
+#include <lockstep/distributed/stop_request.hpp>
 
 namespace lockstep::dist {
 
 struct RunOptions {
-  /// By default LOCKSTEP_RANKS, else one for each visible GPU, else 1.
+  /// By default a launcher's tasks, else LOCKSTEP_RANKS, else one for each visible GPU, else
+  /// `default_cpu_ranks`.
   std::optional<int> ranks = {};
   /// By default CUDA if there is a GPU, else the CPU.
   std::optional<DeviceType> device = {};
-  /// How long a rank waits for the others in one call before the job fails.
-  std::chrono::milliseconds timeout = std::chrono::minutes(10);
+  /// How long a rank waits for the others in one call before the job fails. By default
+  /// LOCKSTEP_TIMEOUT, in seconds, else 10 minutes.
+  std::optional<std::chrono::milliseconds> timeout = {};
   /// CPU threads for each rank. By default OMP_NUM_THREADS, else an equal share of the cores.
   std::optional<int> threads = {};
+  /// The ranks on the CPU when nothing else gives their number.
+  int default_cpu_ranks = 1;
 };
 
 using RankFunction = std::function<void(ProcessGroup& world)>;
@@ -26,6 +31,8 @@ using RankFunction = std::function<void(ProcessGroup& world)>;
 /// Each rank is a process that runs this program again from the start, so the code before this
 /// call runs in all of them, and the code after it only in the original. A single rank runs in this
 /// process. If a rank throws, crashes or is killed, all are ended, and the cause goes to stderr.
+///
+/// Under torchrun, mpirun or srun, the launcher's tasks are the ranks, and this returns in each.
 int run(const RunOptions& options, const RankFunction& function);
 inline int run(const RankFunction& function) { return run({}, function); }
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstdio>
 #include <deque>
 #include <sstream>
@@ -6,7 +7,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
-#include <lockstep/distributed/call.hpp>
+#include <lockstep/distributed/ending.hpp>
 #include <lockstep/distributed/supervisor.hpp>
 
 namespace lockstep::detail {
@@ -18,9 +19,15 @@ using Clock = std::chrono::steady_clock;
 /// Holds "supervisor's-pid descriptor rank".
 constexpr const char* kAssignmentVariable = "LOCKSTEP_INTERNAL_ASSIGNMENT";
 constexpr auto kPollEvery = 5ms;
-/// How long the survivors get to unwind and flush their files before they are killed.
-constexpr auto kGrace = 1s;
-constexpr int kSignalExitBase = 128;
+
+// For the signal handler.
+std::atomic<Job*> supervised = nullptr;
+std::atomic<int> fatal_signal = 0;
+
+bool note_signal(int signal) {
+  if (!supervised.load()->accepts_stop(signal)) fatal_signal = signal;
+  return true;
+}
 
 /// At least one, if there are any.
 std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std::size_t ranks) {
@@ -28,32 +35,12 @@ std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std:
   return cores.subspan(rank * cores.size() / ranks, std::max<std::size_t>(1, cores.size() / ranks));
 }
 
-/// The first cause goes last, where a user looks.
-void report_failure(const Job& job, int first) {
-  std::map<std::string, std::vector<int>> ranks_by_failure;
-  std::vector<int> stopped;
-  for (int rank = 0; rank < job.size(); ++rank) {
-    if (job.state(rank) == Job::State::Failed) ranks_by_failure[job.failure(rank)].push_back(rank);
-    if (job.state(rank) == Job::State::Stopped) stopped.push_back(rank);
-  }
-  const std::string cause = job.failure(first);
-  for (const auto& [failure, ranks] : ranks_by_failure) {
-    if (failure != cause) report(message("later, {} {}", list_ranks(ranks), failure));
-  }
-  const std::string consequence =
-      stopped.empty() ? "" : message("{} stopped because ", list_ranks(stopped));
-  report(message("{}{} {}", consequence, list_ranks(ranks_by_failure[cause]), cause));
-}
-
 }  // namespace
 
-void report(const std::string& text) {
-  std::fflush(stdout);
-  std::fputs(message("{}: {}\n", os::program_name(), text).c_str(), stderr);
-}
-
 int supervise(Job& job) {
-  const os::StopSignals signals;
+  supervised = &job;
+  const auto signals = os::SignalHandlers::for_stops(note_signal);
+  const os::OwnChildren children;
   std::fflush(nullptr);
   const std::vector<int> bound_cores = os::openmp_bound_cores();
   std::deque<os::ProgramCopy> processes;
@@ -69,23 +56,15 @@ int supervise(Job& job) {
   while (std::ranges::any_of(processes, &os::ProgramCopy::running)) {
     std::this_thread::sleep_for(kPollEvery);
     for (int rank = 0; rank < job.size(); ++rank) {
-      const std::optional<os::ProgramCopy::Ending> ending = processes[rank].poll();
-      if (!ending) continue;
-      exit_codes[rank] = ending->signal != 0 ? kSignalExitBase + ending->signal : ending->exit_code;
-      if (ending->signal != 0) {
-        job.mark_failed(rank, "died of " + os::signal_name(ending->signal));
-      } else if (ending->exit_code != 0) {
-        job.mark_failed(rank, message("exited with code {}", ending->exit_code));
-      } else if (job.state(rank) == Job::State::Starting) {
-        job.mark_failed(
-            rank, "exited before dist::run; the code before that call runs again in every rank");
-      } else {
-        job.mark_finished(rank);
+      if (const std::optional<os::Ending> ending = processes[rank].poll()) {
+        exit_codes[rank] = exit_code_of(*ending);
+        note_ending(job, rank, *ending);
       }
     }
-    if (const int signal = os::StopSignals::received();
-        !kill_at && (signal != 0 || job.first_failed())) {
-      kill_at = Clock::now() + kGrace;
+    const int signal = fatal_signal;
+    if ((signal != 0 && job.stop_signal() != 0) || job.stop_is_overdue()) break;
+    if (!kill_at && (signal != 0 || job.first_failed())) {
+      kill_at = Clock::now() + kFailureGrace;
       if (signal != 0) std::ranges::for_each(processes, [&](const auto& p) { p.send(signal); });
     }
     if (kill_at && Clock::now() > *kill_at) break;
@@ -93,13 +72,10 @@ int supervise(Job& job) {
   processes.clear();
   for (int rank = 0; rank < job.size(); ++rank) job.mark_stopped(rank);
 
-  if (const int signal = os::StopSignals::received(); signal != 0) {
-    report("stopped by " + os::signal_name(signal));
-    return kSignalExitBase + signal;
-  }
+  if (fatal_signal != 0) return report_stop(fatal_signal);
   const std::optional<int> first = job.first_failed();
-  if (!first) return 0;
-  report_failure(job, *first);
+  if (!first) return job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0;
+  report_failure(job);
   return std::max(1, exit_codes[*first]);
 }
 

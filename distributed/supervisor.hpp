@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <string>
 
 #include <lockstep/distributed/job.hpp>
 
@@ -19,8 +18,5 @@ struct Assignment {
 
 /// In a process that `supervise` started: its job and rank. Programs that it starts get none.
 std::optional<Assignment> take_assignment();
-
-/// Writes "program: text" to stderr.
-void report(const std::string& text);
 
 }  // namespace lockstep::detail

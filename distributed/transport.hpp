@@ -38,6 +38,9 @@ class Transport {
 /// The CPU's back end, which also carries every device's fingerprints.
 class HostTransport : public Transport {
  public:
+  /// "shared memory" or "mpi".
+  virtual const char* name() const = 0;
+
   /// Returns all ranks' calls, once all have made one. They are valid until the next collective.
   virtual std::span<const Call> exchange(const Call& call) = 0;
   virtual void send_call(const Call& call) = 0;

@@ -3,6 +3,7 @@
 #include <charconv>
 #include <cstdlib>
 #include <fstream>
+#include <numeric>
 #include <system_error>
 #include <thread>
 
@@ -49,6 +50,7 @@ std::optional<int> get_env_count(const char* name, int most) {
   return count;
 }
 
+void set_env(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 void suggest_env(const char* name, const char* value) { setenv(name, value, 0); }
 void unset_env(const char* name) { unsetenv(name); }
 
@@ -61,6 +63,20 @@ std::vector<int> openmp_bound_cores() {
     const std::size_t known = cores.size();
     cores.resize(known + omp_get_place_num_procs(place));
     omp_get_place_proc_ids(place, cores.data() + known);
+  }
+  return cores;
+}
+
+std::vector<int> allowed_cores() {
+  std::vector<int> cores = openmp_bound_cores();
+  if (!cores.empty()) return cores;
+  if (cpu_set_t allowed; sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed)) cores.push_back(core);
+    }
+  } else {
+    cores.resize(std::thread::hardware_concurrency());
+    std::iota(cores.begin(), cores.end(), 0);
   }
   return cores;
 }
@@ -88,13 +104,7 @@ std::optional<int> cgroup_core_limit(const std::string& root) {
 }  // namespace detail::os
 
 int usable_cores() {
-  cpu_set_t allowed;
-  auto cores = static_cast<int>(detail::os::openmp_bound_cores().size());
-  if (cores == 0) {
-    cores = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                ? CPU_COUNT(&allowed)
-                : static_cast<int>(std::thread::hardware_concurrency());
-  }
+  const auto cores = static_cast<int>(detail::os::allowed_cores().size());
   return std::max(1, std::min(cores, detail::os::cgroup_core_limit().value_or(cores)));
 }
 

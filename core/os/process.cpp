@@ -1,10 +1,9 @@
-#include <array>
-#include <atomic>
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
-#include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <string_view>
 #include <vector>
 
@@ -21,16 +20,33 @@
 namespace lockstep::detail::os {
 namespace {
 
+/// Reads a file of /proc whose entries end in zero bytes.
+std::vector<std::string> entries_of(const std::string& path) {
+  std::ifstream file(path);
+  std::vector<std::string> entries;
+  for (std::string entry; std::getline(file, entry, '\0');) entries.push_back(entry);
+  return entries;
+}
+
+/// 0 if there is none to be seen.
+int parent_of(int process) {
+  std::string status;
+  std::getline(std::ifstream(message("/proc/{}/stat", process)), status, '\0');
+  // "id (name) state parent ...", where the name may hold anything.
+  char state = 0;
+  int parent = 0;
+  std::istringstream(status.substr(status.rfind(')') + 1)) >> state >> parent;
+  return parent;
+}
+
 /// Noted before `main`, which may change both: the ranks must start as this process did.
 struct Start {
   Start() {
-    std::ifstream file("/proc/self/cmdline");
-    for (std::string argument; std::getline(file, argument, '\0');) arguments.push_back(argument);
     std::error_code ignored;
     folder = std::filesystem::current_path(ignored);
   }
 
-  std::vector<std::string> arguments;
+  std::vector<std::string> arguments = entries_of("/proc/self/cmdline");
   std::string folder;
 };
 const Start kStart;
@@ -50,16 +66,29 @@ std::vector<char*> null_terminated(std::vector<std::string>& strings) {
   return pointers;
 }
 
-constexpr std::array kHandledSignals{SIGINT, SIGTERM, SIGHUP, SIGCHLD};
-std::atomic<int> received_signal = 0;
-
 }  // namespace
 
 int process_id() { return getpid(); }
 int parent_process_id() { return getppid(); }
+int user_id() { return static_cast<int>(geteuid()); }
 std::string program_name() { return program_invocation_short_name; }
 void restore_program_name() { prctl(PR_SET_NAME, program_invocation_short_name); }
-std::string signal_name(int signal) { return message("signal {} ({})", signal, strsignal(signal)); }
+
+int ancestor_that_set(const std::vector<std::string>& variables) {
+  int process = getppid();
+  for (; process != 0; process = parent_of(process)) {
+    const std::vector<std::string> theirs = entries_of(message("/proc/{}/environ", process));
+    const auto has = [&](const std::string& one) { return std::ranges::count(theirs, one) > 0; };
+    if (!std::ranges::all_of(variables, has)) break;
+  }
+  return process;
+}
+
+bool descends_from(int process) {
+  int ancestor = getppid();
+  while (ancestor != process && ancestor != 0) ancestor = parent_of(ancestor);
+  return ancestor == process;
+}
 
 ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
                          std::span<const int> cores) {
@@ -96,7 +125,7 @@ ProgramCopy::~ProgramCopy() {
   }
 }
 
-std::optional<ProgramCopy::Ending> ProgramCopy::poll() {
+std::optional<Ending> ProgramCopy::poll() {
   if (!running()) return std::nullopt;
   int status = 0;
   const pid_t ended = waitpid(pid_, &status, WNOHANG);
@@ -110,34 +139,5 @@ std::optional<ProgramCopy::Ending> ProgramCopy::poll() {
 void ProgramCopy::send(int signal) const {
   if (running()) kill(pid_, signal);
 }
-
-struct StopSignals::Previous {
-  std::array<struct sigaction, kHandledSignals.size()> actions{};
-};
-
-StopSignals::StopSignals() : previous_(std::make_unique<Previous>()) {
-  received_signal = 0;
-  for (std::size_t i = 0; i < kHandledSignals.size(); ++i) {
-    const int signal = kHandledSignals[i];
-    sigaction(signal, nullptr, &previous_->actions[i]);
-    struct sigaction action = {};
-    if (signal == SIGCHLD) {
-      action.sa_handler = SIG_DFL;  // Otherwise the children's endings could go to someone else.
-    } else if (previous_->actions[i].sa_handler == SIG_IGN) {
-      continue;  // As under nohup.
-    } else {
-      action.sa_handler = [](int number) { received_signal = number; };
-    }
-    sigaction(signal, &action, nullptr);
-  }
-}
-
-StopSignals::~StopSignals() {
-  for (std::size_t i = 0; i < kHandledSignals.size(); ++i) {
-    sigaction(kHandledSignals[i], &previous_->actions[i], nullptr);
-  }
-}
-
-int StopSignals::received() { return received_signal; }
 
 }  // namespace lockstep::detail::os

@@ -13,6 +13,18 @@
 #include <lockstep/core/os/shared_memory.hpp>
 
 namespace lockstep::detail::os {
+namespace {
+
+struct flock lock_on_byte(int position) {
+  struct flock lock = {};
+  lock.l_type = F_WRLCK;
+  lock.l_whence = SEEK_SET;
+  lock.l_start = position;
+  lock.l_len = 1;
+  return lock;
+}
+
+}  // namespace
 
 SharedMemory::SharedMemory() : file_(memfd_create("lockstep", MFD_CLOEXEC)) {
   if (file_.number() < 0 || fchmod(file_.number(), S_IRUSR | S_IWUSR) != 0) {
@@ -41,6 +53,18 @@ std::shared_ptr<std::byte> SharedMemory::map(std::int64_t offset, std::int64_t b
 
 void SharedMemory::discard(std::int64_t offset, std::int64_t bytes) const {
   fallocate(file_.number(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset, bytes);
+}
+
+bool SharedMemory::hold(int lock) const {
+  struct flock byte = lock_on_byte(lock);
+  if (fcntl(file_.number(), F_SETLK, &byte) == 0) return true;
+  if (errno == EAGAIN || errno == EACCES) return false;
+  fail("[dist] cannot lock shared memory: {}", last_error());
+}
+
+bool SharedMemory::is_held_by_another(int lock) const {
+  struct flock byte = lock_on_byte(lock);
+  return fcntl(file_.number(), F_GETLK, &byte) != 0 || byte.l_type != F_UNLCK;
 }
 
 // std::atomic::wait has no time limit and does not cross processes, hence the bare futex.

@@ -10,7 +10,7 @@
 
 namespace lockstep::detail::os {
 
-/// Growable memory that processes share by inheriting its descriptor. It has no name, so other
+/// Growable memory that processes share by passing its descriptor on. It has no name, so other
 /// jobs and users cannot find it, it needs no room in /dev/shm, and it goes with its last process.
 class SharedMemory {
  public:
@@ -27,6 +27,11 @@ class SharedMemory {
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes) const;
   /// Gives a range's pages back to the system.
   void discard(std::int64_t offset, std::int64_t bytes) const;
+
+  /// Takes a numbered lock, which the kernel gives up when this process ends, however it does.
+  /// False if another process has it.
+  bool hold(int lock) const;
+  bool is_held_by_another(int lock) const;
 
  private:
   Descriptor file_;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <numeric>
 
+#include <lockstep/distributed/parts.hpp>
 #include <lockstep/distributed/shm/combine.hpp>
 #include <lockstep/distributed/shm/pipes.hpp>
 #include <lockstep/distributed/shm/rounds.hpp>
@@ -16,8 +17,6 @@ constexpr std::int64_t kOutbox = Rounds::kOutboxBytes;
 /// Up to here, a second meeting costs more than each rank adding everything up for itself.
 constexpr std::int64_t kSmallAllReduceBytes = 4096;
 
-using Bytes = std::span<std::byte>;
-
 std::int64_t aligned(std::int64_t bytes) {
   constexpr std::int64_t kAlignment = os::SharedMemory::kAlignment;
   return (bytes + kAlignment - 1) / kAlignment * kAlignment;
@@ -25,12 +24,6 @@ std::int64_t aligned(std::int64_t bytes) {
 
 std::int64_t group_bytes(int size) {
   return aligned(Rounds::bytes_for(size)) + aligned(Pipes::bytes_for(size));
-}
-
-/// Up to `length` bytes from `start` on; none if `start` is past the end.
-Bytes piece(Bytes all, std::int64_t start, std::int64_t length) {
-  const Bytes rest = all.subspan(std::min<std::int64_t>(start, std::ssize(all)));
-  return rest.first(std::min<std::int64_t>(length, std::ssize(rest)));
 }
 
 void put(Bytes from, std::byte* to) { std::ranges::copy(from, to); }
@@ -54,10 +47,11 @@ class ShmTransport final : public HostTransport {
     if (rounds_.leave()) waiter_.job->memory().discard(offset_, group_bytes(size_));
   }
 
+  const char* name() const override { return "shared memory"; }
   Stream& stream(const Call& /*call*/) override { return stream_; }
 
   void require_hope(const Call& call, std::chrono::milliseconds waited) const override {
-    waiter_.require_hope(call, waited, "the GPUs");
+    waiter_.require_hope_for_gpus(call, waited);
   }
 
   std::span<const Call> exchange(const Call& call) override {
@@ -156,20 +150,6 @@ class ShmTransport final : public HostTransport {
     for (int r = 0; r < size_; ++r) inputs_[r] = rounds_.from(r) + start;
     combine(call.reduction, call.dtype, inputs_, out.data(),
             std::ssize(out) / element_size(call.dtype));
-  }
-
-  /// Each rank's part, and the length of the longest.
-  static std::pair<std::vector<Bytes>, std::int64_t> cut(const Array& whole,
-                                                         std::span<const std::int64_t> starts) {
-    const std::int64_t width = element_size(whole.dtype());
-    std::vector<Bytes> parts;
-    std::int64_t longest = 0;
-    for (std::size_t r = 0; r + 1 < starts.size(); ++r) {
-      parts.push_back(
-          piece(whole.host_bytes(), starts[r] * width, (starts[r + 1] - starts[r]) * width));
-      longest = std::max<std::int64_t>(longest, std::ssize(parts.back()));
-    }
-    return {parts, longest};
   }
 
   Waiter waiter_;

@@ -1,10 +1,10 @@
-#include <cstdio>
-#include <thread>
+#include <algorithm>
 #include <utility>
 
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/os/process.hpp>
+#include <lockstep/distributed/ending.hpp>
 #include <lockstep/distributed/lane.hpp>
+#include <lockstep/distributed/shm/deadlock.hpp>
 #include <lockstep/distributed/shm/waiter.hpp>
 
 namespace lockstep::detail::shm {
@@ -15,11 +15,17 @@ using Clock = std::chrono::steady_clock;
 
 constexpr auto kPollFor = 2ms;
 constexpr auto kCheckPeersEvery = 50ms;
-constexpr auto kReportStallAfter = 30s;
+constexpr auto kLongestNap = 2ms;
+/// Over a network, the news that a rank has left can overtake the last bytes that it sent.
+constexpr auto kLastBytesWithin = 500ms;
 
-bool poll(const std::function<bool()>& done) {
+double seconds(std::chrono::milliseconds time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+bool poll(const Waiter::Condition& done, int tries_per_yield) {
   for (const auto give_up = Clock::now() + kPollFor; Clock::now() < give_up;) {
-    for (int i = 0; i < 200; ++i) {
+    for (int i = 0; i < tries_per_yield; ++i) {
       if (done()) return true;
       os::spin_hint();
     }
@@ -32,54 +38,105 @@ bool poll(const std::function<bool()>& done) {
   throw dist::CollectiveError(message("[{}] {} {}", name_of(call.kind), problem, call));
 }
 
-}  // namespace
-
-void Waiter::require_hope(const Call& call, std::chrono::milliseconds waited,
-                          const std::string& whom) const {
-  if (const std::optional<int> failed = job->first_failed()) {
-    job->mark_stopped(job_rank);
+void require_hope(const Waiter& waiter, const Call& call, std::chrono::milliseconds waited,
+                  const std::string& whom) {
+  if (const std::optional<int> failed = waiter.job->first_failed()) {
+    waiter.job->mark_stopped(waiter.job_rank);
     refuse(call, message("rank {} has failed, which ends", *failed));
   }
-  if (waited >= timeout) {
+  if (waited >= waiter.timeout) {
     refuse(call, message("the timeout of {} s passed while waiting for {} in",
-                         std::chrono::duration<double>(timeout).count(), whom));
+                         seconds(waiter.timeout), whom));
   }
 }
 
-void Waiter::wait(const Call& call, Doorbell& bell, const std::function<bool()>& done,
-                  const std::function<std::vector<int>()>& missing) const {
-  if (done() || (has_own_core && !Lane::on_helper_thread() && poll(done))) return;
+/// One wait that has not ended at once.
+class LongWait {
+ public:
+  LongWait(const Waiter& waiter, const Call& call, Clock::duration last_bytes_within)
+      : waiter_(waiter), call_(call), last_bytes_within_(last_bytes_within) {}
 
-  const Clock::time_point start = Clock::now();
-  for (bool stall_reported = false;;) {
+  Clock::duration waited() const { return Clock::now() - start_; }
+
+  /// Returns the ranks that are late, or throws if waiting for them is of no use.
+  std::vector<int> review(const Waiter::Condition& done, const Waiter::Missing& missing) {
+    // A peer may do its part and then leave, so look at who has left before looking at who is
+    // still missing.
+    const Job& job = *waiter_.job;
+    const Clock::time_point now = Clock::now();
+    for (int rank = 0; rank < job.size(); ++rank) {
+      if (job.state(rank) == Job::State::Finished) left_at_.try_emplace(rank, now);
+    }
+    std::vector<int> late = missing();
+    // If nobody is late, the last rank to come is about to say so.
+    if (done() || (late.empty() && !job.first_failed())) return {};
+
+    const auto so_far = std::chrono::duration_cast<std::chrono::milliseconds>(now - start_);
+    require_hope(waiter_, call_, so_far, list_ranks(late));
+    for (const int rank : late) {
+      if (left_at_.contains(rank) && now - left_at_[rank] >= last_bytes_within_) {
+        refuse(call_, message("rank {} exited without taking part in", rank));
+      }
+    }
+    if (so_far >= patience(waiter_.timeout) && !std::exchange(reported_, true)) {
+      report(message("rank {} has waited {} s for {} in {}", waiter_.job_rank,
+                     seconds(patience(waiter_.timeout)), list_ranks(late), call_));
+    }
+    return late;
+  }
+
+ private:
+  const Waiter& waiter_;
+  const Call& call_;
+  Clock::duration last_bytes_within_;
+  Clock::time_point start_ = Clock::now();
+  std::map<int, Clock::time_point> left_at_;
+  bool reported_ = false;
+};
+
+}  // namespace
+
+std::chrono::milliseconds patience(std::chrono::milliseconds timeout) {
+  return std::min<std::chrono::milliseconds>(30s, timeout / 2);
+}
+
+void Waiter::require_hope_for_gpus(const Call& call, std::chrono::milliseconds waited) const {
+  DeadlockWatch::note_activity(*job, job_rank);
+  require_hope(*this, call, waited, "the GPUs");
+}
+
+void Waiter::wait(const Call& call, Doorbell& bell, const Condition& done,
+                  const Missing& missing) const {
+  if (done() || (has_own_core && !Lane::on_helper_thread() && poll(done, 200))) return;
+
+  LongWait long_wait(*this, call, 0s);
+  std::optional<DeadlockWatch> deadlock;
+  while (true) {
     const std::uint32_t seen = bell.rings;
     ++bell.sleepers;
     if (!done()) os::sleep_on(bell.rings, seen, kCheckPeersEvery);
     --bell.sleepers;
     if (done()) return;
 
-    // A peer may do its part and then leave, so look at who has left before looking at who is
-    // still missing.
-    std::vector<bool> has_left(job->size());
-    for (int rank = 0; rank < job->size(); ++rank) {
-      has_left[rank] = job->state(rank) == Job::State::Finished;
-    }
-    const std::vector<int> late = missing();
-    if (done()) return;
-    // Everyone has come, and the last is about to say so.
-    if (late.empty() && !job->first_failed()) continue;
+    const std::vector<int> late = long_wait.review(done, missing);
+    // While only a helper thread waits, its rank may yet make the call that the others wait for.
+    if (late.empty() || std::this_thread::get_id() != rank_thread) continue;
+    if (!deadlock) deadlock.emplace(*job, job_rank, call);
+    deadlock->check(late);
+  }
+}
 
-    const auto waited = std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start);
-    require_hope(call, waited, list_ranks(late));
-    for (const int rank : late) {
-      if (has_left[rank]) refuse(call, message("rank {} exited without taking part in", rank));
-    }
-    if (waited >= kReportStallAfter && !std::exchange(stall_reported, true)) {
-      std::fputs(message("{}: rank {} has waited {} s for {} in {}\n", os::program_name(), job_rank,
-                         kReportStallAfter.count(), list_ranks(late), call)
-                     .c_str(),
-                 stderr);
-    }
+void Waiter::wait_polling(const Call& call, const Condition& done, const Missing& missing) const {
+  if (done() || (has_own_core && !Lane::on_helper_thread() && poll(done, 4))) return;
+
+  LongWait long_wait(*this, call, kLastBytesWithin);
+  for (Clock::duration next_review = kCheckPeersEvery; !done();) {
+    const Clock::duration waited = long_wait.waited();
+    // A nap adds at most an eighth to the wait.
+    std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 8, 1us, kLongestNap));
+    if (waited < next_review) continue;
+    next_review = waited + kCheckPeersEvery;
+    long_wait.review(done, missing);
   }
 }
 

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <functional>
 #include <memory>
+#include <thread>
 #include <vector>
 
 #include <lockstep/distributed/call.hpp>
@@ -22,22 +23,30 @@ struct Doorbell {
   }
 };
 
-/// How one rank waits for others. Every wait of the back end goes through here, which is why none
+/// How one rank waits for others. Every wait of a back end goes through here, which is why none
 /// can hang: a failed rank, a rank that has left and the timeout all end it with an error.
 struct Waiter {
-  /// `missing` lists the job's ranks that have yet to do their part.
-  void wait(const Call& call, Doorbell& bell, const std::function<bool()>& done,
-            const std::function<std::vector<int>()>& missing) const;
+  using Condition = std::function<bool()>;
+  /// Lists the job's ranks that have yet to do their part.
+  using Missing = std::function<std::vector<int>()>;
 
-  /// Throws if a rank has failed, or the timeout has passed in the wait for `whom`.
-  void require_hope(const Call& call, std::chrono::milliseconds waited,
-                    const std::string& whom) const;
+  void wait(const Call& call, Doorbell& bell, const Condition& done, const Missing& missing) const;
+  /// For what rings no bell, as a network does not: asks `done` at growing intervals.
+  void wait_polling(const Call& call, const Condition& done, const Missing& missing) const;
+
+  /// Throws if a rank has failed, or the timeout has passed.
+  void require_hope_for_gpus(const Call& call, std::chrono::milliseconds waited) const;
 
   std::shared_ptr<Job> job;
   int job_rank = 0;
   std::chrono::milliseconds timeout{};
   /// Polling answers sooner than sleeping, but only helps if it takes no core from another rank.
   bool has_own_core = false;
+  /// The one that runs the rank's function.
+  std::thread::id rank_thread = std::this_thread::get_id();
 };
+
+/// How long a rank waits before it says for whom.
+std::chrono::milliseconds patience(std::chrono::milliseconds timeout);
 
 }  // namespace lockstep::detail::shm

@@ -1,6 +1,14 @@
-#include <lockstep/core/os/environment.hpp>
+#include <cstddef>
 
-#include "support/support.hpp"
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/handover.hpp>
+
+#include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -28,6 +36,47 @@ TEST_CASE("the core count follows the tightest cgroup quota") {
     root.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", "250000\n");
     CHECK(cgroup_core_limit(root.path()) == 2);
   }
+}
+
+TEST_CASE("a descriptor is handed to this user's processes, and to no other's") {
+  using detail::os::Handover;
+  const std::string name = "lockstep-test-" + std::to_string(getpid());
+  CHECK(Handover::fetch(name) == std::nullopt);
+  const std::unique_ptr<Handover> holder = Handover::open(name);
+  REQUIRE(holder != nullptr);
+  CHECK(Handover::open(name) == nullptr);
+
+  const auto holds_in_child = [&](const std::function<bool()>& claim) {
+    const pid_t child = fork();
+    if (child == 0) _exit(claim() ? 0 : 1);
+    int status = 1;
+    eventually([&] {
+      holder->serve(STDERR_FILENO);
+      return waitpid(child, &status, WNOHANG) == child;
+    });
+    return status == 0;
+  };
+  // Asks without first checking whose socket it is.
+  const auto is_answered = [&] {
+    sockaddr_un address{AF_UNIX, {}};
+    const socklen_t length =
+        offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, name.size());
+    const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
+    char byte = 0;
+    return connect(connection, reinterpret_cast<sockaddr*>(&address), length) == 0 &&
+           read(connection, &byte, 1) == 1;
+  };
+  CHECK(holds_in_child(is_answered));
+
+  const auto become_nobody = [] { return setuid(65534) == 0; };
+  if (geteuid() != 0 || !holds_in_child(become_nobody)) {
+    MESSAGE("SKIPPED: another user, since only root can become one");
+    return;
+  }
+  CHECK(holds_in_child([&] { return become_nobody() && !is_answered(); }));
+  CHECK(holds_in_child([&] {
+    return become_nobody() && error_of([&] { Handover::fetch(name); }) == has("another user's");
+  }));
 }
 
 TEST_CASE("devices are read from text") {

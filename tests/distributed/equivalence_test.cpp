@@ -1,4 +1,4 @@
-#include "support/support.hpp"
+#include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -75,7 +75,7 @@ void check_all_splits(DType dtype, int steps, double rounding) {
     for (const Way way : {Way::Ddp, Way::DdpWithTinyBuckets, Way::Accumulated, Way::Manual}) {
       INFO("ranks ", ranks, ", way ", static_cast<int>(way));
       const StateDict weights = train(ranks, dtype, steps, way);
-      if (weights.empty() && !device().is_cpu()) continue;
+      if (weights.empty() && ranks_are_processes()) continue;
       for (const StateDict& other : results) CHECK(gap(weights, other) <= rounding);
       results.push_back(weights);
     }
@@ -95,9 +95,9 @@ TEST_CASE("float64: any ranks, DDP or by hand, agree with PyTorch and each other
 TEST_CASE("a rerun repeats its bits, and on the CPU whatever the buckets") {
   const StateDict first = train(3, DType::Float32, 20, Way::Ddp);
   const StateDict again = train(3, DType::Float32, 20, Way::Ddp);
-  if (first.empty() && !device().is_cpu()) return;
+  const StateDict tiny_buckets = train(3, DType::Float32, 20, Way::DdpWithTinyBuckets);
+  if (first.empty() && ranks_are_processes()) return;
   CHECK(gap(again, first) == 0);
   // NCCL's order of addition depends on a buffer's size.
-  if (device().is_cpu())
-    CHECK(gap(train(3, DType::Float32, 20, Way::DdpWithTinyBuckets), first) == 0);
+  if (device().is_cpu()) CHECK(gap(tiny_buckets, first) == 0);
 }

@@ -1,4 +1,5 @@
 #include <atomic>
+#include <cstdlib>
 #include <ctime>
 #include <thread>
 
@@ -102,6 +103,65 @@ TEST_CASE("the timeout names who is missing, and the group stays out of use") {
     CHECK_ERROR(world.barrier(), "the timeout of 0.1 s passed while waiting for rank 1 in barrier");
     CHECK_ERROR(world.barrier(), "cannot be used again");
     timed_out = true;
+  });
+}
+
+TEST_CASE("the timeout option wins over LOCKSTEP_TIMEOUT") {
+  const auto time_out = [](const dist::RunOptions& options) {
+    std::atomic<bool> timed_out = false;
+    Text error;
+    dist::spawn(options, [&](ProcessGroup& world) {
+      if (world.rank() == 0) error = error_of([&] { world.barrier(); });
+      if (world.rank() == 0) timed_out = true;
+      REQUIRE(eventually([&] { return timed_out.load(); }));
+    });
+    return error;
+  };
+  setenv("LOCKSTEP_TIMEOUT", "0.05", 1);
+  CHECK(time_out({.ranks = 2}) == has("the timeout of 0.05 s"));
+  CHECK(time_out({.ranks = 2, .timeout = 20ms}) == has("the timeout of 0.02 s"));
+  unsetenv("LOCKSTEP_TIMEOUT");
+}
+
+TEST_CASE("ranks that wait for each other in different groups see each other's calls") {
+  const Text error = error_of<CollectiveError>([] {
+    dist::spawn(3, [](ProcessGroup& world) {
+      const ProcessGroup twin = world.split(0);
+      if (world.rank() == 2) twin.all_reduce(ones({4}));
+      world.barrier();
+    });
+  });
+  CHECK(error == has("the ranks wait for each other"));
+  CHECK(error == has(": barrier at "));
+  CHECK(error == has("\n  rank 2: all_reduce(Sum) of float32 [4] at "));
+  CHECK(error == has(", waiting for ranks 0-1"));
+}
+
+TEST_CASE("so do a rank in recv and one in a collective") {
+  const Text error = error_of<CollectiveError>([] {
+    dist::spawn(2, [](ProcessGroup& world) {
+      if (world.rank() == 0) world.recv(ones({1}), 1);
+      world.barrier();
+    });
+  });
+  CHECK(error == has("\n  rank 0: recv(from rank 1) of float32 [1] at "));
+  CHECK(error == has("\n  rank 1: barrier at "));
+}
+
+TEST_CASE("a chain of waits is no circle, nor is one through an async call") {
+  dist::spawn(3, [](ProcessGroup& world) {
+    const Tensor note = tensor({world.rank()});
+    if (world.rank() == 2) {
+      const dist::Work answer = world.recv_async(zeros_like(note), 1);
+      std::this_thread::sleep_for(1500ms);
+      world.send(note, 1);
+      answer.wait();
+    } else {
+      world.recv(note, world.rank() + 1);
+    }
+    if (world.rank() == 1) world.send(note, 0);
+    if (world.rank() == 1) world.send(note, 2);
+    CHECK(note.item() == 2);
   });
 }
 

@@ -1,8 +1,9 @@
 #include <algorithm>
 #include <csignal>
 
-#include "support/subprocess.hpp"
-#include "support/support.hpp"
+#include <sys/stat.h>
+
+#include "distributed/launchers.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -12,18 +13,6 @@ namespace {
 Outcome run_scenario(const std::string& name, int ranks, Strings variables = {}) {
   variables.push_back("LOCKSTEP_RANKS=" + std::to_string(ranks));
   return run({program_path("rank-scenarios"), name}, variables);
-}
-
-Strings sorted_lines(const Text& text) {
-  Strings lines = text.lines();
-  std::ranges::sort(lines);
-  return lines;
-}
-
-/// A process that nobody has waited for yet lingers as a zombie, which is ended too.
-bool has_ended(const std::string& pid) {
-  const Text status{read_file("/proc/" + pid + "/stat")};
-  return status.text.empty() || status == has(") Z ");
 }
 
 }  // namespace
@@ -42,8 +31,17 @@ TEST_CASE("ranks share the cores, and the code after run runs once") {
   CHECK(run_scenario("describe", 2, {"OMP_NUM_THREADS=5"}).out == has("rank 1 of 2, threads 5"));
 }
 
-TEST_CASE("100 MB a rank passes through the bounded buffers") {
-  CHECK(run_scenario("large", 4).out.lines() == Strings(4, "25000000 tens"));
+TEST_CASE("100 MB a rank passes through the bounded buffers, with 64 MB of /dev/shm") {
+  Strings command{"unshare", "--map-root-user",
+                  "--mount", "sh",
+                  "-c",      "mount -t tmpfs -o size=64m small /dev/shm && exec \"$@\"",
+                  "-"};
+  if (!is_installed("unshare") || run(command + Strings{"true"}).code != 0) {
+    MESSAGE("SKIPPED: the small /dev/shm, since this user cannot make a mount namespace");
+    command.clear();
+  }
+  command = command + Strings{program_path("rank-scenarios"), "large"};
+  CHECK(run(command, {"LOCKSTEP_RANKS=4"}).out.lines() == Strings(4, "25000000 tens"));
 }
 
 TEST_CASE("a rank's end ends the job, and one line names the cause") {
@@ -71,14 +69,49 @@ TEST_CASE("a mismatch is printed once, not by every rank") {
   CHECK(outcome.err == has("\n  rank 2: all_reduce(Sum) of float32 [5] at "));
 }
 
-TEST_CASE("no rank outlives the supervisor") {
-  for (const int signal : {SIGINT, SIGTERM, SIGKILL}) {
-    Subprocess job({program_path("rank-scenarios"), "forever"}, {"LOCKSTEP_RANKS=4"});
-    REQUIRE(eventually([&] { return job.output_so_far().lines().size() == 4; }));
-    kill(job.pid(), signal);
+TEST_CASE("ranks in a circle are told, long before the timeout") {
+  const Outcome outcome = run_scenario("circle", 2);
+  CHECK(outcome.code == 1);
+  CHECK(outcome.err == has("\n  rank 0: recv(from rank 1) of float32 [1] at "));
+  CHECK(outcome.err == has("\n  rank 1: recv(from rank 0) of float32 [1] at "));
+}
+
+TEST_CASE("the default number of CPU ranks gives way to LOCKSTEP_RANKS") {
+  CHECK(run({program_path("rank-scenarios"), "options"}).out == has("rank 2 of 3"));
+  CHECK(run_scenario("options", 2).out == has("rank 1 of 2"));
+}
+
+TEST_CASE("64 ranks work on however few cores") {
+  const Outcome outcome = run({program_path("rank-scenarios"), "add", "3"}, {"LOCKSTEP_RANKS=64"});
+  CHECK(outcome.code == 0);
+  CHECK(outcome.out.lines().size() == 64);
+}
+
+TEST_CASE("a job's memory has no name, and is its user's alone") {
+  Subprocess job({program_path("rank-scenarios"), "forever"}, {"LOCKSTEP_RANKS=2"});
+  REQUIRE(eventually([&] { return job.output_so_far().lines().size() == 2; }));
+  const std::string process = "/proc/" + job.output_so_far().lines()[0];
+  CHECK_FALSE(Text{read_file(process + "/maps")} == has("/dev/shm"));
+  int found = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(process + "/fd")) {
+    if (!std::filesystem::read_symlink(entry).string().starts_with("/memfd:lockstep")) continue;
+    struct stat status = {};
+    REQUIRE(stat(entry.path().c_str(), &status) == 0);
+    CHECK((status.st_mode & 0777) == 0600);
+    CHECK(status.st_nlink == 0);
+    ++found;
+  }
+  CHECK(found == 1);
+}
+
+TEST_CASE("a single rank can be asked to stop, and otherwise ends as any program does") {
+  for (const std::string name : {"stop", "forever"}) {
+    Subprocess job({program_path("rank-scenarios"), name});
+    REQUIRE(eventually([&] { return job.output_so_far().lines().size() == 1; }));
+    kill(job.pid(), SIGINT);
     const Outcome outcome = job.wait();
-    CHECK(outcome.code == 128 + signal);
-    CHECK(eventually([&] { return std::ranges::all_of(outcome.out.lines(), has_ended); }));
+    CHECK(outcome.code == 128 + SIGINT);
+    CHECK((outcome.out == has("saved")) == (name == "stop"));
   }
 }
 
@@ -96,9 +129,9 @@ TEST_CASE("a launch that cannot work is one clear line") {
   };
   check(run_scenario("describe", 0), "[LOCKSTEP_RANKS] '0' is not a whole number from 1 to 256");
   check(run_scenario("describe", 2, {"LOCKSTEP_CPU_ISA=sse"}), "'sse' is not one of");
-  check(run_scenario("describe", 1, {"RANK=1", "WORLD_SIZE=4"}), "WORLD_SIZE is '4'");
-  check(run_scenario("describe", 1, {"OMPI_COMM_WORLD_RANK=0", "OMPI_COMM_WORLD_SIZE=2"}),
-        "launcher");
+  check(run_scenario("describe", 2, {"LOCKSTEP_TIMEOUT=10s"}), "'10s' is not a number of seconds");
+  check(run_scenario("describe", 2, {"LOCKSTEP_BACKEND=gloo"}), "'gloo' is not one of");
+  check(run_scenario("describe", 2, {"LOCKSTEP_BACKEND=mpi"}), "start it with mpirun or srun");
   check(run_scenario("twice", 1), "can be called once");
   CHECK(run_scenario("describe", 2, {"RANK=0", "WORLD_SIZE=1"}).code == 0);
 }

@@ -1,4 +1,4 @@
-// The jobs that processes_test.cpp starts. The first argument names one.
+// The jobs that the tests of processes and launchers start. The first argument names one.
 
 #include <csignal>
 #include <cstdio>
@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <thread>
 
 #include <sched.h>
 #include <sys/resource.h>
@@ -59,19 +60,58 @@ void meet_forever(ProcessGroup& world) {
   while (true) world.barrier();
 }
 
-void fail_while_others_are_busy(ProcessGroup& world) {
-  if (world.rank() == 2) throw std::runtime_error("out of luck");
-  while (true) pause();
+/// Rank 2 does `mishap` while the others are in no collective, and would not mind a TERM.
+dist::RankFunction while_others_are_busy(void (*mishap)()) {
+  return [mishap](ProcessGroup& world) {
+    const dist::StopRequest stop;
+    world.barrier();
+    if (world.rank() == 2) mishap();
+    while (true) pause();
+  };
+}
+
+/// Says its process id, and "saved" once it has been asked to stop; then does `afterwards`.
+dist::RankFunction until_stopped(void (*afterwards)()) {
+  return [afterwards](ProcessGroup& world) {
+    const dist::StopRequest stop;
+    world.barrier();
+    say(std::to_string(getpid()));
+    while (!world.any(stop.requested())) usleep(2000);
+    say("saved");
+    afterwards();
+  };
+}
+
+/// Jobs that met each other would add up each other's numbers.
+void add_up(ProcessGroup& world, double number) {
+  for (int step = 0; step < 20; ++step) {
+    if (world.sum(number) != number * world.size()) throw std::runtime_error("a wrong sum");
+  }
+  say("local rank " + std::to_string(world.local_rank()));
+}
+
+void wait_for_rank_2(ProcessGroup& world, std::chrono::seconds delay) {
+  if (world.rank() == 2) std::this_thread::sleep_for(delay);
+  world.barrier();
+}
+
+void fail_at_first_attempt(ProcessGroup& world) {
+  const std::string attempt = std::getenv("TORCHELASTIC_RESTART_COUNT");
+  world.barrier();
+  if (attempt == "0" && world.rank() == 1) std::raise(SIGKILL);
+  say("attempt " + attempt + " sums " + std::to_string(static_cast<int>(world.sum(1))));
 }
 
 void start_another_program() {
-  const std::string command = "LOCKSTEP_RANKS=1 /proc/" + std::to_string(getpid()) + "/exe inner";
+  const std::string command =
+      "LOCKSTEP_RANKS=1 OMP_NUM_THREADS=1 /proc/" + std::to_string(getpid()) + "/exe inner";
   if (std::system(command.c_str()) != 0) std::abort();
 }
 
 }  // namespace
 
 int main(int argc, char** argv) {
+  using namespace std::chrono_literals;
   const rlimit no_core_files{0, 0};
   setrlimit(RLIMIT_CORE, &no_core_files);
   const std::map<std::string, dist::RankFunction> scenarios{
@@ -86,14 +126,26 @@ int main(int argc, char** argv) {
       {"early", describe},
       {"large", reduce_100_megabytes},
       {"forever", meet_forever},
-      {"busy", fail_while_others_are_busy},
+      {"busy", while_others_are_busy([] { throw std::runtime_error("out of luck"); })},
+      {"busy-kill", while_others_are_busy([] { std::raise(SIGKILL); })},
+      {"stop", until_stopped([] {})},
+      {"stop-slowly", until_stopped([] { std::this_thread::sleep_for(1h); })},
+      {"stop-badly", until_stopped([] { throw std::runtime_error("disk full"); })},
+      {"add", [&](ProcessGroup& world) { add_up(world, std::stod(argv[2])); }},
+      {"slow", [](ProcessGroup& world) { wait_for_rank_2(world, 1s); }},
+      {"stuck", [](ProcessGroup& world) { wait_for_rank_2(world, 1h); }},
+      {"leave", [](ProcessGroup& world) { world.rank() == 2 ? void() : world.barrier(); }},
+      {"circle", [](ProcessGroup& world) { world.recv(ones({1}), 1 - world.rank()); }},
+      {"restart", fail_at_first_attempt},
+      {"options", describe},
+      {"gpu-variables", [](ProcessGroup&) {}},
       {"nested", [](ProcessGroup&) { start_another_program(); }},
       {"mismatch", [](ProcessGroup& world) { world.all_reduce(ones({4 + world.rank() / 2})); }},
       {"throw", at_step_five([] { throw std::runtime_error("bad CSV line 7"); })},
       {"kill", at_step_five([] { std::raise(SIGKILL); })},
       {"abort", at_step_five([] { std::abort(); })},
       {"exit0", at_step_five([] { _exit(0); })},
-      {"exit3", at_step_five([] { _exit(3); })},
+      {"exit3", at_step_five([] { std::exit(3); })},
   };
   const std::string name = argc > 1 ? argv[1] : "describe";
   if (name == "nested") start_another_program();
@@ -103,7 +155,10 @@ int main(int argc, char** argv) {
     std::filesystem::current_path("..");
   }
   if (name == "twice") dist::run(describe);
-  const int code = dist::run({.device = DeviceType::CPU}, scenarios.at(name));
+  if (name == "gpu-variables") say(std::getenv("CUDA_MODULE_LOADING"));
+  dist::RunOptions options{.device = DeviceType::CPU};
+  if (name == "options") options.default_cpu_ranks = 3;
+  const int code = dist::run(options, scenarios.at(name));
   if (name == "describe") say("after run");
   return code;
 }

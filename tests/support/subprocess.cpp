@@ -20,7 +20,8 @@ std::vector<char*> pointers_to(Strings& strings) {
 }
 
 Strings environment_with(const Strings& variables) {
-  Strings left_out{"LOCKSTEP_", "OMP_", "RANK=", "OMPI_", "PMI_", "SLURM_"};
+  Strings left_out{"LOCKSTEP_", "OMP_",  "RANK=",  "OMPI_",
+                   "PMI_",      "PMIX_", "SLURM_", "TORCHELASTIC_"};
   for (const std::string& variable : variables) {
     left_out.push_back(variable.substr(0, variable.find('=') + 1));
   }

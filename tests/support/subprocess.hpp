@@ -41,6 +41,9 @@ inline Outcome run(const Strings& command, const Strings& variables = {}) {
   return Subprocess(command, variables).wait();
 }
 
+/// Whether `on_ranks` runs in a job of processes, each of which runs every test.
+bool ranks_are_processes();
+
 /// Polls. The limit is far beyond any real wait, and only keeps a broken test from hanging.
 bool eventually(const std::function<bool()>& condition);
 

@@ -1,0 +1,209 @@
+// Reads what torchrun, mpirun and srun tell a task through its environment.
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
+#include <sstream>
+#include <vector>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/process.hpp>
+#include <lockstep/distributed/job.hpp>
+#include <lockstep/distributed/launch/launcher.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using Kind = Launch::Kind;
+
+/// The names of one launcher's variables.
+struct Dialect {
+  Kind kind;
+  const char* rank;
+  const char* size;
+  const char* local_rank;
+  const char* local_size;
+  std::array<const char*, 4> job;  ///< Those that tell its jobs apart.
+
+  std::array<const char*, 4> place() const { return {rank, size, local_rank, local_size}; }
+};
+
+/// In the order in which launchers nest, the innermost first. A plain sbatch script has
+/// SLURM_PROCID too, but no step.
+constexpr std::array<Dialect, 4> kDialects{{
+    {Kind::Torchrun,
+     "RANK",
+     "WORLD_SIZE",
+     "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE",
+     {"MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID", "TORCHELASTIC_RESTART_COUNT"}},
+    {Kind::OpenMpi,
+     "OMPI_COMM_WORLD_RANK",
+     "OMPI_COMM_WORLD_SIZE",
+     "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE",
+     {"PMIX_NAMESPACE", "PMIX_SERVER_URI2"}},
+    {Kind::Mpich, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS", {}},
+    {Kind::Slurm,
+     "SLURM_PROCID",
+     "SLURM_STEP_NUM_TASKS",
+     "SLURM_LOCALID",
+     "SLURM_STEP_TASKS_PER_NODE",
+     {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+}};
+
+/// " RANK='1' WORLD_SIZE='4'", of those that are set.
+std::string show(const std::array<const char*, 4>& names) {
+  std::string text;
+  for (const char* name : names) {
+    if (name == nullptr) continue;
+    if (const auto value = os::get_env(name)) text += message(" {}={}", name, quote(*value));
+  }
+  return text;
+}
+
+/// The launchers whose variables are set, for this process and not for a rank that started it.
+class Launchers {
+ public:
+  Launchers() {
+    for (const Dialect& dialect : kDialects) {
+      if (!os::get_env(dialect.rank) || !os::get_env(dialect.size) || !claim(dialect)) continue;
+      present_.push_back(&dialect);
+      variables_ += show(dialect.place());
+    }
+  }
+
+  std::optional<Launch> read() const {
+    if (present_.empty()) return std::nullopt;
+    const Dialect& dialect = in_charge();
+    Launch launch;
+    launch.kind = dialect.kind;
+    launch.variables = variables_.substr(1);
+    launch.size = number(dialect.size, 1, Job::kMaxRanks);
+    launch.rank = number(dialect.rank, 0, launch.size - 1);
+    if (launch.size == 1) return std::nullopt;
+    launch.local_size = dialect.kind == Kind::Slurm ? tasks_on_this_node(dialect, launch.size)
+                                                    : number(dialect.local_size, 1, launch.size);
+    launch.local_rank = number(dialect.local_rank, 0, launch.local_size - 1);
+
+    launch.identity = show(dialect.job);
+    const bool by_hand = dialect.kind == Kind::Torchrun && !os::get_env("TORCHELASTIC_RUN_ID");
+    if (by_hand && !os::get_env("MASTER_PORT")) refuse("MASTER_PORT, the job's name, is not set");
+    if (by_hand) return launch;
+    launch.process = launcher_process(dialect);
+    // Two of torchrun's agents can have been given the same port and id.
+    if (dialect.kind == Kind::Torchrun || launch.identity.empty()) {
+      launch.identity += message(" process {}", launch.process);
+    }
+    return launch;
+  }
+
+ private:
+  /// Programs inherit the variables, so the first process to see them marks them as taken.
+  static bool claim(const Dialect& dialect) {
+    const std::string name = message("LOCKSTEP_INTERNAL_OWNER_OF_{}", dialect.rank);
+    const std::size_t task = std::hash<std::string>()(show(dialect.place()) + show(dialect.job));
+    const std::string own = message("{} {}", task, os::process_id());
+    const std::string mark = os::get_env(name.c_str()).value_or("");
+    if (mark == own) return true;
+    if (mark.starts_with(message("{} ", task))) return false;
+    os::set_env(name.c_str(), own);
+    return true;
+  }
+
+  /// Remembers its first answer, since a launcher that has been killed cannot be found.
+  static int launcher_process(const Dialect& dialect) {
+    static std::map<Kind, int> known;
+    if (!known.contains(dialect.kind)) {
+      std::vector<std::string> variables;
+      for (const char* name : dialect.place()) {
+        variables.push_back(message("{}={}", name, os::get_env(name).value_or("")));
+      }
+      known[dialect.kind] = os::ancestor_that_set(variables);
+    }
+    return known[dialect.kind];
+  }
+
+  [[noreturn]] void refuse(const std::string& problem) const {
+    fail("[dist::run] cannot join the launcher's job: {}; the variables are{}", problem,
+         variables_);
+  }
+
+  int number(const char* name, int least = 0, int most = INT32_MAX) const {
+    const std::optional<std::string> text = os::get_env(name);
+    if (!text) refuse(message("{} is not set", name));
+    int value = 0;
+    const char* end = text->data() + text->size();
+    const auto [stop, error] = std::from_chars(text->data(), end, value);
+    if (error != std::errc{} || stop != end || value < least || value > most) {
+      refuse(message("{} is not a whole number from {} to {}", name, least, most));
+    }
+    return value;
+  }
+
+  /// Where launchers nest, all must be speaking of one job.
+  const Dialect& in_charge() const {
+    const Dialect* chosen = present_[0];
+    for (const Dialect* outer : present_) {
+      if (outer == chosen || number(outer->size) == 1) continue;
+      const bool is_mpirun = chosen->kind != Kind::Torchrun && os::get_env(chosen->local_size);
+      // In an allocation, mpirun has srun start one helper on each host.
+      if (is_mpirun && outer->kind == Kind::Slurm && number(chosen->size) >= number(outer->size)) {
+        continue;
+      }
+      if (number(chosen->size) != number(outer->size) ||
+          number(chosen->rank) != number(outer->rank)) {
+        refuse(message("{} and {} contradict {} and {}; use one launcher, and unset the other's",
+                       chosen->rank, chosen->size, outer->rank, outer->size));
+      }
+      if (!is_mpirun) chosen = outer;  // The inner variables are only a copy.
+    }
+    return *chosen;
+  }
+
+  /// Reads a list such as "4(x2),3": two nodes with four tasks, and one with three.
+  int tasks_on_this_node(const Dialect& slurm, int size) const {
+    int node = number("SLURM_NODEID");
+    std::istringstream list(os::get_env(slurm.local_size).value_or(""));
+    for (std::string entry; std::getline(list, entry, ',');) {
+      std::ranges::replace(entry, '(', ' ');
+      std::istringstream fields(entry);
+      int tasks = 0;
+      int nodes = 1;
+      if (char times = 0; fields >> tasks >> times) fields >> nodes;
+      if (tasks < 1 || tasks > size || nodes < 1) break;
+      if (node < nodes) return tasks;
+      node -= nodes;
+    }
+    refuse(message("{} gives no count for node {}", slurm.local_size, number("SLURM_NODEID")));
+  }
+
+  std::vector<const Dialect*> present_;
+  std::string variables_;
+};
+
+/// Before `dist::run`, a program may start CUDA, or another program.
+[[maybe_unused]] const bool kLaunched = [] {
+  try {
+    if (!find_launch()) return false;
+    prepare_gpu_ranks();
+    return true;
+  } catch (const Error&) {
+    return false;  // dist::run will meet it again, and report it.
+  }
+}();
+
+}  // namespace
+
+std::optional<Launch> find_launch() { return Launchers().read(); }
+
+/// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
+/// of a kernel at its first launch, nor a stream that shares a hardware queue.
+void prepare_gpu_ranks() {
+  os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
+  os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,50 @@
+#include <algorithm>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/distributed/launch/placement.hpp>
+
+namespace lockstep::detail {
+
+Job::Allotment own_allotment(int local_rank) {
+  Job::Allotment own{local_rank, {}, 0};
+  for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
+  std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");
+  // Slurm can hide the other tasks' GPUs, and then every task's own is number 0.
+  for (const char* name : {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"}) {
+    const bool binds = !os::get_env(name).value_or("none").ends_with("none");
+    if (binds && view == "0") view = message("task {}", local_rank);
+  }
+  own.gpu_view = std::hash<std::string>()(view);
+  return own;
+}
+
+int cores_for(const Job::Allotment& own, std::span<const Job::Allotment> all,
+              std::optional<int> quota) {
+  double share = 1e-6;  // Three thirds must not round down.
+  for (std::size_t core = 0; core < own.cores.size(); ++core) {
+    if (!own.cores[core]) continue;
+    share += 1.0 / std::ranges::count_if(all, [&](const auto& rank) { return rank.cores[core]; });
+  }
+  const auto cores = static_cast<int>(share);
+  return quota ? std::min(cores, *quota / static_cast<int>(all.size())) : cores;
+}
+
+int gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible) {
+  int sharing = 0;
+  int before = 0;
+  for (const Job::Allotment& rank : all) {
+    if (rank.gpu_view != own.gpu_view) continue;
+    ++sharing;
+    if (rank.local_rank < own.local_rank) ++before;
+  }
+  if (sharing > visible) {
+    fail(
+        "[dist::run] {} ranks on this host need a GPU each, but CUDA sees {}; start fewer, or ask "
+        "for the cpu",
+        sharing, visible);
+  }
+  return before;
+}
+
+}  // namespace lockstep::detail

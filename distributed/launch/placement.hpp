@@ -1,0 +1,23 @@
+#pragma once
+
+// How the ranks that a launcher has put on one host share its cores and GPUs.
+
+#include <optional>
+#include <span>
+
+#include <lockstep/distributed/job.hpp>
+
+namespace lockstep::detail {
+
+/// This process's.
+Job::Allotment own_allotment(int local_rank);
+
+/// The cores that fall to `own`, one of the host's `all`: ranks that may run on a core share it
+/// equally, as all do the cgroup's quota. 0 if that is less than one.
+int cores_for(const Job::Allotment& own, std::span<const Job::Allotment> all,
+              std::optional<int> quota);
+
+/// The index of its GPU among the `visible` ones. Throws if two ranks would have to share.
+int gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,82 @@
+#include <charconv>
+
+#include <lockstep/core/backend.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/threads.hpp>
+#include <lockstep/distributed/job.hpp>
+#include <lockstep/distributed/launch/settings.hpp>
+#include <lockstep/distributed/mpi/network.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+int rank_count(const char* op, const dist::RunOptions& options, bool on_gpus,
+               const std::optional<Launch>& launch) {
+  const std::optional<int> asked =
+      options.ranks ? options.ranks : os::get_env_count("LOCKSTEP_RANKS", Job::kMaxRanks);
+  if (launch && asked.value_or(launch->size) != launch->size) {
+    fail(
+        "[{}] {} asks for {} ranks, but the launcher started {}; leave the number to the launcher; "
+        "the variables are {}",
+        op, options.ranks ? "the program" : "LOCKSTEP_RANKS", *asked, launch->size,
+        launch->variables);
+  }
+  if (launch) return launch->size;
+
+  const int ranks = asked.value_or(on_gpus ? cuda_device_count() : options.default_cpu_ranks);
+  if (ranks < 1 || ranks > Job::kMaxRanks) {
+    fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, Job::kMaxRanks);
+  }
+  if (on_gpus && ranks > cuda_device_count()) {
+    fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu", op,
+         ranks, cuda_device_count());
+  }
+  return ranks;
+}
+
+std::chrono::milliseconds default_timeout() {
+  const std::optional<std::string> text = os::get_env("LOCKSTEP_TIMEOUT");
+  if (!text) return std::chrono::minutes(10);
+  double seconds = 0;
+  const char* end = text->data() + text->size();
+  const auto [stop, error] = std::from_chars(text->data(), end, seconds);
+  if (error != std::errc{} || stop != end || !(seconds >= 1e-3 && seconds <= 1e9)) {
+    fail("[LOCKSTEP_TIMEOUT] {} is not a number of seconds from 0.001 to 1e9", quote(*text));
+  }
+  return std::chrono::round<std::chrono::milliseconds>(std::chrono::duration<double>(seconds));
+}
+
+}  // namespace
+
+Settings::Settings(const char* op, const dist::RunOptions& options,
+                   const std::optional<Launch>& launch)
+    // Counting the GPUs starts CUDA, which a job on the CPU must not pay for.
+    : on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
+      timeout(options.timeout ? *options.timeout : default_timeout()),
+      threads(options.threads) {
+  cpu_backend();  // Reads LOCKSTEP_CPU_ISA, so that a bad one is reported once, not by each rank.
+  if (on_gpus) require_gpu(0);
+  ranks = rank_count(op, options, on_gpus, launch);
+  if (threads.value_or(1) < 1) fail("[{}] threads must be 1 or more", op);
+  if (timeout.count() <= 0) fail("[{}] the timeout must be positive", op);
+  if (!threads && os::get_env("OMP_NUM_THREADS")) threads = get_num_threads();
+}
+
+bool uses_mpi(const Settings& settings, const std::optional<Launch>& launch) {
+  const std::string choice = os::get_env("LOCKSTEP_BACKEND").value_or("auto");
+  if (choice != "auto" && choice != "mpi") {
+    fail("[LOCKSTEP_BACKEND] {} is not one of auto and mpi", quote(choice));
+  }
+  const bool on_several_hosts = launch && launch->local_size < launch->size;
+  if (settings.ranks == 1 || (choice == "auto" && !on_several_hosts)) return false;
+  if (!launch || launch->kind == Launch::Kind::Torchrun) {
+    fail("[dist::run] {} needs MPI, so start it with mpirun or srun{}",
+         on_several_hosts ? "a job on several hosts" : "a job with LOCKSTEP_BACKEND=mpi",
+         launch ? "; the variables are " + launch->variables : "");
+  }
+  mpi::require_support(*launch);
+  return true;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,212 @@
+// Collectives made of MPI's point-to-point messages. MPI's own could not say who is missing, and
+// would add in an order of their choosing; these give the bits that shared memory gives.
+
+#include <cstring>
+#include <numeric>
+#include <utility>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/mpi/mpi_transport.hpp>
+#include <lockstep/distributed/shm/combine.hpp>
+
+namespace lockstep::detail::mpi {
+namespace {
+
+/// The longest message, and the most that a reduction receives at a time. MPI counts in an int.
+constexpr std::int64_t kWindow = 4 << 20;
+/// Up to here, a second trade costs more than each rank adding everything up for itself.
+constexpr std::int64_t kSmallAllReduceBytes = 4096;
+
+/// Some bytes for each of a group's ranks.
+using Parts = std::vector<Bytes>;
+
+Array new_bytes(std::int64_t count) { return Array::empty({count}, DType::UInt8); }
+
+Array copy_of(const void* object, std::int64_t bytes) {
+  Array copy = new_bytes(bytes);
+  std::memcpy(copy.data(), object, bytes);
+  return copy;
+}
+
+/// What all of a rank's groups share.
+struct Connection {
+  std::shared_ptr<Network> network;
+  shm::Waiter waiter;
+  /// A group is two tags, one for collectives and one for messages, since making an MPI
+  /// communicator cannot be given up half-way.
+  std::atomic<std::int64_t> unused_tag = kNewsTag + 3;
+};
+
+class MpiTransport final : public HostTransport {
+ public:
+  MpiTransport(std::shared_ptr<Connection> connection, std::vector<int> members, int rank, int tag)
+      : connection_(std::move(connection)),
+        members_(std::move(members)),
+        rank_(rank),
+        size_(static_cast<int>(members_.size())),
+        tag_(tag),
+        calls_(size_) {}
+
+  const char* name() const override { return "mpi"; }
+  Stream& stream(const Call& /*call*/) override { return stream_; }
+
+  void require_hope(const Call& call, std::chrono::milliseconds waited) const override {
+    connection_->waiter.require_hope_for_gpus(call, waited);
+  }
+
+  std::span<const Call> exchange(const Call& call) override {
+    gather_values<Call>(call, call, calls_);
+    return calls_;
+  }
+
+  void all_reduce(const Call& call, const Array& data) override {
+    if (size_ == 1) return;
+    for (std::int64_t start = 0; start < data.bytes(); start += slice() * size_) {
+      const Bytes chunk = piece(data.host_bytes(), start, slice() * size_);
+      if (std::ssize(chunk) <= kSmallAllReduceBytes) {
+        reduce(call, data, Parts(size_, chunk), chunk);
+        continue;
+      }
+      // Each rank reduces one slice, and then all collect the slices.
+      const Parts slices = divide(chunk, ((std::ssize(chunk) - 1) / size_ / 64 + 1) * 64);
+      reduce(call, data, slices, slices[rank_]);
+      trade(call, {data}, Parts(size_, slices[rank_]), slices);
+    }
+  }
+
+  void broadcast(const Call& call, const Array& data) override {
+    if (rank_ == call.peer) return trade(call, {data}, Parts(size_, data.host_bytes()), none());
+    trade(call, {data}, none(), only(call.peer, data));
+  }
+
+  void all_gather(const Call& call, const Array& part, const Array& whole,
+                  std::span<const std::int64_t> starts) override {
+    const Parts parts = cut(whole, starts).first;
+    std::ranges::copy(part.host_bytes(), parts[rank_].begin());
+    trade(call, {whole}, Parts(size_, parts[rank_]), parts);
+  }
+
+  void reduce_scatter(const Call& call, const Array& whole, const Array& part,
+                      std::span<const std::int64_t> starts) override {
+    const auto [parts, longest] = cut(whole, starts);
+    for (std::int64_t start = 0; start < longest; start += slice()) {
+      Parts slices(size_);
+      for (int r = 0; r < size_; ++r) slices[r] = piece(parts[r], start, slice());
+      reduce(call, whole, slices, piece(part.host_bytes(), start, slice()));
+    }
+  }
+
+  void send(const Call& call, const Array& data) override {
+    trade(call, {data}, only(call.peer, data), none());
+  }
+  void recv(const Call& call, const Array& data) override {
+    trade(call, {data}, none(), only(call.peer, data));
+  }
+  void send_call(const Call& call) override { send(call, copy_of(&call, sizeof(Call))); }
+
+  Call recv_call(const Call& call) override {
+    const Array bytes = new_bytes(sizeof(Call));
+    recv(call, bytes);
+    Call sent;
+    std::memcpy(&sent, bytes.data(), sizeof(Call));
+    return sent;
+  }
+
+  std::unique_ptr<HostTransport> split(const Call& call, const std::vector<int>& members) override {
+    std::vector<std::int64_t> unused(size_);
+    gather_values<std::int64_t>(call, connection_->unused_tag, unused);
+    const std::int64_t tag = std::ranges::max(unused);
+    if (tag >= connection_->network->last_tag()) {
+      fail("[split] this MPI has tags for {} groups in a job; keep groups and reuse them", tag / 2);
+    }
+    connection_->unused_tag = tag + 2;
+
+    std::vector<int> job_ranks(members.size());
+    std::ranges::transform(members, job_ranks.begin(), [this](int rank) { return members_[rank]; });
+    const auto rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
+    return std::make_unique<MpiTransport>(connection_, std::move(job_ranks), rank, tag);
+  }
+
+ private:
+  std::int64_t slice() const { return kWindow / size_ / 64 * 64; }
+  Parts none() const { return Parts(size_); }
+
+  Parts only(int rank, const Array& data) const {
+    Parts parts = none();
+    parts[rank] = data.host_bytes();
+    return parts;
+  }
+
+  Parts divide(Bytes all, std::int64_t length) const {
+    Parts parts = none();
+    for (int r = 0; r < size_; ++r) parts[r] = piece(all, r * length, length);
+    return parts;
+  }
+
+  /// The one step that everything is made of: sends `out[r]` to each other rank r, and fills
+  /// `in[r]` from it. All these bytes belong to `owners`.
+  void trade(const Call& call, const std::vector<Array>& owners, const Parts& out,
+             const Parts& in) const {
+    const int tag = call.is_message() ? tag_ + 1 : tag_;
+    std::size_t longest = 0;
+    for (int r = 0; r < size_; ++r) longest = std::max({longest, out[r].size(), in[r].size()});
+    for (std::int64_t start = 0; std::cmp_less(start, longest); start += kWindow) {
+      const std::unique_ptr<Messages> messages = connection_->network->messages(owners);
+      // Each rank begins with its neighbour, so that not all turn to rank 0 first.
+      for (int step = 1; step < size_; ++step) {
+        const int r = (rank_ + step) % size_;
+        const Bytes incoming = piece(in[r], start, kWindow);
+        const Bytes outgoing = piece(out[r], start, kWindow);
+        if (!incoming.empty()) messages->receive(members_[r], tag, incoming);
+        if (!outgoing.empty()) messages->send(members_[r], tag, outgoing);
+      }
+      connection_->waiter.wait_polling(
+          call, [&] { return messages->are_done(); }, [&] { return messages->missing(); });
+    }
+  }
+
+  /// Gives each rank its slice of `owner`, and combines all ranks' slices for this one into `out`.
+  void reduce(const Call& call, const Array& owner, const Parts& slices, Bytes out) const {
+    const Array inbox = new_bytes(std::ssize(out) * size_);
+    const Parts received = divide(inbox.host_bytes(), std::ssize(out));
+    std::ranges::copy(slices[rank_], (size_ == 1 ? out : received[rank_]).begin());
+    trade(call, {owner, inbox}, slices, received);
+    if (size_ == 1 || out.empty()) return;
+    std::vector<const std::byte*> inputs(size_);
+    std::ranges::transform(received, inputs.begin(), [](Bytes part) { return part.data(); });
+    shm::combine(call.reduction, call.dtype, inputs, out.data(),
+                 std::ssize(out) / element_size(call.dtype));
+  }
+
+  template <class T>
+  void gather_values(const Call& call, const T& own, std::span<T> all) const {
+    const Array bytes = new_bytes(static_cast<std::int64_t>(all.size_bytes()));
+    const Parts parts = divide(bytes.host_bytes(), sizeof(T));
+    std::memcpy(parts[rank_].data(), &own, sizeof(T));
+    trade(call, {bytes}, Parts(size_, parts[rank_]), parts);
+    std::memcpy(all.data(), bytes.data(), all.size_bytes());
+  }
+
+  std::shared_ptr<Connection> connection_;
+  std::vector<int> members_;  // The job's ranks.
+  int rank_;
+  int size_;
+  int tag_;
+  ImmediateStream stream_;
+  std::vector<Call> calls_;
+};
+
+}  // namespace
+
+std::unique_ptr<HostTransport> connect(std::shared_ptr<Network> network,
+                                       const shm::Waiter& waiter) {
+  std::vector<int> members(waiter.job->size());
+  std::iota(members.begin(), members.end(), 0);
+  const auto connection = std::make_shared<Connection>();
+  connection->network = std::move(network);
+  connection->waiter = waiter;
+  return std::make_unique<MpiTransport>(connection, std::move(members), waiter.job_rank,
+                                        kNewsTag + 1);
+}
+
+}  // namespace lockstep::detail::mpi

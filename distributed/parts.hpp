@@ -1,0 +1,36 @@
+#pragma once
+
+// How the CPU's back ends cut arrays up.
+
+#include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <lockstep/core/array.hpp>
+
+namespace lockstep::detail {
+
+using Bytes = std::span<std::byte>;
+
+/// Up to `length` bytes from `start` on; none if `start` is past the end.
+inline Bytes piece(Bytes all, std::int64_t start, std::int64_t length) {
+  const Bytes rest = all.subspan(std::min<std::int64_t>(start, std::ssize(all)));
+  return rest.first(std::min<std::int64_t>(length, std::ssize(rest)));
+}
+
+/// Each rank's part, and the length of the longest.
+inline std::pair<std::vector<Bytes>, std::int64_t> cut(const Array& whole,
+                                                       std::span<const std::int64_t> starts) {
+  const std::int64_t width = element_size(whole.dtype());
+  std::vector<Bytes> parts;
+  std::int64_t longest = 0;
+  for (std::size_t r = 0; r + 1 < starts.size(); ++r) {
+    parts.push_back(
+        piece(whole.host_bytes(), starts[r] * width, (starts[r + 1] - starts[r]) * width));
+    longest = std::max<std::int64_t>(longest, std::ssize(parts.back()));
+  }
+  return {parts, longest};
+}
+
+}  // namespace lockstep::detail
