@@ -14,6 +14,8 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kLookEvery = 20ms;
+/// A second after a death, mpirun kills the rest, and the cause must have been told by then.
+constexpr auto kGraceAfterDeath = 500ms;
 /// A launcher blames the first task to exit, so the cause gets a head start.
 constexpr auto kHeadStart = 200ms;
 
@@ -39,7 +41,6 @@ int Watcher::finish() {
 }
 
 void Watcher::watch() {
-  std::optional<Clock::time_point> give_up;
   while (true) {
     try {
       look_around();
@@ -47,8 +48,8 @@ void Watcher::watch() {
       job_->mark_failed(launch_.rank, message("failed: {}", error.what()));
     }
     if (all_are_done()) break;
-    if (!give_up && job_->first_failed()) give_up = Clock::now() + kFailureGrace;
-    if (give_up && Clock::now() > *give_up) break;
+    if (!give_up_ && job_->first_failed()) give_up_ = Clock::now() + kFailureGrace;
+    if (give_up_ && Clock::now() > *give_up_) break;
     std::this_thread::sleep_for(kLookEvery);
   }
   exit_code_ = conclude();
@@ -103,6 +104,7 @@ void Watcher::look_for_deaths(bool at_all_ranks) {
       note_ending(*job_, rank, *ending);
     }
     seat.is_done = true;
+    if (!give_up_ && job_->first_failed()) give_up_ = Clock::now() + kGraceAfterDeath;
     if (on_mpi) news_->tell_of(rank);
   }
 }

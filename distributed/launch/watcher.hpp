@@ -44,6 +44,7 @@ class Watcher {
   std::optional<News> news_;  ///< The thread looks at it only once `started_`.
   std::atomic<bool> started_ = false;
   std::atomic<bool> returned_ = false;
+  std::optional<Clock::time_point> give_up_;  ///< On ranks that are not done after a failure.
   bool stall_reported_ = false;
   int exit_code_ = 1;
   std::thread thread_;

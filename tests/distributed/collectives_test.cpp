@@ -188,7 +188,7 @@ TEST_CASE("split makes independent groups, ordered by key") {
       const Tensor members = half.all_gather(here(tensor({world.rank()})));
       CHECK(values(members) == (even ? Numbers{4, 2, 0} : Numbers{3, 1}));
       CHECK(members[half.rank()].item() == world.rank());
-      CHECK(half.local_rank() == world.rank());
+      CHECK(half.local_rank() == world.local_rank());
       if (even) half.barrier();  // The other half makes no such call.
 
       const Tensor note = here(tensor({world.rank()}));
