@@ -15,6 +15,12 @@ namespace {
 /// No call waits, so the threads can take turns, and need only MPI_THREAD_SERIALIZED.
 std::mutex mpi_mutex;
 
+/// Keeps arrays that MPI may still read or write, to the very end of the process.
+void keep_for_good(const std::vector<Array>& arrays) {
+  static auto* const kept = new std::vector<Array>;
+  kept->insert(kept->end(), arrays.begin(), arrays.end());
+}
+
 void check(int status, const char* what) {
   if (status == MPI_SUCCESS) return;
   std::array<char, MPI_MAX_ERROR_STRING> text{};
@@ -42,8 +48,7 @@ class MpiMessages final : public Messages {
   ~MpiMessages() override {
     if (pending_.empty()) return;
     const std::scoped_lock lock(mpi_mutex);
-    static auto* const given_up = new std::vector<Array>;
-    given_up->insert(given_up->end(), owners_.begin(), owners_.end());
+    keep_for_good(owners_);
     for (Pending& one : pending_) {
       if (one.request == MPI_REQUEST_NULL) continue;
       if (one.is_receive) MPI_Cancel(&one.request);

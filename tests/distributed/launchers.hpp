@@ -68,19 +68,12 @@ inline bool is_available(Launcher launcher) {
 inline Strings launch(Launcher launcher, int ranks) {
   using enum Launcher;
   const std::string count = std::to_string(ranks);
-  // MPI leaks by design, and its search for fast networks takes long.
-  const Strings open_mpi{"--allow-run-as-root",
-                         "--oversubscribe",
-                         "-n",
-                         count,
-                         "--mca",
-                         "pml",
-                         "ob1",
-                         "--mca",
-                         "osc",
-                         "pt2pt",
-                         "-x",
-                         "ASAN_OPTIONS=detect_leaks=0"};
+  // MPI leaks by design, and its search for fast networks takes long. Lockstep's waits sleep, so a
+  // yield inside MPI only gives the core away for longer.
+  const Strings open_mpi =
+      Strings{"--allow-run-as-root", "--oversubscribe", "-n", count} +
+      Strings{"-x", "ASAN_OPTIONS=detect_leaks=0", "--mca", "mpi_yield_when_idle", "0"} +
+      Strings{"--mca", "pml", "ob1", "--mca", "osc", "pt2pt"};
   switch (launcher) {
     case Supervisor: return {"env", "LOCKSTEP_RANKS=" + count};
     case Torchrun:
