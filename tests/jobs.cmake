@@ -21,10 +21,11 @@ target_link_libraries(conformance-job PRIVATE test-support lockstep::lockstep)
 
 lockstep_add_suite(failures LABELS threaded SOURCES distributed/failure_test.cpp)
 lockstep_add_suite(processes SOURCES distributed/processes_test.cpp PROGRAMS rank-scenarios)
-lockstep_add_suite(launchers
-  SOURCES distributed/launch_test.cpp distributed/launched_failure_test.cpp
+lockstep_add_suite(launchers SOURCES distributed/launch_test.cpp
   PROGRAMS rank-scenarios rank-scenarios-without-mpi stand-in-launcher)
+lockstep_add_suite(launched-failures SOURCES distributed/launched_failure_test.cpp
+  PROGRAMS rank-scenarios stand-in-launcher)
 lockstep_add_suite(conformance SOURCES distributed/conformance_test.cpp PROGRAMS conformance-job)
-foreach(suite processes launchers conformance)
+foreach(suite processes launchers launched-failures conformance)
   target_compile_definitions(${suite}-SOURCES PRIVATE LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}>)
 endforeach()

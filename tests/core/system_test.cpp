@@ -63,7 +63,8 @@ TEST_CASE("a descriptor is handed to this user's processes, and to no other's") 
         offsetof(sockaddr_un, sun_path) + 1 + name.copy(address.sun_path + 1, name.size());
     const int connection = socket(AF_UNIX, SOCK_STREAM, 0);
     char byte = 0;
-    return connect(connection, reinterpret_cast<sockaddr*>(&address), length) == 0 &&
+    return connection >= 0 &&
+           connect(connection, reinterpret_cast<sockaddr*>(&address), length) == 0 &&
            read(connection, &byte, 1) == 1;
   };
   CHECK(holds_in_child(is_answered));

@@ -80,9 +80,7 @@ TEST_CASE("a mismatch, and a rank that returns early, are told once") {
 TEST_CASE("a slow rank is no failure, but is named, and ends the job at the timeout") {
   for_each_available({Supervisor, MpirunOnMpi}, [](Launcher launcher) {
     CHECK(run(launch(launcher, 3) + scenario("slow")).code == 0);
-  });
-  // MPI's start-up counts as a wait too, and takes long on a busy machine.
-  for_each_available({Supervisor, MpirunOnMpi}, [](Launcher launcher) {
+    // MPI's start-up is under the timeout too, which therefore cannot be short.
     const Outcome outcome = run(launch(launcher, 3) + scenario("stuck"), {"LOCKSTEP_TIMEOUT=4"});
     CHECK(outcome.code != 0);
     CHECK(outcome.err == has("rank 1 has waited 2 s for rank 2 in barrier at "));

@@ -24,6 +24,11 @@ void say(const std::string& line) {
   std::fflush(stdout);
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 /// All ranks loop on all_reduce until rank 2 does `mishap` at step 5.
 dist::RankFunction at_step_five(void (*mishap)()) {
   return [mishap](ProcessGroup& world) {
@@ -96,7 +101,7 @@ void wait_for_rank_2(ProcessGroup& world, std::chrono::seconds delay) {
 }
 
 void fail_at_first_attempt(ProcessGroup& world) {
-  const std::string attempt = std::getenv("TORCHELASTIC_RESTART_COUNT");
+  const std::string attempt = variable("TORCHELASTIC_RESTART_COUNT");
   world.barrier();
   if (attempt == "0" && world.rank() == 1) std::raise(SIGKILL);
   say("attempt " + attempt + " sums " + std::to_string(static_cast<int>(world.sum(1))));
@@ -155,7 +160,7 @@ int main(int argc, char** argv) {
     std::filesystem::current_path("..");
   }
   if (name == "twice") dist::run(describe);
-  if (name == "gpu-variables") say(std::getenv("CUDA_MODULE_LOADING"));
+  if (name == "gpu-variables") say(variable("CUDA_MODULE_LOADING"));
   dist::RunOptions options{.device = DeviceType::CPU};
   if (name == "options") options.default_cpu_ranks = 3;
   const int code = dist::run(options, scenarios.at(name));
