@@ -3,6 +3,7 @@
 // The whole public API.
 
 #include <lockstep/autograd/autocast.hpp>
+#include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
@@ -16,14 +17,17 @@
 #include <lockstep/core/scalar.hpp>
 #include <lockstep/core/shape.hpp>
 #include <lockstep/core/threads.hpp>
+#include <lockstep/core/trace.hpp>
 #include <lockstep/data/dataset.hpp>
 #include <lockstep/data/derived_datasets.hpp>
 #include <lockstep/data/formats.hpp>
 #include <lockstep/data/loader.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/distributed/checkpoint.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
 #include <lockstep/distributed/mean.hpp>
 #include <lockstep/distributed/process_group.hpp>
+#include <lockstep/distributed/profiler.hpp>
 #include <lockstep/distributed/run.hpp>
 #include <lockstep/distributed/step_graph.hpp>
 #include <lockstep/distributed/sync_batch_norm.hpp>

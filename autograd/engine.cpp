@@ -8,6 +8,7 @@
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/trace.hpp>
 
 namespace lockstep {
 namespace detail {
@@ -194,6 +195,7 @@ class Pass final : public BackwardStep {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copy keeps the graph alive under hooks.
 void run_backward(std::shared_ptr<Node> root, Array seed, const PassOptions& options) {
+  const TraceScope traced("backward");
   const NoGradGuard no_grad;
   const AutocastGuard no_autocast(false);
   if (root->leaf) note_gradient_use(root);

@@ -106,6 +106,12 @@ Array Array::select(std::size_t dim, std::int64_t index) const {
                       layout_.offset + index * strides()[dim]});
 }
 
+Array Array::as_bytes() const {
+  Array result = with_layout({{bytes()}, {1}, layout_.offset * element_size(dtype_)});
+  result.dtype_ = DType::UInt8;
+  return result;
+}
+
 std::optional<Array> Array::view(const Shape& wanted) const {
   const std::optional<Strides> wanted_strides = strides_for_view(shape(), strides(), wanted);
   if (!wanted_strides) return std::nullopt;

@@ -103,6 +103,8 @@ class Array {
   Array select(std::size_t dim, std::int64_t index) const;
   /// Empty when the strides do not allow the shape without a copy.
   std::optional<Array> view(const Shape& wanted) const;
+  /// A contiguous array's memory, as one row of uint8.
+  Array as_bytes() const;
 
  private:
   void note_use() const;

@@ -41,6 +41,7 @@ class Recording {
 
   /// The calling thread's, or null.
   static Recording* current();
+  bool is_capturing() const { return mode_ == Mode::Capture; }
   /// `what` completes "the step ...". During capture it is too late, and this throws.
   void obstruct(const std::string& what);
   void assume(std::function<bool()> holds) { assumptions_.push_back(std::move(holds)); }

@@ -20,6 +20,11 @@ class Stream {
   virtual bool has_passed(const Event& event) = 0;
   /// Makes the host wait for all work queued so far.
   virtual void synchronize() = 0;
+
+  /// A mark that also notes the device's time. It costs more than `record`.
+  virtual Event record_time() = 0;
+  /// For two such marks of this device that have passed.
+  virtual double seconds_between(const Event& start, const Event& end) = 0;
 };
 
 /// Captured device work. It keeps for itself the memory that was allocated during the capture.
@@ -37,6 +42,8 @@ class ImmediateStream final : public Stream {
   void wait(const Event& /*event*/) override {}
   bool has_passed(const Event& /*event*/) override { return true; }
   void synchronize() override {}
+  Event record_time() override { return nullptr; }
+  double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }
 };
 
 }  // namespace lockstep::detail

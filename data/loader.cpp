@@ -5,6 +5,7 @@
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/trace.hpp>
 #include <lockstep/data/batch_plan.hpp>
 #include <lockstep/data/workers.hpp>
 
@@ -81,6 +82,7 @@ class BatchCursor {
   const std::vector<Tensor>& look() {
     if (index_ >= count_) fail("[DataLoader] the epoch's {} batches are used up", count_);
     if (current_) return current_->open();
+    const TraceScope traced("data");
     current_ = next_ && next_->index() == index_ ? std::move(next_) : deliver(index_);
     const bool to_gpu = !plan_->options().device.value_or(Device::cpu()).is_cpu();
     if (to_gpu && index_ + 1 < count_) next_ = deliver(index_ + 1);

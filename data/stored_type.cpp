@@ -18,16 +18,18 @@ struct BoolByte {
 };
 
 template <class T>
-auto widen(T value) {
-  using Wide = std::conditional_t<dtype_for<T>() == DType::Int64, std::int64_t, T>;
-  return Wide{value};
+auto as_tensor_type(T value) {
+  using Loaded = std::conditional_t<dtype_for<T>() == DType::Int64, std::int64_t, T>;
+  return Loaded{value};
 }
 
-bool widen(BoolByte value) { return value.byte != 0; }
+bool as_tensor_type(BoolByte value) { return value.byte != 0; }
 
-float widen(BFloat16Bits value) { return std::bit_cast<float>(std::uint32_t{value.bits} << 16); }
+float as_tensor_type(BFloat16Bits value) {
+  return std::bit_cast<float>(std::uint32_t{value.bits} << 16);
+}
 
-float widen(Float16Bits value) {
+float as_tensor_type(Float16Bits value) {
   const int exponent = value.bits >> 10 & 31;
   const auto fraction = static_cast<float>(value.bits & 1023);
   const float magnitude = exponent == 31  ? (fraction == 0 ? INFINITY : NAN)
@@ -69,19 +71,19 @@ std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape) {
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read) {
   return with_stored_type(type, [&]<class Stored>(Stored zero) {
-    using Wide = decltype(widen(zero));
-    Array array = Array::empty(shape, dtype_for<Wide>());
+    using Loaded = decltype(as_tensor_type(zero));
+    Array array = Array::empty(shape, dtype_for<Loaded>());
     const std::span<std::byte> raw = array.host_bytes().first(array.numel() * sizeof(Stored));
     read(raw);
     const bool swapped = order != std::endian::native && sizeof(Stored) > 1;
-    if (std::is_same_v<Stored, Wide> && !swapped) return array;
+    if (std::is_same_v<Stored, Loaded> && !swapped) return array;
 
     // In place, and so from the back: a wide element covers later narrow ones only.
     for (std::int64_t i = array.numel(); i-- > 0;) {
       std::array<std::byte, sizeof(Stored)> bytes{};
       std::memcpy(bytes.data(), raw.data() + i * sizeof(Stored), sizeof(Stored));
       if (swapped) std::ranges::reverse(bytes);
-      array.data<Wide>()[i] = widen(std::bit_cast<Stored>(bytes));
+      array.data<Loaded>()[i] = as_tensor_type(std::bit_cast<Stored>(bytes));
     }
     return array;
   });

@@ -10,21 +10,10 @@
 #include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
 #include <lockstep/distributed/reducer.hpp>
+#include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::detail {
 namespace {
-
-std::vector<std::string> gather_text(const std::string& text, const dist::ProcessGroup& world) {
-  const auto lengths = world.all_gather(tensor({std::ssize(text)})).to_vector<std::int64_t>();
-  const auto bytes = world.all_gather(tensor(std::vector<std::uint8_t>(text.begin(), text.end())))
-                         .to_vector<std::uint8_t>();
-  std::vector<std::string> texts;
-  for (auto start = bytes.begin(); const std::int64_t length : lengths) {
-    texts.emplace_back(start, start + length);
-    start += length;
-  }
-  return texts;
-}
 
 void require_same_model(const std::vector<NamedTensor>& state, const dist::ProcessGroup& world) {
   std::string description;
@@ -68,6 +57,9 @@ DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup&
     fail("[DistributedDataParallel] bucket_cap_mb is {}; it must be 0 or more",
          options.bucket_cap_mb);
   }
+  if (options.drift_check_every < 0)
+    fail("[DistributedDataParallel] drift_check_every is {}; it must be 0 or more",
+         options.drift_check_every);
   std::vector<NamedTensor> state = module.named_parameters();
   std::ranges::move(module.named_buffers(), std::back_inserter(state));
   require_same_model(state, world);
@@ -94,6 +86,8 @@ void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count)
   if (!loss.defined() && items > 0) fail("[backward] there is no loss for a count of {}", items);
   reducer_->backward(loss, items);
 }
+
+void DataParallelBase::check_replicas() const { reducer_->drift_check().compare(); }
 
 dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {
   if (enabled) forget_recordings();

@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include <lockstep/core/trace.hpp>
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/nn/module.hpp>
 
@@ -20,6 +21,8 @@ struct DataParallelOptions {
   bool broadcast_buffers = true;
   /// Gradients travel in buckets of about this many MiB. The first has at most 1, to start early.
   double bucket_cap_mb = 25;
+  /// The most steps between two calls of `check_replicas`. With 0 it is never called for you.
+  std::int64_t drift_check_every = 1000;
 };
 
 /// While it lives, backward passes add to this rank's gradients and exchange nothing.
@@ -54,6 +57,10 @@ class DataParallelBase {
   /// For gradient accumulation: hold the guard during all but the last backward before a step.
   dist::NoSyncGuard no_sync(bool enabled = true);
 
+  /// Collective. Throws unless every rank has the same parameters, and names the first that
+  /// differs.
+  void check_replicas() const;
+
  protected:
   DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
                    const dist::DataParallelOptions& options);
@@ -84,6 +91,7 @@ class DistributedDataParallel : public detail::DataParallelBase {
 
   template <class... Args>
   decltype(auto) operator()(Args&&... args) const {
+    const TraceScope traced("forward");
     return module_->forward(std::forward<Args>(args)...);
   }
 
@@ -91,6 +99,8 @@ class DistributedDataParallel : public detail::DataParallelBase {
   std::vector<Tensor> parameters() const { return module_->parameters(); }
   /// The module's own names, with no prefix.
   StateDict state_dict() const { return module_->state_dict(); }
+  /// Call it on every rank.
+  void load_state_dict(const StateDict& state) const { module_->load_state_dict(state); }
 
  private:
   Module* module_;

@@ -4,6 +4,7 @@
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
+#include <lockstep/core/tracer.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/nccl/nccl_transport.hpp>
 #include <lockstep/distributed/solo_transport.hpp>
@@ -12,6 +13,36 @@ namespace lockstep {
 namespace detail {
 
 using Kind = Call::Kind;
+
+namespace {
+
+/// Shows one stage of a call in the trace of the rank that made it, whichever thread runs it.
+class TracedCall {
+ public:
+  TracedCall(const std::shared_ptr<Tracer>& tracer, const Call& call, const char* prefix,
+             Stream* stream) {
+    if (!tracer) return;
+    const std::string_view purpose = call.line == 0 ? call.place.data() : "";
+    const std::string_view name = purpose.starts_with("gradient bucket")
+                                      ? purpose.substr(0, purpose.find(" of "))
+                                      : name_of(call.kind);
+    const Span::Track track = call.kind == Kind::Send   ? Span::Track::Sends
+                              : call.kind == Kind::Recv ? Span::Track::Receives
+                                                        : Span::Track::Collectives;
+    span_.emplace(*tracer, message("{}{}", prefix, name), track,
+                  call.device.is_cpu() || tracer->timed_stream() == nullptr ? nullptr : stream);
+  }
+  TracedCall(const TracedCall&) = delete;
+  TracedCall& operator=(const TracedCall&) = delete;
+  ~TracedCall() {
+    if (span_) span_->close();
+  }
+
+ private:
+  std::optional<OpenSpan> span_;
+};
+
+}  // namespace
 
 std::exception_ptr Rank::close_groups() {
   thread_role() = {};
@@ -126,10 +157,14 @@ dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions&
   task->compute_stream = &backend(call.device).compute_stream();
   Event ready = task->compute_stream->record();
   task->body = [this, call, &transport, transfer = std::move(transfer), ready = std::move(ready),
+                tracer =
+                    current_tracer() != nullptr ? current_tracer()->shared_from_this() : nullptr,
                 earlier = options.after != nullptr ? options.after->task_ : nullptr](Task& self) {
     if (earlier && earlier->error) std::rethrow_exception(earlier->error);
+    std::optional<TracedCall> traced(std::in_place, tracer, call, "meet for ", nullptr);
     const std::span<const Call> calls = agree_on(call);
     transport.stream(call).wait(ready);
+    traced.emplace(tracer, call, "", &transport.stream(call));
     self.result = communicate([&] { return transfer(transport, call, calls); });
     self.finished = transport.stream(call).record();
   };
@@ -137,7 +172,10 @@ dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions&
   // groups' collectives the program's. The GPU still carries it out in the background.
   const bool queue_now = !call.device.is_cpu() && !call.is_message();
   lane_for(call).submit(task, options.in_background && !queue_now);
-  if (queue_now) task->lane->wait(*task);
+  if (queue_now) {
+    const TraceScope traced("waiting");
+    task->lane->wait(*task);
+  }
   if (!call.device.is_cpu() && call.is_message()) keep_until_delivered(task);
   return {shared_from_this(), std::move(task)};
 }
@@ -200,6 +238,7 @@ dist::ProcessGroup Group::split(int color, int key, const std::source_location& 
 }  // namespace detail
 
 Tensor dist::Work::wait() const {
+  const TraceScope traced("waiting");
   task_->lane->wait(*task_);
   task_->outcome_claimed = true;
   if (task_->error) std::rethrow_exception(task_->error);

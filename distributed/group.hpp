@@ -52,6 +52,8 @@ class Group : public std::enable_shared_from_this<Group> {
   int size() const { return size_; }
   Rank& owner() const { return *owner_; }
 
+  const char* backend_name() const { return host_->name(); }
+
   dist::Work start(const Call& call, Transfer transfer, const StartOptions& options = {});
   /// An all_reduce, broadcast or recv that overwrites `tensor`, or a send of it.
   dist::Work start_in_place(const Call& call, const Tensor& tensor,

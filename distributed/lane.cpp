@@ -7,7 +7,7 @@
 namespace lockstep::detail {
 namespace {
 
-thread_local bool is_helper = false;
+thread_local const Lane* helped = nullptr;
 
 }  // namespace
 
@@ -33,7 +33,8 @@ Lane::~Lane() {
   if (helper_.joinable()) helper_.join();
 }
 
-bool Lane::on_helper_thread() { return is_helper; }
+bool Lane::on_helper_thread() { return helped != nullptr; }
+bool Lane::helper_is_awaited() { return helped != nullptr && helped->waiting_callers_ > 0; }
 
 void Lane::submit(std::shared_ptr<Task> task, bool in_background) {
   const std::scoped_lock lock(mutex_);
@@ -43,7 +44,7 @@ void Lane::submit(std::shared_ptr<Task> task, bool in_background) {
   helper_needed_.notify_one();
   if (helper_.joinable()) return;
   helper_ = std::thread([this] {
-    is_helper = true;
+    helped = this;
     set_num_threads(1);
     std::unique_lock helper_lock(mutex_);
     while (!closing_) {
@@ -79,7 +80,9 @@ void Lane::work_until(std::unique_lock<std::mutex>& lock, const std::function<bo
 
 void Lane::wait(const Task& task) {
   std::unique_lock lock(mutex_);
+  ++waiting_callers_;
   work_until(lock, [&] { return task.done; });
+  --waiting_callers_;
 }
 
 bool Lane::is_done(const Task& task) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <exception>
@@ -60,6 +61,8 @@ class Lane {
   bool is_settled();
 
   static bool on_helper_thread();
+  /// On a helper thread: whether its rank is blocked until this thread has finished.
+  static bool helper_is_awaited();
 
  private:
   void work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished);
@@ -72,6 +75,7 @@ class Lane {
   std::vector<std::shared_ptr<Task>> failed_;
   bool busy_ = false;
   bool closing_ = false;
+  std::atomic<int> waiting_callers_ = 0;
   std::thread helper_;
 };
 

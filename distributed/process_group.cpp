@@ -102,6 +102,7 @@ int ProcessGroup::rank() const { return group_->rank(); }
 int ProcessGroup::size() const { return group_->size(); }
 int ProcessGroup::local_rank() const { return group_->owner().local_rank; }
 Device ProcessGroup::device() const { return group_->owner().device; }
+std::string ProcessGroup::backend() const { return group_->backend_name(); }
 
 void ProcessGroup::all_reduce(const Tensor& tensor, ReduceOp op, Site site) const {
   start_all_reduce(*group_, tensor, op, site, kNow).wait();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <source_location>
+#include <string>
 
 #include <lockstep/autograd/tensor.hpp>
 #include <lockstep/core/error.hpp>
@@ -59,6 +60,8 @@ class ProcessGroup {
   int local_rank() const;
   /// Where this rank's model belongs.
   Device device() const;
+  /// What carries the CPU's collectives: "shared memory" or "mpi", and any slow link around it.
+  std::string backend() const;
 
   /// Combines all ranks' tensors elementwise, in place. Every rank gets the same bits.
   void all_reduce(const Tensor& tensor, ReduceOp op = ReduceOp::Sum,

@@ -43,7 +43,11 @@ void Reducer::Parameter::settle(const Array& gradient) {
 
 Reducer::Reducer(nn::Module& module, dist::ProcessGroup world,
                  const dist::DataParallelOptions& options)
-    : world_(std::move(world)), options_(options), tag_(GroupAccess::group(world_).next_tag()) {
+    : world_(std::move(world)),
+      options_(options),
+      tag_(GroupAccess::group(world_).next_tag()),
+      drift_check_(std::make_shared<DriftCheck>(module.named_parameters(), world_,
+                                                options.drift_check_every)) {
   for (const auto& [name, tensor] : module.named_parameters()) {
     if (leaf_of(kOp, tensor).on_ready) {
       fail("[{}] {} already belongs to another wrapper; wrap a module once", kOp, quote(name));
@@ -203,6 +207,7 @@ void Reducer::end_pass() {
     launch_ready_buckets();
     finish_exchange();
     share_changed_buffers();
+    drift_check_->count_step();
   }
   for (const Parameter& parameter : parameters_) parameter.leaf().sits_out = false;
   phase_ = Phase::Idle;

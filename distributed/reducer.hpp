@@ -2,6 +2,7 @@
 
 #include <lockstep/distributed/buckets.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
+#include <lockstep/distributed/drift_check.hpp>
 
 namespace lockstep::detail {
 
@@ -17,6 +18,7 @@ class Reducer {
   /// Whether the next pass is the only one of its step.
   bool is_between_steps() const;
   const dist::ProcessGroup& world() const { return world_; }
+  const DriftCheck& drift_check() const { return *drift_check_; }
   /// Passes exchange nothing for as long as anyone holds the result.
   std::shared_ptr<void> hold_sync() { return no_sync_token_; }
 
@@ -63,6 +65,7 @@ class Reducer {
   dist::ProcessGroup world_;
   dist::DataParallelOptions options_;
   std::uint64_t tag_;
+  std::shared_ptr<DriftCheck> drift_check_;
   std::vector<Parameter> parameters_;
   std::vector<Buffer> buffers_;
   std::vector<Bucket> buckets_;

@@ -6,6 +6,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
+#include <lockstep/core/trace_file.hpp>
 #include <lockstep/distributed/ending.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/launch/meeting.hpp>
@@ -13,6 +14,7 @@
 #include <lockstep/distributed/launch/settings.hpp>
 #include <lockstep/distributed/launch/watcher.hpp>
 #include <lockstep/distributed/mpi/mpi_transport.hpp>
+#include <lockstep/distributed/rank_trace.hpp>
 #include <lockstep/distributed/run.hpp>
 #include <lockstep/distributed/shm/shm_transport.hpp>
 #include <lockstep/distributed/supervisor.hpp>
@@ -43,6 +45,15 @@ std::string text_of(const std::exception_ptr& error) {
   }
 }
 
+std::unique_ptr<HostTransport> connect(const Place& place, const Settings& settings,
+                                       const shm::Waiter& waiter) {
+  std::unique_ptr<HostTransport> host =
+      place.network ? mpi::connect(place.network, waiter) : shm::connect(waiter);
+  if (!settings.link) return host;
+  if (place.rank == 0) report(message("timings are on a pretend link of {}", settings.link->text));
+  return slow_down(std::move(host), *settings.link, place.job->size());
+}
+
 /// One rank's life, the same in a process and in a thread. Returns what it threw.
 std::exception_ptr run_rank(const Place& place, const Settings& settings,
                             const RankFunction& function) {
@@ -57,12 +68,13 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
     set_num_threads(settings.threads.value_or(std::max(1, place.cores)));
     const shm::Waiter waiter{place.job, place.rank, settings.timeout,
                              get_num_threads() <= place.cores};
-    ProcessGroup world = Group::create(
-        self, place.network ? mpi::connect(place.network, waiter) : shm::connect(waiter),
-        place.rank, job.size());
+    ProcessGroup world =
+        Group::create(self, connect(place, settings, waiter), place.rank, job.size());
+    const RankTrace trace(world);
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
     job.mark_finished(place.rank);  // Before waiting for the others, who may be waiting for it.
+    trace.wait_for_gpu();
     self->finish_transports();
   } catch (...) {
     error = std::current_exception();
@@ -112,6 +124,7 @@ int join(const Launch& launch, const Settings& settings, bool on_mpi,
 int run(const RunOptions& options, const RankFunction& function) {
   try {
     static std::atomic<bool> has_run = false;
+    stop_tracing_outside_ranks();
     if (has_run.exchange(true)) {
       fail("[dist::run] can be called once in a process; dist::spawn can be called many times");
     }

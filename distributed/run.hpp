@@ -3,6 +3,7 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <string>
 
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/distributed/stop_request.hpp>
@@ -22,6 +23,9 @@ struct RunOptions {
   std::optional<int> threads = {};
   /// The ranks on the CPU when nothing else gives their number.
   int default_cpu_ranks = 1;
+  /// A pretend slow network between CPU ranks, such as "1Gbit,50us". By default LOCKSTEP_LINK; an
+  /// empty text means none.
+  std::optional<std::string> link = {};
 };
 
 using RankFunction = std::function<void(ProcessGroup& world)>;

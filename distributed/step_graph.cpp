@@ -7,6 +7,7 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/recording.hpp>
+#include <lockstep/core/trace.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/step_graph.hpp>
 
@@ -120,6 +121,7 @@ class StepGraphBase::State {
   }
 
   Tensor replay(std::span<const Tensor> inputs) {
+    const TraceScope traced("graph replay");
     for (std::size_t i = 0; i < inputs.size(); ++i)
       kernels::copy(array_of(kOp, inputs[i]), array_of(kOp, inputs_[i]));
     (*graph_)->launch();

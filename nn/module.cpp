@@ -3,6 +3,7 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
+#include <lockstep/core/trace.hpp>
 #include <lockstep/nn/module.hpp>
 
 namespace lockstep {
@@ -149,6 +150,11 @@ void Module::requires_grad_(bool required) {
 
 void Module::zero_grad() {
   for (const Tensor& parameter : parameters()) parameter.set_grad({});
+}
+
+Tensor Layer::operator()(const Tensor& input) {
+  const TraceScope traced("forward");
+  return forward(input);
 }
 
 }  // namespace nn

@@ -96,7 +96,7 @@ class Module {
 class Layer : public Module {
  public:
   virtual Tensor forward(const Tensor& input) = 0;
-  Tensor operator()(const Tensor& input) { return forward(input); }
+  Tensor operator()(const Tensor& input);
 };
 
 }  // namespace nn

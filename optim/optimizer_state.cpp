@@ -1,6 +1,7 @@
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
+#include <lockstep/core/trace.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 
 namespace lockstep::detail {
@@ -35,6 +36,7 @@ bool StepBatch::is_in_step() const {
 
 void step_in_batches(const char* op, const optim::Optimizer& optimizer,
                      const std::function<StepRule(const StepBatch&)>& rule_for) {
+  const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_exchanged(op, state->parameters);
   const auto kind_of = [&](std::size_t i) {

@@ -99,10 +99,17 @@ CudaStream::~CudaStream() {
   cudaStreamDestroy(stream_);
 }
 
-Event CudaStream::record() {
+double CudaStream::seconds_between(const Event& start, const Event& end) {
+  float milliseconds = 0;
+  gpu_.select();
+  check(cudaEventElapsedTime(&milliseconds, handle_of(start), handle_of(end)));
+  return milliseconds / 1e3;
+}
+
+Event CudaStream::record_with(unsigned flags) {
   cudaStream_t stream = use();
   cudaEvent_t handle = nullptr;
-  check(cudaEventCreateWithFlags(&handle, cudaEventDisableTiming));
+  check(cudaEventCreateWithFlags(&handle, flags));
   Event event(handle, [index = gpu_.index()](cudaEvent_t done_with) {
     cudaSetDevice(index);
     cudaEventDestroy(done_with);

@@ -73,12 +73,16 @@ class CudaStream final : public Stream {
     return stream_;
   }
 
-  Event record() override;
+  Event record() override { return record_with(cudaEventDisableTiming); }
+  Event record_time() override { return record_with(cudaEventDefault); }
+  double seconds_between(const Event& start, const Event& end) override;
   void wait(const Event& event) override;
   bool has_passed(const Event& event) override { return gpu_.has_passed(event); }
   void synchronize() override;
 
  private:
+  Event record_with(unsigned flags);
+
   Gpu& gpu_;
   cudaStream_t stream_ = nullptr;
 };

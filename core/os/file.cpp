@@ -4,9 +4,11 @@
 #include <filesystem>
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/file.hpp>
@@ -27,10 +29,17 @@ std::string replaceable_target(const char* op, const std::string& path) {
   return error ? path : resolved.string();
 }
 
+/// It does not hold the target's name, which may be as long as a name can be.
+std::string draft_prefix(const fs::path& target) {
+  std::uint64_t hash = 0;
+  for (const char letter : target.filename().string()) hash = mix(hash, letter);
+  return message(".lockstep-{:016x}-", hash);
+}
+
 /// The clock tells apart writers on different hosts that happen to share a process id.
 std::string draft_beside(const std::string& target) {
   static std::atomic<int> drafts = 0;
-  const std::string name = message(".lockstep-{}-{}-{}.tmp", getpid(), drafts++,
+  const std::string name = message("{}{}-{}-{}.tmp", draft_prefix(target), getpid(), drafts++,
                                    std::chrono::steady_clock::now().time_since_epoch().count());
   return fs::path(target).replace_filename(name).string();
 }
@@ -106,9 +115,39 @@ void ReplacingFile::commit() {
   if (folder.number() >= 0) fsync(folder.number());
 }
 
+void ReplacingFile::remove_drafts(const std::string& path) {
+  const fs::path target = replaceable_target("ReplacingFile", path);
+  std::error_code ignored;
+  for (const fs::directory_entry& entry : fs::directory_iterator(target.parent_path(), ignored)) {
+    if (entry.path().filename().string().starts_with(draft_prefix(target)))
+      fs::remove(entry.path(), ignored);
+  }
+}
+
 void ReplacingFile::refuse() const {
   const std::string cause = last_error();
   fail("[{}] cannot write {}: {}", op_, quote(path_), cause);
+}
+
+void replace_last_byte(const char* op, const std::string& path,
+                       const std::function<std::string(bool is_empty)>& ending) {
+  const auto refuse = [&] {
+    const std::string cause = last_error();
+    fail("[{}] cannot write {}: {}", op, quote(path), cause);
+  };
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (file.number() < 0) refuse();
+  while (flock(file.number(), LOCK_EX) != 0) {
+    if (errno != EINTR) refuse();
+  }
+  const off_t size = lseek(file.number(), 0, SEEK_END);
+  const std::string text = ending(size <= 0);
+  for (std::size_t done = 0; done < text.size();) {
+    const ssize_t count =
+        pwrite(file.number(), &text[done], text.size() - done, std::max<off_t>(size - 1, 0) + done);
+    if (count < 0 && errno != EINTR) refuse();
+    done += std::max<ssize_t>(count, 0);
+  }
 }
 
 }  // namespace lockstep::detail::os

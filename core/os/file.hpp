@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 
@@ -50,6 +51,8 @@ class ReplacingFile {
 
   void write(std::span<const std::byte> bytes);
   void commit();
+  /// Removes what writers of `path` that were killed have left.
+  static void remove_drafts(const std::string& path);
 
  private:
   [[noreturn]] void refuse() const;
@@ -60,5 +63,10 @@ class ReplacingFile {
   std::string draft_;
   Descriptor file_;
 };
+
+/// Writes `ending(is_empty)` over the last byte of a file that several processes extend, one at a
+/// time.
+void replace_last_byte(const char* op, const std::string& path,
+                       const std::function<std::string(bool is_empty)>& ending);
 
 }  // namespace lockstep::detail::os

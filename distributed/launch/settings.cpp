@@ -54,7 +54,13 @@ Settings::Settings(const char* op, const dist::RunOptions& options,
     // Counting the GPUs starts CUDA, which a job on the CPU must not pay for.
     : on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
       timeout(options.timeout ? *options.timeout : default_timeout()),
-      threads(options.threads) {
+      threads(options.threads),
+      link(Link::parse(options.link ? *options.link : os::get_env("LOCKSTEP_LINK").value_or(""))) {
+  if (link && on_gpus)
+    fail(
+        "[{}] a pretend link slows only the CPU's collectives; unset LOCKSTEP_LINK, or ask for the "
+        "cpu",
+        op);
   cpu_backend();  // Reads LOCKSTEP_CPU_ISA, so that a bad one is reported once, not by each rank.
   if (on_gpus) require_gpu(0);
   ranks = rank_count(op, options, on_gpus, launch);

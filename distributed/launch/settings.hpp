@@ -2,6 +2,7 @@
 
 #include <lockstep/distributed/launch/launcher.hpp>
 #include <lockstep/distributed/run.hpp>
+#include <lockstep/distributed/slow_link.hpp>
 
 namespace lockstep::detail {
 
@@ -15,6 +16,7 @@ struct Settings {
   std::chrono::milliseconds timeout;
   /// Empty if a rank is to use its share of the cores.
   std::optional<int> threads;
+  std::optional<Link> link;
 };
 
 /// Whether the job runs on MPI and not on shared memory. Throws if it should but cannot.

@@ -120,7 +120,8 @@ void Waiter::wait(const Call& call, Doorbell& bell, const Condition& done,
 
     const std::vector<int> late = long_wait.review(done, missing);
     // While only a helper thread waits, its rank may yet make the call that the others wait for.
-    if (late.empty() || std::this_thread::get_id() != rank_thread) continue;
+    if (late.empty() || (std::this_thread::get_id() != rank_thread && !Lane::helper_is_awaited()))
+      continue;
     if (!deadlock) deadlock.emplace(*job, job_rank, call);
     deadlock->check(late);
   }

@@ -118,11 +118,6 @@ TEST_CASE("errors name the op and the values") {
 }
 
 TEST_CASE("tensors print as PyTorch's do") {
-  const auto printed = [](const Tensor& tensor) {
-    std::ostringstream text;
-    text << tensor;
-    return text.str();
-  };
   const StateDict stored = reference("printed");
   for (const auto& [name, value] : section(stored, "value/")) {
     const auto expected = stored.at("text/" + name).to_vector<std::uint8_t>();

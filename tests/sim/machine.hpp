@@ -6,6 +6,7 @@
 // has a vector clock, and each range of memory remembers who used it at what time. Two uses that no
 // chain of events orders are a fault, whichever way a real GPU would have happened to run them.
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -39,6 +40,8 @@ struct Capture;
 
 struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
   int device;
+  bool timed = false;
+  std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
   bool recorded = false;
   bool polled = false;
   sim::Clock clock = {};

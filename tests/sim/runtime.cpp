@@ -138,9 +138,23 @@ cudaError_t cudaStreamQuery(cudaStream_t handle) {
   return poll(stream.clock, std::exchange(stream.last_polled, stream.tick()) == stream.tick());
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   const std::scoped_lock lock(machine().mutex);
-  *event = new CUevent_st{.device = current_device()};
+  *event =
+      new CUevent_st{.device = current_device(), .timed = (flags & cudaEventDisableTiming) == 0};
+  return cudaSuccess;
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  const std::scoped_lock lock(machine().mutex);
+  if (!start->timed || !end->timed || start->capture || end->capture)
+    fault("an event that keeps no time was timed");
+  for (cudaEvent_t event : {start, end}) {
+    for (const auto& [stream, tick] : event->clock.ticks) {
+      if (tick > 0 && !machine().host.has_seen(stream, tick)) return remember(cudaErrorNotReady);
+    }
+  }
+  *milliseconds = std::chrono::duration<float, std::milli>(end->time - start->time).count();
   return cudaSuccess;
 }
 
@@ -155,7 +169,8 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   if (event->device != real_stream(stream).device)
     fault("an event met a stream of the wrong device");
   if (capture_record(event, stream)) return cudaSuccess;
-  *event = {.device = event->device, .recorded = true, .clock = stream->clock};
+  *event = {
+      .device = event->device, .timed = event->timed, .recorded = true, .clock = stream->clock};
   return cudaSuccess;
 }
 

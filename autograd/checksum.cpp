@@ -1,0 +1,31 @@
+#include <cstring>
+
+#include <lockstep/autograd/checksum.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/hash.hpp>
+#include <lockstep/core/kernels.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+// Checkpoints hold its results, so this must never change.
+std::uint64_t checksum(const Tensor& tensor) {
+  const Array& source = array_of("checksum", tensor);
+  const Array array = kernels::contiguous(kernels::to(source, source.dtype(), Device::cpu()));
+  std::uint64_t total = 0;
+  for (const char letter : to_string(array.dtype()) + to_string(array.shape()))
+    total = mix(total, letter);
+
+  const std::span<const std::byte> bytes = array.host_bytes();
+  const auto add_word = [&](std::size_t index, std::size_t length) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, &bytes[8 * index], length);
+    total += mix(word, index);
+  };
+  for (std::size_t i = 0; i < bytes.size() / 8; ++i) add_word(i, 8);
+  if (bytes.size() % 8 != 0) add_word(bytes.size() / 8, bytes.size() % 8);
+  return total;
+}
+
+}  // namespace lockstep

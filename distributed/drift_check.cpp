@@ -1,0 +1,60 @@
+#include <lockstep/autograd/checksum.hpp>
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
+#include <lockstep/distributed/call.hpp>
+#include <lockstep/distributed/drift_check.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+/// On a GPU, the bytes are first summed in columns, so that only a few have to be read back. The
+/// width is a prime, so that rows which have changed places show.
+std::uint64_t digest(const Tensor& parameter) {
+  constexpr std::int64_t kColumns = 1021;
+  if (parameter.device().is_cpu()) return checksum(parameter);
+  const Array bytes = kernels::contiguous(array_of("check_replicas", parameter)).as_bytes();
+  const std::int64_t rows = bytes.numel() / kColumns;
+  const Array sums = kernels::sum_to(
+      kernels::reshape(bytes.slice(0, 0, rows * kColumns), {rows, kColumns}), {kColumns});
+  kernels::update<functors::Add>(sums.slice(0, 0, bytes.numel() % kColumns),
+                                 bytes.slice(0, rows * kColumns, bytes.numel() % kColumns));
+  return checksum(wrap(sums));
+}
+
+}  // namespace
+
+void DriftCheck::count_step() {
+  if (interval_ == 0 || world_.size() == 1) return;
+  ++steps_;
+  if (Recording* recording = Recording::current();
+      recording != nullptr && recording->is_capturing()) {
+    return recording->on_replay([self = shared_from_this()] { self->count_step(); });
+  }
+  if (steps_ < next_) return;
+  next_ = steps_ + std::min(steps_, interval_);
+  const Recording::Pause not_part_of_the_step;
+  compare();
+}
+
+void DriftCheck::compare() const {
+  std::vector<std::uint64_t> own;
+  own.reserve(parameters_.size());
+  for (const auto& [name, parameter] : parameters_) own.push_back(digest(parameter));
+  const auto all = world_.all_gather(tensor(own, {std::ssize(own)})).to_vector<std::uint64_t>();
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    std::vector<int> like_first;
+    std::vector<int> others;
+    for (int rank = 0; rank < world_.size(); ++rank)
+      (all[rank * own.size() + i] == all[i] ? like_first : others).push_back(rank);
+    if (others.empty()) continue;
+    throw dist::CollectiveError(message(
+        "[DistributedDataParallel] the replicas have drifted apart by step {}: {} on {} is not as "
+        "on {}; every rank must change the weights alike, with the same optimizer settings",
+        steps_, quote(parameters_[i].first), list_ranks(others), list_ranks(like_first)));
+  }
+}
+
+}  // namespace lockstep::detail
