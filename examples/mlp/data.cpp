@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/factories.hpp>
 
 #include "array_data.hpp"
@@ -91,6 +92,19 @@ Samples::Sample Samples::scaled(const Sample& stored) {
   return {inputs.dtype() == DType::UInt8 ? inputs / 255 : inputs.to(DType::Float32), targets};
 }
 
+Samples Samples::near(Device device) const {
+  const std::int64_t bytes =
+      inputs_.numel() * (inputs_.dtype() == DType::UInt8 ? 1 : 4) + targets_.numel() * 8;
+  return bytes <= free_memory(device).value_or(0) / 4
+             ? Samples(inputs_.to(device), targets_.to(device))
+             : *this;
+}
+
+std::string Samples::fingerprint() const {
+  return concat(to_string(inputs_.shape()), " with checksum ",
+                checksum(inputs_) + checksum(targets_));
+}
+
 DataKind kind_of(const std::string& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -135,7 +149,10 @@ Data load_data(const DataSource& source, const Flags& flags, const ModelSpec* st
   const bool is_table = source.kind == DataKind::Table;
   if (stored != nullptr) require_same_kind(source.path, *stored, is_table);
   Data data = is_table ? load_table(source, flags, stored) : load_arrays(source, flags, stored);
-  if (stored == nullptr) data.spec.hidden = flags.hidden;
+  if (stored == nullptr) {
+    data.spec.hidden = flags.hidden;
+    data.spec.dropout = flags.dropout;
+  }
   if (data.train.size() == 0 || data.test.size() == 0) {
     refuse(source.path, "has too few rows to keep one in five for testing; give --test-data");
   }

@@ -18,7 +18,12 @@ namespace mlp {
 class Samples : public lockstep::data::Dataset<2> {
  public:
   Samples(const lockstep::Tensor& inputs, const lockstep::Tensor& targets)
-      : stored_(inputs, targets) {}
+      : inputs_(inputs), targets_(targets), stored_(inputs, targets) {}
+
+  /// On `device` if they take little of its memory, so that batches are gathered there.
+  Samples near(lockstep::Device device) const;
+  /// Tells these samples from others.
+  std::string fingerprint() const;
 
   std::int64_t size() const override { return stored_.size(); }
   Sample get(std::int64_t index) const override { return scaled(stored_.get(index)); }
@@ -29,6 +34,8 @@ class Samples : public lockstep::data::Dataset<2> {
  private:
   static Sample scaled(const Sample& stored);
 
+  lockstep::Tensor inputs_;
+  lockstep::Tensor targets_;
   lockstep::data::TensorDataset<2> stored_;
 };
 

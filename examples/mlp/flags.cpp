@@ -17,6 +17,7 @@ namespace fs = std::filesystem;
 using lockstep::DeviceType;
 
 constexpr int kMostDefaultCpuRanks = 8;
+constexpr double kAdamwLr = 0.001;
 constexpr std::int64_t kLargestCount = 1'000'000'000;
 
 /// CLI11 would take "010" as octal and "-1" as a huge unsigned number, so numbers are read here.
@@ -78,6 +79,8 @@ void require_separate_files(const Flags& flags) {
                            {"--test-data", flags.test_data},
                            {"--predict", flags.predict},
                            {"--load", flags.load}};
+  if (!flags.checkpoint.empty())
+    others.emplace_back("--checkpoint", fs::path(flags.checkpoint) / "checkpoint.safetensors");
   for (const auto& [flag, path] : {File{"--save", flags.save}, File{"--metrics", flags.metrics},
                                    File{"--output", flags.output}}) {
     for (const auto& [other_flag, other_path] : others) {
@@ -114,12 +117,10 @@ class Parser {
     }
     require_sensible_combination();
     require_separate_files(flags_);
-    const bool on_cpu = flags_.run.device == DeviceType::CPU ||
-                        (!flags_.run.device && lockstep::cuda_device_count() == 0);
-    const char* ranks_variable = std::getenv("LOCKSTEP_RANKS");
-    if (on_cpu && !flags_.run.ranks && (ranks_variable == nullptr || *ranks_variable == '\0')) {
-      flags_.run.ranks = std::min(lockstep::usable_cores(), kMostDefaultCpuRanks);
-    }
+    flags_.run.default_cpu_ranks = std::min(lockstep::usable_cores(), kMostDefaultCpuRanks);
+    if (flags_.adamw && !is_given("--lr")) flags_.lr = kAdamwLr;
+    if (flags_.adamw && is_given("--momentum"))
+      throw std::runtime_error("--momentum is SGD's; --optimizer adamw has none");
     return flags_;
   }
 
@@ -181,6 +182,7 @@ class Parser {
                [this](Text name) { flags_.regression = name == "regression"; });
     add("--hidden", "N,N,...", "Hidden layers' widths, or 'none' (256,128)",
         [this](Text text) { flags_.hidden = read_widths(text); });
+    add_number("--dropout", flags_.dropout, 0.0, 0.99, "After each hidden layer (0)");
     add_number<std::uint64_t>("--seed", flags_.seed, 0, UINT64_MAX,
                               "Seeds the weights, the split and the shuffling (0)");
   }
@@ -211,6 +213,10 @@ class Parser {
     });
     add_number("--threads", flags_.run.threads, 1, 1024,
                "Threads per rank (its share of the cores)");
+    add("--timeout", "SECONDS", "How long a rank waits for the others (600)", [this](Text text) {
+      flags_.run.timeout =
+          std::chrono::seconds(read_number<std::int64_t>("--timeout", text, 1, kLargestCount));
+    });
   }
 
   void add_training() {
@@ -221,11 +227,22 @@ class Parser {
     add_count("--batch-size", flags_.batch_size, "Samples per step, over all ranks (128)")
         ->excludes(add_count("--batch-size-per-rank", flags_.batch_size_per_rank,
                              "Samples per step on each rank"));
-    add_choice("--optimizer", {"sgd"}, "The update rule (sgd)", [](Text /*only_choice*/) {});
-    add_number("--lr", flags_.lr, 0.0, 1e6, "Learning rate (0.05)");
+    add_choice("--optimizer", {"sgd", "adamw"}, "The update rule (sgd)",
+               [this](Text name) { flags_.adamw = name == "adamw"; });
+    add_number("--lr", flags_.lr, 0.0, 1e6, "Learning rate (0.05, or 0.001 for adamw)");
     add_number("--momentum", flags_.momentum, 0.0, 1.0, "SGD's momentum (0.9)");
     add_choice("--schedule", {"cosine", "constant"}, "Cosine falls to 0 over all epochs (cosine)",
                [this](Text name) { flags_.cosine_schedule = name == "cosine"; });
+    add_choice("--precision", {"fp32", "tf32", "bf16"}, "Of the products; weights stay fp32 (fp32)",
+               [this](Text name) {
+                 flags_.precision = name == "bf16"   ? Precision::BFloat16
+                                    : name == "tf32" ? Precision::Tf32
+                                                     : Precision::Float32;
+               });
+    app_.add_flag_callback(
+            "--no-graph", [this] { flags_.graph = false; },
+            "On GPUs, do not capture the step as a graph")
+        ->group(group_);
   }
 
   void add_output() {
@@ -238,6 +255,9 @@ class Parser {
       require_writable("--metrics", path, false);
       flags_.metrics = path;
     });
+    add_text("--checkpoint", "DIR", flags_.checkpoint,
+             "Save there after each epoch, and resume from there");
+    add_count("--checkpoint-every", flags_.checkpoint_every, "Also save every so many steps");
   }
 
   void add_saved_model() {
@@ -269,11 +289,13 @@ class Parser {
     };
     needs("--evaluate", "--load");
     needs("--predict", "--load");
+    needs("--checkpoint-every", "--checkpoint");
     needs("--output", "--predict");
-    excludes("--load", {"--hidden", "--task", "--label", "--ignore", "--categorical"},
+    excludes("--load", {"--hidden", "--dropout", "--task", "--label", "--ignore", "--categorical"},
              "the saved model has settled that");
-    excludes("--evaluate", {"--save", "--metrics"}, "it does not train");
-    excludes("--predict", {"--data", "--test-data", "--evaluate", "--save", "--metrics"},
+    excludes("--evaluate", {"--save", "--metrics", "--checkpoint"}, "it does not train");
+    excludes("--predict",
+             {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--checkpoint"},
              "it only predicts");
   }
 

@@ -12,6 +12,8 @@
 
 namespace mlp {
 
+enum class Precision : std::uint8_t { Float32, Tf32, BFloat16 };
+
 struct Flags {
   std::string data;  ///< Empty for the default.
   std::string test_data;
@@ -27,6 +29,13 @@ struct Flags {
   double lr = 0.05;
   double momentum = 0.9;
   bool cosine_schedule = true;
+  bool adamw = false;
+  double dropout = 0;
+  Precision precision = Precision::Float32;
+  bool graph = true;
+  std::string checkpoint;
+  std::int64_t checkpoint_every = INT64_MAX;
+  std::string report;
   std::string save;
   std::string metrics;
   std::string load;

@@ -8,6 +8,7 @@
 #include "flags.hpp"
 #include "model_file.hpp"
 #include "predict.hpp"
+#include "progress.hpp"
 #include "reporter.hpp"
 
 namespace mlp {
@@ -26,8 +27,7 @@ Scores evaluate(nn::Sequential& model, const Data& data, const dist::ProcessGrou
   model.eval();
   for (const auto& [x, y] : loader.epoch(0)) {
     const Tensor outputs = model(x);
-    const Tensor scores =
-        data.spec.is_regression() ? (outputs - y).square().sqrt() : outputs.argmax(1) == y;
+    const Tensor scores = data.spec.is_regression() ? abs(outputs - y) : outputs.argmax(1) == y;
     loss.add(loss_of(data.spec, outputs, y), x.size(0));
     score.add(scores.to(DType::Float64).mean(), x.size(0));
   }
@@ -36,35 +36,52 @@ Scores evaluate(nn::Sequential& model, const Data& data, const dist::ProcessGrou
   return {loss.compute(world), score.compute(world), samples};
 }
 
+std::unique_ptr<optim::Optimizer> make_optimizer(const Flags& flags, const nn::Module& net) {
+  if (flags.adamw)
+    return std::make_unique<optim::AdamW>(net.parameters(), optim::AdamWOptions{.lr = flags.lr});
+  return std::make_unique<optim::SGD>(
+      net.parameters(), optim::SGDOptions{.lr = flags.lr, .momentum = flags.momentum});
+}
+
 void train(const Flags& flags, nn::Sequential& net, const Data& data,
            const dist::ProcessGroup& world) {
   dist::DistributedDataParallel model(net, world);
-
   data::DistributedSampler sampler(data.train.size(), world.size(), world.rank(),
                                    {.seed = flags.seed});
   data::DataLoader loader(
-      data.train, sampler,
+      data.train.near(world.device()), sampler,
       {.global_batch_size = flags.global_batch_size(world.size()), .device = world.device()});
-  optim::SGD optimizer(net.parameters(), {.lr = flags.lr, .momentum = flags.momentum});
-  optim::CosineAnnealingLR schedule(optimizer, flags.epochs * loader.size());
-  Reporter reporter(flags, data, net, loader.size(), world);
+  const std::unique_ptr<optim::Optimizer> optimizer = make_optimizer(flags, net);
+  Progress progress(flags, data, model, *optimizer, loader, world);
+  optim::CosineAnnealingLR schedule(*optimizer, flags.epochs * loader.size());
+  for (auto i = progress.place_in_schedule(); i > 0 && flags.cosine_schedule; --i) schedule.step();
+  Reporter reporter(flags, data, net, loader, progress.steps(), world);
 
-  std::int64_t steps = 0;
-  for (std::int64_t epoch = 0; epoch < flags.epochs && steps < flags.max_steps; ++epoch) {
-    reporter.begin_epoch(epoch);
-    for (const auto& [x, y] : loader.epoch(epoch)) {
-      optimizer.zero_grad();
-      const Tensor loss = loss_of(data.spec, model(x), y);
-      model.backward(loss, x.size(0));
-      optimizer.step();
+  const auto learn = [&](const Tensor& x, const Tensor& y) {
+    const AutocastGuard mixed(flags.precision == Precision::BFloat16);
+    optimizer->zero_grad();
+    Tensor loss = loss_of(data.spec, model(x), y);
+    model.backward(loss, x.size(0));
+    optimizer->step();
+    return loss;
+  };
+  dist::StepGraph step(world, learn, {.enabled = flags.graph});
+
+  while (progress.has_more()) {
+    reporter.begin_epoch();
+    for (const auto& [x, y] : loader.epoch(loader.position().epoch)) {
+      const Tensor loss = step(x, y);
       if (flags.cosine_schedule) schedule.step();
-      reporter.step(loss, x.size(0));
-      if (++steps == flags.max_steps) break;
+      reporter.step(loss);
+      if (!progress.step(loss, x.size(0))) break;
     }
-    reporter.end_training();
+    if (progress.was_stopped()) return reporter.stop();
+    reporter.end_training(progress.losses());
     reporter.end_epoch(evaluate(net, data, world));
+    progress.end_epoch();
   }
 
+  model.check_replicas();
   if (world.rank() == 0 && !flags.save.empty()) save_model(flags.save, data.spec, net.state_dict());
   reporter.finish();
 }
@@ -74,6 +91,7 @@ void run_rank(const Flags& flags, const DataSource& source, const dist::ProcessG
   if (!flags.load.empty()) stored = load_model(flags.load);
   const Data data = load_data(source, flags, stored ? &stored->spec : nullptr);
 
+  set_allow_tf32(flags.precision == Precision::Tf32);
   manual_seed(flags.seed);
   nn::Sequential net = make_model(data.spec);
   if (stored) net.load_state_dict(stored->weights);

@@ -19,6 +19,7 @@ nn::Sequential make_model(const ModelSpec& spec) {
   for (const std::int64_t width : spec.hidden) {
     model.append(nn::Linear(inputs, width));
     model.append(nn::ReLU());
+    if (spec.dropout > 0) model.append(nn::Dropout(spec.dropout));
     inputs = width;
   }
   model.append(nn::Linear(inputs, spec.target.width()));

@@ -14,6 +14,7 @@ namespace mlp {
 struct ModelSpec {
   std::int64_t inputs = 0;
   std::vector<std::int64_t> hidden;
+  double dropout = 0;
   Column target;  ///< The classes' names, or for regression the label's mean and scale.
 
   std::optional<Schema> table;  ///< Empty for a model of images or arrays, which has these:

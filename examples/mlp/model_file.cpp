@@ -62,6 +62,7 @@ json write_spec(const ModelSpec& spec) {
               {"inputs", spec.inputs},
               {"hidden", spec.hidden},
               {"target", write_column(spec.target)}};
+  if (spec.dropout > 0) stored["dropout"] = spec.dropout;
   if (spec.split_seed) stored["split_seed"] = *spec.split_seed;
   if (spec.table) {
     json& table = stored["table"];
@@ -80,6 +81,8 @@ ModelSpec read_spec(const json& stored) {
   ModelSpec spec;
   stored.at("inputs").get_to(spec.inputs);
   stored.at("hidden").get_to(spec.hidden);
+  spec.dropout = stored.value("dropout", 0.0);
+  require(spec.dropout >= 0 && spec.dropout < 1, "the dropout is not a chance");
   spec.target = read_column(stored.at("target"));
   require(spec.target.kind == Kind::Category || (spec.is_regression() && spec.target.width() == 1),
           "the label is neither classes nor a number");

@@ -3,11 +3,12 @@
 #include <chrono>
 #include <fstream>
 
-#include <lockstep/distributed/mean.hpp>
+#include <lockstep/data/loader.hpp>
 #include <lockstep/nn/module.hpp>
 
 #include "data.hpp"
 #include "flags.hpp"
+#include "loss_log.hpp"
 #include "progress_bar.hpp"
 
 namespace mlp {
@@ -26,36 +27,46 @@ void report_evaluation(const Data& data, const Scores& test,
 /// metrics file. Every rank makes the same calls, and rank 0 writes.
 class Reporter {
  public:
+  /// `steps` have been taken before, by the run that this one resumes.
   Reporter(const Flags& flags, const Data& data, const lockstep::nn::Module& model,
-           std::int64_t steps_per_epoch, const lockstep::dist::ProcessGroup& world);
+           const lockstep::data::DataLoader<2>& loader, std::int64_t steps,
+           const lockstep::dist::ProcessGroup& world);
 
-  void begin_epoch(std::int64_t epoch);
-  /// `loss` is this rank's mean over its `rows`.
-  void step(const lockstep::Tensor& loss, std::int64_t rows);
+  void begin_epoch();
+  void step(const lockstep::Tensor& loss);
   /// Collective. Stops the clock, so that evaluation does not count against samples/s.
-  void end_training();
+  void end_training(const LossLog& losses);
   void end_epoch(const Scores& test);
   void finish();
+  /// In place of the epoch's end and `finish`, when a signal has stopped the run.
+  void stop();
 
  private:
   using Clock = std::chrono::steady_clock;
   std::string epoch_label() const;
+  void open_metrics();
   void write_metrics(const Scores& test);
+  void hint_if_bound_by_exchange(double step_seconds);
 
   const Flags& flags_;
   const ModelSpec& spec_;
   lockstep::dist::ProcessGroup world_;
-  std::int64_t steps_per_epoch_;
+  const lockstep::data::DataLoader<2>& loader_;
+  std::int64_t parameters_ = 0;
   std::int64_t total_steps_;
   ProgressBar bar_;
   std::ofstream metrics_;
   Clock::time_point start_ = Clock::now();
-  std::int64_t steps_ = 0;
+  std::int64_t first_step_;
+  std::int64_t steps_;
+  bool hint_considered_ = false;
 
   // The epoch under way.
+  std::int64_t epoch_samples_;
   std::int64_t epoch_ = 0;
   Clock::time_point epoch_start_;
-  lockstep::dist::Mean running_loss_;
+  std::int64_t first_step_of_epoch_ = 0;
+  std::int64_t first_sample_ = 0;
   double train_loss_ = 0;
   double samples_per_second_ = 0;
 };

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <lockstep/lockstep.hpp>
+
+#include "data.hpp"
+#include "flags.hpp"
+#include "loss_log.hpp"
+
+namespace mlp {
+
+using Model = lockstep::dist::DistributedDataParallel<lockstep::nn::Sequential>;
+
+/// How far training has got, and all that makes it stop and go on again: --max-steps, checkpoints
+/// and signals. Every call is collective.
+class Progress {
+ public:
+  /// Resumes from the checkpoint, if there is one.
+  Progress(const Flags& flags, const Data& data, Model& model,
+           lockstep::optim::Optimizer& optimizer, lockstep::data::DataLoader<2>& loader,
+           const lockstep::dist::ProcessGroup& world);
+
+  std::int64_t steps() const { return steps_; }
+  /// The steps that this batch size would have taken to get here.
+  std::int64_t place_in_schedule() const;
+  bool has_more() const;
+  /// A signal has asked the job to leave, and the checkpoint is saved.
+  bool was_stopped() const { return stopped_; }
+
+  /// Counts a step. False if the epoch is to end early.
+  bool step(const lockstep::Tensor& loss, std::int64_t rows);
+  /// The epoch's losses so far.
+  const LossLog& losses();
+  void end_epoch();
+
+ private:
+  void save();
+
+  const Flags& flags_;
+  Model& model_;
+  const lockstep::data::DataLoader<2>& loader_;
+  lockstep::dist::ProcessGroup world_;
+  std::int64_t epoch_samples_;
+  std::int64_t steps_ = 0;
+  LossLog losses_;
+  std::optional<lockstep::dist::Checkpoint> checkpoint_;
+  std::optional<lockstep::dist::StopRequest> stop_;
+  bool stopped_ = false;
+};
+
+}  // namespace mlp
