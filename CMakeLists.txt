@@ -74,6 +74,7 @@ include(LockstepCuda)
 
 if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
   add_subdirectory(examples)
+  add_subdirectory(bench)
 endif()
 include(LockstepInstall)
 if(LOCKSTEP_BUILD_TESTS)

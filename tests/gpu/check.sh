@@ -49,6 +49,13 @@ step() {
   [[ $result == passed ]]
 }
 
+# Runs a command for at most $1 seconds, and never past the end of the whole check's 8 minutes.
+within() {
+  local left=$((475 - SECONDS))
+  ((left > 0)) || return 124
+  timeout --kill-after 3 $(($1 < left ? $1 : left)) "${@:2}"
+}
+
 describe() {
   nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
   "$(find_nvcc)" --version | tail -n 2
@@ -57,24 +64,25 @@ describe() {
 build_programs() {
   cmake -S "$root" -B "$build" -DLOCKSTEP_BUILD_TESTS=ON -DCMAKE_INCLUDE_PATH="$headers" \
     --log-level=WARNING "${options[@]}" &&
-    cmake --build "$build" --target test-gpu lockstep-mlp --parallel "$(nproc)" >/dev/null
+    cmake --build "$build" --target test-gpu lockstep-mlp step-bench --parallel "$(nproc)" >/dev/null
 }
 
 export LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_TEST_LARGE=1
 step "the machine" describe || true
 if step "the build" build_programs; then
-  step "the shared tests, on all GPUs" timeout 300 "$build/bin/test-gpu" || true
+  step "the shared tests, on all GPUs" within 150 "$build/bin/test-gpu" || true
+  step "the trainer, on all GPUs" within 30 "$build/bin/lockstep-mlp" --device cuda --data generated || true
+  step "the step benchmark" within 75 "$root/bench/gpu_step.sh" "$build/bin/step-bench" || true
   if sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer); then
     for tool in memcheck racecheck; do
       # Running out of memory, which one test does on purpose, is an API error.
-      step "compute-sanitizer's $tool" env LOCKSTEP_RANKS=1 timeout 90 "$sanitizer" --tool "$tool" \
+      step "compute-sanitizer's $tool" within 60 env LOCKSTEP_RANKS=1 "$sanitizer" --tool "$tool" \
         --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$build/bin/test-gpu" \
         '--source-file=*/core/*,*/nn/*,*/optim/*' || true
     done
   else
     summary+=$'SKIPPED: compute-sanitizer, which is not installed\n'
   fi
-  step "the trainer, on all GPUs" timeout 60 "$build/bin/lockstep-mlp" --device cuda --data generated || true
 fi
 
 printf '\n=== Summary\n%s' "$summary" | tee -a "$report"
