@@ -97,6 +97,7 @@ class DistributedDataParallel : public detail::DataParallelBase {
 
   Module& module() const { return *module_; }
   std::vector<Tensor> parameters() const { return module_->parameters(); }
+  std::vector<NamedTensor> named_parameters() const { return module_->named_parameters(); }
   /// The module's own names, with no prefix.
   StateDict state_dict() const { return module_->state_dict(); }
   /// Call it on every rank.

@@ -62,9 +62,16 @@ lockstep_add_suite(distributed LABELS threaded
   SOURCES distributed/threads_test.cpp
   SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
          distributed/equivalence_test.cpp distributed/layers_across_ranks_test.cpp
-         distributed/step_graph_test.cpp)
+         distributed/step_graph_test.cpp distributed/checkpoint_test.cpp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
   PROGRAMS manual-all-reduce managed-ddp char-transformer)
+lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp
+  SOURCES distributed/checkpoint_file_test.cpp examples/resume_test.cpp)
+lockstep_add_suite(observing LABELS threaded SOURCES distributed/observing_test.cpp
+  PROGRAMS managed-ddp)
+lockstep_add_suite(docs LABELS release-only SOURCES docs/docs_test.cpp)
+target_compile_definitions(docs-SOURCES PRIVATE LOCKSTEP_COMPILER="${CMAKE_CXX_COMPILER}"
+  LOCKSTEP_INCLUDE_DIR="${PROJECT_BINARY_DIR}/include")
 lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
   PROGRAMS lockstep-mlp)
 set_tests_properties(accuracy PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" RUN_SERIAL ON)

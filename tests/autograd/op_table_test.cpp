@@ -244,7 +244,10 @@ TEST_CASE("with a NaN or an infinity among the inputs, values are PyTorch's") {
       INFO(entry.first, " with ", special.first);
       const Inputs inputs = inputs_of(row, DType::Float64, false);
       inputs[0].view({inputs[0].numel()}).slice(0, 0, 1).fill_(special.second);
-      CHECK(error(entry.second(inputs), row.at("output_" + special.first)) <= 1e-13);
+      // An infinitely wrong logit has an infinite loss. PyTorch's formula gives inf - inf.
+      const bool differs = entry.first == "bce" && special.first == "-inf";
+      CHECK(error(entry.second(inputs),
+                  differs ? full({}, INFINITY) : row.at("output_" + special.first)) <= 1e-13);
     }
   }
 }

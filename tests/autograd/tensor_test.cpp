@@ -110,7 +110,7 @@ TEST_CASE("errors name the op and the values") {
   CHECK_ERROR(x.size(2), "[size] dimension 2 is out of range");
   CHECK_ERROR(x.sum({0, -2}), "names a dimension twice");
   CHECK_ERROR(zeros({2, 0}).argmax(1), "no elements");
-  CHECK_ERROR(cat({x, zeros({2, 4})}), "[cat] tensor 1 is float32 [2, 4]");
+  CHECK_ERROR(cat({x, zeros({2, 4})}), "[cat] tensor 1 is [2, 4]");
   CHECK_ERROR(stack({}), "[stack] the list of tensors is empty");
   CHECK_ERROR(x.grad() * 2, "[mul] the tensor is undefined");
   CHECK_ERROR(tensor({1}).requires_grad_(), "int64 has no gradient");

@@ -29,7 +29,8 @@ TEST_CASE("seeding forgets the spare normal number") {
 }
 
 TEST_CASE("random tensors refuse what they cannot be") {
-  CHECK_ERROR(rand({2}, {DType::Int64}), "[rand] needs a floating-point dtype, not int64");
+  CHECK_ERROR(rand({2}, {DType::Int64}),
+              "[rand] needs a floating-point dtype, float32 or float64, not int64");
   CHECK_ERROR(randperm(-1), "[randperm]");
   CHECK(randperm(0).numel() == 0);
 }

@@ -14,10 +14,10 @@ TEST_CASE("the manual recipe leaves every rank with one process's weights") {
   CHECK(outcome.code == 0);
   REQUIRE(outcome.out.lines().size() == 4);
   for (const std::string& line : outcome.out.lines()) {
-    std::istringstream numbers(line.substr(line.find("[[") + 2));
+    std::istringstream numbers(line.substr(line.find("weights") + 7));
     Numbers weights(3);
-    char comma = 0;
-    numbers >> weights[0] >> comma >> weights[1] >> comma >> weights[2];
+
+    numbers >> weights[0] >> weights[1] >> weights[2];
     CHECK(gap(model.weight - 0.01 * mean_input, weights) <= 1e-6);
   }
 }

@@ -1,5 +1,7 @@
 // What only a GPU has to show. These run beside the shared tests, on real GPUs and simulated ones.
 
+#include <map>
+
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/distributed/nccl/nccl_transport.hpp>
@@ -94,4 +96,19 @@ TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   float result = 0;
   kernels::to_host(data, &result);
   CHECK(result == 7);
+}
+
+TEST_CASE("a trace has the GPU's own times, also for a replayed step") {
+  on_ranks(1, [](dist::ProcessGroup& world) {
+    nn::Linear net(4, 4, {.device = device()});
+    const dist::Profiler profiler(world);
+    dist::StepGraph step(world, [&](const Tensor& x) { return net(x); });
+    for (int i = 0; i < 5; ++i) step(here(ones({4})));
+    std::map<std::string, int> on_gpu;
+    for (const dist::TraceSpan& span : profiler.collect())
+      on_gpu[span.name] += span.on_gpu && span.duration > 0 ? 1 : 0;
+    CHECK(step.replays() > 0);
+    CHECK(on_gpu["graph replay"] == step.replays());
+    CHECK(on_gpu["forward"] == 5 - step.replays());
+  });
 }

@@ -43,6 +43,9 @@ target_link_libraries(sim-planted-bugs PRIVATE cuda-simulator Threads::Threads)
 add_executable(sim-lockstep-mlp $<TARGET_OBJECTS:mlp-code>)
 target_link_libraries(sim-lockstep-mlp PRIVATE lockstep-simulated)
 
+add_executable(sim-step-bench $<TARGET_OBJECTS:step-bench-code>)
+target_link_libraries(sim-step-bench PRIVATE lockstep-simulated)
+
 add_executable(sim-gpu-scenarios gpu_scenarios.cpp)
 lockstep_compile_like_the_library(sim-gpu-scenarios)
 target_link_libraries(sim-gpu-scenarios PRIVATE lockstep-simulated)

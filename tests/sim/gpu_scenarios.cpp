@@ -74,6 +74,22 @@ void drop_unfinished_work(ProcessGroup& world) {
   std::printf("%g\n", cat({fresh(), fresh()}).sum().item());
 }
 
+/// A loader's thread and a checkpoint from rank 0 are the usual ways onto another rank's GPU.
+void stay_on_own_gpu(ProcessGroup& world) {
+  nn::Linear net(2, 1, {.device = world.device()});
+  dist::Checkpoint checkpoint(std::filesystem::temp_directory_path() / "state", world);
+  checkpoint.track("model", net);
+  checkpoint.save();
+  checkpoint.restore();
+  for (const Device home : {Device::cpu(), world.device()}) {
+    const data::DataLoader loader(data::TensorDataset(ones({8, 2})).to(home),
+                                  data::SequentialSampler(8),
+                                  {.device = world.device(), .num_workers = 2});
+    for (const auto& [x] : loader.epoch(0)) net(x);
+  }
+  std::puts(sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
+}
+
 void leave_early(ProcessGroup& world) {
   const Tensor data = ones({1}, {.device = world.device()});
   world.all_reduce(data);
@@ -88,6 +104,7 @@ int main(int /*argc*/, char** argv) {
       {"count", [](ProcessGroup& world) { count_a_step(world, false); }},
       {"count-graph", [](ProcessGroup& world) { count_a_step(world, true); }},
       {"stuck-graph", read_behind_stuck_graph},
+      {"own", stay_on_own_gpu},
       {"drop", drop_unfinished_work},
       {"leave", leave_early},
       {"kill", read_behind_stuck_collective([] { std::raise(SIGKILL); })},

@@ -49,6 +49,48 @@ TEST_CASE(
         Strings(3, "0 allocations, 0 waits, 2 launches, 1 graphs, own GPU only"));
 }
 
+TEST_CASE("loader threads and checkpoints stay on their rank's GPU, under a launcher too") {
+  CHECK(run_scenario("own").out.lines() == Strings(2, "own GPU only"));
+  const TempFolder folder;
+  const auto task = [&](const std::string& rank) {
+    return Subprocess({program_path("sim-gpu-scenarios"), "own"},
+                      {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=2", "TMPDIR=" + folder.path(),
+                       "RANK=" + rank, "LOCAL_RANK=" + rank, "WORLD_SIZE=2", "LOCAL_WORLD_SIZE=2",
+                       "MASTER_ADDR=127.0.0.1", "MASTER_PORT=1"});
+  };
+  Subprocess second = task("1");
+  CHECK(task("0").wait().out == has("own GPU only"));
+  CHECK(second.wait().out == has("own GPU only"));
+}
+
+TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the CPU") {
+  const TempFolder folder;
+  const StateDict stored = reference("training");
+  for (const std::string split : {"train", "t10k"}) {
+    folder.write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
+    folder.write(split + "-labels-idx1-ubyte", idx_bytes(stored.at("labels")));
+  }
+  const auto weights = [&](const Strings& flags) {
+    Strings command{program_path("sim-lockstep-mlp"),
+                    "--data",
+                    folder.path(),
+                    "--hidden=16",
+                    "--dropout=0.2",
+                    "--batch-size=10",
+                    "--max-steps=10",
+                    "--save",
+                    folder / "w"};
+    command.insert(command.end(), flags.begin(), flags.end());
+    const Outcome outcome = run_on_gpus(2, command);
+    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+    return data::load_safetensors(folder / "w");
+  };
+  CHECK(gap(weights({"--precision=bf16", "--optimizer=adamw"}),
+            weights({"--precision=bf16", "--optimizer=adamw", "--no-graph"})) == 0);
+  weights({"--max-steps=5", "--checkpoint", folder / "state"});
+  CHECK(gap(weights({"--device=cpu", "--checkpoint", folder / "state"}), weights({})) <= 1e-6);
+}
+
 TEST_CASE("dropping a Work does not free memory from under NCCL") {
   const Outcome outcome = run_scenario("drop");
   CHECK(outcome.err == "");

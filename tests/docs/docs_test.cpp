@@ -1,0 +1,115 @@
+// Keeps the manual true: its code compiles, and its links lead somewhere.
+
+#include <set>
+
+#include "support/subprocess.hpp"
+
+using namespace test;
+namespace fs = std::filesystem;
+
+namespace {
+
+struct Page {
+  explicit Page(fs::path file) : path(std::move(file)) {
+    std::string language;
+    for (const std::string& line : Text{read_file(path)}.lines()) {
+      if (line.starts_with("```")) {
+        language = language.empty() ? line : "";
+        if (language == "```cpp") code.emplace_back();
+      } else if (language == "```cpp") {
+        code.back() += line + '\n';
+      } else if (language.empty()) {
+        prose += line + '\n';
+        if (line.starts_with('#')) anchors.insert(anchor_of(line.substr(line.find(' ') + 1)));
+      }
+    }
+  }
+
+  static std::string anchor_of(const std::string& heading) {
+    std::string anchor;
+    for (const unsigned char letter : heading) {
+      if (letter == ' ') anchor += '-';
+      if (std::isalnum(letter) != 0 || letter == '-' || letter == '_')
+        anchor += static_cast<char>(std::tolower(letter));
+    }
+    return anchor;
+  }
+
+  fs::path path;
+  Strings code;
+  std::string prose;
+  std::set<std::string> anchors;
+};
+
+std::vector<Page> pages() {
+  std::vector<Page> all{Page(source_path("README.md"))};
+  for (const auto& entry : fs::recursive_directory_iterator(source_path("docs"))) {
+    if (entry.path().extension() == ".md") all.emplace_back(entry.path());
+  }
+  return all;
+}
+
+std::string without_spaces(std::string text) {
+  std::erase_if(text, [](unsigned char letter) { return std::isspace(letter) != 0; });
+  return text;
+}
+
+/// The names that a fragment may use without making them.
+constexpr const char* kSurroundings = R"(
+#include <iostream>
+#include <lockstep/lockstep.hpp>
+using namespace lockstep;
+extern dist::ProcessGroup world;
+extern nn::Sequential net;
+extern dist::DistributedDataParallel<nn::Sequential> model;
+extern optim::SGD opt;
+extern optim::CosineAnnealingLR schedule;
+extern data::DataLoader<2> loader;
+extern Tensor x, y, features, labels;
+extern int epoch, parts;
+void train_a_step(const Tensor&, const Tensor&);
+void save();
+)";
+
+}  // namespace
+
+TEST_CASE("the code in the manual compiles, and a lesson's is part of its program") {
+  std::string lessons;
+  for (const auto& entry : fs::directory_iterator(source_path("examples/lessons")))
+    lessons += without_spaces(read_file(entry.path()));
+  std::string program = kSurroundings;
+  int blocks = 0;
+  for (const Page& page : pages()) {
+    for (const std::string& code : page.code) {
+      if (page.path.parent_path().filename() == "lessons") {
+        CHECK_MESSAGE(lessons.find(without_spaces(code)) != std::string::npos, page.path, code);
+        continue;
+      }
+      const bool is_whole = code.starts_with("#include");
+      program += "#line 1 \"" + page.path.filename().string() + "\"\n" +
+                 (is_whole ? "namespace" : "void") + " block" + std::to_string(++blocks) +
+                 (is_whole ? " {\n" : "() {\n") + code + "}\n";
+    }
+  }
+  CHECK(blocks >= 10);
+  const TempFolder folder;
+  const Outcome outcome = run({LOCKSTEP_COMPILER, "-std=c++20", "-fsyntax-only", "-I",
+                               LOCKSTEP_INCLUDE_DIR, folder.write("manual.cpp", program)});
+  CHECK_MESSAGE(outcome.code == 0, outcome.err);
+}
+
+TEST_CASE("every link in the manual leads to a file, and to a heading if it names one") {
+  for (const Page& page : pages()) {
+    const std::string& text = page.prose;
+    for (auto at = text.find("]("); at != std::string::npos; at = text.find("](", at + 1)) {
+      const std::string link = text.substr(at + 2, text.find(')', at) - at - 2);
+      if (link.starts_with("https://")) continue;
+      INFO(page.path, " links to ", link);
+      const std::size_t mark = link.find('#');
+      const fs::path target =
+          mark == 0 ? page.path : page.path.parent_path() / link.substr(0, mark);
+      CHECK(fs::exists(target));
+      if (mark != std::string::npos) CHECK(Page(target).anchors.contains(link.substr(mark + 1)));
+    }
+  }
+}
