@@ -8,4 +8,5 @@ lockstep_add_example(manual-all-reduce manual_all_reduce.cpp)
 lockstep_add_example(managed-ddp managed_ddp.cpp)
 lockstep_add_example(char-transformer transformer/main.cpp)
 
+add_subdirectory(lessons)
 add_subdirectory(mlp)

@@ -72,6 +72,7 @@ lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)
 
 include(files.cmake)
 include(jobs.cmake)
+include(lessons.cmake)
 include(trainer.cmake)
 
 if(LOCKSTEP_USE_CUDA OR LOCKSTEP_BUILD_SIMULATOR)

@@ -1,0 +1,58 @@
+#pragma once
+
+// Draws what rank 0 did as two lines of text: its own work, and its traffic on the link.
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include <lockstep/lockstep.hpp>
+
+namespace lesson {
+
+class Timeline {
+ public:
+  explicit Timeline(const std::vector<lockstep::dist::TraceSpan>& spans) {
+    for (const auto& span : spans) {
+      if (span.rank != 0) continue;
+      if (spans_.empty()) start_ = span.start;
+      length_ = std::max(length_, span.start + span.duration - start_);
+      spans_.push_back(span);
+    }
+  }
+
+  double seconds() const { return length_; }
+  int transfers() const { return static_cast<int>(std::ranges::count_if(spans_, is_transfer)); }
+
+  /// A full line stands for `full_seconds`, so that several timelines can share a scale.
+  void print(const char* title, double full_seconds) const {
+    std::string work(kColumns, ' '), link = work;
+    const auto column = [&](double time) {
+      return std::min(kColumns, static_cast<int>((time - start_) / full_seconds * kColumns));
+    };
+    // Spans come in the order of their starts, so a wait is drawn over the backward around it.
+    for (const auto& span : spans_) {
+      if (span.is_communication && !is_transfer(span)) continue;
+      const char mark = is_transfer(span) ? '#' : span.name == "waiting" ? '.' : span.name[0];
+      for (int at = column(span.start); at < column(span.start + span.duration); ++at) {
+        (is_transfer(span) ? link : work)[at] = mark;
+      }
+    }
+    std::printf("%s: %.0f ms, %d all-reduces\n  work |%s|\n  link |%s|\n\n", title, 1e3 * length_,
+                transfers(), work.c_str(), link.c_str());
+  }
+
+ private:
+  static constexpr int kColumns = 70;
+
+  static bool is_transfer(const lockstep::dist::TraceSpan& span) {
+    return span.name == "all_reduce" || span.name.starts_with("gradient bucket");
+  }
+
+  std::vector<lockstep::dist::TraceSpan> spans_;
+  double start_ = 0;
+  double length_ = 0;
+};
+
+}  // namespace lesson
