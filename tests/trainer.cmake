@@ -5,3 +5,8 @@ lockstep_add_suite(csv SOURCES data/csv_test.cpp)
 lockstep_add_suite(tables PROGRAMS lockstep-mlp
   SOURCES examples/cells_test.cpp ../examples/mlp/table/cells.cpp examples/table_test.cpp
           examples/arrays_test.cpp examples/saved_model_test.cpp)
+lockstep_add_suite(report PROGRAMS lockstep-mlp
+  SOURCES examples/report_test.cpp ../examples/mlp/text.cpp ../examples/mlp/report/chart.cpp
+          ../examples/mlp/report/markup.cpp ../examples/mlp/report/page.cpp
+          ../examples/mlp/report/profile.cpp ../examples/mlp/report/replace_file.cpp
+          ../examples/mlp/report/timeline.cpp)

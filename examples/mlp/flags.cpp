@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <cmath>
+#include <cstdlib>
 #include <filesystem>
 #include <iostream>
 
@@ -78,11 +79,15 @@ void require_separate_files(const Flags& flags) {
   std::vector<File> others{{"--data", flags.data},
                            {"--test-data", flags.test_data},
                            {"--predict", flags.predict},
-                           {"--load", flags.load}};
+                           {"--load", flags.load},
+                           {"--checkpoint", flags.checkpoint}};
+  if (const char* trace = std::getenv("LOCKSTEP_TRACE"))
+    others.emplace_back("LOCKSTEP_TRACE", trace);
   if (!flags.checkpoint.empty())
     others.emplace_back("--checkpoint", fs::path(flags.checkpoint) / "checkpoint.safetensors");
-  for (const auto& [flag, path] : {File{"--save", flags.save}, File{"--metrics", flags.metrics},
-                                   File{"--output", flags.output}}) {
+  for (const auto& [flag, path] :
+       {File{"--save", flags.save}, File{"--metrics", flags.metrics},
+        File{"--report", flags.report}, File{"--output", flags.output}}) {
     for (const auto& [other_flag, other_path] : others) {
       if (is_same_file(path, other_path) && !(flag == "--save" && other_flag == "--load")) {
         throw std::runtime_error(concat(other_flag, " and ", flag, " name the same file"));
@@ -255,6 +260,10 @@ class Parser {
       require_writable("--metrics", path, false);
       flags_.metrics = path;
     });
+    add("--report", "FILE", "Write a web page of curves, timings and memory", [this](Text path) {
+      require_writable("--report", path, true);
+      flags_.report = path;
+    });
     add_text("--checkpoint", "DIR", flags_.checkpoint,
              "Save there after each epoch, and resume from there");
     add_count("--checkpoint-every", flags_.checkpoint_every, "Also save every so many steps");
@@ -293,10 +302,12 @@ class Parser {
     needs("--output", "--predict");
     excludes("--load", {"--hidden", "--dropout", "--task", "--label", "--ignore", "--categorical"},
              "the saved model has settled that");
-    excludes("--evaluate", {"--save", "--metrics", "--checkpoint"}, "it does not train");
-    excludes("--predict",
-             {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--checkpoint"},
-             "it only predicts");
+    excludes("--evaluate", {"--save", "--metrics", "--report", "--checkpoint"},
+             "it does not train");
+    excludes(
+        "--predict",
+        {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--report", "--checkpoint"},
+        "it only predicts");
   }
 
   CLI::App app_{"Trains a multilayer perceptron, data-parallel. Defaults are in parentheses.",

@@ -6,7 +6,6 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/threads.hpp>
@@ -28,8 +27,26 @@ std::string clock_time(double seconds) {
                       : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
-bool is_slowed(const dist::ProcessGroup& world) {
-  return world.backend().find("slowed") != std::string::npos;
+/// Empty without one.
+std::string slow_link(const dist::ProcessGroup& world) {
+  return world.backend().find("slowed") != std::string::npos ? world.backend() : "";
+}
+
+const char* device_name(const dist::ProcessGroup& world) {
+  return world.device().is_cpu() ? "cpu" : "cuda";
+}
+
+std::string describe_samples(const Data& data) {
+  return fmt::format("{} training and {} test samples", data.train.size(), data.test.size());
+}
+
+std::string describe_model(const ModelSpec& spec, std::int64_t parameters) {
+  return fmt::format("{}, {} parameters", fmt::join(spec.widths(), "-"), parameters);
+}
+
+std::string describe_ranks(const Flags& flags, const dist::ProcessGroup& world) {
+  return fmt::format("{} on {}, {} each; {} samples a step", world.size(), device_name(world),
+                     counted(get_num_threads(), "thread"), flags.global_batch_size(world.size()));
 }
 
 // Errors in the label's own units.
@@ -67,39 +84,53 @@ Reporter::Reporter(const Flags& flags, const Data& data, const nn::Module& model
       steps_(steps),
       epoch_samples_(data.train.size()) {
   for (const Tensor& parameter : model.parameters()) parameters_ += parameter.numel();
-  if (world.rank() != 0) return;
-  const std::int64_t steps_per_epoch = loader.size();
-  bar_.print(fmt::format("data   {}: {} training and {} test samples", data.description,
-                         data.train.size(), data.test.size()));
-  for (const std::string& note : data.notes) bar_.print(kIndent + note);
-  bar_.print(fmt::format("model  {}, {} parameters", fmt::join(spec_.widths(), "-"), parameters_));
-  bar_.print(fmt::format("ranks  {} on {}, {} each; {} samples a step", world.size(),
-                         world.device().is_cpu() ? "cpu" : "cuda",
-                         counted(get_num_threads(), "thread"),
-                         flags.global_batch_size(world.size())));
-  if (constexpr int kFewSteps = 100; spec_.table && flags.epochs * steps_per_epoch < kFewSteps) {
-    bar_.print(fmt::format("hint   {} steps are few to learn in; try --epochs {}",
-                           flags.epochs * steps_per_epoch, 3 * kFewSteps / steps_per_epoch));
+  if (world.rank() == 0) print_opening(data);
+  if (world.rank() == 0 && !flags.metrics.empty()) {
+    metrics_.emplace(flags.metrics,
+                     MetricsFile::Setting{spec_.is_regression(), world.size(), device_name(world),
+                                          slow_link(world)},
+                     loader.position().epoch);
   }
-  if (is_slowed(world)) bar_.print("link   " + world.backend());
-  if (steps > 0)
-    bar_.print(fmt::format("resume after step {}, from {}", steps, in_quotes(flags.checkpoint)));
-  if (!flags.metrics.empty()) open_metrics();
+  if (!flags.report.empty()) recorder_.emplace(describe_run(data), world);
 }
 
-/// A resumed run keeps the records of the epochs that its checkpoint has behind it.
-void Reporter::open_metrics() {
-  std::error_code error;
-  if (steps_ == 0 || !std::filesystem::is_regular_file(flags_.metrics, error))
-    return metrics_.open(flags_.metrics);
-  std::ifstream earlier(flags_.metrics);
-  std::uintmax_t kept = 0;
-  for (std::string line; std::getline(earlier, line) && !earlier.eof(); kept += line.size() + 1) {
-    const auto record = nlohmann::ordered_json::parse(line, nullptr, false);
-    if (!record.contains("epoch") || record["epoch"] > loader_.position().epoch) break;
+void Reporter::print_opening(const Data& data) {
+  const std::int64_t steps_per_epoch = loader_.size();
+  bar_.print(fmt::format("data   {}: {}", data.description, describe_samples(data)));
+  for (const std::string& note : data.notes) bar_.print(kIndent + note);
+  bar_.print("model  " + describe_model(spec_, parameters_));
+  bar_.print("ranks  " + describe_ranks(flags_, world_));
+  if (constexpr int kFewSteps = 100; spec_.table && flags_.epochs * steps_per_epoch < kFewSteps) {
+    bar_.print(fmt::format("hint   {} steps are few to learn in; try --epochs {}",
+                           flags_.epochs * steps_per_epoch, 3 * kFewSteps / steps_per_epoch));
   }
-  std::filesystem::resize_file(flags_.metrics, kept, error);
-  metrics_.open(flags_.metrics, std::ios::app);
+  if (!slow_link(world_).empty()) bar_.print("link   " + slow_link(world_));
+  if (steps_ > 0)
+    bar_.print(fmt::format("resume after step {}, from {}", steps_, in_quotes(flags_.checkpoint)));
+}
+
+report::Run Reporter::describe_run(const Data& data) const {
+  report::Run run;
+  run.data = data.description;
+  run.facts = {{"Data", describe_samples(data)}};
+  for (const std::string& note : data.notes) run.facts.emplace_back("", note);
+  run.facts.emplace_back("Model", describe_model(spec_, parameters_));
+  run.facts.emplace_back("Ranks", describe_ranks(flags_, world_));
+  run.facts.emplace_back("Optimizer",
+                         fmt::format("{}, {} learning rate {}", flags_.adamw ? "AdamW" : "SGD",
+                                     flags_.cosine_schedule ? "cosine" : "constant", flags_.lr));
+  run.slow_link = slow_link(world_);
+  run.is_regression = spec_.is_regression();
+  run.label = spec_.target.name;
+  run.on_gpu = !world_.device().is_cpu();
+  run.first_step = first_step_;
+  if (metrics_) run.epochs = metrics_->kept();
+  return run;
+}
+
+double Reporter::epochs_done() const {
+  return static_cast<double>(loader_.position().epoch) +
+         static_cast<double>(loader_.position().samples) / static_cast<double>(epoch_samples_);
 }
 
 std::string Reporter::epoch_label() const {
@@ -112,10 +143,12 @@ void Reporter::begin_epoch() {
   first_sample_ = loader_.position().samples;
   first_step_of_epoch_ = steps_;
   epoch_start_ = Clock::now();
+  if (recorder_) recorder_->begin_epoch();
 }
 
 void Reporter::step(const Tensor& loss) {
   ++steps_;
+  if (recorder_) recorder_->end_step(loss, epochs_done());
   if (world_.rank() != 0 || !bar_.is_due()) return;
   // The bar shows rank 0's latest loss: the global one would need all ranks to draw in step.
   const std::int64_t samples = loader_.position().samples;
@@ -165,40 +198,37 @@ void Reporter::end_epoch(const Scores& test) {
   if (world_.rank() != 0) return;
   bar_.print(fmt::format("{}  loss {:.4f}  {}  {:.0f} samples/s", epoch_label(), train_loss_,
                          describe(spec_, test), samples_per_second_));
-  if (!flags_.metrics.empty()) write_metrics(test);
+  const EpochRecord record{epochs_done(),     train_loss_,      test.loss,    test.score,
+                           rmse(spec_, test), mae(spec_, test), test.samples, samples_per_second_};
+  if (metrics_) metrics_->write(epoch_ + 1, record);
+  if (recorder_) recorder_->end_epoch(record);
 }
 
-void Reporter::write_metrics(const Scores& test) {
-  nlohmann::ordered_json line{
-      {"epoch", epoch_ + 1}, {"train_loss", train_loss_}, {"test_loss", test.loss}};
-  if (spec_.is_regression()) {
-    line["test_rmse"] = rmse(spec_, test);
-    line["test_mae"] = mae(spec_, test);
-  } else {
-    line["test_accuracy"] = test.score;
-  }
-  line["test_samples"] = test.samples;
-  line["samples_per_second"] = samples_per_second_;
-  line["ranks"] = world_.size();
-  line["device"] = world_.device().is_cpu() ? "cpu" : "cuda";
-  if (is_slowed(world_)) line["link"] = world_.backend();
-  if (!(metrics_ << line.dump() << '\n' << std::flush)) {
-    throw std::runtime_error("--metrics: cannot write " + in_quotes(flags_.metrics) + ": " +
-                             std::generic_category().message(errno));
-  }
+void Reporter::write_report(bool was_stopped) {
+  if (!recorder_) return;
+  // Repeating a finished run's command must not replace its page by an empty one.
+  std::error_code error;
+  const bool keep = first_step_ > 0 && steps_ == first_step_ &&
+                    world_.any(world_.rank() == 0 && std::filesystem::exists(flags_.report, error));
+  if (!keep) recorder_->write(flags_.report, was_stopped);
+  if (world_.rank() == 0)
+    bar_.print("report " + in_quotes(flags_.report) + (keep ? " is left as it was" : ""));
 }
 
 void Reporter::stop() {
   if (world_.rank() == 0)
     bar_.print(fmt::format("saved  step {} in {}; the same command goes on from there", steps_,
                            in_quotes(flags_.checkpoint)));
+  write_report(true);
 }
 
 void Reporter::finish() {
-  if (world_.rank() != 0) return;
-  bar_.print(fmt::format(
-      "done   {} in {:.1f} s{}", counted(steps_ - first_step_, "step"), seconds_since(start_),
-      flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));
+  if (world_.rank() == 0) {
+    bar_.print(fmt::format(
+        "done   {} in {:.1f} s{}", counted(steps_ - first_step_, "step"), seconds_since(start_),
+        flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));
+  }
+  write_report(false);
 }
 
 }  // namespace mlp

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <chrono>
-#include <fstream>
+#include <optional>
 
 #include <lockstep/data/loader.hpp>
 #include <lockstep/nn/module.hpp>
@@ -9,7 +9,9 @@
 #include "data.hpp"
 #include "flags.hpp"
 #include "loss_log.hpp"
+#include "metrics_file.hpp"
 #include "progress_bar.hpp"
+#include "report/recorder.hpp"
 
 namespace mlp {
 
@@ -23,8 +25,8 @@ struct Scores {
 void report_evaluation(const Data& data, const Scores& test,
                        const lockstep::dist::ProcessGroup& world);
 
-/// Everything that a run says: the opening lines, the progress bar, a line for each epoch and the
-/// metrics file. Every rank makes the same calls, and rank 0 writes.
+/// Everything that a run says: the opening lines, the progress bar, a line for each epoch, the
+/// metrics file and the report. Every rank makes the same calls, and rank 0 writes.
 class Reporter {
  public:
   /// `steps` have been taken before, by the run that this one resumes.
@@ -37,6 +39,7 @@ class Reporter {
   /// Collective. Stops the clock, so that evaluation does not count against samples/s.
   void end_training(const LossLog& losses);
   void end_epoch(const Scores& test);
+  /// Collective, as is `stop`.
   void finish();
   /// In place of the epoch's end and `finish`, when a signal has stopped the run.
   void stop();
@@ -44,8 +47,10 @@ class Reporter {
  private:
   using Clock = std::chrono::steady_clock;
   std::string epoch_label() const;
-  void open_metrics();
-  void write_metrics(const Scores& test);
+  double epochs_done() const;
+  void print_opening(const Data& data);
+  report::Run describe_run(const Data& data) const;
+  void write_report(bool was_stopped);
   void hint_if_bound_by_exchange(double step_seconds);
 
   const Flags& flags_;
@@ -55,7 +60,8 @@ class Reporter {
   std::int64_t parameters_ = 0;
   std::int64_t total_steps_;
   ProgressBar bar_;
-  std::ofstream metrics_;
+  std::optional<MetricsFile> metrics_;
+  std::optional<report::Recorder> recorder_;
   Clock::time_point start_ = Clock::now();
   std::int64_t first_step_;
   std::int64_t steps_;

@@ -1,0 +1,215 @@
+#include "page.hpp"
+
+#include <algorithm>
+
+#include "../text.hpp"
+#include "markup.hpp"
+#include "style.hpp"
+#include "timeline.hpp"
+
+namespace mlp::report {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+constexpr std::size_t kMostEpochRows = 200;
+/// A smaller lead than this is usually noise.
+constexpr double kLeastLead = 0.05;
+
+// These take markup, so a user's text is escaped before it gets here.
+
+std::string element(const char* tag, const std::string& content) {
+  return concat('<', tag, '>', content, "</", tag, '>');
+}
+
+std::string section(const std::string& title, const std::string& content) {
+  return element("section", element("h2", title) + '\n' + content) + '\n';
+}
+
+std::string tile(const std::string& name, const std::string& figure, const std::string& remark) {
+  return concat("<div class='tile'>", name, element("b", figure), element("small", remark),
+                "</div>\n");
+}
+
+std::string table(const Cells& heads, const std::vector<Cells>& rows) {
+  const auto row_of = [](const char* tag, const Cells& cells) {
+    std::string row;
+    for (const std::string& cell : cells) row += element(tag, cell);
+    return element("tr", row) + '\n';
+  };
+  std::string content = row_of("th", heads);
+  for (const Cells& cells : rows) content += row_of("td", cells);
+  return "<div class='scrolls'>" + element("table", content) + "</div>";
+}
+
+std::string with_bar(const std::string& text, double value, double most) {
+  return concat(text, "<i class='bar' style='width:", percent(most > 0 ? value / most : 0),
+                "'></i>");
+}
+
+std::string notices(const Run& run) {
+  std::string html;
+  const auto add = [&](const auto&... parts) {
+    html += concat("<p class='notice'>", parts..., "</p>\n");
+  };
+  if (!run.slow_link.empty()) {
+    add("<b>Made under a pretend slow link:</b> ", escaped(run.slow_link),
+        ". The times are not those of this machine's own link.");
+  }
+  if (run.first_step > 0) {
+    add("This run resumed after step ", run.first_step,
+        ". Earlier epochs are shown only if <code>--metrics</code> kept them.");
+  }
+  if (run.was_stopped)
+    add("A signal stopped this run after step ", run.first_step + run.steps, ".");
+  if (run.steps == 0) add("This run took no steps, so there is nothing to time.");
+  return html;
+}
+
+std::string score_tile(const Run& run) {
+  const char* name = run.is_regression ? "Test RMSE" : "Test accuracy";
+  if (run.epochs.empty()) return tile(name, "–", "no epoch has ended");
+  const EpochRecord& last = run.epochs.back();
+  return tile(
+      name, run.is_regression ? significant(last.rmse, 5) : percent(last.accuracy, 2),
+      concat("after ", significant(last.epochs, 3), last.epochs == 1 ? " epoch" : " epochs"));
+}
+
+std::string timing_tiles(const Profile& profile) {
+  const char* why_not = profile.replays_graph          ? "needs <code>--no-graph</code>"
+                        : profile.timeline.size() == 1 ? "there is only one rank"
+                                                       : "nothing was exchanged";
+  std::string html = tile("Typical step", duration(profile.step_seconds),
+                          "the median of " + counted(profile.steps, "step"));
+  html += profile.hidden_share ? tile("Hidden by overlap", percent(*profile.hidden_share),
+                                      "of the time in transfers")
+                               : tile("Hidden by overlap", "–", why_not);
+  if (!profile.slowest) return html + tile("Slowest rank", "–", why_not);
+  const auto [rank, lead, steps] = *profile.slowest;
+  return html + tile("Slowest rank", concat("rank ", rank),
+                     lead < kLeastLead
+                         ? concat("by only ", percent(lead, 1), ": the ranks are even")
+                         : concat("works ", percent(lead), " longer than the others; slowest in ",
+                                  steps, " of ", counted(profile.steps, "step")));
+}
+
+std::string epoch_table(const Run& run) {
+  std::vector<Cells> rows;
+  for (const EpochRecord& epoch : thinned(run.epochs, kMostEpochRows)) {
+    rows.push_back({significant(epoch.epochs, 5), fixed(epoch.train_loss, 4),
+                    fixed(epoch.test_loss, 4),
+                    run.is_regression ? significant(epoch.rmse, 5) : percent(epoch.accuracy, 2),
+                    fixed(epoch.samples_per_second, 0)});
+  }
+  if (rows.empty()) return "";
+  const Cells heads{"Epoch", "Training loss", "Test loss", run.is_regression ? "RMSE" : "Accuracy",
+                    "Samples/s"};
+  return element("details", element("summary", "The numbers") + table(heads, rows));
+}
+
+std::string learning(const Run& run) {
+  const auto points = [&](double EpochRecord::* field, double scale = 1) {
+    std::vector<Point> all;
+    all.reserve(run.epochs.size());
+    for (const EpochRecord& epoch : run.epochs) all.push_back({epoch.epochs, scale * epoch.*field});
+    return all;
+  };
+  const Curve batches{"rank 0's batches", "batch", run.batch_losses, false};
+  const Curve training{"training", "train", points(&EpochRecord::train_loss)};
+  const Curve test{"test", "test", points(&EpochRecord::test_loss)};
+  std::string charts = draw_chart("Loss", {batches, training, test}, Scale::LogIfWide);
+  if (run.is_regression) {
+    const Curve rmse{"RMSE", "test", points(&EpochRecord::rmse)};
+    const Curve mae{"MAE", "other", points(&EpochRecord::mae)};
+    const std::string unit = run.label.empty() ? "" : " in " + excerpt(run.label);
+    charts += draw_chart("Test error" + unit, {rmse, mae}, Scale::LogIfWide);
+  } else {
+    const Curve accuracy{"test", "test", points(&EpochRecord::accuracy, 100)};
+    charts += draw_chart("Accuracy, %", {accuracy});
+  }
+  if (charts.empty()) return "";
+  return section("Learning", "<div class='charts'>" + charts + "</div>" + epoch_table(run));
+}
+
+std::string typical_step(const Run& run, const Profile& profile) {
+  const std::int64_t first = run.first_step + 1;
+  std::string caption = concat("Step ", first + profile.typical_step);
+  if (const auto at = run.slow_link.find("slowed"); at != std::string::npos)
+    caption += ", pretend link " + run.slow_link.substr(at);
+  std::string text =
+      concat("Of steps ", first + profile.first_step, " to ",
+             first + profile.first_step + profile.steps - 1, ", this one has the median length. ");
+  if (constexpr int kEnoughWarmUp = 4; profile.first_step < kEnoughWarmUp)
+    text += "The run was so short that it may still have been warming up. ";
+  if (profile.on_gpu) text += "The times are the GPUs' own. ";
+  text += profile.replays_graph
+              ? "A replayed graph is one span: <code>--no-graph</code> shows the inside of a step."
+              : "Each rank's upper lane is its program, and the lower is its communication. A "
+                "transfer under computation is hidden; one under waiting costs time. In a meeting, "
+                "a rank has made a call that the others have yet to make.";
+  const auto is_second_bucket = [](const Span& span) { return span.name == "gradient bucket 1"; };
+  if (profile.hidden_share && std::ranges::none_of(profile.timeline[0].spans, is_second_bucket))
+    text += " This model's gradients fit in one bucket, which cannot leave until all are computed.";
+  return section("A typical step", draw_timeline(profile, caption) + element("p", text));
+}
+
+std::string time_by_rank(const Profile& profile) {
+  if (profile.ranks.empty()) return "";
+  double most = 0;
+  for (const RankTimes& times : profile.ranks)
+    most = std::max({most, times.working, times.waiting, times.transferring});
+  const auto cell = [&](double seconds) { return with_bar(duration(seconds), seconds, most); };
+  std::vector<Cells> rows;
+  rows.reserve(profile.ranks.size());
+  for (const auto& [working, waiting, transferring] : profile.ranks)
+    rows.push_back({concat(rows.size()), cell(working), cell(waiting), cell(transferring)});
+  return section("Time per rank",
+                 table({"Rank", "Working", "Waiting", "Transferring"}, rows) +
+                     element("p",
+                             "Medians for one step. Working and waiting make up the step, and "
+                             "transfers run beside either."));
+}
+
+std::string memory_by_rank(const Run& run) {
+  double most = 0;
+  for (const Memory& memory : run.memory) most = std::max({most, memory.tensors, memory.process});
+  const auto cell = [&](double bytes) {
+    return bytes > 0 ? with_bar(size_in_bytes(bytes), bytes, most) : "–";
+  };
+  std::vector<Cells> rows;
+  rows.reserve(run.memory.size());
+  for (const auto& [tensors, process] : run.memory)
+    rows.push_back({concat(rows.size()), cell(tensors), cell(process)});
+  return section(
+      "Memory per rank",
+      table({"Rank", run.on_gpu ? "Tensors on its GPU" : "Tensors", "Process, in RAM"}, rows) +
+          element("p",
+                  "The most that each rank held at once. Pages that processes share count in "
+                  "each of them."));
+}
+
+std::string facts(const Run& run) {
+  std::string list;
+  for (const auto& [name, value] : run.facts)
+    list += element("dt", escaped(name)) + element("dd", escaped(value)) + '\n';
+  return section("The run", element("dl", list));
+}
+
+}  // namespace
+
+std::string make_page(const Run& run) {
+  const std::string title = "Training on " + escaped(run.data);
+  return concat(
+      "<!doctype html>\n<html lang='en'>\n<head>\n<meta charset='utf-8'>\n"
+      "<meta name='viewport' content='width=device-width, initial-scale=1'>\n"
+      "<meta http-equiv='Content-Security-Policy' "
+      "content=\"default-src 'none'; style-src 'unsafe-inline'\">\n",
+      element("title", title), element("style", kPageStyle), "\n</head>\n<body>\n",
+      element("header", element("p", "lockstep-mlp") + element("h1", title)), notices(run),
+      "<div class='tiles'>\n", score_tile(run), run.profile ? timing_tiles(*run.profile) : "",
+      "</div>\n", learning(run),
+      run.profile ? typical_step(run, *run.profile) + time_by_rank(*run.profile) : "",
+      memory_by_rank(run), facts(run), "</body>\n</html>\n");
+}
+
+}  // namespace mlp::report
