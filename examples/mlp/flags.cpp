@@ -15,7 +15,6 @@ namespace mlp {
 namespace {
 
 namespace fs = std::filesystem;
-using lockstep::DeviceType;
 
 constexpr int kMostDefaultCpuRanks = 8;
 constexpr double kAdamwLr = 0.001;

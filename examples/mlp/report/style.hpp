@@ -46,7 +46,7 @@ figure { margin: 0; min-width: 0 }
 .key { margin-right: 10px; font-size: 13px; color: var(--muted); white-space: nowrap }
 .key::before { content: ''; display: inline-block; width: 14px; height: 3px; margin: 0 5px 3px 0;
   background: var(--curve) }
-.timeline { display: block; width: 100% }
+.timeline { display: block; width: 100%; overflow: visible }
 .scrolls { overflow-x: auto }
 table { width: 100%; table-layout: fixed; border-collapse: collapse; font-size: 14px;
   font-variant-numeric: tabular-nums }

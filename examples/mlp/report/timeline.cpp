@@ -23,8 +23,8 @@ constexpr const char* kStyle = R"(<style>
 .timeline .waiting { fill: #808a96; fill-opacity: .3 }
 .timeline .waiting + .label { fill: var(--muted, #737d8a) }
 @media (max-width: 800px) {
-  .timeline .wide { display: none }
-  .timeline .wraps { transform: translate(-312px, 18px) }
+  body .timeline .wide { display: none }
+  body .timeline .wraps { transform: translate(-312px, 18px) }
 }
 </style>
 )";
@@ -122,7 +122,7 @@ std::string draw_ticks(const Axis& time, int bottom) {
   for (const double tick : elapsed.ticks()) {
     const double share = elapsed.share(tick);
     const std::string x = percent(share, 2);
-    const char* anchor = tick == 0 ? "start" : share > 0.93 ? "end" : "middle";
+    const char* anchor = tick == 0 ? "start" : share > 0.97 ? "end" : "middle";
     svg += concat("<line x1='", x, "' x2='", x, "' y1='", kTop + kNameHeight - 4, "' y2='", bottom,
                   "'/><text x='", x, "' y='", bottom + 15, "' text-anchor='", anchor, "'>",
                   duration(tick), "</text>\n");
