@@ -1,6 +1,7 @@
 #include <atomic>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <set>
 
 #include <lockstep/core/message.hpp>
@@ -44,6 +45,8 @@ bool has_trace_file() { return !path().empty(); }
 void start_trace_file() {
   static std::once_flag emptied;
   std::call_once(emptied, [] {
+    if (std::error_code error; std::filesystem::is_regular_file(path(), error))
+      os::ReplacingFile::remove_drafts(path());
     os::ReplacingFile empty(kVariable, path());
     empty.commit();
   });
@@ -66,8 +69,7 @@ void add_to_trace_file(Tracer& tracer, int process, const std::string& title) {
                       microseconds(std::max<std::int64_t>(span.duration, 0)));
   }
   // The closing bracket gives way to a comma, so the file is valid JSON after each rank.
-  os::replace_last_byte(kVariable, path(),
-                        [&](bool is_empty) { return (is_empty ? "[" : ",\n") + events + "]"; });
+  os::extend_file(kVariable, path(), "[", ",\n", events + "]");
 }
 
 Tracer* tracer_outside_ranks() {

@@ -71,7 +71,7 @@ EpochPlan BatchPlan::plan_epoch(std::int64_t epoch, std::optional<std::int64_t> 
   if (epoch != position_.epoch) {
     fail(
         "[DataLoader] epoch {} was asked for, but the loader was restored to epoch {}; start the "
-        "loop at loader.position().epoch",
+        "loop at loader.position().epoch, and track only the training loader",
         epoch, position_.epoch);
   }
   plan.first_sample = position_.samples;

@@ -133,6 +133,9 @@ LoaderBase::LoaderBase(Fetch fetch, std::int64_t dataset_size,
 
 std::int64_t LoaderBase::size() const { return plan_->batches(); }
 data::LoaderPosition LoaderBase::position() const { return plan_->position(); }
+void LoaderBase::end_epoch() const {
+  if (position().samples > 0) plan_->move_to({position().epoch + 1, 0});
+}
 StateDict LoaderBase::state_dict() const { return plan_->state_dict(); }
 void LoaderBase::load_state_dict(const StateDict& state) { plan_->load_state_dict(state); }
 

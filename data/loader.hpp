@@ -50,6 +50,9 @@ class LoaderBase {
   std::int64_t size() const;
 
   data::LoaderPosition position() const;
+  /// Moves the position on to the next epoch. A loop that runs out does that by itself; call this
+  /// after one that you leave early for good, or a checkpoint would resume inside it.
+  void end_epoch() const;
   /// The position, and what it refers to. Once it is loaded, `epoch(position().epoch)` goes on from
   /// there, with each remaining sample once, whatever the ranks and the batch size are now.
   StateDict state_dict() const;

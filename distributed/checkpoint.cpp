@@ -10,7 +10,9 @@
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/checkpoint.hpp>
 #include <lockstep/distributed/checkpoint_file.hpp>
+#include <lockstep/distributed/drift_check.hpp>
 #include <lockstep/distributed/ending.hpp>
+#include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::dist {
@@ -24,6 +26,15 @@ constexpr const char* kRandom = "random";
 constexpr const char* kRanks = "ranks";
 
 std::string of_rank(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
+
+/// Comes first, so that a rank which is somewhere else sees the user's call in the error.
+void meet(const ProcessGroup& world, const char* call_name, const Checkpoint::CallSite& site) {
+  Call call(Call::Kind::Barrier, {},
+            message("{} at {}:{}", call_name, fs::path(site.file_name()).filename().string(),
+                    site.line()));
+  call.tag = std::string_view(call_name).size();
+  GroupAccess::group(world).share_notes(call);
+}
 
 std::string joined_names(const StateDict& state) {
   std::string text;
@@ -89,7 +100,7 @@ StateDict without_other_ranks(const StateDict& all) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(fs::path folder, ProcessGroup world)
+Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
     : folder_(std::move(folder)), world_(std::move(world)) {
   add(kRandom, {[] { return StateDict{{"state", get_rng_state()}}; },
                 [](const StateDict& state) { set_rng_state(state.at("state")); }});
@@ -97,12 +108,16 @@ Checkpoint::Checkpoint(fs::path folder, ProcessGroup world)
   mention_changes("threads", std::to_string(get_num_threads()));
   mention_changes("device", world_.device().is_cpu() ? "cpu" : "cuda");
   mention_changes("back end", world_.backend());
+  meet(world_, "a Checkpoint", site);
   together(world_, [this] {
     if (world_.rank() != 0) return;
     std::error_code error;
     fs::create_directories(folder_, error);
     if (error)
       fail("[Checkpoint] cannot make the folder {}: {}", quote(folder_.string()), error.message());
+    folder_lock_ =
+        os::lock_folder(folder_, std::chrono::seconds(3));  // A killed job takes a moment to go.
+    if (!folder_lock_) fail("[Checkpoint] another job is using {}", quote(folder_.string()));
     const os::ReplacingFile trial("Checkpoint", file());
   });
 }
@@ -113,6 +128,22 @@ void Checkpoint::add(const std::string& name, Tracked tracked) {
   }
   if (!tracked_.try_emplace(name, std::move(tracked)).second)
     fail("[Checkpoint] the name {} is already taken", quote(name));
+}
+
+void Checkpoint::track(const std::string& name, Tensor& variable) {
+  const auto get = [&variable] {
+    return variable.defined() ? StateDict{{"value", variable.detach()}} : StateDict{};
+  };
+  add(name, {get, [&variable, device = world_.device()](const StateDict& state) {
+               const Tensor value = state.empty() ? Tensor() : state.at("value");
+               if (value.defined() && variable.defined() && variable.shape() == value.shape()) {
+                 variable.detach().copy_(value);
+               } else {
+                 variable = value.defined()
+                                ? value.to(variable.defined() ? variable.device() : device)
+                                : value;
+               }
+             }});
 }
 
 void Checkpoint::track(const std::string& name, const Tensor& tensor) {
@@ -138,22 +169,32 @@ void Checkpoint::mention_changes(const std::string& name, const std::string& val
 
 StateDict Checkpoint::own_state() const {
   StateDict state;
-  for (const auto& [object, tracked] : tracked_) {
+  for (const auto& entry : tracked_) {
+    const Tracked& tracked = entry.second;
+    const auto refuse = [&](const std::string& key) {
+      fail("[Checkpoint] {} of {} is not finite on rank {}, so the last checkpoint was kept",
+           quote(key), quote(entry.first), world_.rank());
+    };
     for (const auto& [key, weight] :
          tracked.weights ? tracked.weights() : std::vector<NamedTensor>{}) {
-      if (isfinite(weight).all().item() != 0) continue;
-      fail("[Checkpoint] {} of {} is not finite on rank {}, so the last checkpoint was kept",
-           quote(key), quote(object), world_.rank());
+      if (isfinite(weight).all().item() == 0) refuse(key);
     }
-    for (const auto& [key, tensor] : tracked.get())
-      state.insert(message("{}/{}", object, key), tensor.detach().to(Device::cpu()));
+    // A buffer may hold infinities on purpose, as a mask does.
+    for (const auto& [key, tensor] : tracked.get()) {
+      if (tracked.refuses_nan && isnan(tensor).any().item() != 0) refuse(key);
+      state.insert(message("{}/{}", entry.first, key), tensor.detach().to(Device::cpu()));
+    }
   }
   return state;
 }
 
-void Checkpoint::save() const {
+void Checkpoint::save(CallSite site) const {
+  meet(world_, "Checkpoint::save", site);
   CheckpointFile saved;
   together(world_, [&] { saved.tensors = own_state(); });
+  for (const auto& [name, tracked] : tracked_) {
+    if (tracked.weights) DriftCheck::compare_those_of(tracked.weights());
+  }
   saved.tensors = gather(saved.tensors, world_);
   for (const auto& [name, fact] : facts_) saved.facts[name] = fact.value;
   saved.facts[kRanks] = std::to_string(world_.size());
@@ -192,7 +233,22 @@ void Checkpoint::load(const StateDict& state) const {
   }
 }
 
-bool Checkpoint::restore() {
+void Checkpoint::require_same_on_all_ranks() const {
+  std::string own;
+  for (const auto& [name, fact] : facts_)
+    own += fact.required ? message("\n  {}: {}", name, quote(fact.value)) : "";
+  const std::vector<std::string> all = gather_text(own, world_);
+  for (int rank = 1; rank < world_.size(); ++rank) {
+    if (all[rank] != all[0])
+      throw CollectiveError(
+          message("[Checkpoint] the ranks differ. Rank 0 has{}\nand rank {} has{}", all[0], rank,
+                  all[rank]));
+  }
+}
+
+bool Checkpoint::restore(CallSite site) {
+  meet(world_, "Checkpoint::restore", site);
+  require_same_on_all_ranks();
   CheckpointFile saved;
   std::string changes;
   together(world_, [&] {

@@ -23,8 +23,10 @@ namespace lockstep::dist {
 /// Each rank's random state goes along by itself. Only rank 0 touches the folder.
 class Checkpoint {
  public:
-  /// Collective. Makes the folder, and throws if it cannot be written to.
-  Checkpoint(std::filesystem::path folder, ProcessGroup world);
+  using CallSite = ProcessGroup::CallSite;
+
+  /// Collective. Makes the folder, and throws if it cannot be written to, or another job has it.
+  Checkpoint(std::filesystem::path folder, ProcessGroup world, CallSite site = CallSite::current());
 
   // What is tracked must stay where it is for as long as this is used. What differs between ranks
   // is kept for each; on another number of ranks, all get rank 0's.
@@ -37,6 +39,7 @@ class Checkpoint {
                   [&object](const StateDict& state) { object.load_state_dict(state); }};
     if constexpr (requires { object.named_parameters(); })
       entry.weights = [&object] { return object.named_parameters(); };
+    entry.refuses_nan = requires { object.parameters(); };
     add(name, std::move(entry));
   }
 
@@ -49,25 +52,29 @@ class Checkpoint {
                }});
   }
 
-  /// It is restored in place, so it keeps its shape.
+  /// The variable, whatever tensor it holds at each save, or none.
+  void track(const std::string& name, Tensor& variable);
+  /// This very tensor. It is restored in place, so it keeps its shape.
   void track(const std::string& name, const Tensor& tensor);
 
-  /// A checkpoint that has another `value` is refused. Use it to name the data set, for one.
+  /// `restore` throws if the checkpoint or another rank has another `value`. It can name the data
+  /// set.
   void require_same(const std::string& name, const std::string& value);
   /// Restoring one that has another `value` says so on stderr.
   void mention_changes(const std::string& name, const std::string& value);
 
-  /// Collective. The last checkpoint stays whole until the new one is, whatever happens. A module
-  /// whose parameters are not finite is refused.
-  void save() const;
+  /// Collective. The last checkpoint stays whole until the new one is, whatever happens. Replicas
+  /// that have drifted apart are refused, as is a NaN in a module or an optimizer.
+  void save(CallSite site = CallSite::current()) const;
   /// Collective. False if the folder has no checkpoint. Throws if it is damaged, or does not fit.
-  bool restore();
+  bool restore(CallSite site = CallSite::current());
 
  private:
   struct Tracked {
     std::function<StateDict()> get;
     std::function<void(const StateDict&)> set;
     std::function<std::vector<NamedTensor>()> weights = {};
+    bool refuses_nan = false;
   };
   struct Fact {
     std::string value;
@@ -77,11 +84,13 @@ class Checkpoint {
   void add(const std::string& name, Tracked tracked);
   static Tensor value_in(const StateDict& state, const Shape& shape);
   StateDict own_state() const;
+  void require_same_on_all_ranks() const;
   void load(const StateDict& state) const;
   std::filesystem::path file() const { return folder_ / "checkpoint.safetensors"; }
 
   std::filesystem::path folder_;
   ProcessGroup world_;
+  std::shared_ptr<void> folder_lock_;
   std::map<std::string, Tracked> tracked_;
   std::map<std::string, Fact> facts_;
 };

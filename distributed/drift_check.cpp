@@ -10,6 +10,8 @@
 namespace lockstep::detail {
 namespace {
 
+thread_local std::vector<std::weak_ptr<DriftCheck>> checks_of_this_rank;
+
 /// On a GPU, the bytes are first summed in columns, so that only a few have to be read back. The
 /// width is a prime, so that rows which have changed places show.
 std::uint64_t digest(const Tensor& parameter) {
@@ -25,6 +27,26 @@ std::uint64_t digest(const Tensor& parameter) {
 }
 
 }  // namespace
+
+std::shared_ptr<DriftCheck> DriftCheck::create(std::vector<NamedTensor> parameters,
+                                               dist::ProcessGroup world, std::int64_t interval) {
+  auto check = std::make_shared<DriftCheck>(std::move(parameters), std::move(world), interval);
+  std::erase_if(checks_of_this_rank, [](const auto& known) { return known.expired(); });
+  if (interval != 0 && check->world_.size() > 1) checks_of_this_rank.push_back(check);
+  return check;
+}
+
+void DriftCheck::compare_those_of(const std::vector<NamedTensor>& parameters) {
+  const auto same = [](const NamedTensor& a, const NamedTensor& b) {
+    return a.second.is_same(b.second);
+  };
+  for (const auto& known : checks_of_this_rank) {
+    const auto check = known.lock();
+    if (check &&
+        std::ranges::find_first_of(parameters, check->parameters_, same) != parameters.end())
+      check->compare();
+  }
+}
 
 void DriftCheck::count_step() {
   if (interval_ == 0 || world_.size() == 1) return;

@@ -10,6 +10,10 @@ class DriftCheck : public std::enable_shared_from_this<DriftCheck> {
  public:
   DriftCheck(std::vector<NamedTensor> parameters, dist::ProcessGroup world, std::int64_t interval)
       : parameters_(std::move(parameters)), world_(std::move(world)), interval_(interval) {}
+  static std::shared_ptr<DriftCheck> create(std::vector<NamedTensor> parameters,
+                                            dist::ProcessGroup world, std::int64_t interval);
+  /// Runs the calling rank's checks that are switched on, and watch any of these parameters.
+  static void compare_those_of(const std::vector<NamedTensor>& parameters);
 
   /// Collective. Compares at steps 2, 4, 8, ..., since most drift starts at once, and then at every
   /// `interval`.

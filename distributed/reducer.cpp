@@ -46,8 +46,8 @@ Reducer::Reducer(nn::Module& module, dist::ProcessGroup world,
     : world_(std::move(world)),
       options_(options),
       tag_(GroupAccess::group(world_).next_tag()),
-      drift_check_(std::make_shared<DriftCheck>(module.named_parameters(), world_,
-                                                options.drift_check_every)) {
+      drift_check_(
+          DriftCheck::create(module.named_parameters(), world_, options.drift_check_every)) {
   for (const auto& [name, tensor] : module.named_parameters()) {
     if (leaf_of(kOp, tensor).on_ready) {
       fail("[{}] {} already belongs to another wrapper; wrap a module once", kOp, quote(name));

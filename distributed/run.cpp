@@ -61,6 +61,7 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
   const auto self = std::make_shared<Rank>();
   const int threads_before = get_num_threads();
   std::exception_ptr error;
+  std::optional<RankTrace> trace;  // Written last, since that takes a while.
   try {
     job.mark_running(place.rank);
     self->local_rank = place.local_rank;
@@ -70,11 +71,11 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
                              get_num_threads() <= place.cores};
     ProcessGroup world =
         Group::create(self, connect(place, settings, waiter), place.rank, job.size());
-    const RankTrace trace(world);
+    trace.emplace(world);
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
     job.mark_finished(place.rank);  // Before waiting for the others, who may be waiting for it.
-    trace.wait_for_gpu();
+    trace->wait_for_gpu();
     self->finish_transports();
   } catch (...) {
     error = std::current_exception();

@@ -26,8 +26,9 @@ int main() {
     opt.step();
 
     std::ostringstream line;  // Written in one piece, so that the ranks' lines do not mix.
-    line << "rank " << world.rank() << " of " << world.size() << ": " << model.weight.detach()
-         << '\n';
+    line << "rank " << world.rank() << " of " << world.size() << ": weights";
+    for (const float weight : model.weight.to_vector<float>()) line << ' ' << weight;
+    line << '\n';
     std::cout << line.str();
   });
 }

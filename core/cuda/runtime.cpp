@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include <lockstep/core/cuda/runtime.hpp>
 #include <lockstep/core/message.hpp>
@@ -38,8 +39,11 @@ void Gpu::watch(const std::shared_ptr<Watchdog>& watchdog) {
 void Gpu::wait_until(const std::function<bool()>& done) const {
   constexpr auto kEagerFor = 2ms;
   constexpr auto kThenEvery = 100us;
-  for (const auto start = std::chrono::steady_clock::now(); !done();) {
-    const auto waited = std::chrono::steady_clock::now() - start;
+  std::chrono::nanoseconds waited{0};
+  for (auto last = std::chrono::steady_clock::now(); !done();) {
+    // A long gap means that the job was suspended, which is nobody's failure.
+    const auto now = std::chrono::steady_clock::now();
+    waited += std::min<std::chrono::nanoseconds>(now - std::exchange(last, now), 500ms);
     if (waited < kEagerFor) {
       std::this_thread::yield();
       continue;

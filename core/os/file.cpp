@@ -2,6 +2,10 @@
 #include <cerrno>
 #include <chrono>
 #include <filesystem>
+#include <map>
+#include <mutex>
+#include <thread>
+#include <vector>
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -129,24 +133,45 @@ void ReplacingFile::refuse() const {
   fail("[{}] cannot write {}: {}", op_, quote(path_), cause);
 }
 
-void replace_last_byte(const char* op, const std::string& path,
-                       const std::function<std::string(bool is_empty)>& ending) {
-  const auto refuse = [&] {
-    const std::string cause = last_error();
-    fail("[{}] cannot write {}: {}", op, quote(path), cause);
-  };
-  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
-  if (file.number() < 0) refuse();
-  while (flock(file.number(), LOCK_EX) != 0) {
-    if (errno != EINTR) refuse();
+std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds patience) {
+  static std::mutex mutex;
+  static std::map<fs::path, std::weak_ptr<Descriptor>> held;
+  const std::scoped_lock lock(mutex);
+  std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
+  std::error_code ignored;
+  std::weak_ptr<Descriptor>& known = held[fs::canonical(folder, ignored)];
+  if (std::shared_ptr<Descriptor> own = known.lock()) return own;
+
+  auto opened = std::make_shared<Descriptor>(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  const auto give_up = std::chrono::steady_clock::now() + patience;
+  while (flock(opened->number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (std::chrono::steady_clock::now() > give_up) return nullptr;
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  const off_t size = lseek(file.number(), 0, SEEK_END);
-  const std::string text = ending(size <= 0);
-  for (std::size_t done = 0; done < text.size();) {
-    const ssize_t count =
-        pwrite(file.number(), &text[done], text.size() - done, std::max<off_t>(size - 1, 0) + done);
-    if (count < 0 && errno != EINTR) refuse();
-    done += std::max<ssize_t>(count, 0);
+  known = opened;
+  return opened;
+}
+
+void extend_file(const char* op, const std::string& path, std::string_view first,
+                 std::string_view joint, std::string_view text) {
+  while (true) {
+    const Descriptor old(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+    while (old.number() >= 0 && flock(old.number(), LOCK_EX) != 0 && errno == EINTR) continue;
+    // Whoever had the lock has put a new file in this one's place.
+    if (struct stat status = {}; fstat(old.number(), &status) == 0 && status.st_nlink == 0)
+      continue;
+
+    const InputFile input(op, path);
+    ReplacingFile output(op, path);
+    std::vector<std::byte> piece(1 << 20);
+    for (std::int64_t at = 0; at < input.size() - 1; at += std::ssize(piece)) {
+      piece.resize(std::min<std::int64_t>(std::ssize(piece), input.size() - 1 - at));
+      input.read(at, piece);
+      output.write(piece);
+    }
+    output.write(std::as_bytes(std::span(input.size() == 0 ? first : joint)));
+    output.write(std::as_bytes(std::span(text)));
+    return output.commit();
   }
 }
 

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
+#include <memory>
 #include <span>
 #include <string>
 
@@ -64,9 +65,13 @@ class ReplacingFile {
   Descriptor file_;
 };
 
-/// Writes `ending(is_empty)` over the last byte of a file that several processes extend, one at a
-/// time.
-void replace_last_byte(const char* op, const std::string& path,
-                       const std::function<std::string(bool is_empty)>& ending);
+/// Keeps other processes from locking `folder` for as long as the result lives. Null if one still
+/// has it after `patience`. A file system without locks grants it to all.
+std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds patience);
+
+/// Adds `text` to a file that several processes extend, wholly or not at all. `first` comes before
+/// it if the file is empty; otherwise `joint` does, in place of the file's last byte.
+void extend_file(const char* op, const std::string& path, std::string_view first,
+                 std::string_view joint, std::string_view text);
 
 }  // namespace lockstep::detail::os

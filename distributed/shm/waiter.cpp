@@ -16,6 +16,7 @@ using Clock = std::chrono::steady_clock;
 constexpr auto kPollFor = 2ms;
 constexpr auto kCheckPeersEvery = 50ms;
 constexpr auto kLongestNap = 2ms;
+constexpr auto kLongestGap = 500ms;
 /// Over a network, the news that a rank has left can overtake the last bytes that it sent.
 constexpr auto kLastBytesWithin = 500ms;
 
@@ -64,6 +65,9 @@ class LongWait {
     // still missing.
     const Job& job = *waiter_.job;
     const Clock::time_point now = Clock::now();
+    // Time in which this process did not run, as when the whole job was suspended, does not count.
+    if (now - last_review_ > kLongestGap) start_ += now - last_review_ - kLongestGap;
+    last_review_ = now;
     for (int rank = 0; rank < job.size(); ++rank) {
       if (job.state(rank) == Job::State::Finished) left_at_.try_emplace(rank, now);
     }
@@ -90,6 +94,7 @@ class LongWait {
   const Call& call_;
   Clock::duration last_bytes_within_;
   Clock::time_point start_ = Clock::now();
+  Clock::time_point last_review_ = start_;
   std::map<int, Clock::time_point> left_at_;
   bool reported_ = false;
 };
@@ -136,8 +141,8 @@ void Waiter::wait_polling(const Call& call, const Condition& done, const Missing
     // A nap adds at most an eighth to the wait.
     std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 8, 1us, kLongestNap));
     if (waited < next_review) continue;
-    next_review = waited + kCheckPeersEvery;
     long_wait.review(done, missing);
+    next_review = long_wait.waited() + kCheckPeersEvery;
   }
 }
 

@@ -75,12 +75,13 @@ void train(const Flags& flags, nn::Sequential& net, const Data& data,
       reporter.step(loss);
       if (!progress.step(loss, x.size(0))) break;
     }
-    if (progress.was_stopped()) return reporter.stop();
+    if (progress.must_leave_epoch()) break;
     reporter.end_training(progress.losses());
     reporter.end_epoch(evaluate(net, data, world));
     progress.end_epoch();
   }
 
+  if (progress.was_stopped()) return reporter.stop();
   model.check_replicas();
   if (world.rank() == 0 && !flags.save.empty()) save_model(flags.save, data.spec, net.state_dict());
   reporter.finish();

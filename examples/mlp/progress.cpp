@@ -7,7 +7,7 @@ using namespace lockstep;
 Progress::Progress(const Flags& flags, const Data& data, Model& model, optim::Optimizer& optimizer,
                    data::DataLoader<2>& loader, const dist::ProcessGroup& world)
     : flags_(flags),
-      model_(model),
+
       loader_(loader),
       world_(world),
       epoch_samples_(data.train.size()),
@@ -26,6 +26,7 @@ Progress::Progress(const Flags& flags, const Data& data, Model& model, optim::Op
                                                               : "sgd");
   checkpoint.require_same("--seed", concat(flags.seed));
   checkpoint.mention_changes("--batch-size", concat(flags.global_batch_size(world.size())));
+  checkpoint.mention_changes("--load", flags.load);
   checkpoint.mention_changes("--lr", concat(flags.lr));
   checkpoint.mention_changes("--momentum", concat(flags.momentum));
   checkpoint.mention_changes("--dropout", concat(data.spec.dropout));
@@ -46,17 +47,23 @@ std::int64_t Progress::place_in_schedule() const {
          (loader_.position().samples + batch - 1) / batch;
 }
 
-bool Progress::has_more() const {
+bool Progress::has_more() const { return !stopped_ && has_steps_left(); }
+
+bool Progress::has_steps_left() const {
   return loader_.position().epoch < flags_.epochs && steps_ < flags_.max_steps;
 }
 
 bool Progress::step(const Tensor& loss, std::int64_t rows) {
   losses_.add(++steps_, loss, rows);
   stopped_ = stop_ && world_.any(stop_->requested());
-  // After an epoch's last batch, its loop ends by itself, and `end_epoch` saves.
+  // An epoch that has had its last batch is finished, even after a signal, and `end_epoch` saves.
   const bool is_last = loader_.position().samples == epoch_samples_;
   if (stopped_ || (steps_ % flags_.checkpoint_every == 0 && !is_last)) save();
-  return !stopped_ && (steps_ < flags_.max_steps || is_last);
+  return is_last || has_more();
+}
+
+bool Progress::must_leave_epoch() const {
+  return stopped_ && loader_.position().samples > 0 && steps_ < flags_.max_steps;
 }
 
 const LossLog& Progress::losses() {
@@ -71,9 +78,7 @@ void Progress::end_epoch() {
 
 void Progress::save() {
   losses_.settle();
-  if (!checkpoint_) return;
-  model_.check_replicas();
-  checkpoint_->save();
+  if (checkpoint_) checkpoint_->save();
 }
 
 }  // namespace mlp

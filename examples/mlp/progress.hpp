@@ -23,8 +23,10 @@ class Progress {
   /// The steps that this batch size would have taken to get here.
   std::int64_t place_in_schedule() const;
   bool has_more() const;
-  /// A signal has asked the job to leave, and the checkpoint is saved.
-  bool was_stopped() const { return stopped_; }
+  /// A signal has ended training early, and the checkpoint is saved.
+  bool was_stopped() const { return stopped_ && has_steps_left(); }
+  /// The same, in the middle of an epoch.
+  bool must_leave_epoch() const;
 
   /// Counts a step. False if the epoch is to end early.
   bool step(const lockstep::Tensor& loss, std::int64_t rows);
@@ -33,10 +35,11 @@ class Progress {
   void end_epoch();
 
  private:
+  bool has_steps_left() const;
   void save();
 
   const Flags& flags_;
-  Model& model_;
+
   const lockstep::data::DataLoader<2>& loader_;
   lockstep::dist::ProcessGroup world_;
   std::int64_t epoch_samples_;

@@ -177,6 +177,11 @@ TEST_CASE("a graph a million nodes deep runs and is freed without recursion") {
     x.set_grad({});
   }
 
+  {
+    const Tensor dropped = x.clone();
+    for (int i = 0; i < kDepth / 4; ++i) dropped[0] += 1;
+    CHECK(dropped.item() == kDepth / 4);
+  }
   const Tensor written = x.clone();
   for (int i = 0; i < kDepth / 4; ++i) written[0] += 1;  // Four nodes each.
   written.backward();

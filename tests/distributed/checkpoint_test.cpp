@@ -96,6 +96,45 @@ TEST_CASE("weights that are not finite do not replace a good checkpoint") {
   });
 }
 
+TEST_CASE("drifted replicas, a NaN in an optimizer, and a save on one rank alone are refused") {
+  const TempFolder folder;
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    ResumableRun run(world, folder.path());
+    run.train(1);
+    dist::Checkpoint of_bare_module(folder.path(), world);
+    of_bare_module.track("model", run.net);
+    run.net.parameters()[0].detach() += world.rank();
+    CHECK_ERROR(of_bare_module.save(), "drifted apart");
+    run.optimizer.state_dict().at("state.0.exp_avg").fill_(NAN);
+    CHECK_ERROR(run.checkpoint.save(), "'state.0.exp_avg' of 'optimizer' is not finite");
+    CHECK_ERROR(world.rank() == 0 ? run.checkpoint.save() : world.barrier(),
+                "rank 0: barrier for Checkpoint::save at checkpoint_test.cpp:");
+    run.checkpoint.require_same("data", world.rank() == 0 ? "ferns" : "moss");
+    CHECK_ERROR(run.checkpoint.restore(), "rank 1 has\n  data: 'moss'");
+  });
+}
+
+TEST_CASE("a tracked variable is followed through assignments, and an epoch can be ended early") {
+  const TempFolder folder;
+  on_ranks(1, [&](dist::ProcessGroup& world) {
+    ResumableRun run(world, folder.path());
+    Tensor history;
+    run.checkpoint.track("history", history);
+    run.train(1);
+    run.loader.end_epoch();
+    run.loader.end_epoch();
+    history = here(tensor({1, 2}));
+    run.own_sum = zeros_like(run.own_sum) + 9;
+    run.checkpoint.save();
+    history = Tensor();
+    run.train(2);
+    run.checkpoint.restore();
+    CHECK(values(history) == Numbers{1, 2});
+    CHECK(run.own_sum.item() == 9);
+    CHECK(run.loader.position() == data::LoaderPosition{1, 0});
+  });
+}
+
 TEST_CASE("replicas that differ by one bit are found, also under a graph, and named") {
   on_ranks(3, [](dist::ProcessGroup& world) {
     nn::Sequential net{nn::Linear(2, 2), nn::Linear(2, 700)};

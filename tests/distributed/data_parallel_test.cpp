@@ -247,6 +247,10 @@ TEST_CASE("a skipped batch, or another seed or epoch, is an error on every rank"
     CHECK_ERROR(first_step(0, 0, rank), "rank 1: batch 1 of epoch 0");
     CHECK_ERROR(first_step(0, rank, 0), "rank 1: batch 0 of epoch 1");
     CHECK_ERROR(first_step(rank, 0, 0), "seed 1)");
+    const data::DataLoader of_own_size(data::TensorDataset(arange(8 + rank)),
+                                       data::DistributedSampler(8 + rank, 2, rank));
+    CHECK_ERROR(r.backward(values((*of_own_size.epoch(0).begin())[0])),
+                "rank 1: batch 0 of epoch 0 (9 samples");
     CHECK_FALSE(r.net.w.grad().defined());
     r.backward(r.pick({1}, {3}));
     CHECK(r.grad() == 2);

@@ -35,6 +35,7 @@ TEST_CASE("ranks that disagree all learn each one's call, and no buffer changes"
         reduce, [&] { world.all_reduce(data, dist::ReduceOp::Max); }, reduced,
         "all_reduce(Max) of float32 [4]");
     check(reduce, [&] { world.barrier_async().wait(); }, reduced, "barrier");
+    check(reduce, [&] { world.broadcast(data); }, reduced, "broadcast(root 0) of float32 [4]");
     check(reduce, [&] { world.split(0); }, reduced, "split");
     check([&] { world.broadcast(data, 0); }, [&] { world.broadcast(data, 1); },
           "broadcast(root 0) of float32 [4]", "broadcast(root 1) of float32 [4]");

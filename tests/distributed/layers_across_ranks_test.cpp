@@ -117,3 +117,34 @@ TEST_CASE("bfloat16 tensors are reduced and gathered") {
     CHECK(values(x) == Numbers{9, -12});
   });
 }
+
+TEST_CASE("all ranks see one score, and so stop together") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    dist::Mean accuracy;
+    accuracy.add(world.rank() == 0 ? 46.0 / 50 : 43.0 / 50, 50);
+    CHECK(accuracy.compute(world) == doctest::Approx(0.89));
+  });
+}
+
+TEST_CASE(
+    "evaluation counts each sample once, and its predictions gather in the data set's order") {
+  for (const int ranks : {1, 2, 4}) {
+    on_ranks(ranks, [](dist::ProcessGroup& world) {
+      const data::DataLoader loader(
+          data::TensorDataset(arange(5)),
+          data::DistributedSampler(5, world.size(), world.rank(), {.shuffle = false}),
+          {.batch_size = 1, .device = device()});
+      dist::Mean accuracy;
+      std::vector<Tensor> predictions;
+      for (const auto& [x] : loader.epoch(0)) {
+        accuracy.add((x == 0).to(DType::Float64).mean(), x.size(0));
+        predictions.push_back(x * 10);
+      }
+      const Tensor all = zeros({5}, {.device = device()});
+      all.slice(0, world.rank(), 5, world.size()).copy_(cat(predictions));
+      world.all_reduce(all);
+      CHECK(accuracy.compute(world) == 0.2);
+      CHECK(values(all) == Numbers{0, 10, 20, 30, 40});
+    });
+  }
+}

@@ -85,7 +85,7 @@ TEST_CASE("the code in the manual compiles, and a lesson's is part of its progra
         CHECK_MESSAGE(lessons.find(without_spaces(code)) != std::string::npos, page.path, code);
         continue;
       }
-      const bool is_whole = code.starts_with("#include");
+      const bool is_whole = code.find("int main(") != std::string::npos;
       program += "#line 1 \"" + page.path.filename().string() + "\"\n" +
                  (is_whole ? "namespace" : "void") + " block" + std::to_string(++blocks) +
                  (is_whole ? " {\n" : "() {\n") + code + "}\n";

@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include <sys/resource.h>
+
 #include "support/subprocess.hpp"
 
 using namespace lockstep;
@@ -113,6 +115,34 @@ TEST_CASE("TERM and INT save and leave, KILL loses little, and the bits stay tho
   unbroken.finish(to_the_end);
   CHECK(gap(job.weights(), unbroken.weights()) == 0);
   CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+}
+
+TEST_CASE("a rank that dies half-way through a save leaves the last checkpoint, and no litter") {
+  const Job job;
+  job.finish({"--max-steps=2", "--hidden=3000"});
+  // Passing the limit on a file's size is a fatal signal.
+  Subprocess process(job.command({"--hidden=3000", "--epochs=100000000", "--schedule=constant",
+                                  "--checkpoint-every=1", "--ranks=1"}));
+  REQUIRE(eventually([&] { return job.saved_steps() > 2; }));
+  const rlimit half{fs::file_size(job.checkpoint()) / 2, RLIM_INFINITY};
+  const rlimit no_core{0, 0};
+  prlimit(process.pid(), RLIMIT_CORE, &no_core, nullptr);
+  prlimit(process.pid(), RLIMIT_FSIZE, &half, nullptr);
+  CHECK(process.wait().code == 128 + SIGXFSZ);
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
+
+  const std::int64_t steps = job.saved_steps();
+  const Outcome outcome =
+      job.finish({"--hidden=3000", "--epochs=100000000", "--max-steps", std::to_string(steps + 1)});
+  CHECK(outcome.out == has("resume after step " + std::to_string(steps)));
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+}
+
+TEST_CASE("a second job cannot take a folder that is in use") {
+  const Job job;
+  const Subprocess first(job.command({"--epochs=100000000"}));
+  REQUIRE(eventually([&] { return fs::exists(job.checkpoint()); }));
+  CHECK(run(job.command({})).err == has("another job is using"));
 }
 
 TEST_CASE("a loss that is not finite names its step and ranks, and spares the checkpoint") {
