@@ -163,6 +163,15 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
   return target;
 }
 
+/// In uint8, a bound of -1 would be 255.
+Tensor limit(const Traits& op, const Tensor& x, const TensorOrScalar& bound) {
+  const Operand given = operand_of(op.name, bound);
+  if (array_of(op.name, x).dtype() != DType::UInt8 || !given.is_number() ||
+      is_floating_point(given.dtype()))
+    return binary(op, x, bound);
+  return binary(op, x, std::clamp<std::int64_t>(given.number.whole(), 0, UINT8_MAX));
+}
+
 /// Under autocast, what would lose too much in bfloat16 is computed in float32.
 Tensor for_steep_function(const Tensor& x) {
   return is_autocast_enabled() && x.defined() ? x.to(widened(x.dtype())) : x;
@@ -177,7 +186,7 @@ Tensor Tensor::relu() const { return unary(kTraits<Relu>, *this); }
 Tensor Tensor::exp() const { return unary(kTraits<Exp>, for_steep_function(*this)); }
 Tensor Tensor::log() const { return unary(kTraits<Log>, for_steep_function(*this)); }
 Tensor Tensor::sqrt() const { return unary(kTraits<Sqrt>, *this); }
-Tensor Tensor::square() const { return unary(kTraits<Square>, *this); }
+Tensor Tensor::square() const { return unary(kTraits<Square>, for_steep_function(*this)); }
 Tensor Tensor::abs() const { return unary(kTraits<Abs>, *this); }
 Tensor Tensor::sin() const { return unary(kTraits<Sin>, *this); }
 Tensor Tensor::cos() const { return unary(kTraits<Cos>, *this); }
@@ -190,10 +199,14 @@ Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }
 Tensor operator-(Arg a, Arg b) { return binary(kTraits<Sub>, a, b); }
 Tensor operator*(Arg a, Arg b) { return binary(kTraits<Mul>, a, b); }
 Tensor operator/(Arg a, Arg b) { return binary(kTraits<Div>, a, b); }
-Tensor pow(Arg base, Arg exponent) { return binary(kTraits<Pow>, base, exponent); }
+Tensor pow(Arg base, Arg exponent) {
+  const Tensor* tensor = TensorAccess::tensor(base);
+  return tensor != nullptr ? binary(kTraits<Pow>, for_steep_function(*tensor), exponent)
+                           : binary(kTraits<Pow>, base, exponent);
+}
 Tensor Tensor::pow(Arg exponent) const { return lockstep::pow(*this, exponent); }
-Tensor Tensor::clamp_min(Arg min) const { return binary(kTraits<AtLeast>, *this, min); }
-Tensor Tensor::clamp_max(Arg max) const { return binary(kTraits<AtMost>, *this, max); }
+Tensor Tensor::clamp_min(Arg min) const { return limit(kTraits<AtLeast>, *this, min); }
+Tensor Tensor::clamp_max(Arg max) const { return limit(kTraits<AtMost>, *this, max); }
 
 Tensor Tensor::operator+=(Arg other) const { return update("+=", kTraits<Add>, *this, other); }
 Tensor Tensor::operator-=(Arg other) const { return update("-=", kTraits<Sub>, *this, other); }

@@ -95,6 +95,13 @@ Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
   return like_input(squares / std::max(count - options.correction, 0.0), *this);
 }
 
+// The square root's slope at 0 is infinite, and would turn a constant row's gradient into NaN.
+Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
+  const Tensor variance = var(dims, options);
+  const Tensor constant = variance == 0;
+  return where(constant, 0, where(constant, 1, variance).sqrt());
+}
+
 Tensor Tensor::max() const { return extreme("max", *this, true); }
 Tensor Tensor::min() const { return extreme("min", *this, false); }
 ValuesAndIndices Tensor::max(std::int64_t dim, bool keepdim) const {

@@ -41,6 +41,7 @@ double Tensor::item() const {
 }
 
 void Tensor::copy_to_host(void* host, DType dtype) const {
+  obstruct_recording("reads a tensor's values, as item() and printing do");
   kernels::to_host(kernels::to(array_of("to_vector", *this), dtype, Device::cpu()), host);
 }
 

@@ -167,11 +167,9 @@ class Tensor {
   Tensor var(std::integral auto dim, const VarianceOptions& options = {}) const {
     return var(Dims{static_cast<std::int64_t>(dim)}, options);
   }
-  Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const {
-    return var(dims, options).sqrt();
-  }
+  Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const;
   Tensor std(std::integral auto dim, const VarianceOptions& options = {}) const {
-    return var(dim, options).sqrt();
+    return std(Dims{static_cast<std::int64_t>(dim)}, options);
   }
   // A NaN counts as the largest and as the smallest. Of equal elements, the first is named.
   Tensor max() const;

@@ -165,5 +165,6 @@ Generator& default_generator() {
 GeneratorScope::GeneratorScope(std::uint64_t seed)
     : own_(seed), outer_(std::exchange(scoped_generator, &own_)) {}
 GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
+bool GeneratorScope::is_active() { return scoped_generator != nullptr; }
 
 }  // namespace lockstep::detail

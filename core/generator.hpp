@@ -59,6 +59,8 @@ class GeneratorScope {
   GeneratorScope& operator=(const GeneratorScope&) = delete;
   ~GeneratorScope();
 
+  static bool is_active();
+
  private:
   Generator own_;
   Generator* outer_;

@@ -20,6 +20,8 @@ Recording::Pause::~Pause() { running = paused_; }
 
 void forget_recordings() { generation += running == nullptr ? 1 : 0; }
 
+std::uint64_t recording_generation() { return generation; }
+
 Recording::Recording(Device device, Mode mode, const std::function<Array()>& step)
     : device_(device), mode_(mode), generation_(generation) {
   if (mode == Mode::Trial) {
@@ -77,6 +79,7 @@ const void* Recording::place_value(std::span<const std::byte> first,
 }
 
 void Recording::note_new(const std::shared_ptr<Storage>& storage) {
+  bytes_allocated_ += storage->bytes();
   blocks_[storage.get()] = {.storage = storage, .made_inside = true};
 }
 

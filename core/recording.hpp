@@ -35,6 +35,8 @@ class Recording {
   /// True for good once memory that the graph uses is gone, or `forget_recordings` was called.
   bool is_stale() const;
   bool assumptions_hold() const;
+  /// At least the memory that it keeps for itself.
+  std::int64_t bytes_allocated() const { return bytes_allocated_; }
   void launch();
 
   // For library code that finds itself inside a step.
@@ -94,6 +96,7 @@ class Recording {
   Array values_on_device_;
   std::unique_ptr<DeviceGraph> graph_;
   bool launched_ = false;
+  std::int64_t bytes_allocated_ = 0;
 };
 
 inline void obstruct_recording(const char* what) {
@@ -103,6 +106,9 @@ inline void obstruct_recording(const char* what) {
 /// For a change that alters what a step does, such as freezing a layer: makes this thread's
 /// recordings stale. Inside a step it is part of the step, and does nothing.
 void forget_recordings();
+
+/// How often that has happened on this thread.
+std::uint64_t recording_generation();
 
 /// What `next` returns now, and in a captured step, what it returns before each replay.
 template <class Next>

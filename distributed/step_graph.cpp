@@ -34,6 +34,7 @@ struct Signature {
   std::vector<std::tuple<Shape, DType, Device, bool>> inputs;
   bool grad_enabled = is_grad_enabled();
   bool autocast = is_autocast_enabled();
+  std::uint64_t generation = recording_generation();
 };
 
 Array array_or_nothing(const Tensor& tensor) {
@@ -68,6 +69,8 @@ class StepGraphBase::State {
     if (wishing(kCapture) == world_.size()) capture(body, inputs);
     if (wishing(kCapture) == world_.size() || wishing(kReplay) == world_.size())
       return replay(inputs);
+    // A plain call cannot use the graph's memory, and may not fit beside it.
+    if (*graph_ && free_memory(world_.device()) < (*graph_)->bytes_allocated()) drop();
     ++misses_;
     return try_out(body, inputs, signature);
   }

@@ -61,7 +61,8 @@ namespace dist {
 ///
 /// A replay repeats the step's kernels and not its C++. Learning rates, Adam's counts and dropout
 /// stay right, and a step that waits for the GPU or copies from the CPU is never captured. But your
-/// own numbers and branches stay as they were at the capture, so pass what changes as a tensor.
+/// own numbers and branches stay as they were at the capture, as may a tensor handle that
+/// you assign to. Pass what changes as an argument, or change it in place.
 template <class Step>
 class StepGraph : public detail::StepGraphBase {
  public:

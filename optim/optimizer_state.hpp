@@ -11,6 +11,8 @@
 
 namespace lockstep::detail {
 
+struct ScheduleChain;
+
 struct OptimizerState {
   struct Group {
     double lr;
@@ -25,6 +27,7 @@ struct OptimizerState {
   std::vector<Group> groups;
   std::vector<Tensor> parameters;
   std::vector<Progress> progress;  ///< For each parameter.
+  std::weak_ptr<ScheduleChain> latest_schedules;
 };
 
 struct OptimizerAccess {

@@ -1,8 +1,36 @@
 #include <numbers>
 
 #include <lockstep/autograd/state_reader.hpp>
-#include <lockstep/optim/checks.hpp>
+#include <lockstep/optim/optimizer_state.hpp>
 #include <lockstep/optim/schedules.hpp>
+
+/// The schedules that were made together for one optimizer, and so start from the same rates.
+struct lockstep::detail::ScheduleChain {
+  struct Member {
+    std::function<double(double, std::int64_t)> curve;
+    std::int64_t steps = 0;
+  };
+
+  double planned_lr(std::size_t group) const {
+    const double initial = initial_lrs[group];
+    double lr = members[0].curve(initial, members[0].steps);
+    for (std::size_t i = 1; i < members.size() && initial > 0; ++i)
+      lr *= members[i].curve(initial, members[i].steps) / initial;
+    return lr;
+  }
+
+  bool is_untouched(const optim::Optimizer& optimizer) const {
+    bool untouched =
+        optimizer.num_groups() == initial_lrs.size() &&
+        std::ranges::all_of(members, [](const Member& member) { return member.steps == 0; });
+    for (std::size_t group = 0; untouched && group < initial_lrs.size(); ++group)
+      untouched = optimizer.lr(group) == planned_lr(group);
+    return untouched;
+  }
+
+  std::vector<double> initial_lrs;
+  std::vector<Member> members;
+};
 
 namespace lockstep::optim {
 
@@ -53,38 +81,46 @@ auto linear_curve(const LinearLROptions& options) {
 }  // namespace
 
 LRScheduler::LRScheduler(Optimizer& optimizer, Curve curve)
-    : optimizer_(&optimizer), curve_(std::move(curve)) {
-  for (std::size_t group = 0; group < optimizer.num_groups(); ++group) {
-    initial_lrs_.push_back(optimizer.lr(group));
-    optimizer.set_lr(curve_(initial_lrs_.back(), 0), group);
+    : optimizer_(&optimizer), chain_(OptimizerAccess::state(optimizer)->latest_schedules.lock()) {
+  if (!chain_ || !chain_->is_untouched(optimizer)) {
+    OptimizerAccess::state(optimizer)->latest_schedules = chain_ =
+        std::make_shared<ScheduleChain>();
+    for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
+      chain_->initial_lrs.push_back(optimizer.lr(group));
   }
+  place_ = chain_->members.size();
+  chain_->members.push_back({std::move(curve)});
+  for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
+    optimizer.set_lr(chain_->planned_lr(group), group);
 }
 
 void LRScheduler::step() {
-  if (optimizer_->num_groups() != initial_lrs_.size())
+  if (optimizer_->num_groups() != chain_->initial_lrs.size())
     fail(
         "[LRScheduler] the optimizer has gained a group; add all groups before making the "
         "schedule");
-  ++steps_;
-  for (std::size_t group = 0; group < initial_lrs_.size(); ++group) {
-    // What another schedule or `set_lr` has done since the last step is kept, as a factor.
-    const double planned = curve_(initial_lrs_[group], steps_ - 1);
-    const double others = planned > 0 ? optimizer_->lr(group) / planned : 1;
-    optimizer_->set_lr(curve_(initial_lrs_[group], steps_) * others, group);
+  std::vector<double> other_factors;
+  for (std::size_t group = 0; group < optimizer_->num_groups(); ++group) {
+    const double planned = chain_->planned_lr(group);
+    other_factors.push_back(planned > 0 ? optimizer_->lr(group) / planned : 1);
   }
+  ++chain_->members[place_].steps;
+  for (std::size_t group = 0; group < other_factors.size(); ++group)
+    optimizer_->set_lr(chain_->planned_lr(group) * other_factors[group], group);
 }
 
 StateDict LRScheduler::state_dict() const {
-  return {{"steps", stored(steps_)}, {"initial_lrs", tensor(initial_lrs_)}};
+  return {{"steps", stored(chain_->members[place_].steps)},
+          {"initial_lrs", tensor(chain_->initial_lrs)}};
 }
 
 void LRScheduler::load_state_dict(const StateDict& state) {
   StateReader reader("LRScheduler::load_state_dict", state);
   const std::int64_t steps = reader.count("steps");
-  const Tensor initial_lrs = reader.take("initial_lrs", {std::ssize(initial_lrs_)});
+  const Tensor initial_lrs = reader.take("initial_lrs", {std::ssize(chain_->initial_lrs)});
   reader.require_all_taken();
-  steps_ = steps;
-  initial_lrs_ = initial_lrs.to_vector<double>();
+  chain_->members[place_].steps = steps;
+  chain_->initial_lrs = initial_lrs.to_vector<double>();
 }
 
 StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, const StepLROptions& options)

@@ -1,18 +1,26 @@
 #pragma once
 
 // Schedules change the learning rates of all of an optimizer's groups, which must outlive them.
-// Call their `step` after the optimizer's. Several on one optimizer multiply their effects.
+// Call their `step` after the optimizer's. Several that are made together multiply their
+// factors, and a `set_lr` in between is kept as one more.
 
 #include <cstdint>
 #include <functional>
 
 #include <lockstep/optim/optimizer.hpp>
 
+namespace lockstep::detail {
+struct ScheduleChain;
+}
+
 namespace lockstep::optim {
 
 /// A schedule that depends only on the number of steps.
 class LRScheduler {
  public:
+  LRScheduler(LRScheduler&&) = default;
+  LRScheduler& operator=(LRScheduler&&) = default;
+
   void step();
 
   /// The learning rates themselves belong to the optimizer's state.
@@ -26,9 +34,8 @@ class LRScheduler {
 
  private:
   Optimizer* optimizer_;
-  Curve curve_;
-  std::vector<double> initial_lrs_;
-  std::int64_t steps_ = 0;
+  std::shared_ptr<detail::ScheduleChain> chain_;
+  std::size_t place_ = 0;
 };
 
 struct StepLROptions {

@@ -127,7 +127,7 @@ void CudaStream::wait(const Event& event) {
 }
 
 void CudaStream::synchronize() {
-  obstruct_recording("waits for the GPU, as item() and printing do");
+  obstruct_recording("waits for the GPU");
   gpu_.wait_until([stream = use()] { return is_ready(cudaStreamQuery(stream)); });
 }
 

@@ -99,6 +99,7 @@ void Communicator::run(const Call& call,
 
 void Communicator::finish() {
   stream_.synchronize();
+  state_->gpu.wait_for(state_->gpu.last_graph());
   run(state_->call, [](ncclComm_t handle, cudaStream_t) { return ncclCommFinalize(handle); });
   const std::scoped_lock lock(nccl_mutex);
   has_succeeded(ncclCommDestroy(std::exchange(state_->handle, nullptr)), nullptr, "shutdown");

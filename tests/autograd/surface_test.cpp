@@ -70,6 +70,13 @@ TEST_CASE("integer and bool tensors keep their dtype, and mixes are promoted") {
   CHECK(values(arange(5, 0, -2, {.device = device()})) == Numbers{5, 3, 1});
 }
 
+TEST_CASE("a constant row's std has a gradient of 0, and bytes clamp to any bounds") {
+  const Tensor x = variable({1, 1, 1});
+  x.std().backward();
+  CHECK(values(x.grad()) == Numbers{0, 0, 0});
+  CHECK(values(here(tensor<std::uint8_t>({1, 250})).clamp(-1, 300)) == Numbers{1, 250});
+}
+
 TEST_CASE("allclose is PyTorch's") {
   const Tensor x = here(tensor<double>({1, INFINITY}));
   CHECK(allclose(x * (1 + 9e-6), x));

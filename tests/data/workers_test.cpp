@@ -21,7 +21,7 @@ Numbers all_of(const auto& epoch) {
 
 TEST_CASE("a transform's random numbers depend on the sample, not on workers or ranks") {
   const data::Transformed noisy(numbers(30), [](std::array<Tensor, 1> sample) {
-    sample[0] += rand({});
+    sample[0] += (rand({}) + dropout(ones({8})).mean() / 2) / 2.1;
     return sample;
   });
   const auto epoch_of = [&](int epoch, int workers, int ranks) {

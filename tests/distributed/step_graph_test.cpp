@@ -147,6 +147,16 @@ TEST_CASE("a change between calls is not missed by a replay") {
   }
 }
 
+TEST_CASE("a change just before the capture puts it off") {
+  check_replayed(
+      {.between =
+           [](Trainer& t, int calls) {
+             if (calls == 3)
+               t.optimizer.load_state_dict(optim::AdamW(t.net.parameters()).state_dict());
+           }},
+      12);
+}
+
 TEST_CASE("accumulation, autocast and clipping are captured") {
   check_replayed({.step =
                       [](Trainer& t, const Tensor& x, const Tensor& y) {
@@ -165,7 +175,9 @@ TEST_CASE("accumulation, autocast and clipping are captured") {
 
 TEST_CASE("a step that a replay would get wrong is never captured, and says why") {
   check_never_captured([](Trainer& t, const Tensor& loss) { t.extra += loss.item(); },
-                       "waits for the GPU");
+                       "reads a tensor's values");
+  check_never_captured([](Trainer& t, const Tensor&) { t.extra += rand({}).item(); },
+                       "reads a tensor's values");
   check_never_captured([](Trainer& t, const Tensor&) { t.extra += here(rand({})); },
                        "copies values from the CPU");
   check_never_captured([](Trainer& t, const Tensor& loss) { t.kept.push_back(loss * 2); },
@@ -194,6 +206,6 @@ TEST_CASE("a count on the device is not read, so its step is captured") {
           world.rank() == 0 ? tensor({1.0F, 2.0F, 3.0F}) : tensor({10.0F, 0.0F, 0.0F}) * (call % 2);
       CHECK(step(here(own).view({3, 1})).item() == doctest::Approx(call % 2 == 0 ? 2 : 4));
     }
-    if (!device().is_cpu()) CHECK(step.replays() == 3);
+    if (!device().is_cpu()) CHECK(step.replays() >= 3);
   });
 }

@@ -78,7 +78,7 @@ if step "the build" build_programs; then
       # Running out of memory, which one test does on purpose, is an API error.
       step "compute-sanitizer's $tool" within 60 env LOCKSTEP_RANKS=1 "$sanitizer" --tool "$tool" \
         --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$build/bin/test-gpu" \
-        '--source-file=*/core/*,*/nn/*,*/optim/*' || true
+        '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*' || true
     done
   else
     summary+=$'SKIPPED: compute-sanitizer, which is not installed\n'

@@ -87,6 +87,23 @@ TEST_CASE("a cosine schedule can warm up first") {
   CHECK(gap(tensor(rates), Numbers{1, 2, 3, 1.5, 0}) <= 1e-15);
 }
 
+TEST_CASE(
+    "a warm-up from 0 combines with a cosine that has a floor, and a later schedule starts anew") {
+  optim::SGD optimizer({variable({0})}, {.lr = 5});
+  optim::LinearLR warm_up(optimizer, {.start_factor = 0, .total_iters = 2});
+  optim::CosineAnnealingLR cosine(optimizer, 2, {.eta_min = 1});
+  Numbers rates{optimizer.lr()};
+  for (int step = 0; step < 2; ++step) {
+    warm_up.step();
+    cosine.step();
+    rates.push_back(optimizer.lr());
+  }
+  optim::StepLR later(optimizer, 1, {.gamma = 0.25});
+  later.step();
+  rates.push_back(optimizer.lr());
+  CHECK(gap(tensor(rates), Numbers{0, 1.5, 1, 0.25}) <= 1e-15);
+}
+
 TEST_CASE("clipping takes any norm, and counts a tied weight once") {
   const Tensor w = variable({0, 0});
   for (const auto& norms : {std::pair(2.0, 5.0), {1, 7}, {INFINITY, 4}}) {

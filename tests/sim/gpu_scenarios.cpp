@@ -90,6 +90,13 @@ void stay_on_own_gpu(ProcessGroup& world) {
   std::puts(sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
 }
 
+/// Its activations fit in memory once, but not twice.
+void end_on_short_batch(ProcessGroup& world) {
+  dist::StepGraph step(world, [](const Tensor& x) { return (x.expand({-1, 1 << 16}) + 1).sum(); });
+  for (const int rows : {8, 8, 8, 8, 7}) step(ones({rows, 1}, {.device = world.device()}));
+  std::printf("%ld replays\n", step.replays());
+}
+
 void leave_early(ProcessGroup& world) {
   const Tensor data = ones({1}, {.device = world.device()});
   world.all_reduce(data);
@@ -105,6 +112,7 @@ int main(int /*argc*/, char** argv) {
       {"count-graph", [](ProcessGroup& world) { count_a_step(world, true); }},
       {"stuck-graph", read_behind_stuck_graph},
       {"own", stay_on_own_gpu},
+      {"short-batch", end_on_short_batch},
       {"drop", drop_unfinished_work},
       {"leave", leave_early},
       {"kill", read_behind_stuck_collective([] { std::raise(SIGKILL); })},

@@ -91,6 +91,12 @@ TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the
   CHECK(gap(weights({"--device=cpu", "--checkpoint", folder / "state"}), weights({})) <= 1e-6);
 }
 
+TEST_CASE("a graph gives its memory back to a short batch that needs it") {
+  CHECK(run({program_path("sim-gpu-scenarios"), "short-batch"},
+            {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=1", "LOCKSTEP_SIM_MEMORY_MB=3"})
+            .out == "2 replays\n");
+}
+
 TEST_CASE("dropping a Work does not free memory from under NCCL") {
   const Outcome outcome = run_scenario("drop");
   CHECK(outcome.err == "");

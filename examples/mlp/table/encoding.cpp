@@ -199,7 +199,10 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
   if (file.title_rows() > 0) note(": skipped a title of ", counted(file.title_rows(), "row"));
   if (survey->unlabelled) {
     note(": skipped ", counted(survey->unlabelled.count, "row"), " without a label, first on line ",
-         survey->unlabelled.line);
+         survey->unlabelled.line,
+         survey->unlabelled.cell.empty()
+             ? ""
+             : "; " + in_quotes(survey->unlabelled.cell) + " counts as missing");
   }
   for (const ColumnReader& reader : readers) reader.add_note(table.notes);
   return table;
