@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-const Tensor& truth(const char* op, const Tensor& x) {
+Tensor truth(const char* op, const Tensor& x) {
   if (array_of(op, x).dtype() != DType::Bool)
     fail("[{}] needs bool tensors, not {}", op, x.dtype());
   return x;

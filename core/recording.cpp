@@ -58,7 +58,9 @@ void Recording::obstruct(const std::string& what) {
 }
 
 bool Recording::at_end(const void* key, std::function<void()> finish) {
-  return at_end_.try_emplace(key, std::move(finish)).second;
+  if (at_end_.contains(key)) return false;
+  at_end_[key] = std::move(finish);
+  return true;
 }
 
 void Recording::let_keep(const Array& array) {

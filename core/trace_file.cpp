@@ -45,10 +45,10 @@ bool has_trace_file() { return !path().empty(); }
 void start_trace_file() {
   static std::once_flag emptied;
   std::call_once(emptied, [] {
-    if (std::error_code error; std::filesystem::is_regular_file(path(), error))
-      os::ReplacingFile::remove_drafts(path());
-    os::ReplacingFile empty(kVariable, path());
-    empty.commit();
+    const os::ReplacingFile trial(kVariable, path());
+    os::ReplacingFile::remove_drafts(path());
+    std::error_code there_is_none;
+    std::filesystem::resize_file(path(), 0, there_is_none);
   });
 }
 

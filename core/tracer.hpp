@@ -57,9 +57,10 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   std::int64_t anchor_time_ = 0;
 };
 
-/// A span from its making until `close`. With a `stream`, the GPU's work on it gets a span too.
+/// A span from its making until `close`. The GPU's work on the `timed` stream, if any, gets a span
+/// too.
 struct OpenSpan {
-  OpenSpan(Tracer& tracer, std::string_view name, Span::Track track, Stream* stream = nullptr);
+  OpenSpan(Tracer& owner, std::string_view name, Span::Track track, Stream* timed = nullptr);
   void close() noexcept;
 
   std::shared_ptr<Tracer> tracer;

@@ -126,7 +126,7 @@ void Checkpoint::add(const std::string& name, Tracked tracked) {
   if (name.empty() || name.find_first_of(std::string_view("/@\0", 3)) != std::string::npos) {
     fail("[Checkpoint] {} cannot be a name: it must not be empty, or hold / or @", quote(name));
   }
-  if (!tracked_.try_emplace(name, std::move(tracked)).second)
+  if (!tracked_.emplace(name, std::move(tracked)).second)
     fail("[Checkpoint] the name {} is already taken", quote(name));
 }
 

@@ -156,7 +156,11 @@ void extend_file(const char* op, const std::string& path, std::string_view first
                  std::string_view joint, std::string_view text) {
   while (true) {
     const Descriptor old(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    while (old.number() >= 0 && flock(old.number(), LOCK_EX) != 0 && errno == EINTR) continue;
+    if (old.number() < 0) {
+      const std::string cause = last_error();
+      fail("[{}] cannot write {}: {}", op, quote(path), cause);
+    }
+    while (flock(old.number(), LOCK_EX) != 0 && errno == EINTR) continue;
     // Whoever had the lock has put a new file in this one's place.
     if (struct stat status = {}; fstat(old.number(), &status) == 0 && status.st_nlink == 0)
       continue;

@@ -53,7 +53,16 @@ TEST_CASE("a rank's end ends a launched job, and one line names the cause") {
   for_each_available({LikeSrun, MpirunOnTwoHosts}, [](Launcher launcher) {
     check_cause(launcher, "throw", "failed: bad CSV line 7");
     check_cause(launcher, "busy", "failed: out of luck");
-    check_cause(launcher, "kill", "was killed, or ended without a word");
+  });
+  check_cause(LikeSrun, "kill", "was killed, or ended without a word");
+  for_each_available({MpirunOnTwoHosts}, [](Launcher launcher) {
+    // Open MPI may abort the ranks whose connections break before they can speak. It then names the
+    // cause itself.
+    const Outcome outcome = run(launch(launcher, 4) + scenario("kill"));
+    CHECK(outcome.code != 0);
+    CHECK_MESSAGE((outcome.err == has("because rank 2 was killed") ||
+                   (outcome.err == has("process rank 2 with") && outcome.err == has("signal 9"))),
+                  outcome.err);
   });
   for_each_available({Mpirun, Torchrun}, [](Launcher launcher) {
     check_cause(launcher, "throw", "failed: bad CSV line 7");

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include "support/support.hpp"
+#include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -52,7 +52,7 @@ TEST_CASE("synchronised batch norm, dropout and ignored rows on any ranks equal 
     const StateDict alone = train(1, with_ignored_rows);
     for (const int ranks : {2, 3}) {
       const StateDict weights = train(ranks, with_ignored_rows);
-      if (!weights.empty() || device().is_cpu()) CHECK(gap(weights, alone) <= 1e-10);
+      if (!weights.empty() || !ranks_are_processes()) CHECK(gap(weights, alone) <= 1e-10);
     }
   }
 }

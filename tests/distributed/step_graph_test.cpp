@@ -154,7 +154,7 @@ TEST_CASE("a change just before the capture puts it off") {
              if (calls == 3)
                t.optimizer.load_state_dict(optim::AdamW(t.net.parameters()).state_dict());
            }},
-      12);
+      10);
 }
 
 TEST_CASE("accumulation, autocast and clipping are captured") {

@@ -103,7 +103,7 @@ TEST_CASE("every link in the manual leads to a file, and to a heading if it name
     const std::string& text = page.prose;
     for (auto at = text.find("]("); at != std::string::npos; at = text.find("](", at + 1)) {
       const std::string link = text.substr(at + 2, text.find(')', at) - at - 2);
-      if (link.starts_with("https://")) continue;
+      if (link.starts_with("https://") || text[at - 1] == '[') continue;  // The second is a lambda.
       INFO(page.path, " links to ", link);
       const std::size_t mark = link.find('#');
       const fs::path target =

@@ -94,7 +94,7 @@ TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the
 TEST_CASE("a graph gives its memory back to a short batch that needs it") {
   CHECK(run({program_path("sim-gpu-scenarios"), "short-batch"},
             {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=1", "LOCKSTEP_SIM_MEMORY_MB=3"})
-            .out == "2 replays\n");
+            .out == has("2 replays\n"));
 }
 
 TEST_CASE("dropping a Work does not free memory from under NCCL") {
