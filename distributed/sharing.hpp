@@ -14,7 +14,7 @@ namespace lockstep::detail {
 std::vector<std::string> gather_text(const std::string& text, const dist::ProcessGroup& world);
 
 /// The root's tensor, on every rank's CPU. The other ranks' are not looked at.
-Tensor broadcast_any(const Tensor& tensor, int root, const dist::ProcessGroup& world);
+Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world);
 
 /// Runs `work` on every rank. If it throws on any, all throw the lowest such rank's message.
 void together(const dist::ProcessGroup& world, const std::function<void()>& work);
