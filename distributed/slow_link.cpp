@@ -98,11 +98,11 @@ std::optional<Link> Link::parse(const std::string& text) {
   if (text.empty()) return std::nullopt;
   const std::size_t comma = text.find(',');
   const std::string_view whole = text;
-  const Link link{
-      text, quantity(whole.substr(0, comma), {{"kbit", 1e3}, {"Mbit", 1e6}, {"Gbit", 1e9}}) / 8,
-      comma == std::string::npos
-          ? 0
-          : quantity(whole.substr(comma + 1), {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}})};
+  Link link{text,
+            quantity(whole.substr(0, comma), {{"kbit", 1e3}, {"Mbit", 1e6}, {"Gbit", 1e9}}) / 8,
+            comma == std::string::npos
+                ? 0
+                : quantity(whole.substr(comma + 1), {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}})};
   if (!(link.bytes_per_second >= 1 && link.latency >= 0 && link.latency <= 60)) {
     fail(
         "[LOCKSTEP_LINK] {} is not a link such as 1Gbit,50us: a rate in kbit, Mbit or Gbit, and a "
