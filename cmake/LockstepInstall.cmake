@@ -34,7 +34,7 @@ configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
 write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
               ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
-              cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
+              cmake/FindLockstepMPI.cmake cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
         DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)

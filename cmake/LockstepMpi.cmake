@@ -13,7 +13,6 @@ if(LOCKSTEP_USE_MPI AND LockstepMPI_FOUND)
   set_source_files_properties(distributed/mpi/mpi_network.cpp PROPERTIES
     COMPILE_OPTIONS "${mpi_headers}" COMPILE_DEFINITIONS "OMPI_SKIP_MPICXX;MPICH_SKIP_MPICXX")
   list(APPEND LOCKSTEP_LIBRARIES lockstep::mpi)
-  install(FILES cmake/FindLockstepMPI.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 else()
   set(LOCKSTEP_HAS_MPI OFF)
   message(STATUS "Building without MPI: a job can use one host only.")
