@@ -31,7 +31,8 @@ void train(Model& net, const Text& text, std::int64_t steps, const dist::Process
     for (const auto& [x, y] : loader.epoch(epoch)) {
       loss.add(step(x, y), y.numel());
       schedule.step();
-      if (++taken <= 10 || taken % 100 == 0 || taken == steps) {
+      ++taken;
+      if (taken <= 10 || taken % 100 == 0 || taken == steps) {
         const double mean = loss.compute(world);
         if (world.rank() == 0) std::printf("step %ld  loss %.6f\n", taken, mean);
         std::fflush(stdout);

@@ -64,6 +64,6 @@ set_tests_properties(simulated-gpu PROPERTIES
 set_tests_properties(simulated-gpu-reversed PROPERTIES
   ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=1;LOCKSTEP_SIM_REVERSE=1")
 set_tests_properties(simulated-8-gpus PROPERTIES
-  ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=8" RUN_SERIAL ON)
+  ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=8" RUN_SERIAL ON TIMEOUT 1200)
 set_property(TEST simulated-gpu simulated-gpu-reversed simulated-8-gpus
   PROPERTY ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset: LOCKSTEP_RANKS=unset:)
