@@ -112,7 +112,7 @@ std::uint64_t recording_generation();
 
 /// What `next` returns now, and in a captured step, what it returns before each replay.
 template <class Next>
-auto live(Next next) {
+auto live(const Next& next) {
   Live<decltype(next())> result{next()};
   if (Recording* recording = Recording::current()) {
     result.on_device = static_cast<decltype(result.on_device)>(recording->place_value(
