@@ -15,6 +15,7 @@
 namespace lockstep::detail {
 
 class BackwardStep;
+class Piece;
 
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
@@ -34,6 +35,7 @@ struct Leaf {
   std::function<void()> on_ready;     ///< That pass is done with `grad`, hooks included.
   bool sits_out = false;              ///< This pass adds nothing to `grad`.
   bool awaits_exchange = false;       ///< `grad` is only this rank's part. Clearing it ends that.
+  Tensor shard;  ///< If defined, this view of the leaf gets its share of the gradient instead.
 };
 
 /// A value kept for backward, with the version that it had then.
@@ -67,6 +69,7 @@ struct Node {
 struct TensorImpl {
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
+  std::shared_ptr<const Piece> piece;  ///< Set when the other ranks hold the rest of it.
 
   // See in_place.cpp.
   std::shared_ptr<TensorImpl> base;  ///< For a view, the tensor that owns the elements.

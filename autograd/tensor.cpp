@@ -85,7 +85,9 @@ void Tensor::set_grad(const Tensor& gradient) const {
   Leaf& leaf = leaf_of("set_grad", *this);
   note_gradient_use(impl_->node, true);
   leaf.grad = std::move(stored);
-  if (!gradient.defined()) leaf.awaits_exchange = false;
+  if (gradient.defined()) return;
+  leaf.awaits_exchange = false;
+  if (leaf.shard.defined()) leaf.shard.set_grad({});
 }
 
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
