@@ -25,8 +25,9 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
-  const Live<DropoutMask> mask =
-      live([elements = x.numel(), p] { return DropoutMask::next(elements, p); });
+  const Live<DropoutMask> mask = live([elements = x.numel(), p, window = BatchWindow::current()] {
+    return DropoutMask::next(elements, p, window);
+  });
   return record("dropout", drop(mask, x), {&input}, {},
                 [mask](BackwardStep& step) { step.give(0, drop(mask, step.grad())); });
 }

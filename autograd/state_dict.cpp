@@ -1,4 +1,6 @@
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/autograd/state_dict.hpp>
+#include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {
@@ -28,7 +30,8 @@ Tensor StateDict::at(const std::string& name) const {
 
 StateDict StateDict::clone() const {
   StateDict copy;
-  for (const auto& [name, tensor] : entries_) copy.insert(name, tensor.detach().clone());
+  for (const auto& [name, tensor] : entries_)
+    copy.insert(name, wrap_like(kernels::clone(array_of("clone", tensor)), tensor));
   return copy;
 }
 

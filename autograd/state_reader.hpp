@@ -3,6 +3,7 @@
 #include <set>
 
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -16,16 +17,14 @@ class StateReader {
  public:
   StateReader(const char* op, const StateDict& state) : op_(op), state_(state) {}
 
-  Tensor take(const std::string& name, const Shape& shape) {
+  /// What should be loaded into a tensor like that one.
+  Tensor take_for(const std::string& name, const Tensor& like) {
     if (!state_.contains(name))
       fail("[{}] the state has no {}; was it saved from another kind?", op_, quote(name));
-    Tensor found = state_.at(name);
-    if (found.shape() != shape)
-      fail("[{}] {} has shape {} in the state, but {} here", op_, quote(name), found.shape(),
-           shape);
     taken_.insert(name);
-    return found;
+    return part_to_load(op_, name, state_.at(name), like);
   }
+  Tensor take(const std::string& name, const Shape& shape) { return take_for(name, zeros(shape)); }
   double real(const std::string& name) { return take(name, {}).item(); }
   std::int64_t whole(const std::string& name) {
     return take(name, {}).to_vector<std::int64_t>()[0];

@@ -6,12 +6,26 @@ namespace lockstep::detail {
 namespace {
 
 thread_local std::vector<std::weak_ptr<const BatchRecord>> open_records;
+thread_local std::vector<std::weak_ptr<const ThreadRole>> replica_roles;
 
 }  // namespace
 
 ThreadRole& thread_role() {
   thread_local ThreadRole role;
   return role;
+}
+
+std::shared_ptr<void> join_replica(ThreadRole replica) {
+  auto role = std::make_shared<ThreadRole>(replica);
+  replica_roles.push_back(role);
+  return role;
+}
+
+ThreadRole replica_role() {
+  for (; !replica_roles.empty(); replica_roles.pop_back()) {
+    if (const auto role = replica_roles.back().lock()) return *role;
+  }
+  return thread_role();
 }
 
 std::shared_ptr<BatchRecord> open_batch_record() {
@@ -30,6 +44,18 @@ std::optional<BatchRecord> current_training_batch(int replicas) {
     found = *record;
   }
   return found;
+}
+
+std::optional<BatchRecord> current_training_batch() {
+  std::optional<BatchRecord> widest;
+  for (const auto& open : open_records) {
+    const auto record = open.lock();
+    if (!record || record->replicas > thread_role().ranks ||
+        (widest && widest->replicas > record->replicas))
+      continue;
+    if (const auto batch = current_training_batch(record->replicas)) widest = batch;
+  }
+  return widest;
 }
 
 }  // namespace lockstep::detail

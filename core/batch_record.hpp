@@ -35,11 +35,19 @@ struct ThreadRole {
 };
 ThreadRole& thread_role();
 
+/// Where several ranks make up one replica of the model: which replica this thread works for. It
+/// holds for as long as the result lives.
+std::shared_ptr<void> join_replica(ThreadRole replica);
+/// The latest of those, or else the thread's own role.
+ThreadRole replica_role();
+
 /// A record for the caller to keep current. This thread sees it for as long as it lives.
 std::shared_ptr<BatchRecord> open_batch_record();
 
 /// The batch that this thread is training on as one of `replicas` ranks. Empty when there is
 /// none, or when several loaders are open and it could be from any of them.
 std::optional<BatchRecord> current_training_batch(int replicas);
+/// The same for any number of replicas. If there is a choice, the one that the most ranks share.
+std::optional<BatchRecord> current_training_batch();
 
 }  // namespace lockstep::detail

@@ -1,19 +1,32 @@
 #pragma once
 
+#include <optional>
+
 #include <lockstep/core/convert.hpp>
 #include <lockstep/core/hash.hpp>
 
 namespace lockstep::detail {
 
+/// The part of its rank's batch that a thread is working on, when that is not all of it.
+struct BatchWindow {
+  struct Range {
+    std::int64_t first, length, whole;
+  };
+  std::optional<Range> rows;
+  std::optional<Range> columns;  ///< Of the last dimension.
+
+  static BatchWindow& current();
+};
+
 /// Which elements one call of dropout keeps. That is a function of an element's place in the global
 /// batch, so it does not depend on how the batch is shared out, and backward needs no stored mask.
 struct DropoutMask {
   /// The calling thread's next one, for a tensor of that many elements.
-  static DropoutMask next(std::int64_t elements, double p);
+  static DropoutMask next(std::int64_t elements, double p, const BatchWindow& window);
 
   /// Where this rank's sample number `sample` starts in the global batch.
   LOCKSTEP_HOST_DEVICE std::int64_t start_of(std::int64_t sample) const {
-    return (rank + sample * replicas) * sample_elements;
+    return first + sample * stride;
   }
 
   template <class T>
@@ -25,7 +38,7 @@ struct DropoutMask {
   std::uint64_t key;
   std::int64_t threshold;  ///< p, out of 2^53.
   double scale;
-  std::int64_t sample_elements, rank, replicas;
+  std::int64_t sample_elements, first, stride;
 };
 
 }  // namespace lockstep::detail

@@ -27,6 +27,8 @@ class Generator {
   /// calls since the last one, so a rank that sits a batch out stays in step with the others.
   std::uint64_t next_dropout_key();
   void begin_training_batch();
+  /// For a batch that is worked through in parts, each of which must count the same calls.
+  std::uint64_t& dropout_calls() { return dropout_calls_; }
 
   std::vector<std::int64_t> state() const;
   /// Throws if `state` is not one.

@@ -1,24 +1,23 @@
 // A safetensors file is the header's length in eight bytes, a JSON header that gives each tensor's
 // dtype, shape and byte range, and the elements with no gaps. Everything is little-endian.
 
-#include <numeric>
 #include <set>
 
 #include <nlohmann/json.hpp>
 
-#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/os/file.hpp>
-#include <lockstep/data/safetensors.hpp>
-#include <lockstep/data/stored_type.hpp>
+#include <lockstep/data/safetensors_file.hpp>
 
-namespace lockstep::data {
-
-using namespace detail;
-using Json = nlohmann::json;
-
+namespace lockstep {
+namespace detail {
 namespace {
+
+using Json = nlohmann::json;
+using data::Metadata;
+using Entry = SafetensorsReader::Entry;
+using Header = SafetensorsReader::Header;
 
 static_assert(std::endian::native == std::endian::little);
 
@@ -49,20 +48,6 @@ const char* name_of(DType dtype) {
   }
   return "F64";
 }
-
-struct Entry {
-  std::string name;
-  StoredType type;
-  Shape shape;
-  std::int64_t begin;  ///< Counted from the end of the header.
-  std::int64_t end;
-};
-
-struct Header {
-  std::vector<Entry> entries;
-  Metadata metadata;
-  std::int64_t data_start = 0;
-};
 
 Entry parse_entry(const os::InputFile& file, const std::string& name, const Json& fields) {
   const auto sizes = [&](const char* key) {
@@ -168,13 +153,11 @@ Header read_header(const os::InputFile& file) {
   return header;
 }
 
-std::string header_text(const std::vector<NamedTensor>& tensors,
-                        const std::vector<std::size_t>& file_order, const Metadata& metadata) {
-  std::vector<std::array<std::int64_t, 2>> ranges(tensors.size());
-  std::int64_t position = 0;
-  for (const std::size_t i : file_order) {
-    const std::int64_t bytes = array_of("save_safetensors", tensors[i].second).bytes();
-    ranges[i] = {position, position + bytes};
+std::string header_text(const StateDict& tensors, const Metadata& metadata) {
+  std::map<std::string, std::array<std::int64_t, 2>> ranges;
+  for (std::int64_t position = 0; const auto& [name, tensor] : in_file_order(tensors)) {
+    const std::int64_t bytes = product(whole_shape(tensor)) * element_size(tensor.dtype());
+    ranges[name] = {position, position + bytes};
     position += bytes;
   }
   std::string text = "{";
@@ -186,13 +169,12 @@ std::string header_text(const std::vector<NamedTensor>& tensors,
     }
   };
   if (!metadata.empty()) add(kMetadataKey, metadata);
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    const auto& [name, tensor] = tensors[i];
+  for (const auto& [name, tensor] : tensors) {
     if (name == kMetadataKey) fail("[save_safetensors] the format reserves the name {}", name);
-    const Shape shape = tensor.shape();
+    const Shape shape = whole_shape(tensor);
     add(name, {{"dtype", name_of(tensor.dtype())},
                {"shape", std::vector(shape.begin(), shape.end())},
-               {"data_offsets", ranges[i]}});
+               {"data_offsets", ranges[name]}});
   }
   text += "}";
   return text + std::string((8 - text.size() % 8) % 8, ' ');
@@ -200,16 +182,28 @@ std::string header_text(const std::vector<NamedTensor>& tensors,
 
 }  // namespace
 
-void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
-                      const Metadata& metadata) {
-  // Widest elements first, after a padded header: every tensor is then aligned, for readers that
-  // map the file.
-  const std::vector<NamedTensor> entries(tensors.begin(), tensors.end());
-  std::vector<std::size_t> file_order(entries.size());
-  std::iota(file_order.begin(), file_order.end(), 0);
-  std::ranges::stable_sort(file_order, {},
-                           [&](std::size_t i) { return -element_size(entries[i].second.dtype()); });
-  const std::string header = header_text(entries, file_order, metadata);
+SafetensorsReader::SafetensorsReader(const char* op, const std::filesystem::path& path)
+    : file_(op, path), header_(read_header(file_)) {}
+
+Tensor SafetensorsReader::read(const Entry& entry) const {
+  return wrap(read_array(
+      entry.type, std::endian::little, entry.shape,
+      [&](std::span<std::byte> out) { file_.read(header_.data_start + entry.begin, out); }));
+}
+
+// Widest elements first, after a padded header: every tensor is then aligned, for readers that map
+// the file.
+std::vector<NamedTensor> in_file_order(const StateDict& tensors) {
+  std::vector<NamedTensor> entries(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(
+      entries, {}, [](const NamedTensor& entry) { return -element_size(entry.second.dtype()); });
+  return entries;
+}
+
+void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                       const Metadata& metadata,
+                       const std::function<Array(const Tensor&)>& whole_of) {
+  const std::string header = header_text(tensors, metadata);
   const std::uint64_t length = header.size();
   if (length > kMaxHeaderBytes) {
     fail("[save_safetensors] the header would take {} bytes; the format allows {}", length,
@@ -219,29 +213,48 @@ void save_safetensors(const std::filesystem::path& path, const StateDict& tensor
   os::ReplacingFile file("save_safetensors", path);
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(std::as_bytes(std::span(header)));
-  for (const std::size_t i : file_order) {
-    const Array& array = array_of("save_safetensors", entries[i].second);
+  for (const auto& [name, tensor] : in_file_order(tensors)) {
+    const Array array = whole_of(tensor);
     file.write(kernels::contiguous(kernels::to(array, array.dtype(), Device::cpu())).host_bytes());
   }
   file.commit();
 }
 
-StateDict load_safetensors(const std::filesystem::path& path) {
-  const os::InputFile file("load_safetensors", path);
-  const Header header = read_header(file);
-  StateDict tensors;
-  for (const Entry& entry : header.entries) {
-    const auto read = [&](std::span<std::byte> out) {
-      file.read(header.data_start + entry.begin, out);
-    };
-    tensors.insert(entry.name,
-                   wrap(read_array(entry.type, std::endian::little, entry.shape, read)));
+}  // namespace detail
+
+namespace data {
+
+using namespace detail;
+
+void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                      const Metadata& metadata) {
+  constexpr const char* kOp = "save_safetensors";
+  for (const auto& [name, tensor] : tensors) {
+    if (piece_of(tensor))
+      fail("[{}] {} is spread over the ranks; call dist::save_weights on all of them", kOp,
+           quote(name));
   }
+  write_safetensors(path, tensors, metadata,
+                    [](const Tensor& tensor) { return array_of(kOp, tensor); });
+}
+
+StateDict load_safetensors(const std::filesystem::path& path) {
+  const SafetensorsReader file("load_safetensors", path);
+  StateDict tensors;
+  for (const auto& entry : file.header().entries) tensors.insert(entry.name, file.read(entry));
   return tensors;
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
-  return read_header(os::InputFile("load_safetensors_metadata", path)).metadata;
+  return SafetensorsReader("load_safetensors_metadata", path).header().metadata;
 }
 
-}  // namespace lockstep::data
+std::map<std::string, Shape> load_safetensors_shapes(const std::filesystem::path& path) {
+  const SafetensorsReader file("load_safetensors_shapes", path);
+  std::map<std::string, Shape> shapes;
+  for (const auto& entry : file.header().entries) shapes[entry.name] = entry.shape;
+  return shapes;
+}
+
+}  // namespace data
+}  // namespace lockstep

@@ -19,5 +19,7 @@ void save_safetensors(const std::filesystem::path& path, const StateDict& tensor
 /// become float32.
 StateDict load_safetensors(const std::filesystem::path& path);
 Metadata load_safetensors_metadata(const std::filesystem::path& path);
+/// Reads only the header.
+std::map<std::string, Shape> load_safetensors_shapes(const std::filesystem::path& path);
 
 }  // namespace lockstep::data

@@ -1,6 +1,7 @@
 #include <cmath>
 #include <cstring>
 
+#include <lockstep/core/bfloat16.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/stored_type.hpp>
 
@@ -10,9 +11,7 @@ namespace {
 struct Float16Bits {
   std::uint16_t bits;
 };
-struct BFloat16Bits {
-  std::uint16_t bits;
-};
+
 struct BoolByte {
   std::uint8_t byte;
 };
@@ -25,9 +24,7 @@ auto as_tensor_type(T value) {
 
 bool as_tensor_type(BoolByte value) { return value.byte != 0; }
 
-float as_tensor_type(BFloat16Bits value) {
-  return std::bit_cast<float>(std::uint32_t{value.bits} << 16);
-}
+float as_tensor_type(BFloat16 value) { return widen(value); }
 
 float as_tensor_type(Float16Bits value) {
   const int exponent = value.bits >> 10 & 31;
@@ -50,7 +47,7 @@ auto with_stored_type(StoredType type, const Body& body) {
     case StoredType::Int32: return body(std::int32_t{});
     case StoredType::Int64: return body(std::int64_t{});
     case StoredType::Float16: return body(Float16Bits{});
-    case StoredType::BFloat16: return body(BFloat16Bits{});
+    case StoredType::BFloat16: return body(BFloat16{});
     case StoredType::Float32: return body(float{});
     case StoredType::Float64: break;
   }

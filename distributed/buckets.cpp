@@ -1,3 +1,4 @@
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/buckets.hpp>
@@ -11,12 +12,29 @@ constexpr double kFirstBucketMb = 1;
 /// Each view starts on a cache line, for the vector loads of the kernels that use it.
 std::int64_t padded(std::int64_t elements) { return (elements + 15) / 16 * 16; }
 
-std::uint64_t mix(std::uint64_t hash, std::uint64_t value) {
-  constexpr std::uint64_t kFnvPrime = 0x100000001b3;
-  return (hash ^ value) * kFnvPrime;
+}  // namespace
+
+void Bucket::receive_sum() {
+  const Tensor result = sum->work.wait();
+  const Tensor total = sum->decode ? sum->decode(result) : result;
+  sum.reset();
+  if (!total.defined() || total.shape() != flat.shape()) {
+    fail("[DistributedDataParallel] the comm_hook gave {} for a bucket of shape {}",
+         total.defined() ? "shape " + to_string(total.shape()) : "nothing", flat.shape());
+  }
+  kernels::copy(array_of("comm_hook", total), flat);
 }
 
-}  // namespace
+void Bucket::divide(const std::vector<double>& divisors) const {
+  const auto by = [](const Array& values, double divisor) {
+    if (divisor > 0 && divisor != 1) kernels::update<functors::Div>(values, Scalar(divisor));
+  };
+  // They differ only where a parameter was unused, or cleared part-way through an accumulation.
+  const double first = divisors[members[0].parameter];
+  if (std::ranges::all_of(members, [&](const Member& m) { return divisors[m.parameter] == first; }))
+    return by(flat, first);
+  for (const auto& [index, view] : members) by(view, divisors[index]);
+}
 
 std::vector<Bucket> make_buckets(const std::vector<Tensor>& parameters, double cap_mb,
                                  std::uint64_t owner_tag) {

@@ -5,6 +5,7 @@
 
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/distributed/call.hpp>
+#include <lockstep/distributed/comm_hook.hpp>
 
 namespace lockstep::detail {
 
@@ -19,9 +20,12 @@ struct Bucket {
   std::vector<Member> members;
   Call call;
 
-  // During a backward pass.
-  int gradients_to_come = 0;
-  std::optional<dist::Work> work;
+  std::optional<dist::PendingSum> sum;  ///< While it travels.
+
+  /// Waits until `flat` holds the ranks' sum.
+  void receive_sum();
+  /// Divides each member by its parameter's divisor, unless that is 0.
+  void divide(const std::vector<double>& divisors) const;
 };
 
 /// Packs the parameters that require a gradient, last first, since backward finishes them in

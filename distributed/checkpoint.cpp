@@ -1,10 +1,11 @@
 // In the file, rank 0's tensors are named "object/key". Another rank's that differ from those are
 // named "@rank/object/key".
 
+#include <charconv>
 #include <set>
 
-#include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/file.hpp>
 #include <lockstep/core/threads.hpp>
@@ -12,7 +13,7 @@
 #include <lockstep/distributed/checkpoint_file.hpp>
 #include <lockstep/distributed/drift_check.hpp>
 #include <lockstep/distributed/ending.hpp>
-#include <lockstep/distributed/group.hpp>
+#include <lockstep/distributed/shared_file.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::dist {
@@ -27,75 +28,45 @@ constexpr const char* kRanks = "ranks";
 
 std::string of_rank(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
 
-/// Comes first, so that a rank which is somewhere else sees the user's call in the error.
-void meet(const ProcessGroup& world, const char* call_name, const Checkpoint::CallSite& site) {
-  Call call(Call::Kind::Barrier, {},
-            message("{} at {}:{}", call_name, fs::path(site.file_name()).filename().string(),
-                    site.line()));
-  call.tag = std::string_view(call_name).size();
-  GroupAccess::group(world).share_notes(call);
-}
+struct Contents {
+  StateDict tensors;
+  std::map<std::string, std::uint64_t> checksums;
+};
 
-std::string joined_names(const StateDict& state) {
-  std::string text;
-  for (const auto& [name, tensor] : state) text += name + '\0';
-  return text;
-}
-
-/// Rank 0 gets all ranks' tensors, under the file's names.
-StateDict gather(const StateDict& own, const ProcessGroup& world) {
-  if (world.size() == 1) return own;
-  const std::vector<std::string> names = gather_text(joined_names(own), world);
-  for (int rank = 1; rank < world.size(); ++rank) {
-    if (names[rank] != names[0])
-      throw CollectiveError(
-          message("[Checkpoint] rank {} does not track the same things as rank 0", rank));
+/// What the file will hold, as far as rank 0 is concerned. Pieces stay pieces.
+Contents gather(const StateDict& own, const ProcessGroup& world) {
+  std::string names;
+  for (const auto& [name, tensor] : own) names += quote(name) + '\n';
+  if (const auto difference = first_difference(names, world)) {
+    throw CollectiveError(
+        message("[Checkpoint] rank {} does not track the same things as rank 0: it has {} where "
+                "that has {}",
+                difference->rank, difference->of_other, difference->of_rank_0));
   }
-  std::vector<std::uint64_t> sums;
-  for (const auto& [name, tensor] : own) sums.push_back(checksum(tensor));
-  sums = world.all_gather(tensor(sums)).to_vector<std::uint64_t>();
-
-  StateDict all = own;
-  for (int rank = 1; rank < world.size(); ++rank) {
-    for (std::size_t i = 0; const auto& [name, tensor] : own) {
-      if (sums[rank * own.size() + i] != sums[i]) {
-        const Tensor theirs = broadcast_any(tensor, rank, world);
-        if (world.rank() == 0) all.insert(of_rank(rank, name), theirs);
-      }
-      ++i;
+  Contents all{own, {}};
+  for (const auto& [name, tensor] : own) {
+    const Tensor whole = wrap(whole_on_cpu(tensor));
+    const auto sums =
+        world.all_gather(lockstep::tensor({stored_checksum(whole)})).to_vector<std::uint64_t>();
+    all.checksums[name] = sums[0];
+    for (int rank = 1; rank < world.size(); ++rank) {
+      if (sums[rank] == sums[0]) continue;
+      const Tensor theirs = broadcast_any(whole, rank, world);
+      if (world.rank() == 0) all.tensors.insert(of_rank(rank, name), theirs);
+      all.checksums[of_rank(rank, name)] = sums[rank];
     }
   }
   return all;
 }
 
-/// Each rank's view of rank 0's `all`.
-StateDict scatter(const StateDict& all, const ProcessGroup& world) {
-  const std::string names = gather_text(joined_names(all), world)[0];
-  const std::string own_prefix = of_rank(world.rank(), "");
-  std::map<std::string, Tensor> chosen;
-  for (std::size_t start = 0; start < names.size(); start = names.find('\0', start) + 1) {
-    const std::string name = names.c_str() + start;
-    const Tensor tensor = broadcast_any(world.rank() == 0 ? all.at(name) : Tensor(), 0, world);
-    if (name.starts_with(own_prefix)) chosen[name.substr(own_prefix.size())] = tensor;
-    if (!name.starts_with('@')) chosen.try_emplace(name, tensor);
-  }
-  StateDict own;
-  for (const auto& [name, tensor] : chosen) own.insert(name, tensor);
-  return own;
-}
-
-StateDict without_other_ranks(const StateDict& all) {
-  StateDict kept;
-  std::set<std::string> objects;
-  for (const auto& [name, tensor] : all) {
-    const std::size_t start = name.find('/') + 1;
-    if (!name.starts_with('@')) kept.insert(name, tensor);
-    if (name.starts_with('@')) objects.insert(name.substr(start, name.find('/', start) - start));
-  }
-  if (!objects.empty())
-    report(message("the saved ranks differed in {}; all now get rank 0's",
-                   list_names({objects.begin(), objects.end()})));
-  return kept;
+/// The parameter that an optimizer's "state.7.exp_avg" belongs to. Before its first step, the
+/// optimizer has no such tensor to show how it is spread.
+Tensor parameter_behind(std::string_view key, const std::vector<Tensor>& parameters) {
+  constexpr std::string_view kPrefix = "state.";
+  std::size_t index = parameters.size();
+  if (key.starts_with(kPrefix) && !key.ends_with(".step"))
+    std::from_chars(key.data() + kPrefix.size(), key.data() + key.size(), index);
+  return index < parameters.size() ? parameters[index] : Tensor();
 }
 
 }  // namespace
@@ -181,8 +152,8 @@ StateDict Checkpoint::own_state() const {
     }
     // A buffer may hold infinities on purpose, as a mask does.
     for (const auto& [key, tensor] : tracked.get()) {
-      if (tracked.refuses_nan && isnan(tensor).any().item() != 0) refuse(key);
-      state.insert(message("{}/{}", entry.first, key), tensor.detach().to(Device::cpu()));
+      if (tracked.parameters && isnan(tensor).any().item() != 0) refuse(key);
+      state.insert(message("{}/{}", entry.first, key), tensor);
     }
   }
   return state;
@@ -190,17 +161,52 @@ StateDict Checkpoint::own_state() const {
 
 void Checkpoint::save(CallSite site) const {
   meet(world_, "Checkpoint::save", site);
-  CheckpointFile saved;
-  together(world_, [&] { saved.tensors = own_state(); });
+  StateDict own;
+  together(world_, [&] { own = own_state(); });
   for (const auto& [name, tracked] : tracked_) {
     if (tracked.weights) DriftCheck::compare_those_of(tracked.weights());
   }
-  saved.tensors = gather(saved.tensors, world_);
-  for (const auto& [name, fact] : facts_) saved.facts[name] = fact.value;
-  saved.facts[kRanks] = std::to_string(world_.size());
-  together(world_, [&] {
-    if (world_.rank() == 0) saved.write(file());
-  });
+  const Contents contents = gather(own, world_);
+  data::Metadata facts;
+  for (const auto& [name, fact] : facts_) facts[name] = fact.value;
+  facts[kRanks] = std::to_string(world_.size());
+  if (world_.rank() == 0) os::ReplacingFile::remove_drafts(file());
+  write_together(file(), contents.tensors, checkpoint_metadata(facts, contents.checksums), world_);
+}
+
+/// This rank's part of each tensor in rank 0's file.
+StateDict Checkpoint::read(const CheckpointReader* saved) const {
+  const bool same_ranks =
+      world_.any(saved != nullptr && saved->fact(kRanks) == std::to_string(world_.size()));
+  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> now;
+  for (const auto& [name, tracked] : tracked_)
+    now[name] = {tracked.get(), tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
+
+  std::map<std::string, Tensor> chosen;
+  std::set<std::string> differing;
+  const auto receive = [&](const std::string& stored_name, const Tensor& whole) {
+    const bool is_common = !stored_name.starts_with('@');
+    const std::string name =
+        is_common ? stored_name : stored_name.substr(stored_name.find('/') + 1);
+    const std::string object = name.substr(0, name.find('/'));
+    if (!is_common && !same_ranks) differing.insert(object);
+    if (is_common ? chosen.contains(name)
+                  : !same_ranks || stored_name != of_rank(world_.rank(), name))
+      return;
+    const std::string key = name.substr(name.find('/') + 1);
+    const auto& [state, parameters] = now[object];
+    const Tensor like = state.contains(key) ? state.at(key) : parameter_behind(key, parameters);
+    chosen[name] = like.defined() ? part_to_keep(whole, like) : whole;
+  };
+  read_together(
+      saved != nullptr ? saved->names() : std::vector<std::string>{}, world_,
+      [saved](std::size_t i) { return saved->read(i); }, receive);
+  if (world_.rank() == 0 && !differing.empty())
+    report(message("the saved ranks differed in {}; all now get rank 0's",
+                   list_names({differing.begin(), differing.end()})));
+  StateDict own;
+  for (const auto& [name, tensor] : chosen) own.insert(name, tensor);
+  return own;
 }
 
 void Checkpoint::load(const StateDict& state) const {
@@ -222,7 +228,9 @@ void Checkpoint::load(const StateDict& state) const {
   for (const auto& [name, tracked] : tracked_) {
     StateDict before;
     for (const auto& [key, tensor] : tracked.get())
-      before.insert(key, tensor.detach().to(Device::cpu()).clone());
+      before.insert(
+          key,
+          wrap_like(array_of("Checkpoint", tensor.detach().to(Device::cpu()).clone()), tensor));
     try {
       tracked.set(objects[name]);
     } catch (const std::exception& error) {
@@ -236,36 +244,32 @@ void Checkpoint::load(const StateDict& state) const {
 void Checkpoint::require_same_on_all_ranks() const {
   std::string own;
   for (const auto& [name, fact] : facts_)
-    own += fact.required ? message("\n  {}: {}", name, quote(fact.value)) : "";
-  const std::vector<std::string> all = gather_text(own, world_);
-  for (int rank = 1; rank < world_.size(); ++rank) {
-    if (all[rank] != all[0])
-      throw CollectiveError(
-          message("[Checkpoint] the ranks differ. Rank 0 has{}\nand rank {} has{}", all[0], rank,
-                  all[rank]));
+    own += fact.required ? message("{}: {}\n", name, quote(fact.value)) : "";
+  if (const auto difference = first_difference(own, world_)) {
+    throw CollectiveError(
+        message("[Checkpoint] the ranks differ: rank 0 has {}, where rank {} has {}",
+                difference->of_rank_0, difference->rank, difference->of_other));
   }
 }
 
 bool Checkpoint::restore(CallSite site) {
   meet(world_, "Checkpoint::restore", site);
   require_same_on_all_ranks();
-  CheckpointFile saved;
+  std::optional<CheckpointReader> saved;
   std::string changes;
   together(world_, [&] {
     if (world_.rank() != 0 || !fs::exists(fs::symlink_status(file()))) return;
-    saved = CheckpointFile::read(file());
+    saved.emplace(file());
     for (const auto& [name, fact] : facts_) {
-      if (saved.facts[name] == fact.value) continue;
+      if (saved->fact(name) == fact.value) continue;
       const std::string change =
-          message("{} was {} and is now {}", name, quote(saved.facts[name]), quote(fact.value));
+          message("{} was {} and is now {}", name, quote(saved->fact(name)), quote(fact.value));
       if (fact.required)
         fail("[Checkpoint] {} does not fit this run: {}", quote(file().string()), change);
       changes += (changes.empty() ? "" : "; ") + change;
     }
-    if (saved.facts[kRanks] != std::to_string(world_.size()))
-      saved.tensors = without_other_ranks(saved.tensors);
   });
-  const StateDict own = scatter(saved.tensors, world_);
+  const StateDict own = read(saved ? &*saved : nullptr);
   if (own.empty()) return false;
   together(world_, [&] { load(own); });
   if (!changes.empty()) report("this run will not repeat the saved one's bits: " + changes);

@@ -9,6 +9,10 @@
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/distributed/process_group.hpp>
 
+namespace lockstep::detail {
+class CheckpointReader;
+}
+
 namespace lockstep::dist {
 
 /// Saves and restores all that a run needs to go on as if it had never stopped:
@@ -20,7 +24,8 @@ namespace lockstep::dist {
 ///     checkpoint.restore();
 ///     for (auto epoch = loader.position().epoch; epoch < 10; ++epoch) { ...; checkpoint.save(); }
 ///
-/// Each rank's random state goes along by itself. Only rank 0 touches the folder.
+/// Each rank's random state goes along by itself. Only rank 0 touches the folder. Tensors that are
+/// spread over the ranks are stored whole, so another strategy can go on from them.
 class Checkpoint {
  public:
   using CallSite = ProcessGroup::CallSite;
@@ -39,7 +44,8 @@ class Checkpoint {
                   [&object](const StateDict& state) { object.load_state_dict(state); }};
     if constexpr (requires { object.named_parameters(); })
       entry.weights = [&object] { return object.named_parameters(); };
-    entry.refuses_nan = requires { object.parameters(); };
+    if constexpr (requires { object.parameters(); })
+      entry.parameters = [&object] { return object.parameters(); };
     add(name, std::move(entry));
   }
 
@@ -74,7 +80,7 @@ class Checkpoint {
     std::function<StateDict()> get;
     std::function<void(const StateDict&)> set;
     std::function<std::vector<NamedTensor>()> weights = {};
-    bool refuses_nan = false;
+    std::function<std::vector<Tensor>()> parameters = {};
   };
   struct Fact {
     std::string value;
@@ -85,6 +91,7 @@ class Checkpoint {
   static Tensor value_in(const StateDict& state, const Shape& shape);
   StateDict own_state() const;
   void require_same_on_all_ranks() const;
+  StateDict read(const detail::CheckpointReader* saved) const;
   void load(const StateDict& state) const;
   std::filesystem::path file() const { return folder_ / "checkpoint.safetensors"; }
 

@@ -2,18 +2,33 @@
 
 // The checkpoint's file, which docs/checkpoints.md describes. Every later release must read it.
 
-#include <lockstep/data/safetensors.hpp>
+#include <lockstep/data/safetensors_file.hpp>
 
 namespace lockstep::detail {
 
-struct CheckpointFile {
-  /// Throws, with the file's name, unless it is whole.
-  static CheckpointFile read(const std::filesystem::path& path);
-  /// Also removes the half-written files that killed jobs have left beside it.
-  void write(const std::filesystem::path& path) const;
+/// What the file records of a tensor, to notice damage by.
+std::uint64_t stored_checksum(const Tensor& whole);
 
-  StateDict tensors;
-  data::Metadata facts;
+/// The metadata of a file that holds tensors with these checksums.
+data::Metadata checkpoint_metadata(const data::Metadata& facts,
+                                   const std::map<std::string, std::uint64_t>& checksums);
+
+/// Throws, with the file's name, on whatever it finds damaged.
+class CheckpointReader {
+ public:
+  explicit CheckpointReader(std::filesystem::path path);
+
+  std::vector<std::string> names() const;
+  Tensor read(std::size_t index) const;
+  /// Empty if it is not recorded.
+  std::string fact(const std::string& name) const;
+
+ private:
+  [[noreturn]] void refuse(const std::string& problem) const;
+  std::string entry(const std::string& key) const;
+
+  std::filesystem::path path_;
+  SafetensorsReader file_;
 };
 
 }  // namespace lockstep::detail

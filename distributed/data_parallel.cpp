@@ -1,41 +1,18 @@
-// Making the replicas equal at the start. reducer.cpp keeps them so.
+// The wrapper checks its arguments. exchange.cpp and reducer.cpp do the work.
 
 #include <cmath>
-#include <sstream>
 
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
-#include <lockstep/distributed/data_parallel.hpp>
-#include <lockstep/distributed/reducer.hpp>
-#include <lockstep/distributed/sharing.hpp>
+#include <lockstep/distributed/exchange.hpp>
 
 namespace lockstep::detail {
 namespace {
 
-void require_same_model(const std::vector<NamedTensor>& state, const dist::ProcessGroup& world) {
-  std::string description;
-  for (const auto& [name, tensor] : state) {
-    description += message("{}, {} {}\n", quote(name), tensor.dtype(), tensor.shape());
-  }
-  const std::vector<std::string> descriptions = gather_text(description, world);
-  for (int rank = 1; rank < world.size(); ++rank) {
-    if (descriptions[rank] == descriptions[0]) continue;
-    std::istringstream first_lines(descriptions[0]);
-    std::istringstream other_lines(descriptions[rank]);
-    std::string first;
-    std::string other;
-    while (first == other) {
-      if (!std::getline(first_lines, first)) first = "nothing more";
-      if (!std::getline(other_lines, other)) other = "nothing more";
-    }
-    throw dist::CollectiveError(message(
-        "[DistributedDataParallel] the ranks' models differ: rank 0 has {}, where rank {} has {}",
-        first, rank, other));
-  }
-}
+constexpr const char* kOp = "DistributedDataParallel";
 
 /// For a recorded step, which cannot read the count. A plain backward weighs the ranks alike, so
 /// the loss is first scaled by how this rank's count compares with the average.
@@ -52,19 +29,17 @@ void backward_on_device(const Tensor& loss, const Tensor& count, const dist::Pro
 }  // namespace
 
 DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
-                                   const dist::DataParallelOptions& options) {
-  if (!(options.bucket_cap_mb >= 0)) {
-    fail("[DistributedDataParallel] bucket_cap_mb is {}; it must be 0 or more",
-         options.bucket_cap_mb);
+                                   const dist::DataParallelOptions& options)
+    : wrapped_(&module) {
+  if (!(options.bucket_cap_mb >= 0))
+    fail("[{}] bucket_cap_mb is {}; it must be 0 or more", kOp, options.bucket_cap_mb);
+  if (options.sharded && options.comm_hook)
+    fail("[{}] sharded excludes comm_hook: sharded gradients do not travel in buckets", kOp);
+  for (const auto& [name, tensor] : module.named_parameters()) {
+    if (leaf_of(kOp, tensor).on_ready)
+      fail("[{}] {} already belongs to another wrapper; wrap a module once", kOp, quote(name));
   }
-  if (options.drift_check_every < 0)
-    fail("[DistributedDataParallel] drift_check_every is {}; it must be 0 or more",
-         options.drift_check_every);
-  std::vector<NamedTensor> state = module.named_parameters();
-  std::ranges::move(module.named_buffers(), std::back_inserter(state));
-  require_same_model(state, world);
-  for (const auto& [name, tensor] : state) world.broadcast(tensor, 0);
-  reducer_ = std::make_unique<Reducer>(module, world, options);
+  exchange_ = (options.sharded ? make_sharded_reducer : make_reducer)(module, world, options);
 }
 
 DataParallelBase::DataParallelBase(DataParallelBase&&) noexcept = default;
@@ -76,22 +51,22 @@ void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count)
     fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
   }
   if (counted != nullptr && Recording::current() != nullptr && !counted->device().is_cpu() &&
-      needs_grad(&loss) && reducer_->is_between_steps()) {
-    return backward_on_device(loss, *counted, reducer_->world());
+      needs_grad(&loss) && exchange_->is_between_steps()) {
+    return backward_on_device(loss, *counted, exchange_->world);
   }
   const double items = counted != nullptr ? counted->item() : TensorAccess::number(count).real();
   if (!std::isfinite(items) || items < 0) {
     fail("[backward] the count is {}; it must be a finite number, 0 or more", items);
   }
   if (!loss.defined() && items > 0) fail("[backward] there is no loss for a count of {}", items);
-  reducer_->backward(loss, items);
+  exchange_->backward(loss, items);
 }
 
-void DataParallelBase::check_replicas() const { reducer_->drift_check().compare(); }
+void DataParallelBase::check_replicas() const { exchange_->replicas.compare(); }
 
 dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {
   if (enabled) forget_recordings();
-  return dist::NoSyncGuard(enabled ? reducer_->hold_sync() : nullptr);
+  return dist::NoSyncGuard(enabled ? exchange_->no_sync_token : nullptr);
 }
 
 }  // namespace lockstep::detail

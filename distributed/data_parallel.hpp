@@ -4,13 +4,13 @@
 #include <utility>
 
 #include <lockstep/core/trace.hpp>
-#include <lockstep/distributed/process_group.hpp>
+#include <lockstep/distributed/comm_hook.hpp>
 #include <lockstep/nn/module.hpp>
 
 namespace lockstep {
 
 namespace detail {
-class Reducer;
+class Exchange;
 class DataParallelBase;
 }  // namespace detail
 
@@ -23,6 +23,10 @@ struct DataParallelOptions {
   double bucket_cap_mb = 25;
   /// The most steps between two calls of `check_replicas`. With 0 it is never called for you.
   std::int64_t drift_check_every = 1000;
+  /// Each rank keeps only its shard of the gradients, for a `ShardedOptimizer`.
+  bool sharded = false;
+  /// Takes the place of each bucket's all-reduce.
+  CommHook comm_hook = {};
 };
 
 /// While it lives, backward passes add to this rank's gradients and exchange nothing.
@@ -68,7 +72,12 @@ class DataParallelBase {
   ~DataParallelBase();
 
  private:
-  std::unique_ptr<Reducer> reducer_;
+  friend bool wraps(const DataParallelBase& model, const nn::Module& module) {
+    return model.wrapped_ == &module;
+  }
+
+  const nn::Module* wrapped_;
+  std::unique_ptr<Exchange> exchange_;
 };
 
 }  // namespace detail

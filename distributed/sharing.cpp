@@ -1,4 +1,10 @@
+#include <filesystem>
+#include <sstream>
+
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/core/hash.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::detail {
@@ -13,6 +19,32 @@ std::vector<std::string> gather_text(const std::string& text, const dist::Proces
     start += length;
   }
   return texts;
+}
+
+std::optional<Difference> first_difference(const std::string& lines,
+                                           const dist::ProcessGroup& world) {
+  const std::vector<std::string> texts = gather_text(lines, world);
+  for (int rank = 1; rank < world.size(); ++rank) {
+    if (texts[rank] == texts[0]) continue;
+    std::istringstream first(texts[0]);
+    std::istringstream other(texts[rank]);
+    Difference found{rank, "", ""};
+    while (found.of_rank_0 == found.of_other && (first || other)) {
+      if (!std::getline(first, found.of_rank_0)) found.of_rank_0 = "nothing more";
+      if (!std::getline(other, found.of_other)) found.of_other = "nothing more";
+    }
+    return found;
+  }
+  return std::nullopt;
+}
+
+void meet(const dist::ProcessGroup& world, std::string_view call_name,
+          const std::source_location& site) {
+  Call call(Call::Kind::Barrier, {},
+            message("{} at {}:{}", call_name,
+                    std::filesystem::path(site.file_name()).filename().string(), site.line()));
+  for (const char letter : call_name) call.tag = mix(call.tag, letter);
+  GroupAccess::group(world).share_notes(call);
 }
 
 Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world) {

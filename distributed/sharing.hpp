@@ -3,6 +3,7 @@
 // Collectives on things whose size the other ranks do not know beforehand.
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,21 @@ namespace lockstep::detail {
 
 /// Every rank's text.
 std::vector<std::string> gather_text(const std::string& text, const dist::ProcessGroup& world);
+
+/// The first line at which the first rank that differs from rank 0 does so.
+struct Difference {
+  int rank;
+  std::string of_rank_0;
+  std::string of_other;
+};
+/// Compares the ranks' lines of text. All get the same answer.
+std::optional<Difference> first_difference(const std::string& lines,
+                                           const dist::ProcessGroup& world);
+
+/// Begins a collective of the library's own, so that a rank which is somewhere else sees the user's
+/// call in the error.
+void meet(const dist::ProcessGroup& world, std::string_view call_name,
+          const std::source_location& site);
 
 /// The root's tensor, on every rank's CPU. The other ranks' are not looked at.
 Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world);

@@ -1,6 +1,7 @@
 #include <unordered_set>
 
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
 #include <lockstep/core/trace.hpp>
@@ -77,7 +78,8 @@ void Module::collect(Kinds kinds, const std::string& prefix,
   if ((kinds & kBuffers) != 0) {
     for (const auto& [name, tensor] : buffers_) found.emplace_back(prefix + name, tensor);
   }
-  for (const auto& [name, child] : children_) child->collect(kinds, prefix + name + ".", found);
+  for (const auto& [name, child] : children_)
+    child->collect(kinds, name.empty() ? prefix : prefix + name + ".", found);
 }
 
 std::vector<NamedTensor> Module::distinct(Kinds kinds) const {
@@ -99,7 +101,8 @@ StateDict Module::state_dict() const {
   std::vector<NamedTensor> found;
   collect(kBoth, "", found);
   StateDict state;
-  for (const auto& [name, tensor] : found) state.insert(name, tensor.detach());
+  for (const auto& [name, tensor] : found)
+    state.insert(name, wrap_like(array_of("state_dict", tensor), tensor));
   return state;
 }
 
@@ -112,16 +115,13 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) {
     fail("[load_state_dict] the names differ: only the module has {}; only the state has {}",
          list_names(missing), list_names(unexpected));
   }
+  std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, tensor] : own) {
-    if (state.contains(name) && state.at(name).shape() != tensor.shape()) {
-      fail("[load_state_dict] {} has shape {} in the module, but {} in the state", quote(name),
-           tensor.shape(), state.at(name).shape());
-    }
+    if (state.contains(name))
+      copies.emplace_back(tensor, part_to_load("load_state_dict", name, state.at(name), tensor));
   }
   const NoGradGuard no_grad;
-  for (const auto& [name, tensor] : own) {
-    if (state.contains(name)) tensor.copy_(state.at(name));
-  }
+  for (const auto& [target, source] : copies) target.copy_(source);
 }
 
 void Module::to(Device device) {

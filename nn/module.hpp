@@ -45,7 +45,8 @@ class Module {
 
   /// Parameters and buffers under PyTorch's names; a shared tensor appears under each of its names.
   StateDict state_dict() const;
-  /// Copies values in, converting dtype and device. Changes nothing if it throws.
+  /// Copies values in, converting dtype and device. A parameter that is spread over ranks takes its
+  /// part. Changes nothing if it throws.
   void load_state_dict(const StateDict& state, LoadOptions options = {});
 
   /// Moves all parameters and buffers. Handles to them stay valid.
@@ -107,6 +108,12 @@ struct ModuleAccess {
                     std::unique_ptr<nn::Module> child) {
     parent.adopt(name, std::move(child));
   }
+  /// For a wrapper that adds nothing to its child's names.
+  static void adopt_unnamed(nn::Module& parent, std::unique_ptr<nn::Module> child) {
+    parent.children_.emplace_back("", std::move(child));
+  }
+  static const auto& children(const nn::Module& module) { return module.children_; }
+  static const auto& own_parameters(const nn::Module& module) { return module.parameters_; }
   /// Forbids new members anywhere in the tree for as long as `holder` lives.
   static void seal(nn::Module& module, const std::shared_ptr<void>& holder);
 };

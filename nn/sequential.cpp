@@ -29,14 +29,24 @@ Layer& Sequential::operator[](std::size_t index) const {
 }
 
 Tensor Sequential::forward(const Tensor& input) {
+  return detail::run_layers(*this, 0, size(), input);
+}
+
+}  // namespace lockstep::nn
+
+namespace lockstep::detail {
+
+Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t end,
+                  const Tensor& input) {
   Tensor output = input;
-  for (std::size_t i = 0; i < size(); ++i) {
-    Layer& layer = *layers_[i];
-    const Layer* next = i + 1 < size() ? layers_[i + 1] : nullptr;
+  for (std::size_t i = first; i < end; ++i) {
+    nn::Layer& layer = layers[i];
+    const nn::Layer* next = i + 1 < end ? &layers[i + 1] : nullptr;
     // Exactly these two types: a derived layer has a forward of its own.
-    if (next != nullptr && typeid(layer) == typeid(Linear) && typeid(*next) == typeid(ReLU)) {
-      const auto& affine = static_cast<const Linear&>(layer);
-      output = detail::linear_relu(output, affine.weight, affine.bias);
+    if (next != nullptr && typeid(layer) == typeid(nn::Linear) &&
+        typeid(*next) == typeid(nn::ReLU)) {
+      const auto& affine = static_cast<const nn::Linear&>(layer);
+      output = linear_relu(output, affine.weight, affine.bias);
       ++i;
     } else {
       output = layer.forward(output);
@@ -45,4 +55,4 @@ Tensor Sequential::forward(const Tensor& input) {
   return output;
 }
 
-}  // namespace lockstep::nn
+}  // namespace lockstep::detail

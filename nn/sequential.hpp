@@ -6,7 +6,15 @@
 
 namespace lockstep {
 
+namespace nn {
+class Sequential;
+}
+
 namespace detail {
+/// Runs the layers from `first` up to `end`.
+Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t end,
+                  const Tensor& input);
+
 /// Carries a layer of any type through an initializer list, whose elements are const.
 struct ListedLayer {
   template <std::derived_from<nn::Layer> Layer>

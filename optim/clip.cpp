@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/clip.hpp>
 
@@ -9,31 +10,63 @@ namespace lockstep::optim {
 
 using namespace detail;
 
+namespace {
+
+constexpr const char* kOp = "clip_grad_norm_";
+
+/// The terms of the norm that come from tensors which the same ranks hold.
+struct Terms {
+  std::shared_ptr<const Piece> piece;  ///< Null for the whole tensors.
+  std::vector<Tensor> numbers;
+};
+
+Terms& terms_for(const std::shared_ptr<const Piece>& piece, std::vector<Terms>& all) {
+  for (Terms& terms : all) {
+    if (piece && terms.piece ? piece->holders() == terms.piece->holders() : piece == terms.piece)
+      return terms;
+  }
+  all.push_back({piece, {}});
+  return all.back();
+}
+
+/// The gradient's largest magnitude, or the sum of its powers.
+Tensor term_of(const Tensor& gradient, double norm_type) {
+  const Tensor wide = gradient.to(widened(gradient.dtype()));
+  if (std::isinf(norm_type) && wide.numel() > 0) return abs(wide).max();
+  return (norm_type == 2 ? square(wide) : abs(wide).pow(norm_type)).sum();
+}
+
+}  // namespace
+
 Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, double norm_type) {
-  constexpr const char* kOp = "clip_grad_norm_";
   if (!(max_norm >= 0 && norm_type > 0))
     fail("[{}] max_norm is {} and norm_type {}; they must be 0 or more, and above 0", kOp, max_norm,
          norm_type);
-  require_exchanged(kOp, parameters);
-  const bool by_largest = std::isinf(norm_type);
   std::unordered_set<const Leaf*> seen;
   std::vector<Tensor> gradients;
-  std::vector<Tensor> parts;
+  std::vector<Terms> all_terms;
   for (const Tensor& parameter : parameters) {
-    const Tensor gradient = parameter.grad();
-    if (!gradient.defined() || gradient.numel() == 0 ||
-        !seen.insert(&leaf_of(kOp, parameter)).second)
-      continue;
-    gradients.push_back(gradient);
-    const Tensor wide = gradient.to(widened(gradient.dtype()));
-    const Tensor part = by_largest
-                            ? abs(wide).max()
-                            : (norm_type == 2 ? square(wide) : abs(wide).pow(norm_type)).sum();
-    parts.push_back(part.to(gradients[0].device()));
+    require_exchanged(kOp, parameter);
+    const Leaf& leaf = leaf_of(kOp, parameter);
+    const Tensor& holder = leaf.shard.defined() ? leaf.shard : parameter;
+    if (!holder.grad().defined() || !seen.insert(&leaf).second) continue;
+    gradients.push_back(holder.grad());
+    terms_for(piece_of(holder), all_terms)
+        .numbers.push_back(term_of(holder.grad(), norm_type).to(gradients[0].device()));
   }
-  if (parts.empty()) return zeros({});
+  if (gradients.empty()) return zeros({});
 
-  Tensor norm = by_largest ? stack(parts).max() : stack(parts).sum().pow(1 / norm_type);
+  const bool by_largest = std::isinf(norm_type);
+  const auto total_of = [&](const std::vector<Tensor>& numbers) {
+    if (numbers.size() == 1) return numbers[0];
+    return by_largest ? stack(numbers).max() : stack(numbers).sum();
+  };
+  std::vector<Tensor> totals;
+  for (const auto& [piece, numbers] : all_terms) {
+    totals.push_back(total_of(numbers));
+    if (piece) piece->combine(totals.back(), by_largest);
+  }
+  Tensor norm = by_largest ? total_of(totals) : total_of(totals).pow(1 / norm_type);
   const Tensor factor = (max_norm / (norm + 1e-6)).clamp_max(1);
   for (const Tensor& gradient : gradients) gradient *= factor.to(gradient.device());
   return norm;

@@ -77,7 +77,8 @@ StateDict Optimizer::state_dict() const {
     const auto& [group, steps, averages] = state_->progress[i];
     state.insert(state_key(i, "step"), stored(steps));
     for (std::size_t k = 0; k < averages.size() && averages[k].defined(); ++k) {
-      state.insert(state_key(i, state_->groups[group].average_names[k]), wrap(averages[k]));
+      state.insert(state_key(i, state_->groups[group].average_names[k]),
+                   wrap_like(averages[k], parameters()[i]));
     }
   }
   return state;
@@ -98,7 +99,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
     const std::vector<const char*>& names = loaded.groups[group].average_names;
     for (std::size_t k = 0; k < names.size() && steps > 0; ++k) {
       averages[k] = Array::empty_like(array_of(kOp, parameters()[i]));
-      kernels::copy(array_of(kOp, reader.take(state_key(i, names[k]), averages[k].shape())),
+      kernels::copy(array_of(kOp, reader.take_for(state_key(i, names[k]), parameters()[i])),
                     averages[k]);
     }
   }

@@ -67,8 +67,7 @@ TEST_CASE("a checkpoint of something else is refused on every rank, and changes 
     saved.checkpoint.save();
 
     ResumableRun wider(world, folder.path(), 6);
-    CHECK_ERROR(wider.checkpoint.restore(),
-                "'0.weight' has shape [6, 1] in the module, but [5, 1]");
+    CHECK_ERROR(wider.checkpoint.restore(), "'0.weight' has shape [5, 1] in the state, but [6, 1]");
     CHECK(wider.loader.position().samples == 0);
     ResumableRun other(world, folder.path());
     other.checkpoint.require_same("data", "moss");

@@ -87,7 +87,7 @@ TEST_CASE("a checkpoint of another model, data set or optimizer is refused and k
   const Job job;
   job.finish({"--max-steps=2"});
   const std::string saved = read_file(job.checkpoint());
-  CHECK(run(job.command({"--hidden=17"})).err == has("[17, 20] in the module, but [16, 20]"));
+  CHECK(run(job.command({"--hidden=17"})).err == has("[16, 20] in the state, but [17, 20]"));
   CHECK(run(job.command({"--optimizer=adamw"})).err == has("'sgd with momentum' and is now"));
   job.write("train-labels-idx1-ubyte", idx_bytes(3 - reference("training").at("labels")));
   CHECK(run(job.command({})).err == has("the training data was '[53, 20] with checksum"));

@@ -108,7 +108,7 @@ TEST_CASE("load_state_dict loads all or nothing") {
   const Tensor weight = ones({1, 2});
   CHECK_ERROR(layer.load_state_dict({{"weight", weight}}), "only the module has 'bias'");
   CHECK_ERROR(layer.load_state_dict({{"weight", weight}, {"bias", ones({2})}}),
-              "'bias' has shape [1] in the module, but [2] in the state");
+              "'bias' has shape [2] in the state, but [1] here");
   CHECK_ERROR(layer.load_state_dict({{"module.weight", weight}}, {.strict = false}),
               "only the state has 'module.weight'");
   CHECK(gap(layer.state_dict(), before) == 0);

@@ -1,0 +1,136 @@
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
+#include <lockstep/distributed/cut.hpp>
+#include <lockstep/distributed/group.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* kOp = "Cut";
+
+Array flat(const Array& array) {
+  return kernels::reshape(kernels::contiguous(array), {array.numel()});
+}
+
+}  // namespace
+
+std::vector<std::int64_t> even_starts(std::int64_t count, int parts) {
+  std::vector<std::int64_t> starts{0};
+  for (int i = 0; i < parts; ++i)
+    starts.push_back(starts.back() + count / parts + (i < count % parts ? 1 : 0));
+  return starts;
+}
+
+Cut::Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int owner)
+    : kind_(kind),
+      group_(group),
+      owner_(owner),
+      tag_(GroupAccess::group(group).next_tag()),
+      earlier_(std::static_pointer_cast<const Cut>(piece_of(tensor))),
+      uncut_(tensor.shape()),
+      own_(uncut_) {
+  const int rank = group.rank();
+  if (kind == Kind::Stage) {
+    for (int r = 0; r <= group.size(); ++r) starts_.push_back(r > owner ? tensor.numel() : 0);
+    if (rank != owner) own_ = {0};
+    return;
+  }
+  if (kind == Kind::Shard) own_ = {tensor.numel()};
+  const std::size_t dim = kind == Kind::Columns ? 1 : 0;
+  starts_ = even_starts(own_[dim], group.size());
+  own_[dim] = starts_[rank + 1] - starts_[rank];
+  for (std::int64_t& start : starts_) start *= product(without_dim(own_, dim));
+}
+
+std::shared_ptr<const Cut> Cut::apply(Kind kind, const Tensor& tensor,
+                                      const dist::ProcessGroup& group, int owner) {
+  Leaf& leaf = leaf_of(kOp, tensor);
+  if (leaf.on_ready)
+    fail("[DistributedDataParallel] a wrapped module cannot be split or sharded; wrap it last");
+  forget_recordings();
+  auto cut = std::make_shared<const Cut>(kind, tensor, group, owner);
+  TensorImpl& impl = impl_of(kOp, tensor);
+  // A copy, since a view would keep all of it in memory.
+  if (cut->own_ != cut->uncut_) impl.data = kernels::clone(cut->own_part(impl.data));
+  impl.piece = cut;
+  impl.node->describe(impl.data);
+  leaf.grad = {};
+  return cut;
+}
+
+std::shared_ptr<const Cut> Cut::find(Kind kind, const Tensor& tensor) {
+  auto cut = std::static_pointer_cast<const Cut>(piece_of(tensor));
+  while (cut && cut->kind_ != kind) cut = cut->earlier_;
+  return cut;
+}
+
+bool Cut::is_among(const dist::ProcessGroup& group) const {
+  return &GroupAccess::group(group) == &GroupAccess::group(group_);
+}
+
+Array Cut::own_part(const Array& uncut) const {
+  const Array run = flat(in_cutting_order(uncut)).slice(0, starts_[group_.rank()], product(own_));
+  return in_cutting_order(kernels::reshape(run, in_cutting_order(own_)));
+}
+
+Array Cut::gather(const Array& own, const Array& place) const {
+  const Array uncut =
+      place.defined() ? place : Array::empty(in_cutting_order(uncut_), own.dtype(), own.device());
+  // Not every back end lets the part lie inside the whole.
+  const Array part = flat(place.defined() ? kernels::clone(own) : in_cutting_order(own));
+  Call call(Call::Kind::AllGather, part,
+            message("spread tensor {}, of shape {}", tag_, whole_shape()));
+  call.tag = tag_;
+  const auto transfer = [part, whole = flat(uncut), starts = starts_](
+                            Transport& transport, const Call& agreed, std::span<const Call>) {
+    transport.all_gather(agreed, part, whole, starts);
+    return Tensor();
+  };
+  GroupAccess::group(group_).start(call, transfer).wait();
+  return in_cutting_order(uncut);
+}
+
+dist::Work Cut::start_reduce_scatter(const Array& uncut, dist::ReduceOp op,
+                                     bool in_background) const {
+  const Array whole = flat(uncut);
+  const Array part = Array::empty(own_, uncut.dtype(), uncut.device());
+  Call call(Call::Kind::ReduceScatter, whole,
+            message("the gradient of spread tensor {}, of shape {}", tag_, whole_shape()));
+  call.reduction = op;
+  call.tag = tag_;
+  const auto transfer = [part, whole, starts = starts_](Transport& transport, const Call& agreed,
+                                                        std::span<const Call>) {
+    transport.reduce_scatter(agreed, whole, part, starts);
+    return wrap(part);
+  };
+  return GroupAccess::group(group_).start(call, transfer,
+                                          {.in_background = in_background && group_.size() > 1});
+}
+
+Array Cut::cut_from(const Array& whole) const {
+  return kernels::clone(own_part(earlier_ ? earlier_->cut_from(whole) : whole));
+}
+
+Array Cut::join(const Array& own) const {
+  return earlier_ ? earlier_->join(gather(own)) : gather(own);
+}
+
+std::string Cut::place() const {
+  constexpr std::array kNames{"shard", "row share", "column share", "stage"};
+  return message("{}, {} {} of {}", earlier_ ? earlier_->place() : to_string(uncut_),
+                 kNames.at(static_cast<std::size_t>(kind_)), group_.rank(), group_.size());
+}
+
+std::vector<const void*> Cut::holders() const {
+  std::vector<const void*> groups = earlier_ ? earlier_->holders() : std::vector<const void*>{};
+  groups.push_back(&GroupAccess::group(group_));
+  return groups;
+}
+
+void Cut::combine(const Tensor& number, bool largest) const {
+  group_.all_reduce(number, largest ? dist::ReduceOp::Max : dist::ReduceOp::Sum);
+  if (earlier_) earlier_->combine(number, largest);
+}
+
+}  // namespace lockstep::detail

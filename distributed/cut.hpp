@@ -1,0 +1,70 @@
+#pragma once
+
+#include <lockstep/autograd/piece.hpp>
+#include <lockstep/distributed/process_group.hpp>
+
+namespace lockstep::detail {
+
+/// Where each of `parts` equal shares of `count` begins, and then `count`. The first shares take
+/// what is left over.
+std::vector<std::int64_t> even_starts(std::int64_t count, int parts);
+
+/// One way of dealing a tensor out among a group's ranks. Each gets one run of its elements, or of
+/// those of its transpose. A piece can be cut again, by another group.
+class Cut final : public Piece {
+ public:
+  enum class Kind : std::uint8_t {
+    Shard,    ///< An equal share of the elements, as a flat tensor.
+    Rows,     ///< An equal share of dimension 0.
+    Columns,  ///< An equal share of a matrix's dimension 1.
+    Stage,    ///< All for `owner`, and nothing for the others.
+  };
+
+  /// The group's ranks must make their cuts in the same order.
+  Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int owner = 0);
+
+  /// Shrinks a parameter or buffer to this rank's piece, in a way that all its handles see.
+  static std::shared_ptr<const Cut> apply(Kind kind, const Tensor& tensor,
+                                          const dist::ProcessGroup& group, int owner = 0);
+  /// The cut of that kind which the tensor has been through, or null.
+  static std::shared_ptr<const Cut> find(Kind kind, const Tensor& tensor);
+
+  bool is_among(const dist::ProcessGroup& group) const;
+  int owner() const { return owner_; }
+
+  // These make or undo only this cut. The last two are collective.
+
+  /// A view where it can be.
+  Array own_part(const Array& uncut) const;
+  /// Into `place` if that is defined; it must be contiguous.
+  Array gather(const Array& own, const Array& place = {}) const;
+  /// For a Shard. The work's result is this rank's part of the ranks' sum or mean.
+  dist::Work start_reduce_scatter(const Array& uncut, dist::ReduceOp op, bool in_background) const;
+
+  const Shape& whole_shape() const override { return earlier_ ? earlier_->whole_shape() : uncut_; }
+  Array cut_from(const Array& whole) const override;
+  Array join(const Array& own) const override;
+  std::string place() const override;
+  std::vector<const void*> holders() const override;
+  void combine(const Tensor& number, bool largest) const override;
+
+ private:
+  /// Columns are rows of the transpose.
+  Array in_cutting_order(const Array& array) const {
+    return kind_ == Kind::Columns ? array.transpose() : array;
+  }
+  Shape in_cutting_order(const Shape& shape) const {
+    return kind_ == Kind::Columns ? Shape{shape[1], shape[0]} : shape;
+  }
+
+  Kind kind_;
+  dist::ProcessGroup group_;
+  int owner_;
+  std::uint64_t tag_;  ///< Keeps two tensors of one size from being taken for each other.
+  std::shared_ptr<const Cut> earlier_;
+  Shape uncut_;
+  Shape own_;
+  std::vector<std::int64_t> starts_;  ///< Each rank's first element, and then the end.
+};
+
+}  // namespace lockstep::detail

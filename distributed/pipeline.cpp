@@ -1,0 +1,95 @@
+// Dealing the layers out, and evaluating. pipeline_step.cpp trains.
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/trace.hpp>
+#include <lockstep/distributed/activation.hpp>
+#include <lockstep/distributed/cut.hpp>
+#include <lockstep/distributed/pipeline.hpp>
+
+namespace lockstep::dist {
+
+using namespace detail;
+
+namespace {
+
+std::vector<std::size_t> even_stages(const nn::Sequential& layers, int stages) {
+  std::vector<std::size_t> with_parameters;
+  for (std::size_t i = 0; i < layers.size(); ++i) {
+    if (!layers[i].parameters().empty()) with_parameters.push_back(i);
+  }
+  if (stages > 1 && std::ssize(with_parameters) < stages)
+    fail("[Pipeline] {} layers with parameters are too few for {} stages", with_parameters.size(),
+         stages);
+  const std::vector<std::int64_t> starts = even_starts(std::ssize(with_parameters), stages);
+  std::vector<std::size_t> first_layers{0};
+  for (int stage = 1; stage < stages; ++stage)
+    first_layers.push_back(with_parameters[starts[stage]]);
+  return first_layers;
+}
+
+}  // namespace
+
+Pipeline::Pipeline(nn::Sequential layers, const DeviceMesh& mesh,
+                   std::vector<std::size_t> first_layers)
+    : mesh_(mesh) {
+  auto owned = std::make_unique<nn::Sequential>(std::move(layers));
+  layers_ = owned.get();
+  ModuleAccess::adopt_unnamed(*this, std::move(owned));
+  if (layers_->size() == 0 && first_layers.empty()) return;
+
+  const int stages = mesh.pipeline().size();
+  if (first_layers.empty()) first_layers = even_stages(*layers_, stages);
+  if (std::ssize(first_layers) != stages || first_layers[0] != 0 ||
+      !std::ranges::is_sorted(first_layers) || first_layers.back() > layers_->size()) {
+    fail(
+        "[Pipeline] first_layers must give each of the {} stages a start among the {} layers, in "
+        "order and from 0",
+        stages, layers_->size());
+  }
+  for (std::size_t i = 0; i < layers_->size(); ++i)
+    give_to_stage(
+        (*layers_)[i],
+        static_cast<int>(std::ranges::upper_bound(first_layers, i) - first_layers.begin()) - 1);
+}
+
+void Pipeline::require_next_stage(int stage) const {
+  const int least = stages_.empty() ? 0 : stages_.back();
+  if (stage < least || stage >= mesh_.pipeline().size())
+    fail("[Pipeline] the next layer can go to stage {} to {}, not {}", least,
+         mesh_.pipeline().size() - 1, stage);
+}
+
+void Pipeline::give_to_stage(nn::Layer& layer, int stage) {
+  std::vector<NamedTensor> state = layer.named_parameters();
+  std::ranges::move(layer.named_buffers(), std::back_inserter(state));
+  for (const auto& [name, tensor] : state) {
+    const auto earlier = Cut::find(Cut::Kind::Stage, tensor);
+    if (!earlier) Cut::apply(Cut::Kind::Stage, tensor, mesh_.pipeline(), stage);
+    if (earlier && earlier->owner() != stage) {
+      fail("[Pipeline] {} of layer {} is tied to a layer of stage {}; keep them in one stage",
+           quote(name), stages_.size(), earlier->owner());
+    }
+  }
+  stages_.push_back(stage);
+}
+
+Tensor Pipeline::run_own_layers(const Tensor& input) const {
+  const TraceScope traced("forward");
+  const auto own = std::ranges::equal_range(stages_, mesh_.pipeline().rank());
+  return run_layers(*layers_, own.begin() - stages_.begin(), own.end() - stages_.begin(), input);
+}
+
+Tensor Pipeline::forward(const Tensor& input) {
+  const ProcessGroup& stages = mesh_.pipeline();
+  if (stages.size() == 1) return run_own_layers(input);
+  if (is_grad_enabled())
+    fail(
+        "[Pipeline] backward cannot follow a tensor from stage to stage; train with "
+        "forward_backward, and evaluate under a NoGradGuard");
+  const int last = stages.size() - 1;
+  const Tensor output = run_own_layers(stages.rank() == 0 ? input : receive_activation(stages));
+  if (stages.rank() < last) send_activation(output, stages);
+  return share_last_activation(output, stages);
+}
+
+}  // namespace lockstep::dist

@@ -1,0 +1,53 @@
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/distributed/cut.hpp>
+#include <lockstep/distributed/sharded_optimizer.hpp>
+#include <lockstep/optim/checks.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* kOp = "ShardedOptimizer";
+
+const Tensor& shard_of(const Tensor& parameter) {
+  const Tensor& shard = leaf_of(kOp, parameter).shard;
+  if (!shard.defined()) {
+    fail(
+        "[{}] a parameter of shape {} has no shards; its module must be in a "
+        "DistributedDataParallel with {{.sharded = true}}, from before this optimizer is made",
+        kOp, parameter.shape());
+  }
+  return shard;
+}
+
+}  // namespace
+
+std::vector<Tensor> WholeParameters::add(const std::vector<Tensor>& parameters) {
+  std::vector<Tensor> shards;
+  for (const Tensor& parameter : parameters) {
+    const bool is_shard = Cut::find(Cut::Kind::Shard, parameter) != nullptr;
+    shards.push_back(is_shard ? parameter : shard_of(parameter));
+    if (!is_shard) wholes_.emplace_back(parameter, shards.back());
+  }
+  return shards;
+}
+
+void WholeParameters::zero_grad() const {
+  for (const auto& [whole, shard] : wholes_) whole.set_grad({});
+}
+
+void WholeParameters::require_ready_to_step() const {
+  for (const auto& [whole, shard] : wholes_) {
+    require_exchanged(kOp, whole);
+    if (!shard_of(whole).is_same(shard))
+      fail("[{}] the module has been wrapped anew; make a new optimizer too", kOp);
+  }
+}
+
+void WholeParameters::gather() const {
+  for (const auto& [whole, shard] : wholes_) {
+    if (shard.grad().defined())
+      Cut::find(Cut::Kind::Shard, shard)->gather(array_of(kOp, shard), writable(kOp, whole));
+  }
+}
+
+}  // namespace lockstep::detail

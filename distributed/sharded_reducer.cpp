@@ -1,0 +1,118 @@
+// ZeRO's exchange. An all-reduce is a reduce-scatter and then an all-gather; this is the first
+// half. Each rank is left with the gradient of its own shard, and lets go of the rest at once.
+// After the step, ShardedOptimizer does the second half, on the parameters.
+//
+// A FullySharded layer's parameters are shards already, and the layer scatters their gradients.
+// Those are only divided here.
+
+#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
+#include <lockstep/distributed/cut.hpp>
+#include <lockstep/distributed/exchange.hpp>
+#include <lockstep/distributed/group.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* kOp = "DistributedDataParallel";
+/// Each holds a whole gradient in memory until it is done.
+constexpr std::size_t kMostInFlight = 2;
+
+/// A tensor of its own that views this rank's share of the parameter's elements.
+Tensor make_shard(const Tensor& parameter, const dist::ProcessGroup& world) {
+  const auto cut = std::make_shared<const Cut>(Cut::Kind::Shard, parameter, world);
+  Array& values = impl_of(kOp, parameter).data;
+  values = kernels::contiguous(values);
+  Tensor shard = wrap(cut->own_part(values));
+  impl_of(kOp, shard).piece = cut;
+  return shard;
+}
+
+class ShardedReducer final : public Exchange {
+ public:
+  ShardedReducer(nn::Module& module, const dist::ProcessGroup& group,
+                 const dist::DataParallelOptions& options)
+      : Exchange(module, group, options) {
+    for (const Parameter& parameter : parameters_) {
+      if (!Cut::find(Cut::Kind::Shard, parameter.tensor))
+        parameter.leaf().shard = make_shard(parameter.tensor, world);
+    }
+  }
+
+ private:
+  struct Scatter {
+    std::size_t index;
+    dist::Work work;
+  };
+
+  void prepare() override {
+    obstruct_recording("has sharded gradients");
+    for (const Parameter& parameter : parameters_) {
+      const Tensor& shard = parameter.leaf().shard;
+      if (shard.defined() &&
+          &array_of(kOp, shard).storage() != &array_of(kOp, parameter.tensor).storage())
+        fail("[{}] {} was moved after it was sharded; call to() before wrapping", kOp,
+             quote(parameter.name));
+    }
+  }
+
+  void on_complete(std::size_t index) override {
+    Parameter& parameter = parameters_[index];
+    Leaf& leaf = parameter.leaf();
+    if (!leaf.awaits_exchange || !leaf.shard.defined()) return;
+    if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
+    const bool used = leaf.grad.defined();
+    const Array term =
+        used ? array_of(kOp, leaf.grad) : Array::empty_like(array_of(kOp, parameter.tensor));
+    parameter.write_term(term);
+    scatters_.push_back({index, Cut::find(Cut::Kind::Shard, leaf.shard)
+                                    ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
+    // All that `divisors` needs of it is that there was one.
+    if (used) leaf.grad = wrap(Array::empty({0}, term.dtype()));
+  }
+
+  void finish() override {
+    for (const Scatter& scatter : scatters_) scatter.work.wait();
+    const std::vector<double> divisor_of = divisors();
+    for (const auto& [index, work] : std::exchange(scatters_, {})) {
+      const Tensor& shard = parameters_[index].leaf().shard;
+      if (divisor_of[index] > 0)
+        shard.set_grad(mean_plus(work.wait(), divisor_of[index], shard.grad()));
+      parameters_[index].settle({});
+    }
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      Parameter& parameter = parameters_[index];
+      if (!parameter.leaf().awaits_exchange) continue;
+      const Tensor& scattered = parameter.leaf().grad;
+      Tensor gradient = parameter.earlier_grad.defined() ? wrap(parameter.earlier_grad) : Tensor();
+      // The layer has divided by the number of ranks.
+      if (scattered.defined() && divisor_of[index] > 0)
+        gradient = mean_plus(scattered, divisor_of[index] / world.size(), gradient);
+      parameter.settle(gradient.defined() ? array_of(kOp, gradient) : Array{});
+    }
+  }
+
+  void abandon() override {
+    for (const Scatter& scatter : std::exchange(scatters_, {})) GroupAccess::abandon(scatter.work);
+  }
+
+  /// In the memory of `sum`. `earlier` is a gradient that was not cleared, or undefined.
+  static Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier) {
+    kernels::update<functors::Div>(array_of(kOp, sum), Scalar(divisor));
+    if (earlier.defined())
+      kernels::update<functors::Add>(array_of(kOp, sum), array_of(kOp, earlier));
+    return sum;
+  }
+
+  std::vector<Scatter> scatters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Exchange> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world,
+                                               const dist::DataParallelOptions& options) {
+  return std::make_unique<ShardedReducer>(module, world, options);
+}
+
+}  // namespace lockstep::detail
