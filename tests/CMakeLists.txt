@@ -62,7 +62,9 @@ lockstep_add_suite(distributed LABELS threaded
   SOURCES distributed/threads_test.cpp
   SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
          distributed/equivalence_test.cpp distributed/layers_across_ranks_test.cpp
-         distributed/step_graph_test.cpp distributed/checkpoint_test.cpp)
+         distributed/step_graph_test.cpp distributed/checkpoint_test.cpp
+         distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding_test.cpp
+         distributed/splitting_test.cpp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
   PROGRAMS manual-all-reduce managed-ddp char-transformer)
 lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp

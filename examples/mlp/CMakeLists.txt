@@ -1,19 +1,25 @@
 lockstep_find_headers(cli11 CLI/CLI.hpp libcli11-dev)
 
-# Apart from the program, so that the tests can link it to the CUDA simulator too.
+# Apart from the programs, so that the tests can link them to the CUDA simulator too.
 add_library(mlp-code OBJECT
-  main.cpp flags.cpp model.cpp model_file.cpp predict.cpp progress_bar.cpp reporter.cpp text.cpp
-  loss_log.cpp metrics_file.cpp progress.cpp data.cpp array_data.cpp image_data.cpp
+  program.cpp train.cpp flags.cpp model.cpp model_file.cpp predict.cpp progress_bar.cpp reporter.cpp
+  text.cpp loss_log.cpp metrics_file.cpp progress.cpp data.cpp array_data.cpp image_data.cpp
   report/chart.cpp report/markup.cpp report/page.cpp report/profile.cpp report/recorder.cpp
   report/replace_file.cpp report/timeline.cpp
   table/cells.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp)
-lockstep_compile_like_the_library(mlp-code)
-target_compile_definitions(mlp-code PRIVATE FMT_HEADER_ONLY LOCKSTEP_VERSION="${PROJECT_VERSION}")
-target_include_directories(mlp-code PRIVATE ${PROJECT_BINARY_DIR}/include)
-target_include_directories(mlp-code SYSTEM PRIVATE
-  ${LOCKSTEP_cli11_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+add_library(lockstep-mlp-main OBJECT main.cpp)
+add_library(lockstep-mlp-split-main OBJECT split_main.cpp)
+foreach(code mlp-code lockstep-mlp-main lockstep-mlp-split-main)
+  lockstep_compile_like_the_library(${code})
+  target_compile_definitions(${code} PRIVATE FMT_HEADER_ONLY LOCKSTEP_VERSION="${PROJECT_VERSION}")
+  target_include_directories(${code} PRIVATE ${PROJECT_BINARY_DIR}/include)
+  target_include_directories(${code} SYSTEM PRIVATE
+    ${LOCKSTEP_cli11_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+endforeach()
 
-lockstep_add_example(lockstep-mlp $<TARGET_OBJECTS:mlp-code>)
-# Once installed, it still finds libraries that are outside the system's folders, such as conda's.
-set_target_properties(lockstep-mlp PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS lockstep-mlp)
+foreach(program lockstep-mlp lockstep-mlp-split)
+  lockstep_add_example(${program} $<TARGET_OBJECTS:${program}-main> $<TARGET_OBJECTS:mlp-code>)
+  # Once installed, it still finds libraries that are outside the system's folders, such as conda's.
+  set_target_properties(${program} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${program})
+endforeach()

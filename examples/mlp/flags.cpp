@@ -17,6 +17,9 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kMostDefaultCpuRanks = 8;
+constexpr int kMostRanks = 256;
+constexpr std::int64_t kMostMicroBatches = 65536;
+constexpr std::int64_t kMicroBatchesPerStage = 4;
 constexpr double kAdamwLr = 0.001;
 constexpr std::int64_t kLargestCount = 1'000'000'000;
 
@@ -98,13 +101,19 @@ void require_separate_files(const Flags& flags) {
 
 class Parser {
  public:
-  Parser() {
+  explicit Parser(Program program)
+      : app_(program == Program::Split
+                 ? "Trains a multilayer perceptron that is split over several ranks. Defaults are "
+                   "in parentheses."
+                 : "Trains a multilayer perceptron, data-parallel. Defaults are in parentheses.",
+             name_of(program)) {
     app_.get_formatter()->column_width(34);
     app_.set_version_flag("--version", LOCKSTEP_VERSION);
     app_.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
     add_data_and_model();
     add_tables();
     add_ranks();
+    add_strategies(program);
     add_training();
     add_output();
     add_saved_model();
@@ -121,7 +130,7 @@ class Parser {
     }
     require_sensible_combination();
     require_separate_files(flags_);
-    flags_.run.default_cpu_ranks = std::min(lockstep::usable_cores(), kMostDefaultCpuRanks);
+    settle_ranks();
     if (flags_.adamw && !is_given("--lr")) flags_.lr = kAdamwLr;
     if (flags_.adamw && is_given("--momentum"))
       throw std::runtime_error("--momentum is SGD's; --optimizer adamw has none");
@@ -210,7 +219,7 @@ class Parser {
 
   void add_ranks() {
     group_ = "Ranks";
-    add_number("--ranks", flags_.run.ranks, 1, 256,
+    add_number("--ranks", flags_.run.ranks, 1, kMostRanks,
                "Processes (one per GPU, else per core up to 8)");
     add_choice("--device", {"auto", "cpu", "cuda"}, "Where to train (auto)", [this](Text name) {
       if (name != "auto") flags_.run.device = lockstep::Device(name).type();
@@ -221,6 +230,34 @@ class Parser {
       flags_.run.timeout =
           std::chrono::seconds(read_number<std::int64_t>("--timeout", text, 1, kLargestCount));
     });
+  }
+
+  void add_strategies(Program program) {
+    group_ = "Memory and traffic";
+    add_choice("--shard", {"none", "optimizer", "full"},
+               "What the replicas share out among them (none)", [this](Text what) {
+                 flags_.shard = what == "full"        ? Sharding::Full
+                                : what == "optimizer" ? Sharding::Optimizer
+                                                      : Sharding::None;
+               });
+    add_number<std::int64_t>("--accumulate", flags_.accumulate, 1, kMostMicroBatches,
+                             program == Program::Split
+                                 ? "Micro-batches per step (1, or 4 for each stage)"
+                                 : "Micro-batches per step (1)");
+    add_choice("--compress", {"none", "bf16"}, "How gradients travel (none)",
+               [this](Text name) { flags_.compress = name == "bf16"; });
+    if (program == Program::Split) {
+      add_number("--tensor-parallel", flags_.mesh.tensor, 1, kMostRanks,
+                 "Ranks that share each layer (1)");
+      add_number("--pipeline", flags_.mesh.pipeline, 1, kMostRanks,
+                 "Stages that the layers are dealt out to (1)");
+      return;
+    }
+    for (const std::string flag : {"--tensor-parallel", "--pipeline"}) {
+      add(flag, "N", "", [flag](Text) {
+        throw std::runtime_error(flag + " is a flag of lockstep-mlp-split");
+      })->group("");
+    }
   }
 
   void add_training() {
@@ -282,6 +319,19 @@ class Parser {
 
   bool is_given(const char* flag) const { return app_.count(flag) > 0; }
 
+  void settle_ranks() {
+    const int replica = flags_.ranks_per_replica();
+    if (flags_.run.ranks.value_or(0) % replica != 0 || replica > kMostRanks) {
+      throw std::runtime_error(concat("--tensor-parallel ", flags_.mesh.tensor, " and --pipeline ",
+                                      flags_.mesh.pipeline, " need --ranks to be a multiple of ",
+                                      replica, ", up to ", kMostRanks));
+    }
+    const int cores = std::min(lockstep::usable_cores(), kMostDefaultCpuRanks);
+    flags_.run.default_cpu_ranks = std::max(cores / replica, 1) * replica;
+    if (flags_.mesh.pipeline > 1 && !is_given("--accumulate"))
+      flags_.accumulate = kMicroBatchesPerStage * flags_.mesh.pipeline;
+  }
+
   /// Here and not by CLI11's `needs` and `excludes`, which give no reason and crowd --help.
   void require_sensible_combination() const {
     using Names = std::initializer_list<const char*>;
@@ -303,22 +353,35 @@ class Parser {
              "the saved model has settled that");
     excludes("--evaluate", {"--save", "--metrics", "--report", "--checkpoint"},
              "it does not train");
-    excludes(
-        "--predict",
-        {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--report", "--checkpoint"},
-        "it only predicts");
+    excludes("--predict",
+             {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--report",
+              "--checkpoint", "--shard", "--tensor-parallel", "--pipeline"},
+             "it only predicts, on one rank");
+    if (flags_.compress && flags_.shard != Sharding::None)
+      throw std::runtime_error(
+          "--compress excludes --shard: sharded gradients do not travel in buckets");
   }
 
-  CLI::App app_{"Trains a multilayer perceptron, data-parallel. Defaults are in parentheses.",
-                "lockstep-mlp"};
+  CLI::App app_;
   std::string group_;
   Flags flags_;
 };
 
 }  // namespace
 
-std::optional<Flags> parse_flags(int argc, const char* const* argv) {
-  return Parser().parse(argc, argv);
+std::string describe_strategy(const Flags& flags) {
+  std::vector<std::string> parts;
+  if (flags.mesh.tensor > 1) parts.push_back(concat("tensor-parallel ", flags.mesh.tensor));
+  if (flags.mesh.pipeline > 1) parts.push_back(concat("pipeline ", flags.mesh.pipeline));
+  if (flags.shard == Sharding::Optimizer) parts.emplace_back("sharded optimizer");
+  if (flags.shard == Sharding::Full) parts.emplace_back("fully sharded");
+  if (flags.accumulate > 1) parts.push_back(concat(flags.accumulate, " micro-batches"));
+  if (flags.compress) parts.emplace_back("gradients in bf16");
+  return CLI::detail::join(parts, ", ");
+}
+
+std::optional<Flags> parse_flags(Program program, int argc, const char* const* argv) {
+  return Parser(program).parse(argc, argv);
 }
 
 }  // namespace mlp

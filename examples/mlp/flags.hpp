@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/distributed/device_mesh.hpp>
 #include <lockstep/distributed/run.hpp>
 
 #include "table/table_file.hpp"
@@ -13,6 +14,12 @@
 namespace mlp {
 
 enum class Precision : std::uint8_t { Float32, Tf32, BFloat16 };
+enum class Sharding : std::uint8_t { None, Optimizer, Full };
+enum class Program : std::uint8_t { Plain, Split };
+
+inline const char* name_of(Program program) {
+  return program == Program::Split ? "lockstep-mlp-split" : "lockstep-mlp";
+}
 
 struct Flags {
   std::string data;  ///< Empty for the default.
@@ -33,6 +40,10 @@ struct Flags {
   double dropout = 0;
   Precision precision = Precision::Float32;
   bool graph = true;
+  Sharding shard = Sharding::None;
+  std::int64_t accumulate = 1;
+  bool compress = false;
+  lockstep::dist::MeshOptions mesh;
   std::string checkpoint;
   std::int64_t checkpoint_every = INT64_MAX;
   std::string report;
@@ -44,11 +55,15 @@ struct Flags {
   std::string output;
 
   std::int64_t global_batch_size(int ranks) const {
-    return batch_size_per_rank ? *batch_size_per_rank * ranks : batch_size;
+    return batch_size_per_rank ? *batch_size_per_rank * (ranks / ranks_per_replica()) : batch_size;
   }
+  int ranks_per_replica() const { return mesh.tensor * mesh.pipeline; }
 };
 
+/// "pipeline 2, 8 micro-batches". Empty for plain data parallelism.
+std::string describe_strategy(const Flags& flags);
+
 /// Empty when --help or --version has been answered. Throws a one-line message for a bad flag.
-std::optional<Flags> parse_flags(int argc, const char* const* argv);
+std::optional<Flags> parse_flags(Program program, int argc, const char* const* argv);
 
 }  // namespace mlp

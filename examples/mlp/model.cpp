@@ -13,16 +13,19 @@ std::vector<std::int64_t> ModelSpec::widths() const {
   return all;
 }
 
-nn::Sequential make_model(const ModelSpec& spec) {
+nn::Sequential make_model(const ModelSpec& spec, const dist::ProcessGroup* sharded_over) {
   nn::Sequential model;
-  std::int64_t inputs = spec.inputs;
-  for (const std::int64_t width : spec.hidden) {
-    model.append(nn::Linear(inputs, width));
-    model.append(nn::ReLU());
-    if (spec.dropout > 0) model.append(nn::Dropout(spec.dropout));
-    inputs = width;
+  const std::vector<std::int64_t> widths = spec.widths();
+  for (std::size_t i = 0; i + 1 < widths.size(); ++i) {
+    if (i > 0) model.append(nn::ReLU());
+    if (i > 0 && spec.dropout > 0) model.append(nn::Dropout(spec.dropout));
+    nn::Linear layer(widths[i], widths[i + 1]);
+    if (sharded_over != nullptr) {
+      model.append(dist::FullySharded(std::move(layer), *sharded_over));
+    } else {
+      model.append(std::move(layer));
+    }
   }
-  model.append(nn::Linear(inputs, spec.target.width()));
   return model;
 }
 

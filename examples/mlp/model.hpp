@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/distributed/process_group.hpp>
 #include <lockstep/nn/sequential.hpp>
 
 #include "table/schema.hpp"
@@ -29,7 +30,9 @@ struct ModelSpec {
   std::vector<std::int64_t> widths() const;
 };
 
-lockstep::nn::Sequential make_model(const ModelSpec& spec);
+/// With a group, each Linear is sharded over it as soon as it is made.
+lockstep::nn::Sequential make_model(const ModelSpec& spec,
+                                    const lockstep::dist::ProcessGroup* sharded_over = nullptr);
 
 /// The mean over the rows.
 lockstep::Tensor loss_of(const ModelSpec& spec, const lockstep::Tensor& outputs,

@@ -9,7 +9,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include <lockstep/data/safetensors.hpp>
+#include <lockstep/distributed/weights.hpp>
 
 #include "text.hpp"
 
@@ -108,17 +108,17 @@ ModelSpec read_spec(const json& stored) {
 }
 
 /// The inputs, then the outputs of each Linear, whatever layers lie between them.
-std::vector<std::int64_t> widths_of(const StateDict& weights) {
-  std::map<std::pair<std::size_t, std::string>, Tensor> in_order;  // "10.weight" after "8.weight".
-  for (const auto& [name, tensor] : weights) {
-    if (name.ends_with(".weight")) in_order.emplace(std::pair(name.size(), name), tensor);
+std::vector<std::int64_t> widths_of(const std::map<std::string, Shape>& shapes) {
+  std::map<std::pair<std::size_t, std::string>, Shape> in_order;  // "10.weight" after "8.weight".
+  for (const auto& [name, shape] : shapes) {
+    if (name.ends_with(".weight")) in_order.emplace(std::pair(name.size(), name), shape);
   }
   std::vector<std::int64_t> widths;
   for (const auto& [key, weight] : in_order) {
-    require(weight.dim() == 2 && weight.numel() > 0, "a weight is not a matrix");
-    if (widths.empty()) widths.push_back(weight.size(1));
-    require(weight.size(1) == widths.back(), "its layers do not fit each other");
-    widths.push_back(weight.size(0));
+    require(weight.size() == 2 && weight[0] > 0 && weight[1] > 0, "a weight is not a matrix");
+    if (widths.empty()) widths.push_back(weight[1]);
+    require(weight[1] == widths.back(), "its layers do not fit each other");
+    widths.push_back(weight[0]);
   }
   require(!widths.empty(), "it has no tensor named '0.weight'");
   return widths;
@@ -137,32 +137,33 @@ ModelSpec spec_of_bare_weights(const std::vector<std::int64_t>& widths) {
 
 }  // namespace
 
-void save_model(const std::string& path, const ModelSpec& spec, const StateDict& weights) {
-  data::save_safetensors(path, weights, {{kMetadataKey, write_spec(spec).dump()}});
+void save_model(const std::string& path, const ModelSpec& spec, const nn::Module& net,
+                const dist::ProcessGroup& world) {
+  dist::save_weights(path, net, world, {{kMetadataKey, write_spec(spec).dump()}});
 }
 
-StoredModel load_model(const std::string& path) {
+ModelSpec load_spec(const std::string& path) {
   const data::Metadata metadata = data::load_safetensors_metadata(path);
-  const StateDict weights = data::load_safetensors(path);
+  const std::map<std::string, Shape> shapes = data::load_safetensors_shapes(path);
   const auto refuse_as_damaged = [&](const std::exception& error) {
     refuse(path, "is not a model that lockstep-mlp can use: ", printable(error.what()));
   };
   ModelSpec spec;
   try {
     const auto description = metadata.find(kMetadataKey);
-    if (description == metadata.end()) return {spec_of_bare_weights(widths_of(weights)), weights};
+    if (description == metadata.end()) return spec_of_bare_weights(widths_of(shapes));
     const json stored = json::parse(description->second);
     if (const auto version = stored.at("version").get<std::int64_t>(); version > kVersion) {
       refuse(path, "has format version ", version, "; it needs a newer lockstep-mlp");
     }
     spec = read_spec(stored);
-    require(spec.widths() == widths_of(weights), "its description does not match its weights");
+    require(spec.widths() == widths_of(shapes), "its description does not match its weights");
   } catch (const json::exception& error) {
     refuse_as_damaged(error);
   } catch (const std::invalid_argument& error) {
     refuse_as_damaged(error);
   }
-  return {spec, weights};
+  return spec;
 }
 
 }  // namespace mlp

@@ -82,19 +82,19 @@ class PredictionTable {
 
 }  // namespace
 
-void predict(const Flags& flags, const StoredModel& stored, Device device) {
+void predict(const Flags& flags, const ModelSpec& spec, Device device) {
   std::vector<std::string> notes;
-  const Samples samples = load_unlabelled(flags.predict, flags, stored.spec, notes);
+  const Samples samples = load_unlabelled(flags.predict, flags, spec, notes);
   for (const std::string& note : notes) std::cerr << "lockstep-mlp: " << note << '\n';
 
-  nn::Sequential model = make_model(stored.spec);
-  model.load_state_dict(stored.weights);
+  nn::Sequential model = make_model(spec);
+  model.load_state_dict(data::load_safetensors(flags.load));
   model.to(device);
   model.eval();
   const NoGradGuard no_grad;
 
-  PredictionTable table(stored.spec);
-  const std::int64_t width = stored.spec.target.width();
+  PredictionTable table(spec);
+  const std::int64_t width = spec.target.width();
   data::DataLoader loader(samples, data::SequentialSampler(samples.size()), {.batch_size = 500});
   for (const auto& [x, rows] : loader.epoch(0)) {
     const std::vector<double> outputs = model(x.to(device)).to_vector<double>();

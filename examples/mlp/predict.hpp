@@ -1,11 +1,11 @@
 #pragma once
 
 #include "flags.hpp"
-#include "model_file.hpp"
+#include "model.hpp"
 
 namespace mlp {
 
 /// Writes a CSV row for each row of --predict, to --output or stdout. Notes go to stderr.
-void predict(const Flags& flags, const StoredModel& stored, lockstep::Device device);
+void predict(const Flags& flags, const ModelSpec& spec, lockstep::Device device);
 
 }  // namespace mlp

@@ -4,17 +4,16 @@ namespace mlp {
 
 using namespace lockstep;
 
-Progress::Progress(const Flags& flags, const Data& data, Model& model, optim::Optimizer& optimizer,
-                   data::DataLoader<2>& loader, const dist::ProcessGroup& world)
+Progress::Progress(const Flags& flags, const Data& data, nn::Module& net,
+                   optim::Optimizer& optimizer, data::DataLoader<2>& loader, const Ranks& ranks)
     : flags_(flags),
-
       loader_(loader),
-      world_(world),
+      world_(ranks.world),
       epoch_samples_(data.train.size()),
-      losses_(world) {
+      losses_(ranks.replicas) {
   if (flags.checkpoint.empty()) return;
-  dist::Checkpoint& checkpoint = checkpoint_.emplace(flags.checkpoint, world);
-  checkpoint.track("model", model.module());
+  dist::Checkpoint& checkpoint = checkpoint_.emplace(flags.checkpoint, world_);
+  checkpoint.track("model", net);
   checkpoint.track("optimizer", optimizer);
   checkpoint.track("loader", loader);
   checkpoint.track("steps", steps_);
@@ -25,7 +24,7 @@ Progress::Progress(const Flags& flags, const Data& data, Model& model, optim::Op
                                          : flags.momentum > 0 ? "sgd with momentum"
                                                               : "sgd");
   checkpoint.require_same("--seed", concat(flags.seed));
-  checkpoint.mention_changes("--batch-size", concat(flags.global_batch_size(world.size())));
+  checkpoint.mention_changes("--batch-size", concat(flags.global_batch_size(world_.size())));
   checkpoint.mention_changes("--load", flags.load);
   checkpoint.mention_changes("--lr", concat(flags.lr));
   checkpoint.mention_changes("--momentum", concat(flags.momentum));
@@ -35,9 +34,10 @@ Progress::Progress(const Flags& flags, const Data& data, Model& model, optim::Op
   checkpoint.mention_changes("--schedule", flags.cosine_schedule
                                                ? concat("cosine over ", flags.epochs, " epochs")
                                                : "constant");
+  checkpoint.mention_changes("the strategy", describe_strategy(flags));
   checkpoint.restore();
-  optimizer.set_lr(
-      flags.lr);  // The schedule is run up to here again, so that new flags take effect.
+  // The schedule is run up to here again, so that new flags take effect.
+  optimizer.set_lr(flags.lr);
   stop_.emplace();
 }
 

@@ -5,19 +5,18 @@
 #include "data.hpp"
 #include "flags.hpp"
 #include "loss_log.hpp"
+#include "ranks.hpp"
 
 namespace mlp {
-
-using Model = lockstep::dist::DistributedDataParallel<lockstep::nn::Sequential>;
 
 /// How far training has got, and all that makes it stop and go on again: --max-steps, checkpoints
 /// and signals. Every call is collective.
 class Progress {
  public:
   /// Resumes from the checkpoint, if there is one.
-  Progress(const Flags& flags, const Data& data, Model& model,
+  Progress(const Flags& flags, const Data& data, lockstep::nn::Module& net,
            lockstep::optim::Optimizer& optimizer, lockstep::data::DataLoader<2>& loader,
-           const lockstep::dist::ProcessGroup& world);
+           const Ranks& ranks);
 
   std::int64_t steps() const { return steps_; }
   /// The steps that this batch size would have taken to get here.
@@ -39,7 +38,6 @@ class Progress {
   void save();
 
   const Flags& flags_;
-
   const lockstep::data::DataLoader<2>& loader_;
   lockstep::dist::ProcessGroup world_;
   std::int64_t epoch_samples_;

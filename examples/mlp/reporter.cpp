@@ -45,8 +45,14 @@ std::string describe_model(const ModelSpec& spec, std::int64_t parameters) {
 }
 
 std::string describe_ranks(const Flags& flags, const dist::ProcessGroup& world) {
-  return fmt::format("{} on {}, {} each; {} samples a step", world.size(), device_name(world),
-                     counted(get_num_threads(), "thread"), flags.global_batch_size(world.size()));
+  const std::string strategy = describe_strategy(flags);
+  const std::string replicas =
+      flags.ranks_per_replica() > 1
+          ? counted(world.size() / flags.ranks_per_replica(), "replica") + ", "
+          : "";
+  return fmt::format("{} on {}, {} each; {} samples a step{}", world.size(), device_name(world),
+                     counted(get_num_threads(), "thread"), flags.global_batch_size(world.size()),
+                     strategy.empty() ? "" : "; " + replicas + strategy);
 }
 
 // Errors in the label's own units.
@@ -72,9 +78,8 @@ void report_evaluation(const Data& data, const Scores& test, const dist::Process
   out.print("done   " + describe(data.spec, test));
 }
 
-Reporter::Reporter(const Flags& flags, const Data& data, const nn::Module& model,
-                   const data::DataLoader<2>& loader, std::int64_t steps,
-                   const dist::ProcessGroup& world)
+Reporter::Reporter(const Flags& flags, const Data& data, const data::DataLoader<2>& loader,
+                   std::int64_t steps, const dist::ProcessGroup& world)
     : flags_(flags),
       spec_(data.spec),
       world_(world),
@@ -83,7 +88,8 @@ Reporter::Reporter(const Flags& flags, const Data& data, const nn::Module& model
       first_step_(steps),
       steps_(steps),
       epoch_samples_(data.train.size()) {
-  for (const Tensor& parameter : model.parameters()) parameters_ += parameter.numel();
+  const std::vector<std::int64_t> widths = spec_.widths();
+  for (std::size_t i = 1; i < widths.size(); ++i) parameters_ += (widths[i - 1] + 1) * widths[i];
   if (world.rank() == 0) print_opening(data);
   if (world.rank() == 0 && !flags.metrics.empty()) {
     metrics_.emplace(flags.metrics,
@@ -164,7 +170,9 @@ void Reporter::end_training(const LossLog& losses) {
   const double seconds = seconds_since(epoch_start_);
   train_loss_ = losses.total / losses.samples;
   samples_per_second_ = (losses.samples - static_cast<double>(first_sample_)) / seconds;
-  if (constexpr int kEnoughSteps = 20; world_.size() > 1 &&
+  // The hint times a whole all-reduce, which the other strategies do not make, and have no room
+  // for.
+  if (constexpr int kEnoughSteps = 20; world_.size() > 1 && describe_strategy(flags_).empty() &&
                                        steps_ - first_step_of_epoch_ >= kEnoughSteps &&
                                        !std::exchange(hint_considered_, true)) {
     hint_if_bound_by_exchange(seconds / static_cast<double>(steps_ - first_step_of_epoch_));

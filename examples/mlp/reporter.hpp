@@ -4,7 +4,6 @@
 #include <optional>
 
 #include <lockstep/data/loader.hpp>
-#include <lockstep/nn/module.hpp>
 
 #include "data.hpp"
 #include "flags.hpp"
@@ -30,9 +29,8 @@ void report_evaluation(const Data& data, const Scores& test,
 class Reporter {
  public:
   /// `steps` have been taken before, by the run that this one resumes.
-  Reporter(const Flags& flags, const Data& data, const lockstep::nn::Module& model,
-           const lockstep::data::DataLoader<2>& loader, std::int64_t steps,
-           const lockstep::dist::ProcessGroup& world);
+  Reporter(const Flags& flags, const Data& data, const lockstep::data::DataLoader<2>& loader,
+           std::int64_t steps, const lockstep::dist::ProcessGroup& world);
 
   void begin_epoch();
   void step(const lockstep::Tensor& loss);

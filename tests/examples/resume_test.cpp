@@ -12,16 +12,8 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// 53 small images, in 6 steps an epoch.
-struct Job : TempFolder {
-  Job() {
-    const StateDict stored = reference("training");
-    for (const std::string split : {"train", "t10k"}) {
-      write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
-      write(split + "-labels-idx1-ubyte", idx_bytes(stored.at("labels")));
-    }
-  }
-
+/// An epoch has 6 steps.
+struct Job : SmallImages {
   Strings command(const Strings& flags) const {
     Strings all{program_path("lockstep-mlp"),
                 "--data",

@@ -10,15 +10,7 @@ using namespace test;
 
 namespace {
 
-/// The 53 small images that reference/make_reference.py trained on, as IDX files.
-struct SmallData : TempFolder {
-  SmallData() {
-    for (const std::string split : {"train", "t10k"}) {
-      write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
-      write(split + "-labels.idx1-ubyte", idx_bytes(stored.at("labels")));
-    }
-  }
-
+struct SmallData : SmallImages {
   Strings command(const Strings& flags) const {
     Strings all{program_path("lockstep-mlp"),
                 "--data",

@@ -49,6 +49,7 @@ use_installation() {
   grep -F "lockstep_DIR:PATH=$prefix/" "$work/user/build/CMakeCache.txt" ||
     die "The project found another Lockstep."
   "$prefix/bin/lockstep-mlp" --data generated --ranks 2 --max-steps 5 | grep 'done   5 steps'
+  "$prefix/bin/lockstep-mlp-split" --data generated --pipeline 2 --max-steps 5 | grep 'done   5 steps'
 }
 
 installed() {

@@ -40,8 +40,10 @@ add_executable(sim-planted-bugs planted_bugs.cu)
 lockstep_compile_like_the_library(sim-planted-bugs)
 target_link_libraries(sim-planted-bugs PRIVATE cuda-simulator Threads::Threads)
 
-add_executable(sim-lockstep-mlp $<TARGET_OBJECTS:mlp-code>)
-target_link_libraries(sim-lockstep-mlp PRIVATE lockstep-simulated)
+foreach(program lockstep-mlp lockstep-mlp-split)
+  add_executable(sim-${program} $<TARGET_OBJECTS:${program}-main> $<TARGET_OBJECTS:mlp-code>)
+  target_link_libraries(sim-${program} PRIVATE lockstep-simulated)
+endforeach()
 
 add_executable(sim-step-bench $<TARGET_OBJECTS:step-bench-code>)
 target_link_libraries(sim-step-bench PRIVATE lockstep-simulated)
@@ -51,7 +53,7 @@ lockstep_compile_like_the_library(sim-gpu-scenarios)
 target_link_libraries(sim-gpu-scenarios PRIVATE lockstep-simulated)
 
 lockstep_add_suite(simulator SOURCES simulator_test.cpp jobs_test.cpp
-  PROGRAMS sim-planted-bugs sim-lockstep-mlp sim-gpu-scenarios)
+  PROGRAMS sim-planted-bugs sim-lockstep-mlp sim-lockstep-mlp-split sim-gpu-scenarios)
 
 add_executable(sim-test-gpu ${gpu_test_code})
 target_link_libraries(sim-test-gpu PRIVATE test-support lockstep-simulated)

@@ -20,12 +20,7 @@ Outcome run_scenario(const std::string& name, int gpus = 2) {
 }  // namespace
 
 TEST_CASE("the trainer uses every GPU, and saves PyTorch's weights") {
-  const TempFolder folder;
-  const StateDict stored = reference("training");
-  for (const std::string split : {"train", "t10k"}) {
-    folder.write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
-    folder.write(split + "-labels-idx1-ubyte", idx_bytes(stored.at("labels")));
-  }
+  const SmallImages folder;
   for (const int gpus : {1, 4}) {
     const Outcome outcome =
         run_on_gpus(gpus, {program_path("sim-lockstep-mlp"), "--data", folder.path(),
@@ -33,7 +28,8 @@ TEST_CASE("the trainer uses every GPU, and saves PyTorch's weights") {
                            "--max-steps=10", "--save", folder / "w"});
     REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
     CHECK(outcome.out == has("ranks  " + std::to_string(gpus) + " on cuda"));
-    CHECK(gap(data::load_safetensors(folder / "w"), section(stored, "float32/")) <= 1e-6);
+    CHECK(gap(data::load_safetensors(folder / "w"), section(reference("training"), "float32/")) <=
+          1e-6);
   }
   const Outcome too_many = run_on_gpus(2, {program_path("sim-lockstep-mlp"), "--ranks=3"});
   CHECK(too_many.err ==
@@ -64,12 +60,7 @@ TEST_CASE("loader threads and checkpoints stay on their rank's GPU, under a laun
 }
 
 TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the CPU") {
-  const TempFolder folder;
-  const StateDict stored = reference("training");
-  for (const std::string split : {"train", "t10k"}) {
-    folder.write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
-    folder.write(split + "-labels-idx1-ubyte", idx_bytes(stored.at("labels")));
-  }
+  const SmallImages folder;
   const auto weights = [&](const Strings& flags) {
     Strings command{program_path("sim-lockstep-mlp"),
                     "--data",
@@ -89,6 +80,51 @@ TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the
             weights({"--precision=bf16", "--optimizer=adamw", "--no-graph"})) == 0);
   weights({"--max-steps=5", "--checkpoint", folder / "state"});
   CHECK(gap(weights({"--device=cpu", "--checkpoint", folder / "state"}), weights({})) <= 1e-6);
+}
+
+TEST_CASE("the strategies' flags give one GPU's weights, with or without a graph") {
+  const SmallImages folder;
+  const auto weights = [&](int gpus, const Strings& flags) {
+    Strings command{program_path("sim-lockstep-mlp-split"),
+                    "--data",
+                    folder.path(),
+                    "--hidden=15,11",
+                    "--dropout=0.2",
+                    "--batch-size=10",
+                    "--max-steps=10",
+                    "--save",
+                    folder / "w"};
+    command.insert(command.end(), flags.begin(), flags.end());
+    const Outcome outcome = run_on_gpus(gpus, command);
+    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+    return data::load_safetensors(folder / "w");
+  };
+  const StateDict one = weights(1, {});
+  CHECK(gap(weights(2, {"--accumulate=3"}), one) <= 1e-6);
+  CHECK(gap(weights(2, {"--shard=optimizer"}), one) <= 1e-6);
+  CHECK(gap(weights(2, {"--shard=full"}), one) <= 1e-6);
+  CHECK(gap(weights(4, {"--tensor-parallel=2"}), one) <= 1e-6);
+  CHECK(gap(weights(8, {"--tensor-parallel=2", "--pipeline=2"}), one) <= 1e-6);
+  CHECK(gap(weights(2, {"--compress=bf16"}), weights(2, {"--compress=bf16", "--no-graph"})) == 0);
+}
+
+TEST_CASE("a model that is too large for a GPU under DDP trains fully sharded, and pipelined") {
+  const SmallImages folder;
+  std::string hidden = "--hidden=128";
+  for (int i = 0; i < 16; ++i) hidden += ",128";
+  const auto train = [&](const std::string& flag) {
+    const TempFolder for_mailboxes;
+    return run(
+        {program_path("sim-lockstep-mlp-split"), "--data", folder.path(), hidden,
+         "--optimizer=adamw", "--batch-size=4", "--max-steps=2", "--save", folder / "w", flag},
+        {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=4", "LOCKSTEP_SIM_MEMORY_MB=3",
+         "TMPDIR=" + for_mailboxes.path()});
+  };
+  CHECK(train("--shard=none").err == has("is out of memory"));
+  for (const std::string flag : {"--shard=full", "--pipeline=4"}) {
+    const Outcome outcome = train(flag);
+    CHECK_MESSAGE(outcome.out == has("done   2 steps"), outcome.err);
+  }
 }
 
 TEST_CASE("a graph gives its memory back to a short batch that needs it") {

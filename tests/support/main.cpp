@@ -27,6 +27,8 @@ Device test::device() { return job != nullptr ? job->world.device() : Device::cp
 
 bool test::ranks_are_processes() { return job != nullptr; }
 
+int test::job_size() { return job->world.size(); }
+
 void test::on_ranks(int ranks, const dist::RankFunction& body) {
   if (job == nullptr) return dist::spawn(ranks, body);
   const dist::ProcessGroup& world = job->world;

@@ -43,6 +43,8 @@ inline Outcome run(const Strings& command, const Strings& variables = {}) {
 
 /// Whether `on_ranks` runs in a job of processes, each of which runs every test.
 bool ranks_are_processes();
+/// The processes of that job.
+int job_size();
 
 /// Polls. The limit is far beyond any real wait, and only keeps a broken test from hanging.
 bool eventually(const std::function<bool()>& condition);

@@ -72,6 +72,15 @@ TempFolder::~TempFolder() {
   fs::remove_all(path_, ignored);
 }
 
+SmallImages::SmallImages() {
+  const StateDict stored = reference("training");
+  for (const std::string split : {"train", "t10k"}) {
+    // Both spellings are in use.
+    write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
+    write(split + "-labels.idx1-ubyte", idx_bytes(stored.at("labels")));
+  }
+}
+
 std::string TempFolder::write(const std::string& name, const std::string& content) const {
   const fs::path file = path_ / name;
   fs::create_directories(file.parent_path());

@@ -86,6 +86,11 @@ class TempFolder {
   std::filesystem::path path_;
 };
 
+/// The 53 small images that reference/make_reference.py trained on, as IDX files.
+struct SmallImages : TempFolder {
+  SmallImages();
+};
+
 std::string read_file(const std::string& path);
 /// The IDX file of a tensor of bytes.
 std::string idx_bytes(const lockstep::Tensor& tensor);

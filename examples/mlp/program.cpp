@@ -1,0 +1,44 @@
+#include "program.hpp"
+
+#include <iostream>
+
+#include <lockstep/autograd/factories.hpp>
+
+#include "model_file.hpp"
+#include "predict.hpp"
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+
+int run(const Flags& flags, const RankMain& rank_main) {
+  if (!flags.predict.empty()) {
+    return dist::run(
+        {.ranks = 1, .device = flags.run.device, .threads = flags.run.threads},
+        [&](dist::ProcessGroup& world) { predict(flags, load_spec(flags.load), world.device()); });
+  }
+  const DataSource source = find_data(flags);
+  return dist::run(flags.run, [&](dist::ProcessGroup& world) {
+    std::optional<ModelSpec> stored;
+    if (!flags.load.empty()) stored = load_spec(flags.load);
+    const Data data = load_data(source, flags, stored ? &*stored : nullptr);
+    set_allow_tf32(flags.precision == Precision::Tf32);
+    manual_seed(flags.seed);
+    rank_main(flags, data, world);
+  });
+}
+
+}  // namespace
+
+int run_program(Program program, int argc, const char* const* argv, const RankMain& rank_main) {
+  try {
+    const std::optional<Flags> flags = parse_flags(program, argc, argv);
+    return flags ? run(*flags, rank_main) : 0;
+  } catch (const std::exception& error) {
+    std::cerr << name_of(program) << ": " << error.what() << '\n';
+    return 2;
+  }
+}
+
+}  // namespace mlp
