@@ -72,8 +72,10 @@ int main() {
   const std::vector<int> next_epoch = deal("Uneven", Uneven, 1);
 
   std::printf("\n");
-  claim(std::ranges::min(padded) == 1 && std::ranges::max(padded) > 1, "Pad repeats samples");
-  claim(std::ranges::min(dropped) == 0 && std::ranges::max(dropped) == 1, "Drop loses samples");
+  claim(std::ranges::min(padded) == 1 && std::ranges::max(padded) > 1,
+        "Pad repeats samples, and loses none");
+  claim(std::ranges::min(dropped) == 0 && std::ranges::max(dropped) == 1,
+        "Drop loses samples, and repeats none");
   claim(std::ranges::count(uneven, 1) == kSamples && next_epoch == uneven,
         "Uneven visits each sample once an epoch");
 
