@@ -48,10 +48,11 @@ void Tracer::add_finished_gpu_spans() {
     const double since_anchor = gpu_->seconds_between(anchor_, start);
     span.on_gpu = true;
     span.start = anchor_time_ + nanoseconds(since_anchor);
-    span.duration = nanoseconds(gpu_->seconds_between(start, end));
-    add(span);
     // CUDA gives times as floats, which are too coarse over long stretches.
     if (since_anchor > 1) std::tie(anchor_, anchor_time_) = std::tie(start, span.start);
+    // Both ends count from the anchor, so that rounding cannot make neighbours overlap.
+    span.duration = anchor_time_ + nanoseconds(gpu_->seconds_between(anchor_, end)) - span.start;
+    add(span);
   }
 }
 

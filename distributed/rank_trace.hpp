@@ -1,8 +1,10 @@
 #pragma once
 
+#include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace_file.hpp>
 #include <lockstep/distributed/ending.hpp>
+#include <lockstep/distributed/profiler.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::detail {
@@ -14,7 +16,7 @@ class RankTrace {
     if (!has_trace_file()) return;
     title_ = message("rank {} ({})", rank_,
                      world.device().is_cpu() ? world.backend() : to_string(world.device()));
-    together(world, start_trace_file);
+    origin_ = start_together(world);
     tracer_ = std::make_shared<Tracer>(world.device());
     exchange_tracer(tracer_.get());
   }
@@ -24,7 +26,7 @@ class RankTrace {
     if (!tracer_) return;
     exchange_tracer(nullptr);
     try {
-      add_to_trace_file(*tracer_, rank_, title_);
+      add_to_trace_file(*tracer_, rank_, title_, origin_);
     } catch (const Error& error) {
       report(error.what());
     }
@@ -35,7 +37,17 @@ class RankTrace {
   }
 
  private:
+  /// Returns the job's origin of time.
+  static std::int64_t start_together(const dist::ProcessGroup& world) {
+    const dist::Profiler discarded(world);  // Keeps these collectives out of the trace.
+    together(world, start_trace_file);
+    const Tensor origin = tensor({trace_origin()});
+    world.all_reduce(origin, dist::ReduceOp::Min);
+    return origin.to_vector<std::int64_t>()[0];
+  }
+
   int rank_;
+  std::int64_t origin_ = 0;
   std::string title_;
   std::shared_ptr<Tracer> tracer_;
 };

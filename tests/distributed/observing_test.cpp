@@ -1,4 +1,5 @@
 #include <chrono>
+#include <cmath>
 #include <map>
 #include <thread>
 
@@ -21,6 +22,43 @@ std::map<int, std::map<std::string, int>> spans_in(const std::string& path) {
   return counts;
 }
 
+/// Runs the test cases that match again, in a process that is traced.
+Outcome run_traced(const std::string& cases, const std::string& path) {
+  return run({"/proc/self/exe", "--test-case=" + cases}, {"LOCKSTEP_TRACE=" + path});
+}
+
+/// Each track's name, and how deep its spans nest. Times are read as a viewer does, as doubles,
+/// and a span that a viewer would drop for overlapping another fails the test.
+std::map<std::string, int> depths_in(const std::string& path) {
+  std::map<std::pair<int, int>, std::string> names;
+  std::map<std::pair<int, int>, std::vector<std::pair<std::int64_t, std::int64_t>>> tracks;
+  for (const auto& event : nlohmann::json::parse(read_file(path))) {
+    const std::pair<int, int> track(event.at("pid"), event.at("tid"));
+    if (event.at("ph") == "X") REQUIRE(track.first != track.second);  // Or Perfetto reorders.
+    const auto time = [&](const char* key) { return std::llround(1e3 * double(event.at(key))); };
+    if (event.at("ph") == "M") {
+      names[track] = event.at("args").at("name");
+    } else {
+      tracks[track].emplace_back(time("ts"), time("ts") + time("dur"));
+    }
+  }
+  std::map<std::string, int> depths;
+  int overlapping = 0;
+  for (auto& [track, spans] : tracks) {
+    std::ranges::sort(spans, {}, [](auto span) { return std::pair(span.first, -span.second); });
+    int& depth = depths[names.at({track.first, 0}) + ": " + names.at(track)];
+    std::vector<std::int64_t> ends;
+    for (const auto& [start, end] : spans) {
+      while (!ends.empty() && ends.back() <= start) ends.pop_back();
+      if (!ends.empty() && end > ends.back()) ++overlapping;
+      ends.push_back(end);
+      depth = std::max(depth, static_cast<int>(ends.size()));
+    }
+  }
+  CHECK(overlapping == 0);
+  return depths;
+}
+
 }  // namespace
 
 TEST_CASE("LOCKSTEP_TRACE gets every rank of any program, and replaces an old file") {
@@ -31,6 +69,7 @@ TEST_CASE("LOCKSTEP_TRACE gets every rank of any program, and replaces an old fi
               .code == 0);
   auto counts = spans_in(trace);
   CHECK(counts.size() == 3);
+  CHECK(depths_in(trace).at("rank 2 (shared memory): program") == 2);  // Waiting, in backward.
   for (auto& rank : counts) {
     const int steps = rank.second["optimizer"];
     CHECK(steps > 0);
@@ -46,13 +85,87 @@ TEST_CASE("a program without ranks is traced too, with its own names as text") {
   if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
     const TraceScope scope("a \"name\"\n that is cut after ééééééééééééééé");
     CHECK(nn::Linear(1, 1)(ones({1})).numel() == 1);
+    const TraceScope not_utf8("caf\xe9 \xc0\x80 \xed\xa0\x80 € 😀 \xf0\x9f");
     return;
   }
   const TempFolder folder;
-  run({"/proc/self/exe", "--test-case=a program without ranks*"},
-      {"LOCKSTEP_TRACE=" + folder / "trace"});
+  run_traced("a program without ranks*", folder / "trace");
   CHECK(spans_in(folder / "trace").begin()->second ==
-        std::map<std::string, int>{{"a \"name\"\n that is cut after ééééé", 1}, {"forward", 1}});
+        std::map<std::string, int>{{"a \"name\"\n that is cut after ééééé", 1},
+                                   {"forward", 1},
+                                   {"caf? ?? ??? € 😀 ??", 1}});
+  const Outcome refused = run_traced("a program without ranks*", folder / "no/such");
+  CHECK(refused.code != 0);
+  CHECK(refused.out == has("[LOCKSTEP_TRACE] cannot write"));
+}
+
+TEST_CASE("a trace stays where it was asked for when the program changes its folder") {
+  if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
+    const TraceScope scope("moving");
+    std::filesystem::current_path("inner");
+    return;
+  }
+  const TempFolder folder;
+  std::filesystem::create_directory(folder / "inner");
+  const std::filesystem::path before = std::filesystem::current_path();
+  std::filesystem::current_path(folder / ".");
+  run_traced("a trace stays*", "trace");
+  std::filesystem::current_path(before);
+  CHECK(spans_in(folder / "trace").size() == 1);
+}
+
+TEST_CASE("calls that run side by side get tracks of their own") {
+  if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
+    dist::spawn(2, [](dist::ProcessGroup& world) {
+      // Rank 1 answers in the other order, so on rank 0 the calls overlap.
+      const dist::ProcessGroup other = world.split(0);
+      if (world.rank() == 1) {
+        other.barrier();
+        world.barrier();
+        return;
+      }
+      const dist::Work first = world.barrier_async();
+      std::this_thread::sleep_for(300ms);  // So that the helper thread has it.
+      other.barrier();
+      first.wait();
+    });
+    return;
+  }
+  const TempFolder folder;
+  REQUIRE(run_traced("calls that run side*", folder / "trace").code == 0);
+  CHECK(spans_in(folder / "trace").size() == 2);  // Nothing outside the ranks.
+  const auto depths = depths_in(folder / "trace");
+  CHECK(depths.at("rank 0 (shared memory): collectives") == 1);
+  CHECK(depths.at("rank 0 (shared memory): collectives (2)") == 1);
+}
+
+TEST_CASE("threads that are not ranks are kept apart in a trace while both live") {
+  if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
+    const TraceScope scope("main");
+    for (int i = 0; i < 5; ++i) std::thread([] { const TraceScope inner("helper"); }).join();
+    return;
+  }
+  const TempFolder folder;
+  run_traced("threads that are not ranks*", folder / "trace");
+  CHECK(depths_in(folder / "trace") ==
+        std::map<std::string, int>{{"outside ranks: program", 1},
+                                   {"outside ranks, thread 2: program", 1}});
+}
+
+TEST_CASE("a job that fails leaves a trace of every rank") {
+  if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
+    dist::spawn(3, [](dist::ProcessGroup& world) {
+      const TraceScope scope("mine");
+      world.barrier();
+      if (world.rank() == 1) throw std::runtime_error("on purpose");
+      world.barrier();
+    });
+    return;
+  }
+  const TempFolder folder;
+  CHECK(run_traced("a job that fails*", folder / "trace").out == has("on purpose"));
+  auto counts = spans_in(folder / "trace");
+  for (int rank = 0; rank < 3; ++rank) CHECK(counts[rank]["mine"] == 1);
 }
 
 TEST_CASE("a profiler gives every rank all spans, nested in time, and keeps only so many") {
