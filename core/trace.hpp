@@ -11,7 +11,7 @@ struct OpenSpan;
 Tracer* current_tracer();
 }  // namespace detail
 
-/// Shows its own lifetime as a span in a trace. With no trace on, it costs one test of a pointer.
+/// Shows its own lifetime as a span in a trace. With no trace on, it costs about 30 instructions.
 class TraceScope {
  public:
   /// A name's first 39 bytes are kept. Inside a scope of the same name it adds nothing.

@@ -12,3 +12,8 @@ lockstep_add_suite(report PROGRAMS lockstep-mlp
           ../examples/mlp/report/markup.cpp ../examples/mlp/report/page.cpp
           ../examples/mlp/report/profile.cpp ../examples/mlp/report/replace_file.cpp
           ../examples/mlp/report/timeline.cpp)
+
+# Counted bytes, unlike times, are the same on every machine.
+add_test(NAME strategy-memory COMMAND strategy-bench memory)
+set_tests_properties(strategy-memory PROPERTIES LABELS release-only
+  ENVIRONMENT_MODIFICATION LOCKSTEP_RANKS=unset:)

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "support/subprocess.hpp"
 
 using namespace lockstep;

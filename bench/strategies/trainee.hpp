@@ -1,0 +1,49 @@
+#pragma once
+
+#include <lockstep/lockstep.hpp>
+
+namespace strategies {
+
+enum class Shard : std::uint8_t { None, Optimizer, Full };
+
+/// A stack of square Linears, and how it is spread over the ranks.
+struct Plan {
+  const char* name;
+  int data = 1;
+  int tensor = 1;
+  int pipeline = 1;
+  Shard shard = Shard::None;
+  bool compress = false;
+
+  int layers = 0;
+  std::int64_t width = 0;
+  std::int64_t rows = 0;  ///< Of one replica's batch.
+  int micro_batches = 1;
+
+  int ranks() const { return data * tensor * pipeline; }
+  Plan with_size(int new_layers, std::int64_t new_width, std::int64_t new_rows) const;
+};
+
+/// That model with AdamW, and a batch.
+class Trainee {
+ public:
+  Trainee(const Plan& plan, const lockstep::dist::ProcessGroup& world, double bucket_cap_mb = 25);
+  void step();
+
+  const lockstep::dist::DeviceMesh mesh;
+  lockstep::dist::Pipeline net;
+  std::unique_ptr<lockstep::optim::Optimizer> optimizer;
+
+ private:
+  Plan plan_;
+  lockstep::dist::DistributedDataParallel<lockstep::dist::Pipeline> model_;
+  lockstep::Tensor x_;
+  lockstep::Tensor y_;
+};
+
+// Each prints Markdown, and returns the exit code, which is 1 if a target is missed.
+int measure_memory();
+int measure_step_times();
+int predict_step_times();
+
+}  // namespace strategies
