@@ -3,7 +3,8 @@ lockstep_find_headers(cli11 CLI/CLI.hpp libcli11-dev)
 # Apart from the programs, so that the tests can link them to the CUDA simulator too.
 add_library(mlp-code OBJECT
   program.cpp train.cpp flags.cpp model.cpp model_file.cpp predict.cpp progress_bar.cpp reporter.cpp
-  text.cpp loss_log.cpp metrics_file.cpp progress.cpp data.cpp array_data.cpp image_data.cpp
+  file_checks.cpp text.cpp loss_log.cpp metrics_file.cpp progress.cpp
+  data.cpp array_data.cpp image_data.cpp
   report/chart.cpp report/markup.cpp report/page.cpp report/profile.cpp report/recorder.cpp
   report/replace_file.cpp report/timeline.cpp
   table/cells.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp)

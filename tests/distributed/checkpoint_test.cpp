@@ -109,7 +109,7 @@ TEST_CASE("drifted replicas, a NaN in an optimizer, and a save on one rank alone
     CHECK_ERROR(world.rank() == 0 ? run.checkpoint.save() : world.barrier(),
                 "rank 0: barrier for Checkpoint::save at checkpoint_test.cpp:");
     run.checkpoint.require_same("data", world.rank() == 0 ? "ferns" : "moss");
-    CHECK_ERROR(run.checkpoint.restore(), "rank 1 has\n  data: 'moss'");
+    CHECK_ERROR(run.checkpoint.restore(), "where rank 1 has data: 'moss'");
   });
 }
 

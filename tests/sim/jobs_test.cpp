@@ -110,6 +110,7 @@ TEST_CASE("the strategies' flags give one GPU's weights, with or without a graph
 
 TEST_CASE("a model that is too large for a GPU under DDP trains fully sharded, and pipelined") {
   const SmallImages folder;
+  // cuBLAS's workspace takes 32 of the 35 MB, and a replica with AdamW 4.1.
   std::string hidden = "--hidden=128";
   for (int i = 0; i < 16; ++i) hidden += ",128";
   const auto train = [&](const std::string& flag) {
@@ -117,7 +118,7 @@ TEST_CASE("a model that is too large for a GPU under DDP trains fully sharded, a
     return run(
         {program_path("sim-lockstep-mlp-split"), "--data", folder.path(), hidden,
          "--optimizer=adamw", "--batch-size=4", "--max-steps=2", "--save", folder / "w", flag},
-        {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=4", "LOCKSTEP_SIM_MEMORY_MB=3",
+        {"CUDA_VISIBLE_DEVICES=all", "LOCKSTEP_SIM_GPUS=4", "LOCKSTEP_SIM_MEMORY_MB=35",
          "TMPDIR=" + for_mailboxes.path()});
   };
   CHECK(train("--shard=none").err == has("is out of memory"));
