@@ -28,6 +28,10 @@ constexpr const char* kRanks = "ranks";
 
 std::string of_rank(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
 
+StateDict state_of(const Tensor& tensor) {
+  return {{"value", wrap_like(array_of("Checkpoint", tensor), tensor)}};
+}
+
 struct Contents {
   StateDict tensors;
   std::map<std::string, std::uint64_t> checksums;
@@ -102,9 +106,7 @@ void Checkpoint::add(const std::string& name, Tracked tracked) {
 }
 
 void Checkpoint::track(const std::string& name, Tensor& variable) {
-  const auto get = [&variable] {
-    return variable.defined() ? StateDict{{"value", variable.detach()}} : StateDict{};
-  };
+  const auto get = [&variable] { return variable.defined() ? state_of(variable) : StateDict{}; };
   add(name, {get, [&variable, device = world_.device()](const StateDict& state) {
                const Tensor value = state.empty() ? Tensor() : state.at("value");
                if (value.defined() && variable.defined() && variable.shape() == value.shape()) {
@@ -119,7 +121,7 @@ void Checkpoint::track(const std::string& name, Tensor& variable) {
 
 void Checkpoint::track(const std::string& name, const Tensor& tensor) {
   if (!tensor.defined()) fail("[Checkpoint] the tensor for {} is undefined", quote(name));
-  add(name, {[tensor] { return StateDict{{"value", tensor.detach()}}; },
+  add(name, {[tensor] { return state_of(tensor); },
              [tensor](const StateDict& state) {
                tensor.detach().copy_(value_in(state, tensor.shape()));
              }});

@@ -65,11 +65,18 @@ extern dist::DistributedDataParallel<nn::Sequential> model;
 extern optim::SGD opt;
 extern optim::CosineAnnealingLR schedule;
 extern data::DataLoader<2> loader;
-extern Tensor x, y, features, labels;
+extern Tensor x, y, z, a, b, loss, indices, features, labels;
 extern int epoch, parts;
 void train_a_step(const Tensor&, const Tensor&);
 void save();
 )";
+
+void check_compiles(const std::string& program) {
+  const TempFolder folder;
+  const Outcome outcome = run({LOCKSTEP_COMPILER, "-std=c++20", "-fsyntax-only", "-I",
+                               LOCKSTEP_INCLUDE_DIR, folder.write("manual.cpp", program)});
+  CHECK_MESSAGE(outcome.code == 0, outcome.err);
+}
 
 }  // namespace
 
@@ -92,10 +99,33 @@ TEST_CASE("the code in the manual compiles, and a lesson's is part of its progra
     }
   }
   CHECK(blocks >= 10);
-  const TempFolder folder;
-  const Outcome outcome = run({LOCKSTEP_COMPILER, "-std=c++20", "-fsyntax-only", "-I",
-                               LOCKSTEP_INCLUDE_DIR, folder.write("manual.cpp", program)});
-  CHECK_MESSAGE(outcome.code == 0, outcome.err);
+  check_compiles(program);
+}
+
+TEST_CASE("our side of the table beside PyTorch compiles") {
+  const std::string prose = Page(source_path("docs/pytorch.md")).prose;
+  const std::size_t start = prose.find("## Side by side");
+  std::string program = kSurroundings;
+  int snippets = 0;
+  for (const std::string& row :
+       Text{prose.substr(start, prose.find("\n## ", start) - start)}.lines()) {
+    for (auto open = row.find('`', row.find(" | ")); open != std::string::npos;) {
+      const std::size_t close = row.find('`', open + 1);
+      const std::string code = row.substr(open + 1, close - open - 1);
+      open = row.find('`', close + 1);
+      if (code.find("torchrun") != std::string::npos || code.starts_with("LOCKSTEP_")) continue;
+      const std::string statement = code.starts_with("{.")
+                                        ? "dist::DataParallelOptions options" + code
+                                    : code.find_first_of("( ") != std::string::npos ? code
+                                    : code.find('<') != std::string::npos
+                                        ? "using Type = " + code
+                                        : "} }; using " + code + "; struct After { void f() {";
+      program += "namespace snippet" + std::to_string(++snippets) +
+                 " { struct In : nn::Module { void f() { " + statement + "; } }; }\n";
+    }
+  }
+  CHECK(snippets >= 25);
+  check_compiles(program);
 }
 
 TEST_CASE("every link in the manual leads to a file, and to a heading if it names one") {

@@ -6,11 +6,14 @@
 using namespace lockstep;
 using namespace test;
 
-TEST_CASE("the defaults reach the published 88.3% on Fashion-MNIST") {
+TEST_CASE("the defaults reach the published 88.3% on Fashion-MNIST, with compression too") {
+  std::string flag;
+  SUBCASE("plain") { flag = "--compress=none"; }
+  SUBCASE("compressed") { flag = "--compress=bf16"; }
   const TempFolder folder;
   const char* datasets = std::getenv("LOCKSTEP_DATASETS");
   const Outcome outcome =
-      run({program_path("lockstep-mlp"), "--metrics", folder / "metrics"},
+      run({program_path("lockstep-mlp"), "--metrics", folder / "metrics", flag},
           {"LOCKSTEP_DATASETS=" + std::string(datasets != nullptr ? datasets : "")});
   REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
   if (outcome.out == has("Fashion-MNIST is not installed")) {
