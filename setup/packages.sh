@@ -25,6 +25,9 @@ data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h
 test  curl                  needed   has_program curl
 sim   libboost-context-dev  needed   has_header boost/context/fiber.hpp
+bench python3-venv          needed   has_python_venv
+bench libopenmpi-dev        optional has_program mpicc
+bench openmpi-bin           optional has_program mpirun
 mpi   libopenmpi-dev        needed   has_program mpicc
 mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip

@@ -72,7 +72,14 @@ step "the machine" describe || true
 if step "the build" build_programs; then
   step "the shared tests, on all GPUs" within 150 "$build/bin/test-gpu" || true
   step "the trainer, on all GPUs" within 30 "$build/bin/lockstep-mlp" --device cuda --data generated || true
-  step "the step benchmark" within 75 "$root/bench/gpu_step.sh" "$build/bin/step-bench" || true
+  if has_program python3; then
+    step "the benchmark" within 90 python3 -B "$root/bench/compare/main.py" --device cuda \
+      --programs "$build/bin" --rounds 1 --allow-misses || true
+  else
+    step "the default MLP's step, in seconds" within 30 env LOCKSTEP_RANKS=1 \
+      "$build/bin/step-bench" cuda graph 128 784 256 128 10 || true
+    summary+=$'SKIPPED: the rest of the benchmark, which needs python3\n'
+  fi
   if sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer); then
     for tool in memcheck racecheck; do
       # Running out of memory, which one test does on purpose, is an API error.

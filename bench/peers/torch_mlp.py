@@ -52,7 +52,7 @@ def train(folder: Path, max_steps: int | None) -> nn.Sequential:
     train_set, test_set = read_split(folder, "train"), read_split(folder, "t10k")
     torch.manual_seed(0)
     net = make_model()
-    model = DistributedDataParallel(net, gradient_as_bucket_view=True)
+    model = DistributedDataParallel(net, gradient_as_bucket_view=True, static_graph=True)
     sampler: DistributedSampler[int] = DistributedSampler(train_set, seed=0)
     loader = DataLoader(train_set, GLOBAL_BATCH // dist.get_world_size(), sampler=sampler)
     optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9, fused=True)

@@ -1,0 +1,100 @@
+"""Times Lockstep and its peers in turn, and prints Markdown tables. See docs/performance.md.
+
+It exits with 1 if a target is missed, and with 2 if a program fails.
+"""
+
+import argparse
+import re
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import costs
+import gpu
+import steps
+import training
+from all_reduce import all_reduce
+from peers import BENCH, Peers, say
+from programs import CORES, BenchError
+from report import Report
+from session import Session
+
+SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
+    "cpu": {
+        "one-rank": steps.one_rank,
+        "transformer": steps.transformer,
+        "two-ranks": steps.two_ranks,
+        "all-reduce": all_reduce,
+        "training": training.training,
+        "weights": training.weights,
+        "growth": costs.growth,
+        "checks": costs.checks,
+    },
+    "cuda": {"one-rank": gpu.one_gpu, "all-reduce": gpu.all_gpus},
+}
+
+
+def parse_flags() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS['cpu'])} (all)")
+    add("--rounds", type=int, default=3, help="how often each program has its turn (3)")
+    add("--device", choices=SECTIONS, default="cpu", help="cuda has one-rank and all-reduce (cpu)")
+    add("--allow-misses", action="store_true", help="exit with 0 even if a target is missed")
+    add("--install", action="store_true", help="install and compile the peers, and time nothing")
+    add("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST")
+    add("--programs", type=Path, default=BENCH.parent / "build/release/bin", help="the built ones")
+    flags = parser.parse_intermixed_args()
+    known = SECTIONS[flags.device]
+    if unknown := [name for name in flags.sections if name not in known]:
+        parser.error(f"{unknown[0]!r} is not a section for {flags.device}: {', '.join(known)}")
+    if flags.rounds < 1:
+        parser.error(f"--rounds is {flags.rounds}; it must be 1 or more")
+    flags.sections = flags.sections or list(known)
+    return flags
+
+
+def describe_machine() -> str:
+    info = Path("/proc/cpuinfo").read_text()
+    model = re.search(r"model name\s*: (.*)", info)
+    vectors = ", AVX-512" if " avx512f" in info else ", AVX2" if " avx2" in info else ""
+    return f"{len(CORES)} cores ({model[1] if model else 'unnamed'}{vectors})"
+
+
+def compare(flags: argparse.Namespace, peers: Peers) -> bool:
+    session = Session(flags.programs, flags.device, flags.rounds, flags.data, peers, Report())
+    for name in flags.sections:
+        start = time.monotonic()
+        SECTIONS[flags.device][name](session)
+        session.report.end_section()
+        say(f"{name} took {time.monotonic() - start:.0f} s")
+
+    count = session.report.verdicts.count
+    versions = "".join(f", {name} {version}" for name, version in peers.versions.items())
+    print(f"Median (least to most) of {flags.rounds} rounds on {describe_machine()}{versions}.")
+    print(f"Targets: {count('met')} met, {count('MISSED')} missed, {count('skipped')} skipped.")
+    for what in dict.fromkeys(peers.skipped):
+        print(f"SKIPPED: {what}")
+    return count("MISSED") == 0
+
+
+def main() -> int:
+    flags = parse_flags()
+    try:
+        with ExitStack() as stack:
+            peers = Peers(flags.programs, flags.device, stack)
+            if flags.install:
+                say("the peers are ready" if peers.libtorch else f"skipped {peers.skipped[0]}")
+                return 0
+            return 0 if compare(flags, peers) or flags.allow_misses else 1
+    except (BenchError, OSError) as error:
+        say(str(error))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,110 @@
+"""Starting the programs that are timed, and reading their answers."""
+
+import os
+import shlex
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+CORES = sorted(os.sched_getaffinity(0))
+# Settings of the caller's that would change what is measured.
+IGNORED = ("LOCKSTEP_RANKS", "LOCKSTEP_TRACE", "LOCKSTEP_LINK", "OMP_NUM_THREADS")
+
+
+class BenchError(Exception):
+    """A program failed, or could not be installed."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    output: str
+    log: str
+    seconds: float
+    megabytes: float  # The peak resident memory of its largest process.
+
+
+@dataclass(frozen=True)
+class Command:
+    words: Sequence[object]
+    settings: Mapping[str, str] = field(default_factory=dict)
+    cores: Sequence[int] = tuple(CORES)
+
+    def plus(self, *words: object) -> "Command":
+        return replace(self, words=[*self.words, *words])
+
+    def start(self, output: int | IO[str], log: IO[str]) -> "subprocess.Popen[str]":
+        inherited = {name: value for name, value in os.environ.items() if name not in IGNORED}
+        return subprocess.Popen(
+            [str(word) for word in self.words],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=log,
+            text=True,
+            env={**inherited, **self.settings},
+            preexec_fn=lambda: os.sched_setaffinity(0, self.cores),
+        )
+
+    def failure(self, log: IO[str]) -> BenchError:
+        log.seek(0)
+        return BenchError(f"{shlex.join(map(str, self.words))} failed:\n{log.read()[-4000:]}")
+
+    def run(self) -> Outcome:
+        return run_together([self])[0]
+
+    def seconds(self, *words: object) -> float:
+        """For a program that times the work that its arguments name, and prints the seconds."""
+        return float(self.plus(*words).run().output)
+
+
+def run_together(commands: Sequence[Command]) -> list[Outcome]:
+    with ExitStack() as stack:
+        running = []
+        start = time.perf_counter()
+        for command in commands:
+            output, log = (stack.enter_context(tempfile.TemporaryFile("w+")) for _ in range(2))
+            running.append((command, stack.enter_context(command.start(output, log)), output, log))
+        outcomes = []
+        for command, process, output, log in running:
+            _, status, usage = os.wait4(process.pid, 0)
+            seconds = time.perf_counter() - start
+            if status != 0:
+                raise command.failure(log)
+            output.seek(0)
+            log.seek(0)
+            megabytes = usage.ru_maxrss * 1024 / 1e6
+            outcomes.append(Outcome(output.read(), log.read(), seconds, megabytes))
+        return outcomes
+
+
+@dataclass
+class Server:
+    """A peer's ranks, which sleep between requests. See peers/serving.py."""
+
+    command: Command
+    ranks: list["subprocess.Popen[str]"]
+    log: IO[str]
+
+    def seconds(self, *words: object) -> float:
+        try:
+            for rank in self.ranks:
+                print(*words, file=rank.stdin, flush=True)
+            answers = [float(rank.stdout.readline()) for rank in self.ranks if rank.stdout]
+        except (BrokenPipeError, ValueError):
+            raise self.command.failure(self.log) from None
+        return answers[0]
+
+
+@contextmanager
+def serving(commands: Sequence[Command]) -> Iterator[Server]:
+    with tempfile.TemporaryFile("a+") as log:
+        ranks = [command.start(subprocess.PIPE, log) for command in commands]
+        try:
+            yield Server(commands[0], ranks, log)
+        finally:
+            for rank in ranks:
+                rank.kill()
+                rank.wait()

@@ -1,0 +1,47 @@
+"""What every section uses: the programs, the rounds and the report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from peers import ONE_CORE, Peers
+from programs import CORES, Command, Server
+from report import Report, Times
+
+Timer = Callable[[], float]
+
+# The rows on each rank, and then the widths.
+MODELS = {
+    "tiny": (32, 32, 64, 10),
+    "default": (64, 784, 256, 128, 10),
+    "wide": (256, 784, 2048, 2048, 10),
+}
+
+
+def timer(program: Command | Server | None, *words: object) -> Timer | None:
+    return partial(program.seconds, *words) if program else None
+
+
+@dataclass
+class Session:
+    programs: Path
+    device: str
+    rounds: int
+    data: Path
+    peers: Peers
+    report: Report
+
+    def lockstep(self, ranks: int) -> Command:
+        cores = ONE_CORE if ranks == 1 and self.device == "cpu" else CORES
+        words = [self.programs / "step-bench", self.device]
+        return Command(words, {"LOCKSTEP_RANKS": str(ranks)}, cores)
+
+    def race(self, *timers: Timer | None) -> list[Times]:
+        """Runs them in turn, round after round, so that a busy spell hits them all."""
+        rounds: list[list[float]] = [[] for _ in timers]
+        for _ in range(self.rounds):
+            for seconds, measure in zip(rounds, timers, strict=True):
+                if measure:
+                    seconds.append(measure())
+        return [Times(seconds) for seconds in rounds]

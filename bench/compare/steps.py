@@ -1,0 +1,62 @@
+"""The sections on one training step."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+from programs import CORES, run_together
+from report import MISSING
+from session import MODELS, Session, timer
+
+
+def one_rank(session: Session) -> None:
+    peers, report = session.peers, session.report
+    rows = []
+    for name, lead, above_floor in (("tiny", 4, 2), ("default", 1, 1.1), ("wide", 1, 1.05)):
+        model = MODELS[name]
+        ours, floor, *theirs = session.race(
+            timer(session.lockstep(1), "eager", *model),
+            timer(peers.floor, *model),
+            timer(peers.torch, "eager", *model),
+            timer(peers.libtorch, *model),
+            timer(peers.jax, "eager", *model),
+        )
+        rows.append([name, ours, floor, *theirs])
+        leads = [peer / ours for peer in theirs]
+        least = MISSING if any(map(math.isnan, leads)) else min(leads)
+        report.at_least(f"{name}: speed over the fastest peer", least, lead)
+        report.at_most(f"{name}: time over the floor", ours / floor, above_floor)
+    report.table(["Step, 1 rank", "Lockstep", "Floor", "PyTorch", "LibTorch", "JAX"], rows)
+
+
+def side_by_side(session: Session, model: tuple[int, ...]) -> float:
+    """The mean step of two runs that share the machine and nothing else."""
+    alone = session.lockstep(1).plus("eager", *model)
+    pair = run_together([replace(alone, cores=CORES)] * 2)
+    return sum(float(outcome.output) for outcome in pair) / 2
+
+
+def two_ranks(session: Session) -> None:
+    report = session.report
+    rows = []
+    for name, lead, efficiency in (("tiny", 35, 0), ("default", 4, 0.85), ("wide", 1.2, 0.92)):
+        model = MODELS[name]
+        apart, ours, ddp = session.race(
+            partial(side_by_side, session, model),
+            timer(session.lockstep(2), "eager", *model),
+            timer(session.peers.ddp, "eager", *model),
+        )
+        rows.append([name, ours, apart, ddp])
+        report.at_least(f"{name}: speed over PyTorch DDP", ddp / ours, lead)
+        if efficiency:
+            report.at_least(f"{name}: efficiency", apart / ours, efficiency, "{:.1%}")
+    report.table(["Step, 2 ranks", "Lockstep", "Two runs side by side", "PyTorch DDP"], rows)
+
+
+def transformer(session: Session) -> None:
+    ours, theirs = session.race(
+        timer(session.lockstep(1), "transformer", 32),
+        timer(session.peers.torch, "transformer", 32),
+    )
+    session.report.table(["Step, 1 rank", "Lockstep", "PyTorch"], [["transformer", ours, theirs]])
+    session.report.at_least("transformer: speed over PyTorch", theirs / ours, 1)
