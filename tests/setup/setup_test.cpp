@@ -89,7 +89,8 @@ struct Machine : TempFolder {
         arguments,
         {"HOME=" + path(), "PATH=" + *this / "bin:" + (programs != nullptr ? programs : ""), "CXX=",
          "CUDACXX=", "CUDA_HOME=/nowhere", "CMAKE_PREFIX_PATH=", "MAMBA_EXE=", "no_proxy=127.0.0.1",
-         "LOCKSTEP_DATASETS=" + *this / "datasets", "LOCKSTEP_DATASET_URL=" + url});
+         "LOCKSTEP_BENCH_PYTHON=" + *this / "python", "LOCKSTEP_DATASETS=" + *this / "datasets",
+         "LOCKSTEP_DATASET_URL=" + url});
   }
   Text calls() const { return {read_file(*this / "calls")}; }
 };
@@ -171,4 +172,45 @@ TEST_CASE("run builds for the GPUs that are there, or that are named") {
 
   machine.tool("nvidia-smi", "echo Driver/library version mismatch; false");
   CHECK(machine.run({}).err == has("WARNING: no GPU can be used, since nvidia-smi says: Driver/"));
+}
+
+TEST_CASE("bench on GPUs installs nothing, judges its targets, and says what it skipped") {
+  if (test::run({"sh", "-c", "command -v python3"}).code != 0) {
+    MESSAGE("SKIPPED: ./run bench, which needs python3");
+    return;
+  }
+  const Machine machine;
+  machine.write("has-headers", "");
+  fs::copy(source_path("bench"), machine / "bench", fs::copy_options::recursive);
+  const auto takes = [&](const std::string& products) {
+    machine.script("build/release/bin/step-bench", "case $2 in count) echo cuda 4;; products) " +
+                                                       products +
+                                                       ";; graph) echo 0.01;; *) echo 0.1;; esac");
+  };
+  machine.script("python", "false");
+  const Strings flags{"bench", "--device", "cuda", "--rounds", "2"};
+
+  takes("echo 0.0095");
+  const Outcome alone = machine.run(flags);
+  CHECK(alone.code == 0);
+  CHECK(machine.calls() != has("apt-get"));
+  CHECK(alone.out ==
+        has("| default at batch 128, graph | 10.0 ms (10.0 to 10.0) | not measured |"));
+  CHECK(alone.out == has("| 95.0% | at least 90.0% | met |"));
+  CHECK(alone.out == has("| 64 MiB | 100 ms (100 to 100) | 1.01 GB/s |"));  // 2 x 3/4 of the rate.
+  CHECK(alone.out == has("Targets: 1 met, 0 missed, 2 skipped.\nSKIPPED: PyTorch"));
+
+  machine.script("python", R"(case $2 in
+    *metadata*) echo 2.0;; *is_available*) echo True;; *) while read -r _; do echo 0.04; done;; esac)");
+  const Outcome compared = machine.run(flags);
+  CHECK(compared.code == 1);
+  CHECK(compared.out == has("over PyTorch eager | 4.00x | at least 5.00x | MISSED |"));
+  CHECK(compared.out == has("over PyTorch's graph | 4.00x | at least 1.00x | met |"));
+  CHECK(machine.run({"bench", "--device=cuda", "one-rank", "--allow-misses"}).code == 0);
+
+  takes("echo out of memory >&2; false");
+  const Outcome failed = machine.run({"bench", "--device=cuda", "--allow-misses"});
+  CHECK(failed.code == 2);
+  CHECK(failed.err == has("failed:\nout of memory"));
+  CHECK(machine.run({"bench", "--device=cuda", "growth"}).err == has("'growth' is not a section"));
 }
