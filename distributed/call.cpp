@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/call.hpp>
 
@@ -57,9 +58,9 @@ Call::Call(Kind kind, const Array& data, const std::source_location& where)
 }
 
 const char* name_of(Kind kind) {
-  constexpr std::array kNames{"all_reduce",     "broadcast", "all_gather",
-                              "reduce_scatter", "barrier",   "split",
-                              "send",           "recv",      "step"};
+  static constexpr std::array kNames{"all_reduce",     "broadcast", "all_gather",
+                                     "reduce_scatter", "barrier",   "split",
+                                     "send",           "recv",      "step"};
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
@@ -88,6 +89,18 @@ std::string list_ranks(const std::vector<int>& ranks) {
     if (last > first) text += message("-{}", ranks[last]);
   }
   return text;
+}
+
+std::uint64_t digest_of(const Call& call) {
+  if (call.batch) return kNoDigest;
+  auto settings = static_cast<std::uint64_t>(call.peer);
+  for (const auto field :
+       {static_cast<std::uint8_t>(call.kind), static_cast<std::uint8_t>(call.reduction),
+        static_cast<std::uint8_t>(call.dtype), static_cast<std::uint8_t>(call.device.type())})
+    settings = settings << 8 | field;
+  std::uint64_t digest = mix(mix(0, call.tag), settings);
+  for (const std::int64_t size : call.shape) digest = mix(digest, size);
+  return digest;
 }
 
 void require_agreement(std::span<const Call> calls) {

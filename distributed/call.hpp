@@ -13,8 +13,8 @@
 
 namespace lockstep::detail {
 
-/// A collective's fingerprint. Ranks compare these, as plain bytes of host memory, before they
-/// move any data.
+/// A collective's fingerprint. Ranks compare these, as plain bytes of host memory, before any
+/// tensor changes.
 struct Call {
   enum class Kind : std::uint8_t {
     AllReduce,
@@ -62,6 +62,11 @@ const char* name_of(Call::Kind kind);
 std::string to_string(const Call& call);
 /// "rank 2", or "ranks 0-3, 7".
 std::string list_ranks(const std::vector<int>& ranks);
+
+constexpr std::uint64_t kNoDigest = 0;
+/// A hash of all that ranks compare, so that calls with equal digests belong together. A call with
+/// a batch has none, since each rank's share must differ.
+std::uint64_t digest_of(const Call& call);
 
 /// Throws the same CollectiveError on every rank unless all their calls belong together.
 void require_agreement(std::span<const Call> calls);

@@ -42,9 +42,26 @@ class TracedCall {
   std::optional<OpenSpan> span_;
 };
 
+void move_in_place(Transport& transport, const Call& call, const Array& data) {
+  switch (call.kind) {
+    case Kind::AllReduce: return transport.all_reduce(call, data);
+    case Kind::Broadcast: return transport.broadcast(call, data);
+    case Kind::Send: return transport.send(call, data);
+    default: return transport.recv(call, data);
+  }
+}
+
+constexpr const char* kNotOnDevice = "sends, receives, or makes a collective on the CPU";
+
 }  // namespace
 
+void Rank::resume_postponed(const Lane* except) {
+  if (postponed == nullptr || postponed == except) return;
+  if (Lane* lane = postponed.exchange(nullptr)) lane->start_helper();
+}
+
 std::exception_ptr Rank::close_groups() {
+  resume_postponed();
   thread_role() = {};
   for (const auto& known : graphs) {
     if (const auto graph = known.lock()) graph->reset();
@@ -72,6 +89,7 @@ dist::ProcessGroup Group::create(std::shared_ptr<Rank> owner, std::unique_ptr<Ho
                                  int rank, int size) {
   auto& groups = owner->groups;
   if (groups.empty()) thread_role() = {rank, size};
+  owner->resume_postponed();  // Its lane may be about to go.
   std::erase_if(groups, [](const std::shared_ptr<Group>& group) {
     return group.use_count() == 1 && !group->device_ &&
            std::ranges::all_of(group->lanes_,
@@ -121,7 +139,7 @@ auto Group::communicate(const Step& step) {
   }
 }
 
-std::span<const Call> Group::agree_on(const Call& call) {
+std::span<const Call> Group::agree_on(const Call& call, const Array& data) {
   if (call.kind == Kind::Send) {
     communicate([&] { host_->send_call(call); });
     return {};
@@ -140,67 +158,97 @@ std::span<const Call> Group::agree_on(const Call& call) {
   }
   Call numbered = call;
   numbered.number = ++collectives_;
-  const std::span<const Call> calls = communicate([&] { return host_->exchange(numbered); });
-  // All ranks reach the same verdict and have moved nothing, so the group survives a mismatch.
+  const std::span<const Call> calls = communicate([&] {
+    return call.kind == Kind::AllReduce && data.defined() && call.device.is_cpu()
+               ? host_->exchange_for_all_reduce(numbered, data)
+               : host_->exchange(numbered);
+  });
+  // All ranks reach the same verdict and have changed nothing, so the group survives a mismatch.
   require_agreement(calls);
   return calls;
 }
 
 dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions& options) {
+  return submit(call, {}, std::move(transfer), options);
+}
+
+dist::Work Group::submit(const Call& call, const Array& data, Transfer transfer,
+                         const StartOptions& options) {
   if (closed_) fail("[{}] this group's job has ended", name_of(call.kind));
-  if (call.device.is_cpu() || call.is_message())
-    obstruct_recording("sends, receives, or makes a collective on the CPU");
+  if (call.device.is_cpu() || call.is_message()) obstruct_recording(kNotOnDevice);
   Transport& transport = transport_for(call);
   // Two edges tie the transfer to the device's other work: it waits for what was queued before
   // this call, and `Work::wait` makes what is queued afterwards wait for it.
   auto task = std::make_shared<Task>();
   task->compute_stream = &backend(call.device).compute_stream();
   Event ready = task->compute_stream->record();
-  task->body = [this, call, &transport, transfer = std::move(transfer), ready = std::move(ready),
-                tracer =
-                    current_tracer() != nullptr ? current_tracer()->shared_from_this() : nullptr,
-                earlier = options.after != nullptr ? options.after->task_ : nullptr](Task& self) {
-    if (earlier && earlier->error) std::rethrow_exception(earlier->error);
-    std::optional<TracedCall> traced(std::in_place, tracer, call, "meet for ", nullptr);
-    const std::span<const Call> calls = agree_on(call);
-    transport.stream(call).wait(ready);
-    traced.emplace(tracer, call, "", &transport.stream(call));
-    self.result = communicate([&] { return transfer(transport, call, calls); });
-    self.finished = transport.stream(call).record();
-  };
-  // Putting a collective on a GPU's stream takes no time, and doing it here keeps the order of all
-  // groups' collectives the program's. The GPU still carries it out in the background.
-  const bool queue_now = !call.device.is_cpu() && !call.is_message();
-  lane_for(call).submit(task, options.in_background && !queue_now);
-  if (queue_now) {
+  task->body =
+      [this, call, data, &transport, transfer = std::move(transfer), ready = std::move(ready),
+       tracer = current_tracer() != nullptr ? current_tracer()->shared_from_this() : nullptr,
+       earlier = options.after != nullptr ? options.after->task_ : nullptr](Task& self) {
+        if (earlier && earlier->error) std::rethrow_exception(earlier->error);
+        std::optional<TracedCall> traced(std::in_place, tracer, call, "meet for ", nullptr);
+        const std::span<const Call> calls = agree_on(call, data);
+        transport.stream(call).wait(ready);
+        traced.emplace(tracer, call, "", &transport.stream(call));
+        self.result = communicate([&] { return transfer(transport, call, calls); });
+        self.finished = transport.stream(call).record();
+      };
+  Lane& lane = lane_for(call);
+  lane.submit(task);
+  if (!call.device.is_cpu() && !call.is_message()) {
+    // Putting a collective on a GPU's stream takes no time, and doing it here keeps the order of
+    // all groups' collectives the program's. The GPU still carries it out in the background.
     const TraceScope traced("waiting");
-    task->lane->wait(*task);
+    owner_->resume_postponed(&lane);
+    lane.wait(*task);
+  } else if (options.in_background) {
+    if (options.at_once || call.is_message() || owner_->overlap_pays) {
+      lane.start_helper();
+    } else {
+      owner_->resume_postponed(&lane);
+      owner_->postponed = &lane;
+    }
   }
   if (!call.device.is_cpu() && call.is_message()) keep_until_delivered(task);
   return {shared_from_this(), std::move(task)};
 }
 
+bool Group::only_reads(const Call& call) const {
+  return call.kind == Kind::Send || (call.kind == Kind::Broadcast && call.peer == rank_);
+}
+
 dist::Work Group::start_in_place(const Call& call, const Tensor& tensor,
                                  const StartOptions& options) {
   const char* op = name_of(call.kind);
-  const bool only_read =
-      call.kind == Kind::Send || (call.kind == Kind::Broadcast && call.peer == rank_);
+  const bool only_read = only_reads(call);
   const Array target = only_read ? array_of(op, tensor) : writable(op, tensor);
-  const auto transfer = [=, dense = kernels::contiguous(target)](
-                            Transport& transport, const Call& agreed, std::span<const Call>) {
-    switch (agreed.kind) {
-      case Kind::AllReduce: transport.all_reduce(agreed, dense); break;
-      case Kind::Broadcast: transport.broadcast(agreed, dense); break;
-      case Kind::Send: transport.send(agreed, dense); break;
-      default: transport.recv(agreed, dense);
-    }
+  const Array dense = kernels::contiguous(target);
+  const auto transfer = [=](Transport& transport, const Call& agreed, std::span<const Call>) {
+    move_in_place(transport, agreed, dense);
     if (!only_read && !dense.is_same_view(target)) {
       backend(agreed.device).compute_stream().wait(transport.stream(agreed).record());
       kernels::copy(dense, target);
     }
     return tensor;
   };
-  return start(call, transfer, options);
+  return submit(call, dense, transfer, options);
+}
+
+void Group::run_in_place(const Call& call, const Tensor& tensor) {
+  const char* op = name_of(call.kind);
+  const Array& data = array_of(op, tensor);
+  // A task costs more than a small transfer does, and most calls need nothing of what it offers.
+  if (closed_ || !call.device.is_cpu() || !data.is_contiguous() || current_tracer() != nullptr ||
+      !lane_for(call).is_idle()) {
+    start_in_place(call, tensor).wait();
+    return;
+  }
+  if (!only_reads(call)) writable(op, tensor);
+  obstruct_recording(kNotOnDevice);
+  owner_->resume_postponed();
+  agree_on(call, data);
+  communicate([&] { move_in_place(*host_, call, data); });
 }
 
 std::vector<std::uint32_t> Group::share_notes(const Call& call) {
@@ -239,6 +287,7 @@ dist::ProcessGroup Group::split(int color, int key, const std::source_location& 
 
 Tensor dist::Work::wait() const {
   const TraceScope traced("waiting");
+  group_->owner().resume_postponed(task_->lane);
   task_->lane->wait(*task_);
   task_->outcome_claimed = true;
   if (task_->error) std::rethrow_exception(task_->error);

@@ -21,6 +21,15 @@ struct Rank {
   /// NCCL cannot shut down while a graph holds its collectives, so `close_groups` drops them.
   std::vector<std::weak_ptr<std::unique_ptr<Recording>>> graphs;
 
+  /// Whether a collective on a helper thread can hide behind this rank's arithmetic: there is a
+  /// core for that thread, or it would mostly be waiting for a network.
+  bool overlap_pays = true;
+  /// Otherwise background collectives are left in their lane, for the rank's own thread.
+  std::atomic<Lane*> postponed = nullptr;
+
+  /// Hands postponed collectives to their helper thread, unless they are in the lane `except`. The
+  /// rank calls it before it blocks, since the ranks that it waits for may be waiting for those.
+  void resume_postponed(const Lane* except = nullptr);
   /// Runs what is left of all groups' calls, and refuses new ones. Returns the first error that
   /// nobody waited for.
   std::exception_ptr close_groups();
@@ -33,6 +42,9 @@ struct StartOptions {
   bool in_background = false;
   /// An earlier collective of this group. If that fails, this one fails too, without starting.
   const dist::Work* after = nullptr;
+  /// Where overlap does not pay, a background collective begins only once this rank blocks in a
+  /// call or a wait. This makes it begin now regardless, as sends and receives always do.
+  bool at_once = false;
 };
 
 /// What stands behind a ProcessGroup: it orders calls, checks that the ranks agree on them, and
@@ -58,6 +70,8 @@ class Group : public std::enable_shared_from_this<Group> {
   /// An all_reduce, broadcast or recv that overwrites `tensor`, or a send of it.
   dist::Work start_in_place(const Call& call, const Tensor& tensor,
                             const StartOptions& options = {});
+  /// The same, and waits for it.
+  void run_in_place(const Call& call, const Tensor& tensor);
   /// Collective. Returns each rank's `note`, and moves nothing else.
   std::vector<std::uint32_t> share_notes(const Call& call);
   dist::ProcessGroup split(int color, int key, const std::source_location& site);
@@ -71,7 +85,11 @@ class Group : public std::enable_shared_from_this<Group> {
   Transport& transport_for(const Call& call);
   void keep_until_delivered(std::shared_ptr<Task> message);
   Lane& lane_for(const Call& call);
-  std::span<const Call> agree_on(const Call& call);
+  /// `data` is the tensor of an in-place call, and otherwise undefined.
+  dist::Work submit(const Call& call, const Array& data, Transfer transfer,
+                    const StartOptions& options);
+  bool only_reads(const Call& call) const;
+  std::span<const Call> agree_on(const Call& call, const Array& data);
   /// Runs `step`, which talks to other ranks. If it fails half-way the group is beyond use.
   template <class Step>
   auto communicate(const Step& step);

@@ -36,11 +36,16 @@ Lane::~Lane() {
 bool Lane::on_helper_thread() { return helped != nullptr; }
 bool Lane::helper_is_awaited() { return helped != nullptr && helped->waiting_callers_ > 0; }
 
-void Lane::submit(std::shared_ptr<Task> task, bool in_background) {
+void Lane::submit(std::shared_ptr<Task> task) {
   const std::scoped_lock lock(mutex_);
   task->lane = this;
   queue_.push_back(std::move(task));
-  if (!in_background) return;
+  ++unfinished_;
+}
+
+void Lane::start_helper() {
+  const std::scoped_lock lock(mutex_);
+  if (queue_.empty()) return;
   helper_needed_.notify_one();
   if (helper_.joinable()) return;
   helper_ = std::thread([this] {
@@ -73,6 +78,7 @@ void Lane::work_until(std::unique_lock<std::mutex>& lock, const std::function<bo
     lock.lock();
     busy_ = false;
     task->done = true;
+    --unfinished_;
     if (task->error) failed_.push_back(task);
     changed_.notify_all();
   }

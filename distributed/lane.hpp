@@ -49,8 +49,12 @@ class Lane {
   Lane& operator=(const Lane&) = delete;
   ~Lane();
 
-  /// Unless `in_background`, the caller promises to wait for the task soon.
-  void submit(std::shared_ptr<Task> task, bool in_background);
+  /// The task may not begin until it is waited for, or `start_helper` is called.
+  void submit(std::shared_ptr<Task> task);
+  /// Has the helper thread run what is queued.
+  void start_helper();
+  /// Whether all tasks are done. If so, the thread that submits them may do the next without one.
+  bool is_idle() const { return unfinished_ == 0; }
   /// Returns once the task is done. Does not throw its error.
   void wait(const Task& task);
   bool is_done(const Task& task);
@@ -75,6 +79,7 @@ class Lane {
   std::vector<std::shared_ptr<Task>> failed_;
   bool busy_ = false;
   bool closing_ = false;
+  std::atomic<int> unfinished_ = 0;
   std::atomic<int> waiting_callers_ = 0;
   std::thread helper_;
 };

@@ -17,7 +17,7 @@ using Site = ProcessGroup::CallSite;
 namespace {
 
 constexpr StartOptions kNow{};
-constexpr StartOptions kInBackground{.in_background = true};
+constexpr StartOptions kInBackground{.in_background = true, .at_once = true};
 
 Call reduction_call(Kind kind, const Tensor& tensor, ReduceOp op, const Site& site) {
   Call call(kind, array_of(name_of(kind), tensor), site);
@@ -28,14 +28,9 @@ Call reduction_call(Kind kind, const Tensor& tensor, ReduceOp op, const Site& si
   return call;
 }
 
-Work start_all_reduce(Group& group, const Tensor& tensor, ReduceOp op, const Site& site,
-                      const StartOptions& options) {
-  return group.start_in_place(reduction_call(Kind::AllReduce, tensor, op, site), tensor, options);
-}
-
 /// A broadcast, send or recv.
-Work start_with_peer(Group& group, Kind kind, const Tensor& tensor, int peer, const Site& site,
-                     const StartOptions& options) {
+Call call_with_peer(const Group& group, Kind kind, const Tensor& tensor, int peer,
+                    const Site& site) {
   if (peer < 0 || peer >= group.size()) {
     fail("[{}] there is no rank {} in a group of {}", name_of(kind), peer, group.size());
   }
@@ -44,7 +39,7 @@ Work start_with_peer(Group& group, Kind kind, const Tensor& tensor, int peer, co
   }
   Call call(kind, array_of(name_of(kind), tensor), site);
   call.peer = peer;
-  return group.start_in_place(call, tensor, options);
+  return call;
 }
 
 Work start_all_gather(Group& group, const Tensor& tensor, const Site& site,
@@ -105,17 +100,19 @@ Device ProcessGroup::device() const { return group_->owner().device; }
 std::string ProcessGroup::backend() const { return group_->backend_name(); }
 
 void ProcessGroup::all_reduce(const Tensor& tensor, ReduceOp op, Site site) const {
-  start_all_reduce(*group_, tensor, op, site, kNow).wait();
+  group_->run_in_place(reduction_call(Kind::AllReduce, tensor, op, site), tensor);
 }
 Work ProcessGroup::all_reduce_async(const Tensor& tensor, ReduceOp op, Site site) const {
-  return start_all_reduce(*group_, tensor, op, site, kInBackground);
+  return group_->start_in_place(reduction_call(Kind::AllReduce, tensor, op, site), tensor,
+                                kInBackground);
 }
 
 void ProcessGroup::broadcast(const Tensor& tensor, int root, Site site) const {
-  start_with_peer(*group_, Kind::Broadcast, tensor, root, site, kNow).wait();
+  group_->run_in_place(call_with_peer(*group_, Kind::Broadcast, tensor, root, site), tensor);
 }
 Work ProcessGroup::broadcast_async(const Tensor& tensor, int root, Site site) const {
-  return start_with_peer(*group_, Kind::Broadcast, tensor, root, site, kInBackground);
+  return group_->start_in_place(call_with_peer(*group_, Kind::Broadcast, tensor, root, site),
+                                tensor, kInBackground);
 }
 
 Tensor ProcessGroup::all_gather(const Tensor& tensor, Site site) const {
@@ -138,17 +135,19 @@ Work ProcessGroup::barrier_async(Site site) const {
 }
 
 void ProcessGroup::send(const Tensor& tensor, int destination, Site site) const {
-  start_with_peer(*group_, Kind::Send, tensor, destination, site, kNow).wait();
+  group_->run_in_place(call_with_peer(*group_, Kind::Send, tensor, destination, site), tensor);
 }
 Work ProcessGroup::send_async(const Tensor& tensor, int destination, Site site) const {
-  return start_with_peer(*group_, Kind::Send, tensor, destination, site, kInBackground);
+  return group_->start_in_place(call_with_peer(*group_, Kind::Send, tensor, destination, site),
+                                tensor, kInBackground);
 }
 
 void ProcessGroup::recv(const Tensor& tensor, int source, Site site) const {
-  start_with_peer(*group_, Kind::Recv, tensor, source, site, kNow).wait();
+  group_->run_in_place(call_with_peer(*group_, Kind::Recv, tensor, source, site), tensor);
 }
 Work ProcessGroup::recv_async(const Tensor& tensor, int source, Site site) const {
-  return start_with_peer(*group_, Kind::Recv, tensor, source, site, kInBackground);
+  return group_->start_in_place(call_with_peer(*group_, Kind::Recv, tensor, source, site), tensor,
+                                kInBackground);
 }
 
 double ProcessGroup::sum(double value, Site site) const {

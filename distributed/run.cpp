@@ -67,6 +67,7 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
     self->local_rank = place.local_rank;
     self->device = settings.on_gpus ? Device::cuda(place.gpu) : Device::cpu();
     set_num_threads(settings.threads.value_or(std::max(1, place.cores)));
+    self->overlap_pays = get_num_threads() < place.cores || place.network || settings.link;
     const shm::Waiter waiter{place.job, place.rank, settings.timeout,
                              get_num_threads() <= place.cores};
     ProcessGroup world =

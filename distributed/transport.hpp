@@ -43,6 +43,11 @@ class HostTransport : public Transport {
 
   /// Returns all ranks' calls, once all have made one. They are valid until the next collective.
   virtual std::span<const Call> exchange(const Call& call) = 0;
+  /// The same, for a call that `all_reduce` of `data` follows if the ranks agree. Some of the data
+  /// may travel along, and no calls are returned if they are known to agree.
+  virtual std::span<const Call> exchange_for_all_reduce(const Call& call, const Array& /*data*/) {
+    return exchange(call);
+  }
   virtual void send_call(const Call& call) = 0;
   /// The sender's call for the next message.
   virtual Call recv_call(const Call& call) = 0;

@@ -2,49 +2,60 @@
 
 namespace lockstep::detail::shm {
 
-/// The outboxes follow this header.
+// The memory holds a table, two posted calls for each rank, and then two boxes for each.
 struct Rounds::Table {
-  struct Seat {
-    alignas(64) std::atomic<std::int64_t> meetings;  // Only to say who is missing.
-  };
-
-  alignas(64) std::atomic<std::int64_t> arrivals;  // By all ranks, at all meetings so far.
-  Doorbell bell;
+  alignas(128) Doorbell bell;
   std::atomic<int> departures;
-  std::array<Seat, Job::kMaxRanks> seats;
+};
+
+struct Rounds::Posted {
+  alignas(128) Call call;
 };
 
 std::int64_t Rounds::bytes_for(int size) {
-  return std::int64_t{sizeof(Table)} + 2 * kOutboxBytes * size;
+  return static_cast<std::int64_t>(sizeof(Table) + (sizeof(Posted) + sizeof(Box)) * 2 * size);
 }
 
 Rounds::Rounds(const Waiter& waiter, const std::vector<int>& members, int rank, std::int64_t offset)
     : waiter_(waiter),
       members_(members),
       rank_(rank),
-      memory_(waiter.job->map(offset, bytes_for(static_cast<int>(members.size())))),
-      table_(reinterpret_cast<Table*>(memory_.get())) {}
+      size_(static_cast<int>(members.size())),
+      memory_(waiter.job->map(offset, bytes_for(size_))),
+      table_(reinterpret_cast<Table*>(memory_.get())),
+      posted_(reinterpret_cast<Posted*>(table_ + 1)),
+      boxes_(reinterpret_cast<Box*>(posted_ + std::int64_t{2} * size_)) {}
 
-std::byte* Rounds::box(int rank, std::int64_t meeting) const {
-  return memory_.get() + sizeof(Table) + (std::int64_t{2} * rank + meeting % 2) * kOutboxBytes;
+void Rounds::post(const Call& call) const {
+  posted_[std::int64_t{2} * rank_ + (meetings_ + 1) % 2].call = call;
+}
+
+const Call& Rounds::call_from(int rank) const {
+  return posted_[std::int64_t{2} * rank + meetings_ % 2].call;
+}
+
+bool Rounds::all_have_come() {
+  while (first_missing_ < size_ && has_come(first_missing_)) ++first_missing_;
+  return first_missing_ == size_;
 }
 
 void Rounds::meet(const Call& call) {
-  const std::int64_t everyone = ++meetings_ * std::ssize(members_);
-  const bool last = ++table_->arrivals == everyone;
-  table_->seats[rank_].meetings.store(meetings_, std::memory_order_relaxed);
-  if (last) return table_->bell.ring();
+  outbox().meeting = meetings_ + 1;
+  ++meetings_;
+  first_missing_ = 0;
+  // The last rank to come always sees all the others, since these atomics have one order.
+  if (all_have_come()) return table_->bell.ring();
   waiter_.wait(
-      call, table_->bell, [&] { return table_->arrivals >= everyone; },
+      call, table_->bell, [this] { return all_have_come(); },
       [this] {
         std::vector<int> missing;
-        for (std::size_t rank = 0; rank < members_.size(); ++rank) {
-          if (table_->seats[rank].meetings < meetings_) missing.push_back(members_[rank]);
+        for (int rank = 0; rank < size_; ++rank) {
+          if (!has_come(rank)) missing.push_back(members_[rank]);
         }
         return missing;
       });
 }
 
-bool Rounds::leave() { return ++table_->departures == std::ssize(members_); }
+bool Rounds::leave() { return ++table_->departures == size_; }
 
 }  // namespace lockstep::detail::shm

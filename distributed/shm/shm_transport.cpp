@@ -3,6 +3,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include <lockstep/distributed/parts.hpp>
 #include <lockstep/distributed/shm/combine.hpp>
@@ -26,8 +27,16 @@ std::int64_t group_bytes(int size) {
   return aligned(Rounds::bytes_for(size)) + aligned(Pipes::bytes_for(size));
 }
 
-void put(Bytes from, std::byte* to) { std::ranges::copy(from, to); }
-void take(const std::byte* from, Bytes to) { std::copy_n(from, to.size(), to.data()); }
+void take(const std::byte* from, Bytes to) {
+  if (from != to.data()) std::copy_n(from, to.size(), to.data());
+}
+void put(Bytes from, std::byte* to) { take(from.data(), {to, from.size()}); }
+
+/// Where in a box an all-reduce's chunk travels.
+template <class Box>
+auto* place_for(Bytes chunk, Box& box) {
+  return chunk.size() <= box.few_bytes.size() ? box.few_bytes.data() : box.bytes.data();
+}
 
 class ShmTransport final : public HostTransport {
  public:
@@ -55,38 +64,55 @@ class ShmTransport final : public HostTransport {
   }
 
   std::span<const Call> exchange(const Call& call) override {
-    std::memcpy(rounds_.outbox(), &call, sizeof(Call));
-    rounds_.meet(call);
-    for (int r = 0; r < size_; ++r) std::memcpy(&calls_[r], rounds_.from(r), sizeof(Call));
-    return calls_;
+    meet_with(call, kNoDigest);
+    return read_calls();
+  }
+
+  /// The first chunk comes to the same meeting as the call, and equal digests spare the ranks
+  /// reading each other's calls. So a few bytes cost one cache line each way.
+  std::span<const Call> exchange_for_all_reduce(const Call& call, const Array& data) override {
+    if (size_ > 1) offer(piece(data.host_bytes(), 0, kOutbox));
+    const std::uint64_t digest = digest_of(call);
+    meet_with(call, digest);
+    has_first_chunk_ = true;
+    for (int r = 0; r < size_; ++r) {
+      if (r != rank_ && (digest == kNoDigest || rounds_.from(r).digest != digest))
+        return read_calls();
+    }
+    return {};
   }
 
   void all_reduce(const Call& call, const Array& data) override {
     if (size_ == 1) return;
-    for (std::int64_t start = 0; start < data.bytes(); start += kOutbox) {
-      const Bytes chunk = piece(data.host_bytes(), start, kOutbox);
-      put(chunk, rounds_.outbox());
-      rounds_.meet(call);
+    const Bytes all = data.host_bytes();
+    for (std::int64_t start = 0; start < std::ssize(all); start += kOutbox) {
+      const Bytes chunk = piece(all, start, kOutbox);
+      if (!std::exchange(has_first_chunk_, false)) {
+        offer(chunk);
+        rounds_.meet(call);
+      }
       if (size_ == 2 || std::ssize(chunk) <= kSmallAllReduceBytes) {
-        reduce_outboxes(call, 0, chunk);
+        reduce(call, chunk, chunk, [&](auto& box) { return place_for(chunk, box); });
         continue;
       }
       // Each rank reduces one slice, and then all collect the slices, so a rank's work does not
       // grow with the number of ranks.
       const std::int64_t slice = (std::ssize(chunk) / size_ / 64 + 1) * 64;
-      const std::size_t own_bytes = piece(chunk, rank_ * slice, slice).size();
-      reduce_outboxes(call, rank_ * slice, {rounds_.outbox(), own_bytes});
+      const Bytes own = piece(chunk, rank_ * slice, slice);
+      reduce(call, own, {outbox(), own.size()},
+             [&](auto& box) { return box.bytes.data() + rank_ * slice; });
       rounds_.meet(call);
-      for (int r = 0; r < size_; ++r) take(rounds_.from(r), piece(chunk, r * slice, slice));
+      for (int r = 0; r < size_; ++r) take(from(r), piece(chunk, r * slice, slice));
     }
   }
 
   void broadcast(const Call& call, const Array& data) override {
+    if (size_ == 1) return;
     for (std::int64_t start = 0; start < data.bytes(); start += kOutbox) {
       const Bytes chunk = piece(data.host_bytes(), start, kOutbox);
-      if (rank_ == call.peer) put(chunk, rounds_.outbox());
+      if (rank_ == call.peer) put(chunk, outbox());
       rounds_.meet(call);
-      if (rank_ != call.peer) take(rounds_.from(call.peer), chunk);
+      if (rank_ != call.peer) take(from(call.peer), chunk);
     }
   }
 
@@ -94,23 +120,28 @@ class ShmTransport final : public HostTransport {
                   std::span<const std::int64_t> starts) override {
     const auto [parts, longest] = cut(whole, starts);
     for (std::int64_t start = 0; start < longest; start += kOutbox) {
-      put(piece(part.host_bytes(), start, kOutbox), rounds_.outbox());
+      const Bytes own = piece(part.host_bytes(), start, kOutbox);
+      put(own, outbox());
       rounds_.meet(call);
-      for (int r = 0; r < size_; ++r) take(rounds_.from(r), piece(parts[r], start, kOutbox));
+      for (int r = 0; r < size_; ++r)
+        take(r == rank_ ? own.data() : from(r), piece(parts[r], start, kOutbox));
     }
   }
 
   void reduce_scatter(const Call& call, const Array& whole, const Array& part,
                       std::span<const std::int64_t> starts) override {
     if (size_ == 1) return put(whole.host_bytes(), part.data());
-    // An outbox holds a slice for each rank.
-    const std::int64_t slice = kOutbox / size_ / 64 * 64;
+    // An outbox holds a slice for each rank. In a pair, it holds only the other's.
+    const std::int64_t slice = size_ == 2 ? kOutbox : kOutbox / size_ / 64 * 64;
+    const std::int64_t pitch = size_ == 2 ? 0 : slice;
     const auto [parts, longest] = cut(whole, starts);
     for (std::int64_t start = 0; start < longest; start += slice) {
-      for (int r = 0; r < size_; ++r)
-        put(piece(parts[r], start, slice), rounds_.outbox() + r * slice);
+      for (int r = 0; r < size_; ++r) {
+        if (size_ > 2 || r != rank_) put(piece(parts[r], start, slice), outbox() + r * pitch);
+      }
       rounds_.meet(call);
-      reduce_outboxes(call, rank_ * slice, piece(part.host_bytes(), start, slice));
+      reduce(call, piece(parts[rank_], start, slice), piece(part.host_bytes(), start, slice),
+             [&](auto& box) { return box.bytes.data() + rank_ * pitch; });
     }
   }
 
@@ -133,9 +164,9 @@ class ShmTransport final : public HostTransport {
       offset = group_bytes(waiter_.job->size()) +
                waiter_.job->reserve(group_bytes(static_cast<int>(members.size())));
     }
-    std::memcpy(rounds_.outbox(), &offset, sizeof(offset));
+    std::memcpy(outbox(), &offset, sizeof(offset));
     rounds_.meet(call);
-    std::memcpy(&offset, rounds_.from(members[0]), sizeof(offset));
+    if (rank_ != members[0]) std::memcpy(&offset, from(members[0]), sizeof(offset));
 
     std::vector<int> job_ranks(members.size());
     std::ranges::transform(members, job_ranks.begin(), [this](int rank) { return members_[rank]; });
@@ -144,10 +175,29 @@ class ShmTransport final : public HostTransport {
   }
 
  private:
-  /// Combines the bytes from `start` on of all ranks' outboxes into `out`.
-  void reduce_outboxes(const Call& call, std::int64_t start, Bytes out) {
+  std::byte* outbox() const { return rounds_.outbox().bytes.data(); }
+  const std::byte* from(int rank) const { return rounds_.from(rank).bytes.data(); }
+  void offer(Bytes chunk) const { put(chunk, place_for(chunk, rounds_.outbox())); }
+
+  void meet_with(const Call& call, std::uint64_t digest) {
+    has_first_chunk_ = false;
+    rounds_.post(call);
+    rounds_.outbox().digest = digest;
+    rounds_.meet(call);
+  }
+
+  std::span<const Call> read_calls() {
+    for (int r = 0; r < size_; ++r) calls_[r] = rounds_.call_from(r);
+    return calls_;
+  }
+
+  /// Combines into `out` what `find` points to in each rank's box. In a pair, this rank's box has
+  /// gone to the other, and `own` stands for it.
+  template <class Find>
+  void reduce(const Call& call, Bytes own, Bytes out, const Find& find) {
     if (out.empty()) return;
-    for (int r = 0; r < size_; ++r) inputs_[r] = rounds_.from(r) + start;
+    for (int r = 0; r < size_; ++r)
+      inputs_[r] = size_ == 2 && r == rank_ ? own.data() : find(rounds_.from(r));
     combine(call.reduction, call.dtype, inputs_, out.data(),
             std::ssize(out) / element_size(call.dtype));
   }
@@ -162,6 +212,7 @@ class ShmTransport final : public HostTransport {
   ImmediateStream stream_;
   std::vector<Call> calls_;
   std::vector<const std::byte*> inputs_;
+  bool has_first_chunk_ = false;  // Of the all-reduce that the last exchange was for.
 };
 
 }  // namespace

@@ -24,13 +24,22 @@ double seconds(std::chrono::milliseconds time) {
   return std::chrono::duration<double>(time).count();
 }
 
-bool poll(const Waiter::Condition& done, int tries_per_yield) {
+bool spin(const Waiter::Condition& done, int tries) {
+  for (int i = 0; i < tries; ++i) {
+    if (done()) return true;
+    os::spin_hint();
+  }
+  return false;
+}
+
+bool poll(const Waiter& waiter, const Waiter::Condition& done, int tries_per_yield) {
+  // A helper thread has its rank's core only while the rank waits for it.
+  if (!waiter.has_own_core || (Lane::on_helper_thread() && !Lane::helper_is_awaited()))
+    return done();
+  if (spin(done, tries_per_yield)) return true;  // Most waits are shorter than reading the clock.
   for (const auto give_up = Clock::now() + kPollFor; Clock::now() < give_up;) {
-    for (int i = 0; i < tries_per_yield; ++i) {
-      if (done()) return true;
-      os::spin_hint();
-    }
     std::this_thread::yield();  // In case other programs have put the peer on this very core.
+    if (spin(done, tries_per_yield)) return true;
   }
   return false;
 }
@@ -112,7 +121,7 @@ void Waiter::require_hope_for_gpus(const Call& call, std::chrono::milliseconds w
 
 void Waiter::wait(const Call& call, Doorbell& bell, const Condition& done,
                   const Missing& missing) const {
-  if (done() || (has_own_core && !Lane::on_helper_thread() && poll(done, 200))) return;
+  if (poll(*this, done, 200)) return;
 
   LongWait long_wait(*this, call, 0s);
   std::optional<DeadlockWatch> deadlock;
@@ -133,7 +142,7 @@ void Waiter::wait(const Call& call, Doorbell& bell, const Condition& done,
 }
 
 void Waiter::wait_polling(const Call& call, const Condition& done, const Missing& missing) const {
-  if (done() || (has_own_core && !Lane::on_helper_thread() && poll(done, 4))) return;
+  if (poll(*this, done, 4)) return;
 
   LongWait long_wait(*this, call, kLastBytesWithin);
   for (Clock::duration next_review = kCheckPeersEvery; !done();) {

@@ -18,8 +18,10 @@ struct Doorbell {
   std::atomic<std::uint32_t> sleepers;
 
   void ring() {
+    // A rank that is about to sleep counts itself first, and then looks at its condition again.
+    if (sleepers == 0) return;
     ++rings;
-    if (sleepers > 0) os::wake_all(rings);
+    os::wake_all(rings);
   }
 };
 

@@ -36,7 +36,7 @@ constexpr std::int64_t kLong = 100'003;
 TEST_CASE("all_reduce sums tensors of any length and dtype") {
   on_many_sizes([](ProcessGroup& world) {
     for (const DType dtype : {DType::Float32, DType::Float64, DType::Int64, DType::UInt8}) {
-      for (const std::int64_t count : {0L, 1L, 1025L, 32'769L, kLong}) {
+      for (const std::int64_t count : {0L, 1L, 12L, 13L, 49L, 1025L, 32'769L, kLong}) {
         const Tensor data = pattern(world.rank(), count, dtype);
         world.all_reduce(data);
         CHECK(equal(data, sum_of_patterns(world.size(), count, dtype)));
@@ -124,6 +124,38 @@ TEST_CASE("reduce_scatter shares out rows that need not divide") {
       CHECK(share.size(0) == (rows + world.size() - 1 - world.rank()) / world.size());
       CHECK(equal(world.all_gather(share).flatten(), sum_of_patterns(world.size(), rows * 2)));
     }
+  });
+}
+
+TEST_CASE("collectives of all kinds in a row never see each other's bytes") {
+  for (const int ranks : {2, 3}) {
+    on_ranks(ranks, [](ProcessGroup& world) {
+      const int size = world.size();
+      const int rank_sum = size * (size - 1) / 2;
+      for (int round = 0; round < (device().is_cpu() ? 60 : 3); ++round) {
+        const std::int64_t rows = std::array{1, 700, 40'000}[round % 3] * std::int64_t{size};
+        const auto filled = [&](int value) { return here(full({rows}, 1.0 * value)); };
+        const Tensor summed = filled(round + world.rank());
+        const Tensor copied = filled(-round - world.rank());
+        const Tensor shared = filled(2 * round + world.rank());
+        world.all_reduce(summed);
+        world.broadcast(copied, round % size);
+        if (round % 4 < 2) world.barrier();  // So that each call meets both of a rank's outboxes.
+        const Tensor gathered = world.all_gather(world.reduce_scatter(shared));
+        CHECK(equal(summed, filled(size * round + rank_sum)));
+        CHECK(equal(copied, filled(-round - round % size)));
+        CHECK(equal(gathered, filled(2 * size * round + rank_sum)));
+      }
+    });
+  }
+}
+
+TEST_CASE("a blocking call keeps its place behind async ones") {
+  on_ranks(2, [](ProcessGroup& world) {
+    const Tensor data = here(full({kLong}, world.rank() + 1.0));
+    const dist::Work summed = world.all_reduce_async(data);
+    world.all_reduce(data, ReduceOp::Product);
+    CHECK(equal(summed.wait(), here(full({kLong}, 9.0))));
   });
 }
 

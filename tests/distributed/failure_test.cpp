@@ -45,6 +45,26 @@ TEST_CASE("ranks that disagree all learn each one's call, and no buffer changes"
   });
 }
 
+TEST_CASE("data that came with a refused all_reduce reaches no tensor, then or later") {
+  dist::spawn(2, [](ProcessGroup& world) {
+    for (const std::int64_t count : {2, 2'000, 200'000}) {
+      const Tensor data = full({count}, world.rank() + 1.0);
+      const std::vector<std::function<void()>> odd_calls{
+          [&] { world.all_reduce(data, dist::ReduceOp::Avg); },
+          [&] { world.all_reduce(data.view({count, 1})); },
+          [&] { world.all_reduce(data.to(DType::Float64)); }, [&] { world.broadcast(data); },
+          [&] { world.barrier(); }};
+      for (const auto& odd : odd_calls) {
+        CHECK_ERROR(world.rank() == 0 ? world.all_reduce(data) : odd(), "the ranks disagree");
+        CHECK(equal(data, full({count}, world.rank() + 1.0)));
+        const Tensor next = full({count}, 10.0 * world.rank());
+        world.all_reduce(next);
+        CHECK(equal(next, full({count}, 10.0)));
+      }
+    }
+  });
+}
+
 TEST_CASE("a message of the wrong shape is an error that shows both calls") {
   const Text error = error_of<CollectiveError>([] {
     dist::spawn(2, [](ProcessGroup& world) {

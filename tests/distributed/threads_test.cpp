@@ -1,10 +1,23 @@
 #include <atomic>
 #include <thread>
 
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/distributed/group.hpp>
+
 #include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
+
+namespace {
+
+/// As the reducer starts a bucket.
+dist::Work sum_in_background(const dist::ProcessGroup& group, const Tensor& data) {
+  const detail::Call call(detail::Call::Kind::AllReduce, detail::array_of("test", data), "a test");
+  return detail::GroupAccess::group(group).start_in_place(call, data, {.in_background = true});
+}
+
+}  // namespace
 
 TEST_CASE("grad mode and the generator belong to their thread") {
   manual_seed(5);
@@ -72,5 +85,35 @@ TEST_CASE("an async call returns before the other ranks have come") {
     if (world.rank() == 0) CHECK_FALSE(work.is_completed());
     returned = true;
     CHECK(work.wait().item() == 2);
+  });
+}
+
+TEST_CASE("with no core to spare, a bucket waits for its own rank, unless the link is slow") {
+  dist::spawn({.ranks = 1, .threads = usable_cores(), .link = ""}, [](dist::ProcessGroup& world) {
+    const dist::Work work = sum_in_background(world, ones({1}));
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    CHECK_FALSE(work.is_completed());
+    CHECK(work.wait().item() == 1);
+  });
+  dist::spawn({.ranks = 2, .threads = usable_cores(), .link = "1Gbit"},
+              [](dist::ProcessGroup& world) {
+                const dist::Work work = sum_in_background(world, ones({1}));
+                CHECK(eventually([&] { return work.is_completed(); }));
+              });
+}
+
+TEST_CASE("a postponed bucket goes on once its rank blocks in anything else") {
+  dist::spawn({.ranks = 2, .threads = usable_cores()}, [](dist::ProcessGroup& world) {
+    const dist::ProcessGroup twin = world.split(0);
+    const Tensor note = ones({1});
+    const std::vector<std::function<void()>> others{
+        [&] { world.rank() == 0 ? world.recv(note, 1) : world.send(note, 0); },
+        [&] { twin.barrier(); }, [&] { twin.broadcast(note, 1); }};
+    for (const auto& other : others) {
+      const dist::Work work = sum_in_background(world, ones({1}));
+      if (world.rank() == 1) work.wait();  // It gets to `other` only once rank 0 has joined in.
+      other();
+      CHECK(work.wait().item() == 2);
+    }
   });
 }
