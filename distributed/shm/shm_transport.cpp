@@ -91,18 +91,8 @@ class ShmTransport final : public HostTransport {
         offer(chunk);
         rounds_.meet(call);
       }
-      if (size_ == 2 || std::ssize(chunk) <= kSmallAllReduceBytes) {
-        reduce(call, chunk, chunk, [&](auto& box) { return place_for(chunk, box); });
-        continue;
-      }
-      // Each rank reduces one slice, and then all collect the slices, so a rank's work does not
-      // grow with the number of ranks.
-      const std::int64_t slice = (std::ssize(chunk) / size_ / 64 + 1) * 64;
-      const Bytes own = piece(chunk, rank_ * slice, slice);
-      reduce(call, own, {outbox(), own.size()},
-             [&](auto& box) { return box.bytes.data() + rank_ * slice; });
-      rounds_.meet(call);
-      for (int r = 0; r < size_; ++r) take(from(r), piece(chunk, r * slice, slice));
+      if (size_ > 2 && std::ssize(all) > kSmallAllReduceBytes) return reduce_by_slices(call, all);
+      reduce(call, chunk, chunk, [&](auto& box) { return place_for(chunk, box); });
     }
   }
 
@@ -191,13 +181,32 @@ class ShmTransport final : public HostTransport {
     return calls_;
   }
 
-  /// Combines into `out` what `find` points to in each rank's box. In a pair, this rank's box has
-  /// gone to the other, and `own` stands for it.
+  /// Each rank reduces one slice of a chunk, and then all collect the slices, so a rank's work does
+  /// not grow with the number of ranks. A meeting carries both one chunk's results and the next
+  /// chunk's inputs; the first chunk has come already.
+  void reduce_by_slices(const Call& call, Bytes all) {
+    const std::int64_t slice =
+        std::min(kOutbox / size_ / 64, std::ssize(all) / size_ / 64 + 1) * 64;
+    for (std::int64_t start = 0; start < std::ssize(all); start += slice * size_) {
+      const Bytes own = piece(all, start + rank_ * slice, slice);
+      reduce(call, own, {outbox() + rank_ * slice, own.size()},
+             [&](auto& box) { return box.bytes.data() + rank_ * slice; });
+      for (int r = 0; r < size_; ++r) {
+        if (r != rank_) put(piece(all, start + (size_ + r) * slice, slice), outbox() + r * slice);
+      }
+      rounds_.meet(call);
+      for (int r = 0; r < size_; ++r)
+        take(from(r) + r * slice, piece(all, start + r * slice, slice));
+    }
+  }
+
+  /// Combines into `out` this rank's `own` input, and what `find` points to in the others' boxes.
+  /// Past the second rank, an input that `out` would overwrite too soon is read from the box too.
   template <class Find>
   void reduce(const Call& call, Bytes own, Bytes out, const Find& find) {
     if (out.empty()) return;
-    for (int r = 0; r < size_; ++r)
-      inputs_[r] = size_ == 2 && r == rank_ ? own.data() : find(rounds_.from(r));
+    for (int r = 0; r < size_; ++r) inputs_[r] = find(rounds_.from(r));
+    if (rank_ < 2 || own.data() != out.data()) inputs_[rank_] = own.data();
     combine(call.reduction, call.dtype, inputs_, out.data(),
             std::ssize(out) / element_size(call.dtype));
   }
