@@ -47,9 +47,9 @@ double time_step(std::int64_t rows, Widths widths, bool graph, const dist::Proce
   const Tensor inputs = rand({rows, widths.front()}, {.device = world.device()});
   const Tensor labels = randint(0, widths.back(), {rows}, {.device = world.device()});
   optim::SGD optimizer(net.parameters(), {.lr = 0.001, .momentum = 0.9});
-  // As in the peers, one rank alone has no wrapper.
+  // As in the peers, one eager rank has no wrapper.
   std::optional<dist::DistributedDataParallel<nn::Sequential>> model;
-  if (world.size() > 1) model.emplace(net, world);
+  if (world.size() > 1 || graph) model.emplace(net, world);
   const auto learn = [&](const Tensor& x, const Tensor& y) {
     optimizer.zero_grad();
     if (model) {
@@ -60,7 +60,10 @@ double time_step(std::int64_t rows, Widths widths, bool graph, const dist::Proce
     optimizer.step();
   };
   dist::StepGraph step(world, learn, {.enabled = graph});
-  return seconds_for([&] { step(inputs, labels); }, world);
+  const double seconds = seconds_for([&] { step(inputs, labels); }, world);
+  if (!step.obstacle().empty())
+    throw std::runtime_error("no graph was captured: " + step.obstacle());
+  return seconds;
 }
 
 double time_products(std::int64_t rows, Widths widths, const dist::ProcessGroup& world) {

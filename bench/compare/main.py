@@ -73,7 +73,8 @@ def compare(flags: argparse.Namespace, peers: Peers) -> bool:
 
     count = session.report.verdicts.count
     versions = "".join(f", {name} {version}" for name, version in peers.versions.items())
-    print(f"Median (least to most) of {flags.rounds} rounds on {describe_machine()}{versions}.")
+    rounds = f"Median (least to most) of {flags.rounds} rounds" if flags.rounds > 1 else "One round"
+    print(f"{rounds} on {describe_machine()}{versions}.")
     print(f"Targets: {count('met')} met, {count('MISSED')} missed, {count('skipped')} skipped.")
     for what in dict.fromkeys(peers.skipped):
         print(f"SKIPPED: {what}")

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from programs import CORES, run_together
-from report import MISSING
+from report import MISSING, Times
 from session import MODELS, Session, timer
 
 
@@ -29,11 +29,12 @@ def one_rank(session: Session) -> None:
     report.table(["Step, 1 rank", "Lockstep", "Floor", "PyTorch", "LibTorch", "JAX"], rows)
 
 
-def side_by_side(session: Session, model: tuple[int, ...]) -> float:
-    """The mean step of two runs that share the machine and nothing else."""
+def side_by_side(session: Session, model: tuple[int, ...], slower: list[float]) -> float:
+    """The mean step of two runs that share the machine and nothing else. Notes the slower one's."""
     alone = session.lockstep(1).plus("eager", *model)
-    pair = run_together([replace(alone, cores=CORES)] * 2)
-    return sum(float(outcome.output) for outcome in pair) / 2
+    pair = [float(run.output) for run in run_together([replace(alone, cores=CORES)] * 2)]
+    slower.append(max(pair))
+    return sum(pair) / 2
 
 
 def two_ranks(session: Session) -> None:
@@ -41,16 +42,18 @@ def two_ranks(session: Session) -> None:
     rows = []
     for name, lead, efficiency in (("tiny", 35, 0), ("default", 4, 0.85), ("wide", 1.2, 0.92)):
         model = MODELS[name]
+        slower: list[float] = []
         apart, ours, ddp = session.race(
-            partial(side_by_side, session, model),
+            partial(side_by_side, session, model, slower),
             timer(session.lockstep(2), "eager", *model),
             timer(session.peers.ddp, "eager", *model),
         )
-        rows.append([name, ours, apart, ddp])
+        rows.append([name, ours, apart, Times(slower), ddp])
         report.at_least(f"{name}: speed over PyTorch DDP", ddp / ours, lead)
         if efficiency:
             report.at_least(f"{name}: efficiency", apart / ours, efficiency, "{:.1%}")
-    report.table(["Step, 2 ranks", "Lockstep", "Two runs side by side", "PyTorch DDP"], rows)
+    header = ["Step, 2 ranks", "Lockstep", "Two runs side by side", "The slower one", "PyTorch DDP"]
+    report.table(header, rows)
 
 
 def transformer(session: Session) -> None:
