@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -27,7 +29,11 @@ void Bucket::receive_sum() {
 
 void Bucket::divide(const std::vector<double>& divisors) const {
   const auto by = [](const Array& values, double divisor) {
-    if (divisor > 0 && divisor != 1) kernels::update<functors::Div>(values, Scalar(divisor));
+    if (divisor == 0 || divisor == 1) return;
+    // Multiplying is faster, and by a power of two it gives the same bits.
+    if (int exponent = 0; std::frexp(divisor, &exponent) == 0.5)
+      return kernels::update<functors::Mul>(values, Scalar(1 / divisor));
+    kernels::update<functors::Div>(values, Scalar(divisor));
   };
   // They differ only where a parameter was unused, or cleared part-way through an accumulation.
   const double first = divisors[members[0].parameter];

@@ -88,7 +88,8 @@ std::vector<double> sum_on_hosts(const std::vector<double>& numbers, std::uint64
   Call call(Call::Kind::AllReduce, array_of(kOp, sums), "the counts at the end of backward");
   call.tag = tag;
   call.batch = current_training_batch(world.size());
-  return GroupAccess::group(world).start_in_place(call, sums).wait().to_vector<double>();
+  GroupAccess::group(world).run_in_place(call, sums);
+  return sums.to_vector<double>();
 }
 
 }  // namespace lockstep::detail
