@@ -28,6 +28,7 @@ struct Leaf {
   bool requires_grad = false;
   Tensor grad;
   Hooks post_accumulate_hooks;
+  int registrations = 0;  ///< As a parameter. A tied weight has several.
 
   // The rest belongs to whoever synchronises this gradient between ranks.
   Array destination;                  ///< If defined, a new gradient is written here.

@@ -7,6 +7,11 @@ Shape whole_shape(const Tensor& tensor) {
   return piece_of(tensor) ? piece_of(tensor)->whole_shape() : tensor.shape();
 }
 
+const Tensor& gradient_holder(const Tensor& parameter) {
+  const Tensor& shard = leaf_of("grad", parameter).shard;
+  return shard.defined() ? shard : parameter;
+}
+
 Tensor wrap_like(Array array, const Tensor& like) {
   Tensor tensor = wrap(std::move(array));
   impl_of("wrap_like", tensor).piece = piece_of(like);

@@ -33,6 +33,9 @@ inline const std::shared_ptr<const Piece>& piece_of(const Tensor& tensor) {
 
 Shape whole_shape(const Tensor& tensor);
 
+/// The parameter, or its shard where that gets the gradient instead.
+const Tensor& gradient_holder(const Tensor& parameter);
+
 /// `array` with no history, as the same piece that `like` is.
 Tensor wrap_like(Array array, const Tensor& like);
 

@@ -58,4 +58,12 @@ std::optional<BatchRecord> current_training_batch() {
   return widest;
 }
 
+std::optional<BatchRecord> current_evaluation_batch() {
+  std::optional<BatchRecord> latest;
+  for (const auto& open : open_records) {
+    if (const auto record = open.lock()) latest = *record;
+  }
+  return latest && !latest->for_training ? latest : std::nullopt;
+}
+
 }  // namespace lockstep::detail

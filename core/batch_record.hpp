@@ -49,5 +49,7 @@ std::shared_ptr<BatchRecord> open_batch_record();
 std::optional<BatchRecord> current_training_batch(int replicas);
 /// The same for any number of replicas. If there is a choice, the one that the most ranks share.
 std::optional<BatchRecord> current_training_batch();
+/// That of the loader which this thread opened last, if it is read without gradients.
+std::optional<BatchRecord> current_evaluation_batch();
 
 }  // namespace lockstep::detail

@@ -17,14 +17,14 @@ std::int64_t padded(std::int64_t elements) { return (elements + 15) / 16 * 16; }
 }  // namespace
 
 void Bucket::receive_sum() {
-  const Tensor result = sum->work.wait();
+  const Tensor result = sum->work ? sum->work->wait() : wrap(flat);
   const Tensor total = sum->decode ? sum->decode(result) : result;
   sum.reset();
   if (!total.defined() || total.shape() != flat.shape()) {
     fail("[DistributedDataParallel] the comm_hook gave {} for a bucket of shape {}",
          total.defined() ? "shape " + to_string(total.shape()) : "nothing", flat.shape());
   }
-  kernels::copy(array_of("comm_hook", total), flat);
+  kernels::copy(array_of("comm_hook", total), flat);  // Without a hook, it is there already.
 }
 
 void Bucket::divide(const std::vector<double>& divisors) const {

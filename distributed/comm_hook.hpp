@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 
 #include <lockstep/distributed/process_group.hpp>
 
@@ -16,7 +17,9 @@ struct GradBucket {
 
 /// A bucket's sum over the ranks, on its way.
 struct PendingSum {
-  Work work;
+  /// Without one, the hook has finished, and its result is the bucket's own tensor.
+  std::optional<Work> work = {};
+
   /// Makes the sum from the work's result. Without one, the result is the sum, in any dtype.
   std::function<Tensor(const Tensor& result)> decode = {};
 };

@@ -22,41 +22,52 @@ std::vector<std::int64_t> even_starts(std::int64_t count, int parts) {
   return starts;
 }
 
-Cut::Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int owner)
+Cut::Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int where)
     : kind_(kind),
       group_(group),
-      owner_(owner),
+      replicas_(group),
+      where_(where),
       tag_(GroupAccess::group(group).next_tag()),
       earlier_(std::static_pointer_cast<const Cut>(piece_of(tensor))),
       uncut_(tensor.shape()),
       own_(uncut_) {
   const int rank = group.rank();
   if (kind == Kind::Stage) {
-    for (int r = 0; r <= group.size(); ++r) starts_.push_back(r > owner ? tensor.numel() : 0);
-    if (rank != owner) own_ = {0};
+    for (int r = 0; r <= group.size(); ++r) starts_.push_back(r > where ? tensor.numel() : 0);
+    if (rank != where) own_ = {0};
     return;
   }
   if (kind == Kind::Shard) own_ = {tensor.numel()};
-  const std::size_t dim = kind == Kind::Columns ? 1 : 0;
+  const std::size_t dim = where;
   starts_ = even_starts(own_[dim], group.size());
   own_[dim] = starts_[rank + 1] - starts_[rank];
   for (std::int64_t& start : starts_) start *= product(without_dim(own_, dim));
 }
 
-std::shared_ptr<const Cut> Cut::apply(Kind kind, const Tensor& tensor,
-                                      const dist::ProcessGroup& group, int owner) {
+void Cut::shard(const Tensor& tensor, const dist::ProcessGroup& group) {
+  apply({Kind::Shard, tensor, group}, tensor, group);
+}
+
+void Cut::split(const Tensor& tensor, int dim, const dist::DeviceMesh& mesh) {
+  apply({Kind::Split, tensor, mesh.tensor(), dim}, tensor, mesh.data());
+}
+
+void Cut::give_to_stage(const Tensor& tensor, int stage, const dist::DeviceMesh& mesh) {
+  apply({Kind::Stage, tensor, mesh.pipeline(), stage}, tensor, mesh.data());
+}
+
+void Cut::apply(Cut cut, const Tensor& tensor, const dist::ProcessGroup& replicas) {
   Leaf& leaf = leaf_of(kOp, tensor);
   if (leaf.on_ready)
     fail("[DistributedDataParallel] a wrapped module cannot be split or sharded; wrap it last");
   forget_recordings();
-  auto cut = std::make_shared<const Cut>(kind, tensor, group, owner);
+  cut.replicas_ = replicas;
   TensorImpl& impl = impl_of(kOp, tensor);
   // A copy, since a view would keep all of it in memory.
-  if (cut->own_ != cut->uncut_) impl.data = kernels::clone(cut->own_part(impl.data));
-  impl.piece = cut;
+  if (cut.own_ != cut.uncut_) impl.data = kernels::clone(cut.own_part(impl.data));
+  impl.piece = std::make_shared<const Cut>(std::move(cut));
   impl.node->describe(impl.data);
   leaf.grad = {};
-  return cut;
 }
 
 std::shared_ptr<const Cut> Cut::find(Kind kind, const Tensor& tensor) {
@@ -65,8 +76,9 @@ std::shared_ptr<const Cut> Cut::find(Kind kind, const Tensor& tensor) {
   return cut;
 }
 
-bool Cut::is_among(const dist::ProcessGroup& group) const {
-  return &GroupAccess::group(group) == &GroupAccess::group(group_);
+bool Cut::suits_replicas(const dist::ProcessGroup& ranks) const {
+  return &GroupAccess::group(ranks) == &GroupAccess::group(replicas_) &&
+         (!earlier_ || earlier_->suits_replicas(ranks));
 }
 
 Array Cut::own_part(const Array& uncut) const {
@@ -117,9 +129,11 @@ Array Cut::join(const Array& own) const {
 }
 
 std::string Cut::place() const {
-  constexpr std::array kNames{"shard", "row share", "column share", "stage"};
-  return message("{}, {} {} of {}", earlier_ ? earlier_->place() : to_string(uncut_),
-                 kNames.at(static_cast<std::size_t>(kind_)), group_.rank(), group_.size());
+  const std::string part = kind_ == Kind::Shard   ? "shard"
+                           : kind_ == Kind::Split ? message("dimension {}, share", where_)
+                                                  : message("for stage {}, on stage", where_);
+  return message("{}, {} {} of {}", earlier_ ? earlier_->place() : to_string(uncut_), part,
+                 group_.rank(), group_.size());
 }
 
 std::vector<const void*> Cut::holders() const {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/autograd/piece.hpp>
-#include <lockstep/distributed/process_group.hpp>
+#include <lockstep/distributed/device_mesh.hpp>
 
 namespace lockstep::detail {
 
@@ -10,27 +10,30 @@ namespace lockstep::detail {
 std::vector<std::int64_t> even_starts(std::int64_t count, int parts);
 
 /// One way of dealing a tensor out among a group's ranks. Each gets one run of its elements, or of
-/// those of its transpose. A piece can be cut again, by another group.
+/// those of a transpose of it. A piece can be cut again, by another group.
 class Cut final : public Piece {
  public:
   enum class Kind : std::uint8_t {
-    Shard,    ///< An equal share of the elements, as a flat tensor.
-    Rows,     ///< An equal share of dimension 0.
-    Columns,  ///< An equal share of a matrix's dimension 1.
-    Stage,    ///< All for `owner`, and nothing for the others.
+    Shard,  ///< An equal share of the elements, as a flat tensor.
+    Split,  ///< An equal share of dimension `where`.
+    Stage,  ///< All for rank `where`, and nothing for the others.
   };
 
   /// The group's ranks must make their cuts in the same order.
-  Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int owner = 0);
+  Cut(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int where = 0);
 
-  /// Shrinks a parameter or buffer to this rank's piece, in a way that all its handles see.
-  static std::shared_ptr<const Cut> apply(Kind kind, const Tensor& tensor,
-                                          const dist::ProcessGroup& group, int owner = 0);
+  // These shrink a parameter or buffer to this rank's piece, in a way that all its handles see.
+  static void shard(const Tensor& tensor, const dist::ProcessGroup& group);
+  static void split(const Tensor& tensor, int dim, const dist::DeviceMesh& mesh);
+  static void give_to_stage(const Tensor& tensor, int stage, const dist::DeviceMesh& mesh);
+
   /// The cut of that kind which the tensor has been through, or null.
   static std::shared_ptr<const Cut> find(Kind kind, const Tensor& tensor);
 
-  bool is_among(const dist::ProcessGroup& group) const;
-  int owner() const { return owner_; }
+  const dist::ProcessGroup& group() const { return group_; }
+  int where() const { return where_; }
+  /// Whether the tensor's gradients may be averaged over these ranks.
+  bool suits_replicas(const dist::ProcessGroup& ranks) const;
 
   // These make or undo only this cut. The last two are collective.
 
@@ -49,17 +52,21 @@ class Cut final : public Piece {
   void combine(const Tensor& number, bool largest) const override;
 
  private:
-  /// Columns are rows of the transpose.
+  static void apply(Cut cut, const Tensor& tensor, const dist::ProcessGroup& replicas);
+
+  /// With the split dimension first, so that a share is one run. Twice is the original.
   Array in_cutting_order(const Array& array) const {
-    return kind_ == Kind::Columns ? array.transpose() : array;
+    return kind_ == Kind::Split ? array.transpose(0, where_) : array;
   }
-  Shape in_cutting_order(const Shape& shape) const {
-    return kind_ == Kind::Columns ? Shape{shape[1], shape[0]} : shape;
+  Shape in_cutting_order(Shape shape) const {
+    if (kind_ == Kind::Split) std::swap(shape[0], shape[where_]);
+    return shape;
   }
 
   Kind kind_;
   dist::ProcessGroup group_;
-  int owner_;
+  dist::ProcessGroup replicas_;
+  int where_;
   std::uint64_t tag_;  ///< Keeps two tensors of one size from being taken for each other.
   std::shared_ptr<const Cut> earlier_;
   Shape uncut_;

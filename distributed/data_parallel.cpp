@@ -2,35 +2,19 @@
 
 #include <cmath>
 
-#include <lockstep/autograd/engine.hpp>
-#include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
-#include <lockstep/distributed/exchange.hpp>
+#include <lockstep/distributed/device_count.hpp>
 
 namespace lockstep::detail {
 namespace {
 
 constexpr const char* kOp = "DistributedDataParallel";
 
-/// For a recorded step, which cannot read the count. A plain backward weighs the ranks alike, so
-/// the loss is first scaled by how this rank's count compares with the average.
-void backward_on_device(const Tensor& loss, const Tensor& count, const dist::ProcessGroup& world) {
-  const Tensor own = count.detach().reshape({}).to(DType::Float64);
-  const Tensor average = own.clone();
-  world.all_reduce(average, dist::ReduceOp::Avg);
-  const Tensor has_items = own > 0;
-  const Tensor seed = where(has_items, own / average, 0).to(loss.dtype()).reshape(loss.shape());
-  run_backward(node_of(impl_of("backward", loss)), array_of("backward", seed),
-               {.has_items = array_of("backward", has_items)});
-}
-
 }  // namespace
 
 DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
-                                   const dist::DataParallelOptions& options)
-    : wrapped_(&module) {
+                                   const dist::DataParallelOptions& options) {
   if (!(options.bucket_cap_mb >= 0))
     fail("[{}] bucket_cap_mb is {}; it must be 0 or more", kOp, options.bucket_cap_mb);
   if (options.sharded && options.comm_hook)
@@ -50,10 +34,7 @@ void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count)
   if (loss.defined() && loss.numel() != 1) {
     fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
   }
-  if (counted != nullptr && Recording::current() != nullptr && !counted->device().is_cpu() &&
-      needs_grad(&loss) && exchange_->is_between_steps()) {
-    return backward_on_device(loss, *counted, exchange_->world);
-  }
+  if (counted != nullptr && backward_without_reading(loss, *counted, *exchange_)) return;
   const double items = counted != nullptr ? counted->item() : TensorAccess::number(count).real();
   if (!std::isfinite(items) || items < 0) {
     fail("[backward] the count is {}; it must be a finite number, 0 or more", items);

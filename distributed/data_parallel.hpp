@@ -72,11 +72,6 @@ class DataParallelBase {
   ~DataParallelBase();
 
  private:
-  friend bool wraps(const DataParallelBase& model, const nn::Module& module) {
-    return model.wrapped_ == &module;
-  }
-
-  const nn::Module* wrapped_;
   std::unique_ptr<Exchange> exchange_;
 };
 
@@ -88,8 +83,8 @@ namespace dist {
 /// averages their gradients during backward.
 ///
 /// It works through hooks on the parameters, so unused, frozen and tied parameters need no flag,
-/// and neither does calling the module directly. Forward never communicates. Gradients are views
-/// of memory that the next step reuses; `clone()` one to keep it.
+/// and neither does calling the module directly. Its forward adds no communication. Gradients are
+/// views of memory that the next step reuses; `clone()` one to keep it.
 template <std::derived_from<nn::Module> Module>
 class DistributedDataParallel : public detail::DataParallelBase {
  public:

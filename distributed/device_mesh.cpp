@@ -55,10 +55,12 @@ DeviceMesh::DeviceMesh(const ProcessGroup& world, const MeshOptions& options,
 }  // namespace dist
 
 void detail::require_one_batch(const char* op, const dist::ProcessGroup& group) {
-  if (group.size() == 1 || !is_grad_enabled()) return;
+  if (group.size() == 1) return;
   const Recording::Pause only_between_hosts;
   Call call(Call::Kind::Step, {}, op);
-  if (const auto batch = current_training_batch()) {
+  const std::optional<BatchRecord> evaluated =
+      is_grad_enabled() ? std::nullopt : current_evaluation_batch();
+  if (const auto batch = evaluated ? evaluated : current_training_batch()) {
     const BatchId& id = batch->id;
     call.note =
         mix(mix(mix(mix(id.seed, id.epoch), id.index), id.global_batch_size), batch->rank) | 1;

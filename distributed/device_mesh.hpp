@@ -44,7 +44,7 @@ class DeviceMesh {
 }  // namespace dist
 
 namespace detail {
-/// Collective. Throws if these ranks, which are parts of one replica, train on different batches.
+/// Collective. Throws if these ranks, which are parts of one replica, are on different batches.
 void require_one_batch(const char* op, const dist::ProcessGroup& group);
 }  // namespace detail
 

@@ -35,8 +35,10 @@ std::int64_t start_of(std::int64_t length, const ProcessGroup& group, const Call
 
 template <class Backward>
 Tensor recorded(const char* op, const Array& result, const Tensor& input, Backward backward) {
-  return record(op, kernels::contiguous(result), {&input}, {},
-                [backward](BackwardStep& step) { step.give(0, backward(step.grad())); });
+  Tensor output = record(op, kernels::contiguous(result), {&input}, {},
+                         [backward](BackwardStep& step) { step.give(0, backward(step.grad())); });
+  if (const auto& node = impl_of(op, output).node) node->communicates = true;
+  return output;
 }
 
 }  // namespace

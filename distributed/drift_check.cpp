@@ -29,8 +29,10 @@ std::uint64_t digest(const Tensor& parameter) {
 }  // namespace
 
 std::shared_ptr<DriftCheck> DriftCheck::create(std::vector<NamedTensor> parameters,
-                                               dist::ProcessGroup world, std::int64_t interval) {
-  auto check = std::make_shared<DriftCheck>(std::move(parameters), std::move(world), interval);
+                                               dist::ProcessGroup world, std::int64_t interval,
+                                               const char* remedy) {
+  auto check =
+      std::make_shared<DriftCheck>(std::move(parameters), std::move(world), interval, remedy);
   std::erase_if(checks_of_this_rank, [](const auto& known) { return known.expired(); });
   if (interval != 0 && check->world_.size() > 1) checks_of_this_rank.push_back(check);
   return check;
@@ -74,8 +76,8 @@ void DriftCheck::compare() const {
     if (others.empty()) continue;
     throw dist::CollectiveError(message(
         "[DistributedDataParallel] the replicas have drifted apart by step {}: {} on {} is not as "
-        "on {}; every rank must change the weights alike, with the same optimizer settings",
-        steps_, quote(parameters_[i].first), list_ranks(others), list_ranks(like_first)));
+        "on {}; {}",
+        steps_, quote(parameters_[i].first), list_ranks(others), list_ranks(like_first), remedy_));
   }
 }
 

@@ -17,6 +17,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/exchange.hpp>
 #include <lockstep/distributed/group.hpp>
+#include <lockstep/distributed/sharing.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -33,7 +34,7 @@ Exchange::Exchange(nn::Module& module, const dist::ProcessGroup& group,
                    const dist::DataParallelOptions& options)
     : world(group), replicas(module, group, options), tag_(GroupAccess::group(group).next_tag()) {
   for (const auto& [name, tensor] : module.named_parameters())
-    parameters_.push_back({name, tensor, impl_of(kOp, tensor).node});
+    parameters_.push_back({name, tensor});
   // Frozen parameters get hooks too, in case they are unfrozen later.
   for (Parameter& parameter : parameters_) {
     parameter.leaf().on_expected = [this, &parameter] { on_expected(parameter); };
@@ -56,7 +57,7 @@ Exchange::~Exchange() {
 }
 
 void Exchange::backward(const Tensor& loss, double count) {
-  const std::int64_t passes_before = passes_;
+  pass_began_ = false;
   if (loss.defined() && loss.requires_grad()) {
     // The count goes with the pass, since the loss may depend on other wrappers' modules too.
     run_backward(node_of(impl_of(kOp, loss)),
@@ -64,7 +65,7 @@ void Exchange::backward(const Tensor& loss, double count) {
   } else if (count > 0) {
     loss.backward();  // Throws, and says why.
   }
-  if (passes_ != passes_before) return;
+  if (pass_began_) return;
   try {  // No parameter was reached, but the other ranks expect this one.
     begin_pass(count);
     end_pass();
@@ -92,7 +93,7 @@ void Exchange::on_expected(Parameter& parameter) {
 }
 
 void Exchange::begin_pass(std::optional<double> count) {
-  ++passes_;
+  pass_began_ = true;
   phase_ = Phase::Announcing;
   syncing_ = is_syncing();
   incomplete_ = parameters_.size();
@@ -100,7 +101,7 @@ void Exchange::begin_pass(std::optional<double> count) {
   for (Parameter& parameter : parameters_) {
     Leaf& leaf = parameter.leaf();
     if (!leaf.requires_grad) continue;
-    note_gradient_use(parameter.node);
+    note_gradient_use(parameter.node());
     if (!leaf.awaits_exchange) {
       // A gradient that was not cleared is a mean already, and must stay apart from the sums.
       Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kOp, leaf.grad)) : Array{};
@@ -112,13 +113,13 @@ void Exchange::begin_pass(std::optional<double> count) {
     parameter.has_plain = parameter.has_plain || !count;
     if (parameter.has_plain && parameter.items > 0) refuse_mixed_forms("in one accumulation");
     // The mean of nothing is NaN, and 0 times NaN would spoil every rank's gradient.
-    leaf.sits_out = count == 0;
+    leaf.sits_out = count.has_value() && *count == 0;
   }
 }
 
 void Exchange::advance() {
   while (syncing_ && incomplete_ > 0 && !parameters_[incomplete_ - 1].pending)
-    on_complete(--incomplete_);
+    pass_on(--incomplete_);
 }
 
 void Exchange::end_pass() {
@@ -146,15 +147,17 @@ std::vector<double> Exchange::divisors() const {
   std::vector<double> tally;
   std::uint64_t tag = tag_;
   for (const Parameter& parameter : parameters_) {
-    const bool used = parameter.leaf().grad.defined() || parameter.earlier_grad.defined();
+    const bool used =
+        parameter.leaf().grad.defined() || parameter.earlier_grad.defined() || parameter.sent;
     tally.insert(tally.end(), {parameter.items, parameter.has_plain ? 1.0 : 0.0, used ? 1.0 : 0.0});
     tag = mix(tag, parameter.leaf().awaits_exchange ? 1 : 0);
   }
-  tally = sum_on_hosts(tally, tag, world);
+  tally = sum_on_hosts(tally, "the counts at the end of backward", tag, world);
   std::vector<double> result;
   for (auto row = tally.begin(); row != tally.end(); row += kColumns) {
     if (row[kItems] > 0 && row[kPlainRanks] > 0) refuse_mixed_forms("among the ranks");
-    result.push_back(row[kUsers] > 0 ? row[kItems] + row[kPlainRanks] : 0);
+    const double divisor = row[kItems] > 0 ? row[kItems] : row[kPlainRanks];
+    result.push_back(row[kUsers] > 0 ? divisor : 0);
   }
   return result;
 }
@@ -174,7 +177,7 @@ void Exchange::Parameter::write_term(const Array& place) const {
 
 void Exchange::Parameter::settle(const Array& gradient) {
   leaf().grad = gradient.defined() ? wrap(gradient) : Tensor();
-  leaf().awaits_exchange = has_plain = false;
+  leaf().awaits_exchange = has_plain = sent = false;
   items = 0;
   earlier_grad = {};
 }

@@ -28,15 +28,16 @@ class Exchange {
   struct Parameter {
     std::string name;
     Tensor tensor;
-    std::shared_ptr<Node> node;
     bool pending = false;  ///< The running pass has yet to reach it.
 
     // What has gone into its gradient since that was last exchanged or cleared.
     double items = 0;         ///< From `backward(loss, count)`.
     bool has_plain = false;   ///< A pass came from `loss.backward()`.
     Array earlier_grad = {};  ///< What `grad()` held before.
+    bool sent = false;        ///< It has been passed on, and freed.
 
-    Leaf& leaf() const { return *node->leaf; }
+    const std::shared_ptr<Node>& node() const { return TensorAccess::impl(tensor)->node; }
+    Leaf& leaf() const { return *node()->leaf; }
     /// Makes `place` hold this rank's term of the sum. Usually the engine has put it there already.
     void write_term(const Array& place) const;
     /// Ends the accumulation with this gradient, which may be undefined.
@@ -45,7 +46,7 @@ class Exchange {
 
   virtual void prepare() = 0;
   /// Called for every parameter, last first, as soon as this rank's gradient for it is complete.
-  virtual void on_complete(std::size_t index) = 0;
+  virtual void pass_on(std::size_t index) = 0;
   /// Waits for the sums, divides them, and settles every parameter.
   virtual void finish() = 0;
   /// After an exception, when transfers may still be running.
@@ -67,7 +68,7 @@ class Exchange {
   void abandon_pass();
 
   enum class Phase : std::uint8_t { Idle, Announcing, Arriving } phase_ = Phase::Idle;
-  std::int64_t passes_ = 0;
+  bool pass_began_ = false;
   bool syncing_ = false;
   std::size_t incomplete_ = 0;  ///< The parameters from here on have been passed on.
 };

@@ -146,14 +146,15 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
                 difference->of_rank_0, difference->rank, difference->of_other));
   }
   for (const Tensor& parameter : shards_) {
-    if (const auto cut = Cut::find(Cut::Kind::Shard, parameter)) {
-      if (!cut->is_among(world)) fail("[{}] a tied weight is sharded over two groups", kOp);
-      continue;
-    }
-    if (piece_of(parameter) && first_difference(piece_of(parameter)->place(), world))
-      fail("[{}] these ranks hold different parts of the module; shard it over mesh.data()", kOp);
+    const auto cut = std::static_pointer_cast<const Cut>(piece_of(parameter));
+    if (cut && !cut->suits_replicas(world))
+      fail(
+          "[{}] a parameter is tied or split already, and must be sharded over the group of its "
+          "replicas, such as mesh.data()",
+          kOp);
+    if (Cut::find(Cut::Kind::Shard, parameter)) continue;
     world.broadcast(parameter, 0);
-    Cut::apply(Cut::Kind::Shard, parameter, world);
+    Cut::shard(parameter, world);
   }
   ModuleAccess::adopt_unnamed(*this, std::move(module));
 }

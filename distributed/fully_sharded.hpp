@@ -60,6 +60,10 @@ class FullySharded : public detail::FullyShardedBase {
                                  [&] { return module().forward(std::forward<Args>(args)...); });
   }
 
+  template <class... Args>
+  Tensor forward(Args&&... args) {
+    return (*this)(std::forward<Args>(args)...);
+  }
   Tensor forward(const Tensor& input) override {
     if constexpr (requires { module().forward(input); }) {
       return (*this)(input);

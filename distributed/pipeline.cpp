@@ -1,9 +1,11 @@
 // Dealing the layers out, and evaluating. pipeline_step.cpp trains.
 
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/distributed/activation.hpp>
 #include <lockstep/distributed/cut.hpp>
+#include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/pipeline.hpp>
 
 namespace lockstep::dist {
@@ -29,9 +31,9 @@ std::vector<std::size_t> even_stages(const nn::Sequential& layers, int stages) {
 
 }  // namespace
 
-Pipeline::Pipeline(nn::Sequential layers, const DeviceMesh& mesh,
-                   std::vector<std::size_t> first_layers)
+Pipeline::Pipeline(nn::Sequential layers, const DeviceMesh& mesh, const PipelineOptions& options)
     : mesh_(mesh) {
+  std::vector<std::size_t> first_layers = options.first_layers;
   auto owned = std::make_unique<nn::Sequential>(std::move(layers));
   layers_ = owned.get();
   ModuleAccess::adopt_unnamed(*this, std::move(owned));
@@ -64,13 +66,24 @@ void Pipeline::give_to_stage(nn::Layer& layer, int stage) {
   std::ranges::move(layer.named_buffers(), std::back_inserter(state));
   for (const auto& [name, tensor] : state) {
     const auto earlier = Cut::find(Cut::Kind::Stage, tensor);
-    if (!earlier) Cut::apply(Cut::Kind::Stage, tensor, mesh_.pipeline(), stage);
-    if (earlier && earlier->owner() != stage) {
+    if (!earlier) Cut::give_to_stage(tensor, stage, mesh_);
+    if (earlier && earlier->where() != stage) {
       fail("[Pipeline] {} of layer {} is tied to a layer of stage {}; keep them in one stage",
-           quote(name), stages_.size(), earlier->owner());
+           quote(name), stages_.size(), earlier->where());
     }
   }
   stages_.push_back(stage);
+}
+
+void Pipeline::require_agreement(std::int64_t rows, std::int64_t micro_batches) const {
+  require_one_batch("Pipeline", mesh_.pipeline());
+  std::uint64_t layout = 0;
+  for (const int stage : stages_) layout = mix(layout, stage);
+  Call call(Call::Kind::Step, {},
+            message("a pipeline with layout {:04x}, on {} rows in {} micro-batches",
+                    layout & 0xffff, rows, micro_batches));
+  call.shape = {rows, micro_batches, static_cast<std::int64_t>(layout >> 1)};
+  GroupAccess::group(mesh_.pipeline()).share_notes(call);
 }
 
 Tensor Pipeline::run_own_layers(const Tensor& input) const {
@@ -86,6 +99,7 @@ Tensor Pipeline::forward(const Tensor& input) {
     fail(
         "[Pipeline] backward cannot follow a tensor from stage to stage; train with "
         "forward_backward, and evaluate under a NoGradGuard");
+  require_agreement(input.dim() > 0 ? input.size(0) : 1, 1);
   const int last = stages.size() - 1;
   const Tensor output = run_own_layers(stages.rank() == 0 ? input : receive_activation(stages));
   if (stages.rank() < last) send_activation(output, stages);

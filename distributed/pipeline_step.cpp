@@ -13,13 +13,11 @@
 #include <deque>
 
 #include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/micro_batch.hpp>
 #include <lockstep/distributed/activation.hpp>
-#include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/pipeline.hpp>
 
 namespace lockstep::dist {
@@ -34,11 +32,6 @@ constexpr const char* kOp = "Pipeline";
 Tensor loss_with_gradient(const Tensor& output, const Tensor& gradient) {
   return record("the next stage", Array::empty({}, output.dtype(), output.device()), {&output},
                 {array_of(kOp, gradient)}, [](BackwardStep& step) { step.give(0, step.saved(0)); });
-}
-
-const Tensor& gradient_holder(const Tensor& parameter) {
-  const Tensor& shard = leaf_of(kOp, parameter).shard;
-  return shard.defined() ? shard : parameter;
 }
 
 /// Gives the other stages' parameters an empty gradient wherever their owners have one, so that
@@ -63,7 +56,7 @@ void mirror_gradients(const std::vector<Tensor>& parameters, const ProcessGroup&
 class Pipeline::Step {
  public:
   Step(const Pipeline& pipeline, DataParallelBase& model, const LossFunction& loss,
-       const PipelineOptions& options)
+       const PipelineStepOptions& options)
       : pipeline_(pipeline),
         stages_(pipeline.mesh_.pipeline()),
         model_(model),
@@ -95,7 +88,8 @@ class Pipeline::Step {
   void forward(const data::MicroBatch& part, const Tensor& inputs, const Tensor& targets) {
     const Tensor input = is_first() ? part.of(inputs) : receive_activation(stages_);
     send_gradient();
-    Tensor output = pipeline_.run_own_layers(input);
+    // A layer may write to its input, which a leaf forbids.
+    Tensor output = pipeline_.run_own_layers(is_first() ? input : input.clone());
     const double items =
         options_.count ? options_.count(part.of(targets)) : static_cast<double>(part.rows());
     if (is_last()) {
@@ -132,28 +126,22 @@ class Pipeline::Step {
   const ProcessGroup& stages_;
   DataParallelBase& model_;
   const LossFunction& loss_;
-  const PipelineOptions& options_;
+  const PipelineStepOptions& options_;
   std::deque<InFlight> in_flight_;
   Tensor unsent_gradient_;
   Tensor loss_sum_ = zeros({}, {.dtype = DType::Float64, .device = stages_.device()});
   double items_ = 0;
 };
 
-Tensor Pipeline::forward_backward(DataParallelBase& model, const Tensor& inputs,
-                                  const Tensor& targets, const LossFunction& loss,
-                                  const PipelineOptions& options) {
+Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, const Tensor& inputs,
+                          const Tensor& targets, const LossFunction& loss,
+                          const PipelineStepOptions& options) {
   const ProcessGroup& stages = mesh_.pipeline();
   if (options.micro_batches < 1)
     fail("[{}] micro_batches is {}; it must be 1 or more", kOp, options.micro_batches);
   if (!loss) fail("[{}] the loss function is empty", kOp);
-  if (!wraps(model, *this))
-    fail("[{}] the model must be this pipeline's DistributedDataParallel", kOp);
-  require_one_batch(kOp, stages);
-  Call call(Call::Kind::Step, {},
-            message("a pipeline step of {} rows in {} micro-batches", inputs.size(0),
-                    options.micro_batches));
-  call.shape = {inputs.size(0), options.micro_batches};
-  GroupAccess::group(stages).share_notes(call);
+  if (&wrapped != this) fail("[{}] the model must be this pipeline's DistributedDataParallel", kOp);
+  require_agreement(inputs.size(0), options.micro_batches);
 
   Tensor mean_loss;
   {

@@ -24,8 +24,8 @@ class Reducer final : public Exchange {
     next_ = 0;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const Leaf& leaf = parameters_[i].leaf();
-      if (leaf.requires_grad == in_a_bucket_[i] && leaf.requires_grad == leaf.destination.defined())
-        continue;
+      const bool was_moved = in_a_bucket_[i] && !leaf.destination.defined();
+      if (leaf.requires_grad == in_a_bucket_[i] && !was_moved) continue;
       if (is_accumulating()) {
         fail(
             "[DistributedDataParallel] {} was frozen, unfrozen or moved during a no_sync "
@@ -36,8 +36,14 @@ class Reducer final : public Exchange {
     }
   }
 
+  void drop_buckets() {
+    buckets_.clear();
+    in_a_bucket_.assign(parameters_.size(), false);
+    for (const Parameter& parameter : parameters_) parameter.leaf().destination = {};
+  }
+
   void lay_out_buckets() {
-    abandon();
+    drop_buckets();
     std::vector<Tensor> tensors;
     tensors.reserve(parameters_.size());
     for (const Parameter& parameter : parameters_) tensors.push_back(parameter.tensor);
@@ -50,7 +56,7 @@ class Reducer final : public Exchange {
     }
   }
 
-  void on_complete(std::size_t index) override {
+  void pass_on(std::size_t index) override {
     if (next_ == buckets_.size() || buckets_[next_].members.back().parameter != index) return;
     Bucket& bucket = buckets_[next_];
     for (const auto& [member, view] : bucket.members) parameters_[member].write_term(view);
@@ -61,8 +67,9 @@ class Reducer final : public Exchange {
   dist::PendingSum start_all_reduce(Bucket& bucket) const {
     bucket.call.batch = current_training_batch(world.size());
     // After the last bucket there is nothing to overlap with, so this thread may as well do it.
+    // If the bucket before has failed, this one must not meet some other call of the other ranks.
     const StartOptions options{.in_background = next_ + 1 < buckets_.size() && world.size() > 1,
-                               .after = next_ > 0 ? &buckets_[next_ - 1].sum->work : nullptr};
+                               .after = next_ > 0 ? &*buckets_[next_ - 1].sum->work : nullptr};
     return {GroupAccess::group(world).start_in_place(bucket.call, wrap(bucket.flat), options)};
   }
 
@@ -80,11 +87,9 @@ class Reducer final : public Exchange {
   /// Transfers may still be writing to the buckets, so the next pass gets new ones.
   void abandon() override {
     for (const Bucket& bucket : buckets_) {
-      if (bucket.sum) GroupAccess::abandon(bucket.sum->work);
+      if (bucket.sum && bucket.sum->work) GroupAccess::abandon(*bucket.sum->work);
     }
-    buckets_.clear();
-    in_a_bucket_.assign(parameters_.size(), false);
-    for (const Parameter& parameter : parameters_) parameter.leaf().destination = {};
+    drop_buckets();
   }
 
   double cap_mb_;

@@ -1,8 +1,5 @@
-#include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/cut.hpp>
-#include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/replicas.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
@@ -19,13 +16,18 @@ std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
                                                bool shards_allowed) {
   std::vector<NamedTensor> replicated;
   for (const auto& [name, tensor] : module.named_parameters()) {
-    const auto cut = Cut::find(Cut::Kind::Shard, tensor);
-    if (!cut) replicated.emplace_back(name, tensor);
-    if (cut && !(shards_allowed && cut->is_among(world))) {
+    const auto cut = std::static_pointer_cast<const Cut>(piece_of(tensor));
+    if (cut && !cut->suits_replicas(world)) {
       fail(
-          "[{}] {} is in a FullySharded layer; give both the same group, and this {{.sharded = "
-          "true}}",
+          "[{}] {} is spread over ranks, and these are not its replicas; a sharded model is "
+          "replicated over the group of its layers, and a split model is replicated over "
+          "mesh.data()",
           kOp, quote(name));
+    }
+    if (!Cut::find(Cut::Kind::Shard, tensor)) {
+      replicated.emplace_back(name, tensor);
+    } else if (!shards_allowed) {
+      fail("[{}] {} is in a FullySharded layer, which needs {{.sharded = true}}", kOp, quote(name));
     }
   }
   return replicated;
@@ -33,18 +35,12 @@ std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
 
 void require_alike(const std::vector<NamedTensor>& state, const dist::ProcessGroup& world) {
   std::string description;
-  bool is_split = false;
-  for (const auto& [name, tensor] : state) {
-    const auto& piece = piece_of(tensor);
-    description += message("{}, {} {}\n", quote(name), tensor.dtype(),
-                           piece ? piece->place() : to_string(tensor.shape()));
-    is_split = is_split || piece;
-  }
+  for (const auto& [name, tensor] : state)
+    description += message("{}, {} {}\n", quote(name), tensor.dtype(), tensor.shape());
   if (const auto difference = first_difference(description, world)) {
     throw dist::CollectiveError(
-        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}{}", kOp,
-                difference->of_rank_0, difference->rank, difference->of_other,
-                is_split ? "; a split model is replicated over mesh.data()" : ""));
+        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}", kOp,
+                difference->of_rank_0, difference->rank, difference->of_other));
   }
 }
 
@@ -56,40 +52,59 @@ Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
   if (options.drift_check_every < 0)
     fail("[{}] drift_check_every is {}; it must be 0 or more", kOp, options.drift_check_every);
   std::vector<NamedTensor> state = replicated_parameters(module, world_, options.sharded);
-  drift_check_ = DriftCheck::create(state, world_, options.drift_check_every);
+  drift_checks_.push_back(DriftCheck::create(
+      state, world_, options.drift_check_every,
+      "every rank must change the weights alike, with the same optimizer settings"));
   std::ranges::move(module.named_buffers(), std::back_inserter(state));
   require_alike(state, world_);
   for (const auto& [name, tensor] : state) world_.broadcast(tensor, 0);
   if (options.broadcast_buffers) {
     for (const Tensor& buffer : module.buffers()) buffers_.push_back({buffer, version_of(buffer)});
   }
+  watch_unsplit_parameters(module, options.drift_check_every);
   ModuleAccess::seal(module, seal_);
 }
 
+void Replicas::watch_unsplit_parameters(const nn::Module& module, std::int64_t interval) {
+  for (const auto& [name, tensor] : module.named_parameters()) {
+    const auto cut = Cut::find(Cut::Kind::Split, tensor);
+    if (cut && cut->group().size() > 1) tensor_group_ = cut->group();
+    if (!cut) unsplit_.emplace_back(name, tensor);
+  }
+  if (!tensor_group_) return unsplit_.clear();
+  drift_checks_.push_back(
+      DriftCheck::create(unsplit_, *tensor_group_, interval,
+                         "the ranks of mesh.tensor() must have the same seed and batches, and a "
+                         "split parameter must come from split_parameter"));
+  drift_checks_.back()->compare();
+}
+
+void Replicas::compare() const {
+  for (const auto& check : drift_checks_) check->compare();
+}
+
 void Replicas::after_exchange() {
-  // Buffers that no rank has changed are left alone, so a graph that saved one stays valid.
+  // Each rank of a tensor group has summed the same terms with other ranks. From three terms on,
+  // the order of addition, and so the last bits, may differ between them.
+  for (std::size_t i = 0; world_.size() > 2 && i < unsplit_.size(); ++i) {
+    const Tensor gradient = gradient_holder(unsplit_[i].second).grad();
+    if (gradient.defined() && gradient.numel() > 0) tensor_group_->broadcast(gradient, 0);
+  }
+  if (!buffers_.empty()) share_changed_buffers();
+  for (const auto& check : drift_checks_) check->count_step();
+}
+
+/// Buffers that no rank has changed are left alone, so a graph that saved one stays valid.
+void Replicas::share_changed_buffers() {
   std::vector<double> changed;
   changed.reserve(buffers_.size());
   for (const auto& [buffer, version] : buffers_)
     changed.push_back(version_of(buffer) != version ? 1 : 0);
-  if (!changed.empty()) changed = sum_on_hosts(changed, 0, world_);
+  changed = sum_on_hosts(changed, "the buffers that backward finds changed", 0, world_);
   for (std::size_t i = 0; i < buffers_.size(); ++i) {
     if (changed[i] > 0) world_.broadcast(buffers_[i].tensor, 0);
     buffers_[i].synced_version = version_of(buffers_[i].tensor);
   }
-  drift_check_->count_step();
-}
-
-std::vector<double> sum_on_hosts(const std::vector<double>& numbers, std::uint64_t tag,
-                                 const dist::ProcessGroup& world) {
-  if (world.size() == 1) return numbers;
-  const Recording::Pause same_at_every_replay;
-  const Tensor sums = tensor(numbers);
-  Call call(Call::Kind::AllReduce, array_of(kOp, sums), "the counts at the end of backward");
-  call.tag = tag;
-  call.batch = current_training_batch(world.size());
-  GroupAccess::group(world).run_in_place(call, sums);
-  return sums.to_vector<double>();
 }
 
 }  // namespace lockstep::detail

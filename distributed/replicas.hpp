@@ -14,9 +14,12 @@ class Replicas {
   /// Collective.
   void after_exchange();
   /// Collective. Throws unless the parameters are the same on all ranks.
-  void compare() const { drift_check_->compare(); }
+  void compare() const;
 
  private:
+  void watch_unsplit_parameters(const nn::Module& module, std::int64_t interval);
+  void share_changed_buffers();
+
   struct Buffer {
     Tensor tensor;
     std::uint64_t synced_version;
@@ -24,12 +27,11 @@ class Replicas {
 
   dist::ProcessGroup world_;
   std::vector<Buffer> buffers_;
-  std::shared_ptr<DriftCheck> drift_check_;
+  std::vector<std::shared_ptr<DriftCheck>> drift_checks_;
+  // Under tensor parallelism, the layers that are not split are replicated within each replica too.
+  std::optional<dist::ProcessGroup> tensor_group_;
+  std::vector<NamedTensor> unsplit_;
   std::shared_ptr<void> seal_ = std::make_shared<char>();
 };
-
-/// Collective. Adds up numbers that the hosts know, and that a replayed step would not change.
-std::vector<double> sum_on_hosts(const std::vector<double>& numbers, std::uint64_t tag,
-                                 const dist::ProcessGroup& world);
 
 }  // namespace lockstep::detail

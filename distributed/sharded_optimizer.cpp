@@ -38,6 +38,11 @@ void WholeParameters::zero_grad() const {
 void WholeParameters::require_ready_to_step() const {
   for (const auto& [whole, shard] : wholes_) {
     require_exchanged(kOp, whole);
+    if (whole.grad().defined())
+      fail(
+          "[{}] a whole parameter was given a gradient, which the step would not see; give it to "
+          "the shard, in parameters()",
+          kOp);
     if (!shard_of(whole).is_same(shard))
       fail("[{}] the module has been wrapped anew; make a new optimizer too", kOp);
   }

@@ -35,8 +35,11 @@ class ShardedReducer final : public Exchange {
                  const dist::DataParallelOptions& options)
       : Exchange(module, group, options) {
     for (const Parameter& parameter : parameters_) {
-      if (!Cut::find(Cut::Kind::Shard, parameter.tensor))
+      if (Cut::find(Cut::Kind::Shard, parameter.tensor)) {
+        has_sharded_layers_ = true;
+      } else {
         parameter.leaf().shard = make_shard(parameter.tensor, world);
+      }
     }
   }
 
@@ -57,23 +60,31 @@ class ShardedReducer final : public Exchange {
     }
   }
 
-  void on_complete(std::size_t index) override {
+  /// A rank that has not used a parameter gets here sooner than the others, which would change the
+  /// scatter's place among the collectives of sharded layers. So beside those, it waits for the
+  /// end.
+  void pass_on(std::size_t index) override {
+    if (!has_sharded_layers_) scatter(index);
+  }
+
+  void scatter(std::size_t index) {
     Parameter& parameter = parameters_[index];
     Leaf& leaf = parameter.leaf();
     if (!leaf.awaits_exchange || !leaf.shard.defined()) return;
     if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
-    const bool used = leaf.grad.defined();
-    const Array term =
-        used ? array_of(kOp, leaf.grad) : Array::empty_like(array_of(kOp, parameter.tensor));
+    const Array term = leaf.grad.defined() ? array_of(kOp, leaf.grad)
+                                           : Array::empty_like(array_of(kOp, parameter.tensor));
     parameter.write_term(term);
     scatters_.push_back({index, Cut::find(Cut::Kind::Shard, leaf.shard)
                                     ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
-    // All that `divisors` needs of it is that there was one.
-    if (used) leaf.grad = wrap(Array::empty({0}, term.dtype()));
+    parameter.sent = leaf.grad.defined();
+    leaf.grad = {};
   }
 
   void finish() override {
-    for (const Scatter& scatter : scatters_) scatter.work.wait();
+    for (std::size_t index = parameters_.size(); has_sharded_layers_ && index > 0;)
+      scatter(--index);
+    for (const Scatter& started : scatters_) started.work.wait();
     const std::vector<double> divisor_of = divisors();
     for (const auto& [index, work] : std::exchange(scatters_, {})) {
       const Tensor& shard = parameters_[index].leaf().shard;
@@ -94,7 +105,7 @@ class ShardedReducer final : public Exchange {
   }
 
   void abandon() override {
-    for (const Scatter& scatter : std::exchange(scatters_, {})) GroupAccess::abandon(scatter.work);
+    for (const Scatter& started : std::exchange(scatters_, {})) GroupAccess::abandon(started.work);
   }
 
   /// In the memory of `sum`. `earlier` is a gradient that was not cleared, or undefined.
@@ -105,6 +116,7 @@ class ShardedReducer final : public Exchange {
     return sum;
   }
 
+  bool has_sharded_layers_ = false;
   std::vector<Scatter> scatters_;
 };
 

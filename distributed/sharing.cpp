@@ -2,8 +2,10 @@
 #include <sstream>
 
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
@@ -45,6 +47,18 @@ void meet(const dist::ProcessGroup& world, std::string_view call_name,
                     std::filesystem::path(site.file_name()).filename().string(), site.line()));
   for (const char letter : call_name) call.tag = mix(call.tag, letter);
   GroupAccess::group(world).share_notes(call);
+}
+
+std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
+                                 std::uint64_t tag, const dist::ProcessGroup& world) {
+  if (world.size() == 1) return numbers;
+  const Recording::Pause same_at_every_replay;
+  const Tensor sums = tensor(numbers);
+  Call call(Call::Kind::AllReduce, array_of("all_reduce", sums), purpose);
+  call.tag = tag;
+  call.batch = current_training_batch(world.size());
+  GroupAccess::group(world).run_in_place(call, sums);
+  return sums.to_vector<double>();
 }
 
 Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world) {

@@ -17,12 +17,13 @@ namespace {
 constexpr const char* kColumn = "ColumnParallelLinear";
 constexpr const char* kRow = "RowParallelLinear";
 
-/// A copy of this rank's part, or without `kind` of all of it.
-Tensor part_of(const char* op, const Tensor& whole, std::optional<Cut::Kind> kind,
+/// A copy of this rank's share along `dim`, or without one of all of it.
+Tensor part_of(const char* op, const Tensor& whole, std::optional<int> dim,
                const DeviceMesh& mesh) {
   if (piece_of(whole)) fail("[{}] the layer is split or sharded already; do this first", op);
-  // Comparing, where rank 0's could be copied, also catches the seeds that would make the layers
-  // around this one differ.
+  if (whole.is_leaf() && leaf_of(op, whole).registrations > 1)
+    fail("[{}] the weight is tied to another module's, and a split copy would not be", op);
+
   const std::string description =
       message("{} {} with checksum {:016x}", whole.dtype(), whole.shape(), checksum(whole));
   if (const auto difference = first_difference(description, mesh.tensor())) {
@@ -32,7 +33,7 @@ Tensor part_of(const char* op, const Tensor& whole, std::optional<Cut::Kind> kin
                 op, difference->of_rank_0, difference->of_other));
   }
   Tensor part = wrap(kernels::clone(array_of(op, whole)));
-  if (kind) Cut::apply(*kind, part, mesh.tensor());
+  if (dim) Cut::split(part, *dim, mesh);
   return part;
 }
 
@@ -43,12 +44,17 @@ void keep_frozen(const nn::Linear& whole, const Tensor& weight, const Tensor& bi
 
 }  // namespace
 
+Tensor split_parameter(const Tensor& whole, std::int64_t dim, const DeviceMesh& mesh) {
+  constexpr const char* kOp = "split_parameter";
+  return part_of(kOp, whole, static_cast<int>(resolve_dim(kOp, dim, array_of(kOp, whole).dim())),
+                 mesh);
+}
+
 ColumnParallelLinear::ColumnParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                                            const ColumnParallelOptions& options)
-    : weight(add_parameter("weight", part_of(kColumn, whole.weight, Cut::Kind::Rows, mesh))),
-      bias(whole.bias.defined()
-               ? add_parameter("bias", part_of(kColumn, whole.bias, Cut::Kind::Rows, mesh))
-               : Tensor()),
+    : weight(add_parameter("weight", part_of(kColumn, whole.weight, 0, mesh))),
+      bias(whole.bias.defined() ? add_parameter("bias", part_of(kColumn, whole.bias, 0, mesh))
+                                : Tensor()),
       mesh_(mesh),
       options_(options) {
   keep_frozen(whole, weight, bias);
@@ -63,7 +69,7 @@ Tensor ColumnParallelLinear::forward(const Tensor& input) {
 
 RowParallelLinear::RowParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                                      const RowParallelOptions& options)
-    : weight(add_parameter("weight", part_of(kRow, whole.weight, Cut::Kind::Columns, mesh))),
+    : weight(add_parameter("weight", part_of(kRow, whole.weight, 1, mesh))),
       bias(whole.bias.defined()
                ? add_parameter("bias", part_of(kRow, whole.bias, std::nullopt, mesh))
                : Tensor()),

@@ -11,6 +11,11 @@
 
 namespace lockstep::dist {
 
+/// Collective. For a split layer of your own: a copy of this rank's share of `whole` along `dim`,
+/// to register as a parameter. Unlike a plain slice, it is saved, loaded and clipped as part of a
+/// whole. The first ranks get what is left over.
+Tensor split_parameter(const Tensor& whole, std::int64_t dim, const DeviceMesh& mesh);
+
 struct ColumnParallelOptions {
   bool gather_output = false;  ///< Return all output features, and not only this rank's.
 };

@@ -1,5 +1,6 @@
 #include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/kernels.hpp>
+#include <lockstep/core/message.hpp>
 #include <lockstep/distributed/drift_check.hpp>
 #include <lockstep/distributed/shared_file.hpp>
 #include <lockstep/distributed/sharing.hpp>
@@ -42,6 +43,15 @@ StateDict gather_state_dict(const StateDict& state) {
   for (const auto& [name, tensor] : state)
     wholes.insert(name, wrap(kernels::clone(whole_on_cpu(tensor))));
   return wholes;
+}
+
+Shape whole_shape(const Tensor& tensor) { return detail::whole_shape(tensor); }
+
+Tensor part_like(const Tensor& values, const Tensor& parameter) {
+  if (values.shape() != parameter.shape())
+    fail("[part_like] the values have shape {}, but the parameter {}", values.shape(),
+         parameter.shape());
+  return wrap_like(array_of("part_like", values), parameter);
 }
 
 }  // namespace lockstep::dist

@@ -25,4 +25,12 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
 /// Collective. A module's or an optimizer's state with every tensor whole, as copies on the CPU.
 StateDict gather_state_dict(const StateDict& state);
 
+/// The shape that a parameter has on one rank alone. Go by this to choose parameters, as for weight
+/// decay, since a shard is flat and another stage's parameter is empty.
+Shape whole_shape(const Tensor& tensor);
+
+/// A handle on `values`, marked as the same part of a whole that `parameter` is. In a state, it is
+/// then stored whole. For the averages of an optimizer of your own.
+Tensor part_like(const Tensor& values, const Tensor& parameter);
+
 }  // namespace lockstep::dist

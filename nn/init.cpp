@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -20,7 +21,7 @@ DType drawn_dtype(const char* op, const Tensor& tensor) {
 
 /// The connections that end in one unit of dimension `dim`: 0 gives the fan-in, and 1 the fan-out.
 double fan(const char* op, const Tensor& weight, std::size_t dim) {
-  const Shape& shape = array_of(op, weight).shape();
+  const Shape shape = whole_shape(weight);
   if (shape.size() < 2) fail("[{}] shape {} has fewer than two dimensions", op, shape);
   return static_cast<double>(std::max<std::int64_t>(product(without_dim(shape, dim)), 1));
 }
@@ -31,6 +32,12 @@ double xavier_std(const char* op, const Tensor& weight, double gain) {
 
 double kaiming_std(const char* op, const Tensor& weight, double slope) {
   return std::sqrt(2 / (1 + slope * slope)) / std::sqrt(fan(op, weight, 0));
+}
+
+/// Of a tensor that is spread over ranks, each draws the whole and keeps its part, as one rank
+/// would.
+void overwrite(const char* op, const Tensor& tensor, const Array& whole) {
+  kernels::copy(piece_of(tensor) ? piece_of(tensor)->cut_from(whole) : whole, writable(op, tensor));
 }
 
 void uniform_with_std(const Tensor& weight, double std) {
@@ -47,17 +54,16 @@ void uniform_(const Tensor& tensor, double low, double high) {
   const DType dtype = drawn_dtype("uniform_", tensor);
   if (!(low <= high) || !std::isfinite(high - low))
     fail("[uniform_] {} to {} is not a range", low, high);
-  kernels::copy(default_generator().uniform(tensor.shape(), dtype, low, high),
-                writable("uniform_", tensor));
+  overwrite("uniform_", tensor, default_generator().uniform(whole_shape(tensor), dtype, low, high));
 }
 
 void normal_(const Tensor& tensor, double mean, double std) {
   const DType dtype = drawn_dtype("normal_", tensor);
   if (!(std >= 0)) fail("[normal_] std is {}; it must be 0 or more", std);
-  const Array values = default_generator().normal(tensor.shape(), dtype);
+  const Array values = default_generator().normal(whole_shape(tensor), dtype);
   kernels::update<functors::Mul>(values, Scalar(std));
   kernels::update<functors::Add>(values, Scalar(mean));
-  kernels::copy(values, writable("normal_", tensor));
+  overwrite("normal_", tensor, values);
 }
 
 void xavier_uniform_(const Tensor& weight, double gain) {

@@ -53,7 +53,7 @@ void Module::require_free(const char* op, const std::string& name) const {
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   require_free("add_parameter", name);
-  leaf_of("add_parameter", tensor);
+  ++leaf_of("add_parameter", tensor).registrations;
   parameters_.emplace_back(name, tensor.requires_grad_());
   return TensorAccess::registered(tensor);
 }

@@ -47,9 +47,8 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
   std::vector<Terms> all_terms;
   for (const Tensor& parameter : parameters) {
     require_exchanged(kOp, parameter);
-    const Leaf& leaf = leaf_of(kOp, parameter);
-    const Tensor& holder = leaf.shard.defined() ? leaf.shard : parameter;
-    if (!holder.grad().defined() || !seen.insert(&leaf).second) continue;
+    const Tensor& holder = gradient_holder(parameter);
+    if (!holder.grad().defined() || !seen.insert(&leaf_of(kOp, parameter)).second) continue;
     gradients.push_back(holder.grad());
     terms_for(piece_of(holder), all_terms)
         .numbers.push_back(term_of(holder.grad(), norm_type).to(gradients[0].device()));

@@ -271,6 +271,7 @@ class Parser {
                                       flags_.mesh.pipeline, " need --ranks to be a multiple of ",
                                       replica, ", up to ", kMostRanks));
     }
+    if (!is_given("--load")) require_layers_for_stages(flags_, flags_.hidden);
     const int cores = std::min(lockstep::usable_cores(), kMostDefaultCpuRanks);
     flags_.run.default_cpu_ranks = std::max(cores / replica, 1) * replica;
     if (flags_.mesh.pipeline > 1 && !is_given("--accumulate"))
@@ -323,6 +324,13 @@ std::string describe_strategy(const Flags& flags) {
   if (flags.accumulate > 1) parts.push_back(concat(flags.accumulate, " micro-batches"));
   if (flags.compress) parts.emplace_back("gradients in bf16");
   return CLI::detail::join(parts, ", ");
+}
+
+void require_layers_for_stages(const Flags& flags, const std::vector<std::int64_t>& hidden) {
+  if (std::ssize(hidden) + 1 >= flags.mesh.pipeline) return;
+  throw std::runtime_error(concat("--pipeline ", flags.mesh.pipeline,
+                                  " needs a Linear for each stage, and this model has ",
+                                  hidden.size() + 1));
 }
 
 std::optional<Flags> parse_flags(Program program, int argc, const char* const* argv) {

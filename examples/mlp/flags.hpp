@@ -62,6 +62,7 @@ struct Flags {
 
 /// "pipeline 2, 8 micro-batches". Empty for plain data parallelism.
 std::string describe_strategy(const Flags& flags);
+void require_layers_for_stages(const Flags& flags, const std::vector<std::int64_t>& hidden);
 
 /// Empty when --help or --version has been answered. Throws a one-line message for a bad flag.
 std::optional<Flags> parse_flags(Program program, int argc, const char* const* argv);

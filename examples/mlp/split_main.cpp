@@ -16,19 +16,18 @@ dist::Pipeline make_split_model(const Flags& flags, const ModelSpec& spec,
                                 const dist::DeviceMesh& mesh) {
   const std::vector<std::int64_t> widths = spec.widths();
   const int linears = static_cast<int>(widths.size()) - 1;
-  if (linears < flags.mesh.pipeline) {
-    throw std::runtime_error(concat("--pipeline ", flags.mesh.pipeline,
-                                    " needs a Linear for each stage, and this model has ",
-                                    linears));
-  }
+  require_layers_for_stages(flags, spec.hidden);
   dist::Pipeline net(mesh);
   for (int i = 0; i < linears; ++i) {
     const int stage = i * flags.mesh.pipeline / linears;
     const bool is_last = i + 1 == linears;
     const bool by_columns = flags.mesh.tensor > 1 && i % 2 == 0;
     const auto append = [&](auto layer) {
-      if (flags.shard != Sharding::Full) return net.append(std::move(layer), stage);
-      net.append(dist::FullySharded(std::move(layer), mesh.data()), stage);
+      if (flags.shard == Sharding::Full) {
+        net.append(dist::FullySharded(std::move(layer), mesh.data()), stage);
+      } else {
+        net.append(std::move(layer), stage);
+      }
     };
 
     nn::Linear whole(widths[i], widths[i + 1]);

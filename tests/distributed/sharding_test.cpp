@@ -95,6 +95,8 @@ TEST_CASE("sharding that is set up by halves is refused") {
       CHECK_ERROR(optimizer.step(), "must be outside no_sync");
     }
     optimizer.zero_grad();
+    net.b.set_grad(net.a.detach());
+    CHECK_ERROR(optimizer.step(), "a whole parameter was given a gradient");
     net.to(DType::Float32);
     CHECK_ERROR(model(net.a, 1).backward(), "'a' was moved after it was sharded");
 
@@ -123,6 +125,7 @@ TEST_CASE("FullySharded takes any module, nests, and alone averages over the ran
     loss.backward({}, {.retain_graph = true});
     loss.backward();
     CHECK(gap(stepped(sharded), stepped(whole)) < 1e-12);
+    CHECK(dist::DistributedDataParallel(sharded, world, {.sharded = true})(x, 2).size(0) == 2);
     CHECK_ERROR(sharded.forward(x), "does not take one tensor");
   });
 }
@@ -149,6 +152,29 @@ TEST_CASE("FullySharded keeps tied and frozen weights so") {
       return stepped(net);
     };
     CHECK(gap(train(true), train(false)) < 1e-6);
+  });
+}
+
+TEST_CASE(
+    "beside a FullySharded layer, a rank may leave a weight unused, or have a NaN for no items") {
+  on_ranks(2, [](ProcessGroup& world) {
+    struct Net : Branches {
+      explicit Net(const ProcessGroup& ranks)
+          : layer(add_module(
+                "layer", dist::FullySharded(
+                             nn::Linear(here(ones({1, 3}, {.dtype = DType::Float64}))), ranks))) {}
+      nn::Layer& layer;
+    } net(world);
+    dist::DistributedDataParallel model(net, world, {.sharded = true});
+    dist::ShardedOptimizer<optim::SGD> optimizer(net.parameters(), {.lr = 1});
+    const double count = 1 - world.rank();
+    const Tensor loss =
+        net.layer(net.a + 2).sum() + (world.rank() == 0 ? net.b.sum() : here(zeros({})));
+    model.backward(loss * count / count, count);
+    optimizer.step();
+    const StateDict weights = dist::gather_state_dict(net.state_dict());
+    for (const char* name : {"a", "b", "layer.weight"})
+      CHECK(values(weights.at(name)) == Numbers(3, -1));
   });
 }
 
@@ -188,6 +214,19 @@ TEST_CASE("a comm hook sees each bucket in turn, and its sum is divided by the c
     CHECK_ERROR(model(net.a, 1).backward(),
                 "the comm_hook gave shape [] for a bucket of shape [16]");
     CHECK(values(net.a.grad()) == Numbers(3, 4));
+  });
+}
+
+TEST_CASE("a comm hook may finish before it returns") {
+  on_ranks(2, [](ProcessGroup& world) {
+    Branches net;
+    const auto blocking = [](const dist::GradBucket& bucket, const ProcessGroup& group) {
+      group.all_reduce(bucket.gradients);
+      return dist::PendingSum{};
+    };
+    dist::DistributedDataParallel model(net, world, {.comm_hook = blocking});
+    model(net.a, 2 * world.rank()).backward();
+    CHECK(values(net.a.grad()) == Numbers(3, 1));
   });
 }
 

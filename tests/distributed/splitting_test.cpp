@@ -21,6 +21,24 @@ struct Witness : nn::Layer {
   Tensor weight = add_parameter("weight", here(ones({})));
 };
 
+/// Scales each feature, of which every rank has some.
+struct SplitScale : nn::Layer {
+  SplitScale(const Tensor& whole, const DeviceMesh& mesh)
+      : ranks(mesh.tensor()),
+        scale(add_parameter("scale", dist::split_parameter(whole, -1, mesh))) {}
+  Tensor forward(const Tensor& input) override {
+    return dist::differentiable::all_gather(dist::differentiable::split(input, -1, ranks) * scale,
+                                            -1, ranks);
+  }
+
+  ProcessGroup ranks;
+  Tensor scale;
+};
+
+struct AddsInPlace : nn::Layer {
+  Tensor forward(const Tensor& input) override { return input += 1; }
+};
+
 Tensor mean_output(const Tensor& outputs, const Tensor& /*targets*/) { return outputs.mean(); }
 
 Numbers members_of(const ProcessGroup& group, const ProcessGroup& world) {
@@ -111,8 +129,87 @@ TEST_CASE("ranks that share a layer must share its seed and its batch, and are n
     const data::DataLoader loader(data::TensorDataset(ones({2, 1})),
                                   data::DistributedSampler(2, 2, world.rank()),
                                   {.device = world.device()});
-    for (const auto& batch : loader.epoch(0))
-      CHECK_ERROR(row(batch[0]), "the ranks of one replica are on different batches");
+    for (const bool training : {true, false}) {
+      std::optional<NoGradGuard> no_grad;
+      if (!training) no_grad.emplace();
+      for (const auto& batch : loader.epoch(0))
+        CHECK_ERROR(row(batch[0]), "the ranks of one replica are on different batches");
+    }
+    CHECK_ERROR(dist::DistributedDataParallel(row, mesh.pipeline()), "replicated over mesh.data()");
+    const nn::Embedding words(4, 2);
+    CHECK_ERROR(dist::ColumnParallelLinear(nn::Linear(words.weight), mesh), "the weight is tied");
+  });
+}
+
+TEST_CASE("a split layer of one's own is clipped, stored and initialised as a whole") {
+  on_ranks(2, [](ProcessGroup& world) {
+    const DeviceMesh mesh(world, {.tensor = 2});
+    SplitScale layer(here(ones({2, 1, 3})), mesh);
+    CHECK(layer.scale.shape() == Shape{2, 1, 2 - world.rank()});
+    CHECK(dist::whole_shape(layer.scale) == Shape{2, 1, 3});
+    const Tensor x = here(tensor({1.F, 0.F, 2.F, 0.F, 2.F, 4.F}, {2, 1, 3}));
+    layer(x).sum().backward();
+    CHECK(optim::clip_grad_norm_(layer.parameters(), 99).item() == doctest::Approx(5));
+    const StateDict gradient{{"g", dist::part_like(layer.scale.grad(), layer.scale)}};
+    CHECK(gap(dist::gather_state_dict(gradient).at("g"), x) == 0);
+
+    for (const Tensor& tensor : {x, layer.scale}) {
+      manual_seed(0);
+      nn::init::xavier_normal_(tensor);
+    }
+    CHECK(gap(dist::gather_state_dict(layer.state_dict()).at("scale"), x) == 0);
+  });
+}
+
+TEST_CASE("what the ranks of a tensor group each hold whole must stay the same") {
+  on_ranks(2, [](ProcessGroup& world) {
+    const DeviceMesh mesh(world, {.tensor = 2});
+    const auto make = [&](int seed) {
+      nn::Sequential net{SplitScale(ones({2}), mesh)};
+      manual_seed(seed);
+      net.append(nn::Linear(2, 1));
+      net.to(world.device());
+      return net;
+    };
+    nn::Sequential differing = make(world.rank());
+    CHECK_ERROR(dist::DistributedDataParallel(differing, mesh.data()),
+                "'1.weight' on rank 1 is not as on rank 0; the ranks of mesh.tensor()");
+
+    nn::Sequential net = make(0);
+    dist::DistributedDataParallel model(net, mesh.data());
+    (model(here(ones({1, 2}))).sum() * world.rank()).backward();
+    optim::SGD(net.parameters()).step();
+    CHECK_ERROR(model.check_replicas(), "must have the same seed and batches");
+  });
+}
+
+TEST_CASE("a rank whose count is 0 still passes on the gradients that others find for its rows") {
+  on_ranks(2, [](ProcessGroup& world) {
+    namespace ops = dist::differentiable;
+    std::string log;
+    Witness net(log);
+    dist::DistributedDataParallel model(net, world);
+    const Tensor all = ops::replicate(
+        ops::all_gather(model(here(full({1}, 2.0 + world.rank()))), 0, world), world);
+    // A mean of the user's own, which is NaN for rank 1.
+    const Tensor count = here(full({}, 1.0 - world.rank()));
+    model.backward((all.sum() * count) / count, count);
+    CHECK(net.weight.grad().item() == 5);
+  });
+}
+
+TEST_CASE("a stage may write to its input, and all must know the same stages") {
+  on_ranks(2, [](ProcessGroup& world) {
+    const DeviceMesh mesh(world, {.pipeline = 2});
+    std::string log;
+    const auto run = [&](std::size_t second_stage) {
+      dist::Pipeline net(nn::Sequential{Witness(log), AddsInPlace(), Witness(log)}, mesh,
+                         {.first_layers = {0, second_stage}});
+      dist::DistributedDataParallel model(net, mesh.data());
+      return net.forward_backward(model, here(ones({2})), ones({2}), mean_output).item();
+    };
+    CHECK(run(1) == 2);
+    CHECK_ERROR(run(1 + world.rank()), "a pipeline with layout");
   });
 }
 
@@ -144,7 +241,7 @@ TEST_CASE(
       return net;
     };
     nn::Sequential whole = make();
-    dist::Pipeline net(make(), mesh, {0, 1, 3});
+    dist::Pipeline net(make(), mesh, {.first_layers = {0, 1, 3}});
     dist::DistributedDataParallel model(net, mesh.data());
     const Tensor x = here(randn({5, 2}));
     const Tensor y = here(tensor<std::int64_t>({0, -100, -100, -100, 2}));
@@ -167,7 +264,8 @@ TEST_CASE("a pipeline refuses what it cannot do") {
     const DeviceMesh mesh(world, {.pipeline = 2});
     CHECK_ERROR(dist::Pipeline(nn::Sequential{nn::Linear(1, 1), nn::ReLU()}, mesh),
                 "too few for 2 stages");
-    CHECK_ERROR(dist::Pipeline(nn::Sequential{nn::ReLU()}, mesh, {0, 2}), "first_layers must give");
+    CHECK_ERROR(dist::Pipeline(nn::Sequential{nn::ReLU()}, mesh, {.first_layers = {0, 2}}),
+                "first_layers must give");
     const nn::Linear tied(1, 1);
     CHECK_ERROR(
         dist::Pipeline(nn::Sequential{nn::Linear(tied.weight), nn::Linear(tied.weight)}, mesh),

@@ -14,8 +14,11 @@ dist::Pipeline make_net(const dist::DeviceMesh& mesh, const Strategy& strategy,
   for (int i = 0; i < linears; ++i) {
     const int stage = i * strategy.pipeline / linears;
     const auto append = [&](auto layer) {
-      if (strategy.shard != Shard::Full) return net.append(std::move(layer), stage);
-      net.append(dist::FullySharded(std::move(layer), mesh.data()), stage);
+      if (strategy.shard == Shard::Full) {
+        net.append(dist::FullySharded(std::move(layer), mesh.data()), stage);
+      } else {
+        net.append(std::move(layer), stage);
+      }
     };
     const bool by_columns = strategy.tensor > 1 && i % 2 == 0;
     nn::Linear whole(recipe.widths[i], recipe.widths[i + 1]);

@@ -18,6 +18,7 @@ const std::vector<Strategy> kMoreMixtures{
     {.data = 8, .shard = Shard::Optimizer, .micro_batches = 2},
     {.data = 8, .shard = Shard::Full},
     {.tensor = 8},
+    {.data = 3, .tensor = 2},
     {.pipeline = 4, .micro_batches = 2},
     {.data = 2, .tensor = 2, .pipeline = 2, .shard = Shard::Optimizer, .micro_batches = 2},
     {.data = 2, .tensor = 2, .pipeline = 2, .shard = Shard::Full, .micro_batches = 2}};

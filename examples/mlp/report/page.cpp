@@ -147,8 +147,11 @@ std::string typical_step(const Run& run, const Profile& profile) {
               : "Each rank's upper lane is its program, and the lower is its communication. A "
                 "transfer under computation is hidden; one under waiting costs time. In a meeting, "
                 "a rank has made a call that the others have yet to make.";
-  const auto is_second_bucket = [](const Span& span) { return span.name == "gradient bucket 1"; };
-  if (profile.hidden_share && std::ranges::none_of(profile.timeline[0].spans, is_second_bucket))
+  const auto has_span = [&](const char* name) {
+    return std::ranges::any_of(profile.timeline[0].spans,
+                               [&](const Span& span) { return span.name == name; });
+  };
+  if (profile.hidden_share && has_span("gradient bucket 0") && !has_span("gradient bucket 1"))
     text += " This model's gradients fit in one bucket, which cannot leave until all are computed.";
   return section("A typical step", draw_timeline(profile, caption) + element("p", text));
 }
