@@ -6,6 +6,7 @@
 namespace lockstep::detail::cpu {
 
 void tuned_gemm(const Gemm<float>& gemm) {
+  if (try_avx2_gemm(gemm)) return;
   static std::once_flag noticed;
   std::call_once(noticed, [] {
     std::fputs(

@@ -43,7 +43,7 @@ void add_tile(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end, std::in
 template <class T>
 void plain_gemm(const Gemm<T>& gemm) {
   parallel_for(gemm.m, gemm.n * gemm.k, [&](std::int64_t begin, std::int64_t end) {
-    if (!gemm.accumulate) std::fill(gemm.out + begin * gemm.n, gemm.out + end * gemm.n, T{0});
+    gemm.start_rows(begin, end);
     for (std::int64_t left = 0; left < gemm.n; left += kTile) {
       for (std::int64_t top = 0; top < gemm.k; top += kTile) add_tile(gemm, begin, end, top, left);
     }
@@ -55,13 +55,13 @@ template void plain_gemm(const Gemm<float>& gemm);
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
   if (a.dtype() == DType::BFloat16) {  // Only for its numbers: this is slower than float32.
     const Array wide =
-        kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32), bias);
+        kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),
+                        bias.defined() ? kernels::to(bias, DType::Float32) : bias);
     return copy(wide, out);
   }
-  if (bias.defined()) copy(bias.expand(out.shape()), out);
   with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
-    Gemm<T> gemm{a.size(1),        b.size(2),     a.size(2),     BlasMatrix<T>(a),
-                 BlasMatrix<T>(b), out.data<T>(), bias.defined()};
+    Gemm<T> gemm{a.size(1),        b.size(2),      a.size(2),    BlasMatrix<T>(a),
+                 BlasMatrix<T>(b), bias.data<T>(), out.data<T>()};
     for (std::int64_t i = 0; i < out.size(0); ++i) {
       if (i > 0) {
         gemm.a.data += gemm.a.batch_stride;

@@ -16,8 +16,11 @@ Isa widest_allowed() {
   fail("[LOCKSTEP_CPU_ISA] {} is not one of portable, avx2 and avx512", quote(name));
 }
 
+// Out of line, so that `active_isa`, which every kernel calls, stays a few instructions.
+[[gnu::noinline]] Isa default_isa() { return std::min(best_isa(), widest_allowed()); }
+
 std::atomic<Isa>& chosen_isa() {
-  static std::atomic<Isa> isa = std::min(best_isa(), widest_allowed());
+  static std::atomic<Isa> isa = default_isa();
   return isa;
 }
 
@@ -30,7 +33,7 @@ Isa best_isa() {
       __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq")) {
     return Isa::Avx512;
   }
-  if (__builtin_cpu_supports("avx2")) return Isa::Avx2;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return Isa::Avx2;
 #endif
   return Isa::Portable;
 }

@@ -3,7 +3,7 @@
 // One plain loop, compiled for several instruction sets and chosen at run time.
 //
 // The library is built without fused multiply-add contraction, and no loop here reorders a sum,
-// so every instruction set gives the same bits.
+// so every instruction set gives the same bits. float32 matrix products are not made this way.
 
 #include <cstdint>
 
