@@ -54,11 +54,10 @@ struct CrossEntropyRows {
     }
 
     const T largest = row_max<Team>(x, classes);
-    const double total = row_sum<Team>(classes, [&](auto c) {
-      const T share = std::exp(x[c] - largest);
-      if (slope != nullptr) slope[c] = share;
-      return share;
-    });
+    const auto share = [&](std::int64_t c) { return math::exp(x[c] - largest); };
+    if (slope != nullptr) row_fill<Team>(slope, classes, share);
+    const double total = slope != nullptr ? row_sum<Team>(classes, [&](auto c) { return slope[c]; })
+                                          : row_sum<Team>(classes, share);
     const double log_total = std::log(total);
     const auto surprise = [&](std::int64_t c) { return log_total - (x[c] - largest); };
     const auto weight = [&](std::int64_t c) {
@@ -76,9 +75,12 @@ struct CrossEntropyRows {
     }
     finish(loss, weight(label));
     if (slope == nullptr) return;
-    row_fill<Team>(slope, classes, [&](auto c) {
-      return slope[c] / total * mass - (c == label ? sharp : 0) - spread * weight(c);
-    });
+    const double scale = mass / total;
+    const auto unsmoothed = [&](std::int64_t c) {
+      return slope[c] * scale - (c == label ? sharp : 0);
+    };
+    if (smoothing == 0) return row_fill<Team>(slope, classes, unsmoothed);
+    row_fill<Team>(slope, classes, [&](auto c) { return unsmoothed(c) - spread * weight(c); });
   }
 
   std::int64_t rows, classes, ignore_index;

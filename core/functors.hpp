@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <variant>
 
+#include <lockstep/core/float_math.hpp>
 #include <lockstep/core/host_device.hpp>
 
 #define LOCKSTEP_FORMULA \
@@ -78,14 +79,14 @@ struct Relu : Unary {
 struct Exp : Unary {
   static constexpr const char* name = "exp";
   static constexpr int grad_a_reads = kResult;
-  LOCKSTEP_FORMULA T value(T a) { return std::exp(a); }
+  LOCKSTEP_FORMULA T value(T a) { return math::exp(a); }
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * result; }
 };
 
 struct Log : Unary {
   static constexpr const char* name = "log";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T value(T a) { return std::log(a); }
+  LOCKSTEP_FORMULA T value(T a) { return math::log(a); }
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g / a; }
 };
 
@@ -130,14 +131,14 @@ struct Cos : Unary {
 struct Tanh : Unary {
   static constexpr const char* name = "tanh";
   static constexpr int grad_a_reads = kResult;
-  LOCKSTEP_FORMULA T value(T a) { return std::tanh(a); }
+  LOCKSTEP_FORMULA T value(T a) { return math::tanh(a); }
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result * result); }
 };
 
 struct Sigmoid : Unary {
   static constexpr const char* name = "sigmoid";
   static constexpr int grad_a_reads = kResult;
-  LOCKSTEP_FORMULA T value(T a) { return 1 / (1 + std::exp(-a)); }
+  LOCKSTEP_FORMULA T value(T a) { return 1 / (1 + math::exp(-a)); }
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result) * result; }
 };
 
@@ -145,8 +146,8 @@ struct Sigmoid : Unary {
 struct Gelu : Unary {
   static constexpr const char* name = "gelu";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T chance(T a) { return (1 + std::erf(a * T(0.7071067811865476))) / 2; }
-  LOCKSTEP_FORMULA T density(T a) { return std::exp(-a * a / 2) * T(0.3989422804014327); }
+  LOCKSTEP_FORMULA T chance(T a) { return (1 + math::erf(a * T(0.7071067811865476))) / 2; }
+  LOCKSTEP_FORMULA T density(T a) { return math::exp(-a * a / 2) * T(0.3989422804014327); }
   LOCKSTEP_FORMULA T value(T a) { return a * chance(a); }
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (chance(a) + a * density(a)); }
 };

@@ -3,7 +3,8 @@
 // What the kernels of every device compute for one row.
 //
 // A team of threads shares the row: each takes the elements first(), first() + step(), ..., and
-// `combine` gives all of them the total of what each found. On the CPU a team is one thread.
+// `combine` gives all of them the total of what each found. On the CPU a team is one thread,
+// which shares the row among the lanes of a vector.
 
 #include <variant>
 
@@ -21,32 +22,49 @@ struct OneThread {
   }
 };
 
+/// Such a team has its own loops for `row_fold` and `row_fill`.
+template <class Team>
+concept WorksInLanes = Team::kLanes > 1;
+
 /// float32 is summed in double, so a long sum is still right to its last bit or so.
 template <class T>
 using SumAccumulator = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
 template <class T>
 using SumResult = std::conditional_t<std::is_integral_v<T>, std::int64_t, Wide<T>>;
 
-template <class Team, class Term>
-LOCKSTEP_HOST_DEVICE double row_sum(std::int64_t count, Term term) {
-  double total = 0;
-  for (std::int64_t i = Team::first(); i < count; i += Team::step()) total += term(i);
-  return Team::combine(total, [](double a, double b) { return a + b; });
+/// Joins `start` and all the terms with `of_two`, in an order that the team and `count` decide.
+/// `start` may be joined in more than once.
+template <class Team, class T, class Term, class Function>
+LOCKSTEP_HOST_DEVICE T row_fold(std::int64_t count, T start, Term term, Function of_two) {
+  if constexpr (WorksInLanes<Team>) {
+    return Team::fold(count, start, term, of_two);
+  } else {
+    for (std::int64_t i = Team::first(); i < count; i += Team::step())
+      start = of_two(start, term(i));
+    return Team::combine(start, of_two);
+  }
 }
 
+template <class Team, class Term>
+LOCKSTEP_HOST_DEVICE double row_sum(std::int64_t count, Term term) {
+  return row_fold<Team>(count, 0.0, term, [](double a, double b) { return a + b; });
+}
+
+/// `value(i)` may read `out[i]`, and may be called twice.
 template <class Team, class T, class Value>
 LOCKSTEP_HOST_DEVICE void row_fill(T* out, std::int64_t count, Value value) {
-  for (std::int64_t i = Team::first(); i < count; i += Team::step()) out[i] = T(value(i));
+  if constexpr (WorksInLanes<Team>) {
+    Team::fill(out, count, value);
+  } else {
+    for (std::int64_t i = Team::first(); i < count; i += Team::step()) out[i] = T(value(i));
+  }
 }
 
 /// Subtracting it from a row keeps exp from overflowing.
 template <class Team, class T>
 LOCKSTEP_HOST_DEVICE T row_max(const T* x, std::int64_t count) {
-  const auto larger = [](T a, T b) { return a > b ? a : b; };
-  T largest = x[0];
-  for (std::int64_t i = Team::first(); i < count; i += Team::step())
-    largest = larger(largest, x[i]);
-  return Team::combine(largest, larger);
+  return row_fold<Team>(
+      count, x[0], [=](std::int64_t i) { return x[i]; }, [](T a, T b) { return a > b ? a : b; });
 }
 
 /// The first of equal values wins, and a NaN beats every number, as in PyTorch.
@@ -89,7 +107,7 @@ namespace rows {
 struct Softmax {
   LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
     const T largest = row_max<Team>(r.x, r.width);
-    row_fill<Team>(r.out, r.width, [&](auto i) { return std::exp(r.x[i] - largest); });
+    row_fill<Team>(r.out, r.width, [&](auto i) { return math::exp(r.x[i] - largest); });
     const T total = T(row_sum<Team>(r.width, [&](auto i) { return r.out[i]; }));
     row_fill<Team>(r.out, r.width, [&](auto i) { return r.out[i] / total; });
   }
@@ -106,7 +124,7 @@ struct LogSoftmax {
   LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
     const T largest = row_max<Team>(r.x, r.width);
     const T log_total =
-        T(std::log(row_sum<Team>(r.width, [&](auto i) { return std::exp(r.x[i] - largest); })));
+        T(std::log(row_sum<Team>(r.width, [&](auto i) { return math::exp(r.x[i] - largest); })));
     row_fill<Team>(r.out, r.width, [&](auto i) { return r.x[i] - largest - log_total; });
   }
 };
@@ -114,7 +132,7 @@ struct LogSoftmax {
 struct LogSoftmaxBackward {
   LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
     const T total = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i]; }));
-    row_fill<Team>(r.out, r.width, [&](auto i) { return r.g[i] - std::exp(r.x[i]) * total; });
+    row_fill<Team>(r.out, r.width, [&](auto i) { return r.g[i] - math::exp(r.x[i]) * total; });
   }
 };
 

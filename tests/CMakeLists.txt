@@ -49,7 +49,8 @@ function(lockstep_add_suite name)
 endfunction()
 
 lockstep_add_suite(core
-  SOURCES core/allocator_test.cpp core/cpu_test.cpp core/random_test.cpp core/system_test.cpp
+  SOURCES core/allocator_test.cpp core/cpu_test.cpp core/cpu_math_test.cpp core/random_test.cpp
+          core/system_test.cpp
   SHARED core/kernels_test.cpp)
 lockstep_add_suite(autograd
   SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/views_test.cpp

@@ -62,6 +62,11 @@ void map_runs(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array
   const StridedLoop loop{&out, &input(0).array, &input(1).array, &input(2).array};
   const StridedLoop::PerArray& step = loop.step();
   Out* const results = out.data<Out>();
+  if (std::ranges::count(step.values, 1) == JointLayout::kMaxArrays) {
+    return loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
+      row(first[0] + at[1], first[1] + at[2], first[2] + at[3], results + at[0], length);
+    });
+  }
   loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t run_length) {
     DenseReader<T> x(first[0] + at[1], step[1]);
     DenseReader<T> y(first[1] + at[2], step[2]);

@@ -24,6 +24,15 @@ void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) 
   }
 }
 
+constexpr std::int64_t kRowsAhead = 2;
+
+/// Asks for the start of a row. The CPU notices by itself that a longer one is being read.
+void prefetch(const std::byte* row, std::int64_t bytes) {
+  constexpr std::int64_t kCacheLine = 64;
+  for (std::int64_t at = 0; at < std::min(bytes, 16 * kCacheLine); at += kCacheLine)
+    __builtin_prefetch(row + at);
+}
+
 }  // namespace
 
 void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& out,
@@ -42,6 +51,8 @@ void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& ou
   std::byte* to = out.data();
   parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
+      // Shuffled rows are far apart, so each would otherwise start with a wait for memory.
+      if (i + kRowsAhead < end) prefetch(from + wanted[i + kRowsAhead] * pitch, row_bytes);
       std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
     }
   });

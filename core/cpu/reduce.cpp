@@ -32,8 +32,14 @@ template <class T>
 void sum_rows(const T* in, std::int64_t rows, std::int64_t n, SumResult<T>* out) {
   constexpr std::int64_t kPiece = kElementsPerThread;
   const std::int64_t pieces = (n + kPiece - 1) / kPiece;
+  if (pieces == 1) {
+    return parallel_for(rows, n, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t row = begin; row < end; ++row)
+        out[row] = static_cast<SumResult<T>>(sum_piece(in + row * n, n));
+    });
+  }
   std::vector<SumAccumulator<T>> totals(rows * pieces);
-  parallel_for(rows * pieces, std::min(n, kPiece), [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(rows * pieces, kPiece, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       const std::int64_t start = i % pieces * kPiece;
       totals[i] = sum_piece(in + i / pieces * n + start, std::min(kPiece, n - start));
@@ -46,27 +52,40 @@ void sum_rows(const T* in, std::int64_t rows, std::int64_t n, SumResult<T>* out)
   }
 }
 
+constexpr std::int64_t kBand = 256;
+
+/// Sums up to `kBand` columns. Four rows go in at a time, which spares loads and stores of totals.
+template <class T>
+void sum_band(const T* band, std::int64_t rows, std::int64_t pitch, std::int64_t width,
+              SumResult<T>* out) {
+  vectorized([=] {
+    const auto at = [=](std::int64_t row, std::int64_t j) -> SumAccumulator<T> {
+      return widen(band[row * pitch + j]);
+    };
+    std::array<SumAccumulator<T>, kBand> totals;
+    std::fill_n(totals.begin(), width, 0);
+    std::int64_t row = 0;
+    for (; row + 4 <= rows; row += 4) {
+      for (std::int64_t j = 0; j < width; ++j)
+        totals[j] += (at(row, j) + at(row + 1, j)) + (at(row + 2, j) + at(row + 3, j));
+    }
+    for (; row < rows; ++row) {
+      for (std::int64_t j = 0; j < width; ++j) totals[j] += at(row, j);
+    }
+    for (std::int64_t j = 0; j < width; ++j) out[j] = static_cast<SumResult<T>>(totals[j]);
+  });
+}
+
 template <class T>
 void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t inner,
                  SumResult<T>* out) {
-  constexpr std::int64_t kBand = 256;
   const std::int64_t bands = (inner + kBand - 1) / kBand;
   parallel_for(outer * bands, n * std::min(inner, kBand),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t i = begin; i < end; ++i) {
                    const std::int64_t start = i % bands * kBand;
-                   const std::int64_t width = std::min(kBand, inner - start);
-                   const T* band = in + i / bands * n * inner + start;
-                   SumResult<T>* results = out + i / bands * inner + start;
-                   vectorized([=] {
-                     std::array<SumAccumulator<T>, kBand> totals{};
-                     for (std::int64_t row = 0; row < n; ++row) {
-                       for (std::int64_t j = 0; j < width; ++j)
-                         totals[j] += widen(band[row * inner + j]);
-                     }
-                     for (std::int64_t j = 0; j < width; ++j)
-                       results[j] = static_cast<SumResult<T>>(totals[j]);
-                   });
+                   sum_band(in + i / bands * n * inner + start, n, inner,
+                            std::min(kBand, inner - start), out + i / bands * inner + start);
                  }
                });
 }

@@ -19,11 +19,17 @@ class StridedLoop {
   template <class Body>
   void for_each_run(const Body& body) const {
     const std::int64_t longest = layout_.sizes[0];
+    const std::int64_t plane = layout_.dims > 1 ? longest * layout_.sizes[1] : longest;
     parallel_for(layout_.count, 1, [&](std::int64_t begin, std::int64_t end) {
+      // Finding an element takes divisions, so that is done once for the runs of a whole plane.
       while (begin < end) {
-        const std::int64_t length = std::min(longest - begin % longest, end - begin);
-        body(layout_.offsets_of(begin), length);
-        begin += length;
+        const std::int64_t unit = begin % longest == 0 ? plane : longest;
+        const std::int64_t stop = std::min(begin - begin % unit + unit, end);
+        for (PerArray at = layout_.offsets_of(begin); begin < stop; begin += longest) {
+          body(at, std::min(longest, stop - begin));
+          for (int i = 0; i < JointLayout::kMaxArrays; ++i) at.values[i] += layout_.strides[1][i];
+        }
+        begin = stop;
       }
     });
   }

@@ -73,6 +73,45 @@ TEST_CASE("sums over any dimension match the definition") {
   }
 }
 
+TEST_CASE("ops along rows match their definitions at every width") {
+  const auto results = [](const Tensor& input, const Tensor& labels, bool by_definition) {
+    const Tensor x = input.clone().requires_grad_();
+    const Tensor chances = exp(x) / exp(x).sum(1).unsqueeze(1);
+    const Tensor centred = x - x.mean(1).unsqueeze(1);
+    const Tensor surprise = -log(chances).gather(1, labels.unsqueeze(1)).sum();
+    std::vector<Tensor> parts =
+        by_definition
+            ? std::vector{chances, log(chances),
+                          centred / sqrt(square(centred).mean(1).unsqueeze(1) + 1), surprise}
+            : std::vector{softmax(x, 1), log_softmax(x, 1), layer_norm(x, {x.size(1)}, {}, {}, 1),
+                          cross_entropy(x, labels, {.reduction = Reduction::Sum})};
+    for (std::size_t i = 0; i < 4; ++i) {
+      x.set_grad({});
+      parts[i].backward(i < 3 ? cos(input) : Tensor(), {.retain_graph = true});
+      parts.push_back(x.grad());
+    }
+    return parts;
+  };
+  for (const std::int64_t width : {1, 7, 8, 9, 16, 23, 70}) {
+    INFO("width ", width);
+    const Tensor x = here(randn({3, width}));
+    const Tensor labels = here(tensor<std::int64_t>({0, width / 2, width - 1}));
+    const std::vector<Tensor> found = results(x, labels, false);
+    const std::vector<Tensor> expected = results(x.to(DType::Float64), labels, true);
+    for (std::size_t i = 0; i < found.size(); ++i)
+      CHECK(allclose(found[i], expected[i], {.rtol = 1e-5, .atol = 1e-5}));
+  }
+}
+
+TEST_CASE("softmax sees a huge value, a mask and a NaN wherever in the row they are") {
+  constexpr std::int64_t kWidth = 19;
+  const Tensor diagonal = here(arange(kWidth) == arange(kWidth).unsqueeze(1));
+  const Tensor hot = diagonal.to(DType::Float32);
+  CHECK(gap(softmax(hot * 1e30, 1), hot) == 0);
+  CHECK(gap(softmax(hot.masked_fill(~diagonal, -INFINITY), 1), hot) == 0);
+  CHECK(isnan(softmax(hot.masked_fill(diagonal, NAN), 1)).all().item() == 1);
+}
+
 TEST_CASE("a data set on the device is gathered there") {
   const data::TensorDataset dataset(here(arange(12)).view({3, 4}).transpose(0, 1),
                                     here(arange(4.0)));
