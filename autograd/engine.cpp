@@ -1,6 +1,7 @@
 // Reverse-mode differentiation, in two loops and with no recursion. The first counts how many
 // gradients each node will receive. The second runs a node once it has them all.
 
+#include <memory_resource>
 #include <unordered_map>
 #include <utility>
 
@@ -74,12 +75,13 @@ class Pass final : public BackwardStep {
     for (const Leaf* leaf : count_senders(root)) {
       if (leaf->on_expected) leaf->on_expected();
     }
-    inboxes_.at(&root).gradient = std::move(seed);
-    ready_.push_back(&root);
+    Inbox& first = inboxes_.at(&root);
+    first.gradient = std::move(seed);
+    ready_.push_back(&first);
     while (!ready_.empty()) {
-      Node& node = *ready_.back();
+      current_ = ready_.back();
       ready_.pop_back();
-      visit(node);
+      visit(*current_->node);
     }
     // A callback may add callbacks.
     while (!at_end.empty()) {
@@ -90,29 +92,32 @@ class Pass final : public BackwardStep {
   const Array& grad() const override { return gradient_; }
   const Array& saved(std::size_t index) const override {
     static const Array kNothing;
-    return node_->saved.empty() ? kNothing : node_->saved[index].array;
+    const std::vector<Saved>& saved = current_->node->saved;
+    return saved.empty() ? kNothing : saved[index].array;
   }
-  const Shape& input_shape(std::size_t input) const override { return node_->inputs[input]->shape; }
-  bool wants(std::size_t input) const override {
-    return inboxes_.contains(node_->inputs[input].get());
+  const Shape& input_shape(std::size_t input) const override {
+    return current_->node->inputs[input]->shape;
   }
+  bool wants(std::size_t input) const override { return current_->inputs[input] != nullptr; }
 
   Array destination(std::size_t input) override {
-    Node& target = *node_->inputs[input];
+    const Node& target = *current_->node->inputs[input];
     if (!target.leaf || !target.leaf->destination.defined()) return {};
     const Array& memory = target.leaf->destination;
     const bool still_read = std::ranges::any_of(
-        node_->saved, [&](const Saved& saved) { return saved.array.may_overlap(memory); });
-    const bool whole_gradient = inboxes_.at(&target).senders == 1 && !target.leaf->grad.defined();
+        current_->node->saved, [&](const Saved& saved) { return saved.array.may_overlap(memory); });
+    const bool whole_gradient =
+        current_->inputs[input]->senders == 1 && !target.leaf->grad.defined();
     return whole_gradient && !still_read ? memory : Array{};
   }
 
   void give(std::size_t input, Array gradient) override {
-    Node& target = *node_->inputs[input];
+    const Node& target = *current_->node->inputs[input];
     if (gradient.shape() != target.shape)
       gradient = kernels::sum_to(gradient, target.shape, destination(input));
-    gradient = kernels::to(gradient, target.dtype, target.device);
-    Array& total = inboxes_.at(&target).gradient;
+    if (gradient.dtype() != target.dtype || gradient.device() != target.device)
+      gradient = kernels::to(gradient, target.dtype, target.device);
+    Array& total = current_->inputs[input]->gradient;
     if (!total.defined()) {
       total = std::move(gradient);
       return;
@@ -122,41 +127,63 @@ class Pass final : public BackwardStep {
     total = sum;
   }
 
+  const Array& running_total(std::size_t input) override {
+    const Node& target = *current_->node->inputs[input];
+    Array& total = current_->inputs[input]->gradient;
+    if (!total.defined()) total = kernels::full(target.shape, 0, target.dtype, target.device);
+    if (!total.owns_storage_alone()) total = kernels::clone(total);
+    return total;
+  }
+
   static inline thread_local Pass* running = nullptr;
   PassOptions options;
   std::vector<std::function<void()>> at_end;
   std::vector<std::function<void()>> on_failure;
 
  private:
+  /// What this pass knows of a node. It is not kept in the node, which other passes may share.
   struct Inbox {
+    Inbox(Node* node, std::pmr::memory_resource* arena)
+        : node(node), inputs(node->inputs.size(), arena) {}
+
+    Node* node;
+    std::pmr::vector<Inbox*> inputs;  ///< Null where no gradient is wanted.
     int senders = 0;
     int received = 0;
     Array gradient;
   };
 
+  Inbox& add_sender_to(Node& node) {
+    Inbox& inbox = inboxes_.try_emplace(&node, &node, &arena_).first->second;
+    ++inbox.senders;
+    return inbox;
+  }
+
   /// Returns the leaves that it reaches. Stale saved values are found here, before any gradient
   /// has changed.
-  std::vector<const Leaf*> count_senders(Node& root) {
-    std::vector<const Leaf*> leaves;
-    inboxes_[&root].senders = 1;
-    for (std::vector<const Node*> stack{&root}; !stack.empty();) {
-      const Node& node = *stack.back();
+  std::pmr::vector<const Leaf*> count_senders(Node& root) {
+    std::pmr::vector<const Leaf*> leaves(&arena_);
+    for (std::pmr::vector<Inbox*> stack(1, &add_sender_to(root), &arena_); !stack.empty();) {
+      Inbox& inbox = *stack.back();
+      const Node& node = *inbox.node;
       stack.pop_back();
       require_saved_values(node);
       if (node.leaf) leaves.push_back(node.leaf.get());
       communicates_ = communicates_ || node.communicates;
-      for (const auto& input : node.inputs) {
-        if (input && input->requires_grad() && ++inboxes_[input.get()].senders == 1) {
-          if (input->leaf) note_gradient_use(input);
-          stack.push_back(input.get());
-        }
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        const std::shared_ptr<Node>& input = node.inputs[i];
+        if (!input || !input->requires_grad()) continue;
+        inbox.inputs[i] = &add_sender_to(*input);
+        if (inbox.inputs[i]->senders > 1) continue;
+        if (input->leaf) note_gradient_use(input);
+        stack.push_back(inbox.inputs[i]);
       }
     }
     return leaves;
   }
 
   void visit(Node& node) {
-    gradient_ = std::move(inboxes_.at(&node).gradient);
+    gradient_ = std::move(current_->gradient);
     if (!node.hooks.empty()) gradient_ = run_hooks(node.hooks, std::move(gradient_));
     if (node.leaf) {
       // Behind a collective, even a rank with no items of its own passes on the others' gradients.
@@ -167,7 +194,6 @@ class Pass final : public BackwardStep {
       return;
     }
     require_saved_values(node);  // Again, since a hook may have written to one.
-    node_ = &node;
     node.backward(*this);
     if (!options.retain_graph && !node.saved.empty()) {
       node.saved = std::vector<Saved>();
@@ -175,19 +201,21 @@ class Pass final : public BackwardStep {
     }
     // Leaves go on the stack last and so run first: their all-reduce can start that much sooner.
     for (const bool leaves : {false, true}) {
-      for (const auto& input : node.inputs) {
-        const auto inbox = inboxes_.find(input.get());
-        if (inbox == inboxes_.end() || (input->leaf != nullptr) != leaves) continue;
-        if (++inbox->second.received == inbox->second.senders) ready_.push_back(input.get());
+      for (Inbox* inbox : current_->inputs) {
+        if (inbox == nullptr || (inbox->node->leaf != nullptr) != leaves) continue;
+        if (++inbox->received == inbox->senders) ready_.push_back(inbox);
       }
     }
   }
 
   Pass* outer_;
-  std::unordered_map<const Node*, Inbox> inboxes_;
-  std::vector<Node*> ready_;
+  // The bookkeeping is all freed at once, and that of a small graph never reaches the heap.
+  std::array<std::byte, 8192> room_;
+  std::pmr::monotonic_buffer_resource arena_{room_.data(), room_.size()};
+  std::pmr::unordered_map<const Node*, Inbox> inboxes_{&arena_};
+  std::pmr::vector<Inbox*> ready_{&arena_};
   bool communicates_ = false;
-  Node* node_ = nullptr;  // The node that is running, and its gradient.
+  Inbox* current_ = nullptr;  // Of the node that is running, whose gradient follows.
   Array gradient_;
 };
 

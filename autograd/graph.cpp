@@ -61,9 +61,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
 }
 
 Tensor wrap(Array array) {
-  auto impl = std::make_shared<TensorImpl>();
-  impl->data = std::move(array);
-  return TensorAccess::handle(std::move(impl));
+  return TensorAccess::handle(std::make_shared<TensorImpl>(std::move(array)));
 }
 
 void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype) {
@@ -119,7 +117,7 @@ Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* 
   if (std::ranges::any_of(saved, &Array::defined)) {
     node.saved.reserve(saved.size());
     for (const Array& array : saved) {
-      node.saved.push_back({array, array.defined() ? array.storage().version() : 0});
+      node.saved.emplace_back(array, array.defined() ? array.storage().version() : 0);
     }
   }
   return node;

@@ -129,6 +129,9 @@ class BackwardStep {
   virtual Array destination(std::size_t input) = 0;
   /// `gradient` may still have a broadcast shape, or another dtype or device.
   virtual void give(std::size_t input, Array gradient) = 0;
+  /// The sum of what the input has been given, or zeros, to add to in place. For a gradient that is
+  /// 0 in most places, this saves making and adding those zeros.
+  virtual const Array& running_total(std::size_t input) = 0;
 
  protected:
   ~BackwardStep() = default;

@@ -30,6 +30,7 @@ void require_alike(const char* op, const Array& a, const Array& b) {
 
 /// [..., k] as a matrix [rows, k].
 Array as_rows(const Array& array) {
+  if (array.dim() == 2) return array;
   const std::size_t last = array.dim() - 1;
   return kernels::reshape(array, {product(without_dim(array.shape(), last)), array.size(last)});
 }

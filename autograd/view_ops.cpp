@@ -28,14 +28,13 @@ Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   return record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
 }
 
-/// For a view of part of a tensor: `cut` finds that part in the gradient too, and the rest is 0.
+/// For a view of part of a tensor: `cut` finds that part in the gradient too. Touching only that
+/// keeps a loop over a tensor's rows from costing the square of their number.
 template <class Cut>
 Tensor record_part(const char* op, const Tensor& x, Cut cut) {
   return record_view(op, cut(array_of(op, x)), x, [cut](BackwardStep& step) {
-    const Array gradient =
-        kernels::full(step.input_shape(0), 0, step.grad().dtype(), step.grad().device());
-    kernels::copy(step.grad(), cut(gradient));
-    step.give(0, gradient);
+    const Array part = cut(step.running_total(0));
+    kernels::update<functors::Add>(part, kernels::to(step.grad(), part.dtype(), part.device()));
   });
 }
 

@@ -15,7 +15,7 @@ namespace {
 std::int64_t block_size(std::int64_t bytes) {
   const auto step = std::max<std::int64_t>(
       64, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8));
-  return (bytes + step - 1) / step * step;
+  return (bytes + step - 1) & -step;  // `step` is a power of two.
 }
 
 /// Tells AddressSanitizer which bytes a tensor owns; the cache would otherwise hide wild accesses.
@@ -28,6 +28,15 @@ void mark_usable([[maybe_unused]] void* block, [[maybe_unused]] std::int64_t usa
 }
 
 }  // namespace
+
+std::vector<void*>& CachingAllocator::FreeBlocks::operator[](std::int64_t size) {
+  // A block's size is told by its length in bits, and the first four of them.
+  const std::size_t shift = std::bit_width(static_cast<std::uint64_t>(size)) - 4;
+  const std::size_t index = 8 * shift + (size >> shift);
+  if (index >= lists.size()) lists.resize(index + 1);
+  lists[index].size = size;
+  return lists[index].blocks;
+}
 
 void* CachingAllocator::allocate(std::int64_t bytes) {
   if (bytes == 0) return nullptr;
@@ -85,11 +94,11 @@ void CachingAllocator::release_cached() {
 
 void CachingAllocator::release_cached_locked() {
   before_system_releases();
-  for (const auto& [size, blocks] : free_blocks_) {
+  for (const auto& [size, blocks] : free_blocks_.lists) {
     for (void* block : blocks) system_release(block);
     stats_.cached_bytes -= size * std::ssize(blocks);
   }
-  free_blocks_.clear();
+  free_blocks_.lists.clear();
 }
 
 std::shared_ptr<void> CachingAllocator::start_reserving() {
@@ -100,8 +109,9 @@ std::shared_ptr<void> CachingAllocator::start_reserving() {
   return std::shared_ptr<FreeBlocks>(reserving_, [this](FreeBlocks* reserve) {
     const std::scoped_lock giving_back(mutex_);
     std::erase_if(reserved_, [&](const auto& entry) { return entry.second == reserve; });
-    for (const auto& [size, blocks] : *reserve)
-      std::ranges::copy(blocks, std::back_inserter(free_blocks_[size]));
+    for (const auto& [size, blocks] : reserve->lists) {
+      for (void* block : blocks) free_blocks_[size].push_back(block);
+    }
     delete reserve;
   });
 }

@@ -40,7 +40,15 @@ class CachingAllocator {
   virtual void system_release(void* block) = 0;
 
  private:
-  using FreeBlocks = std::unordered_map<std::int64_t, std::vector<void*>>;  ///< By size.
+  /// A list for each size that blocks come in.
+  struct FreeBlocks {
+    struct List {
+      std::int64_t size = 0;
+      std::vector<void*> blocks;
+    };
+    std::vector<void*>& operator[](std::int64_t size);
+    std::vector<List> lists;
+  };
 
   void* take_cached(FreeBlocks& blocks, std::int64_t size);
   void* take_block(std::int64_t size);

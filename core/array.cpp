@@ -33,10 +33,8 @@ bool Layout::repeats_elements() const {
 
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
   require_valid("empty", shape);
-  Array array;
-  array.layout_ = {shape, contiguous_strides(shape), 0};
-  array.dtype_ = dtype;
-  array.storage_ = std::make_shared<Storage>(array.bytes(), device);
+  Array array(std::make_shared<Storage>(product(shape) * element_size(dtype), device), shape, dtype,
+              0);
   if (!device.is_cpu() && Recording::current() != nullptr)
     Recording::current()->note_new(array.storage_);
   return array;
@@ -67,38 +65,39 @@ Array Array::with_layout(const Layout& layout) const {
 }
 
 Array Array::expand(const Shape& shape) const {
-  Layout layout{shape, shape, layout_.offset};
+  Array result = *this;
+  result.layout_.shape = result.layout_.strides = shape;
   const std::size_t lead = shape.size() - dim();
   for (std::size_t d = 0; d < shape.size(); ++d) {
     const bool stretched = d < lead || size(d - lead) != shape[d];
-    layout.strides[d] = stretched ? 0 : strides()[d - lead];
+    result.layout_.strides[d] = stretched ? 0 : strides()[d - lead];
   }
-  return with_layout(layout);
+  return result;
 }
 
 Array Array::permute(const Dims& order) const {
-  Layout layout = layout_;
+  Array result = *this;
   for (std::size_t d = 0; d < dim(); ++d) {
-    layout.shape[d] = size(order[d]);
-    layout.strides[d] = strides()[order[d]];
+    result.layout_.shape[d] = size(order[d]);
+    result.layout_.strides[d] = strides()[order[d]];
   }
-  return with_layout(layout);
+  return result;
 }
 
 Array Array::transpose(std::size_t a, std::size_t b) const {
-  Layout layout = layout_;
-  std::swap(layout.shape[a], layout.shape[b]);
-  std::swap(layout.strides[a], layout.strides[b]);
-  return with_layout(layout);
+  Array result = *this;
+  std::swap(result.layout_.shape[a], result.layout_.shape[b]);
+  std::swap(result.layout_.strides[a], result.layout_.strides[b]);
+  return result;
 }
 
 Array Array::slice(std::size_t dim, std::int64_t start, std::int64_t length,
                    std::int64_t step) const {
-  Layout layout = layout_;
-  layout.shape[dim] = length;
-  if (length > 0) layout.offset += start * layout.strides[dim];
-  if (length > 1) layout.strides[dim] *= step;
-  return with_layout(layout);
+  Array result = *this;
+  result.layout_.shape[dim] = length;
+  if (length > 0) result.layout_.offset += start * strides()[dim];
+  if (length > 1) result.layout_.strides[dim] *= step;
+  return result;
 }
 
 Array Array::select(std::size_t dim, std::int64_t index) const {
@@ -113,6 +112,7 @@ Array Array::as_bytes() const {
 }
 
 std::optional<Array> Array::view(const Shape& wanted) const {
+  if (is_contiguous()) return regrouped(wanted);
   const std::optional<Strides> wanted_strides = strides_for_view(shape(), strides(), wanted);
   if (!wanted_strides) return std::nullopt;
   return with_layout({wanted, *wanted_strides, layout_.offset});

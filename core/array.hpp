@@ -101,12 +101,19 @@ class Array {
   Array slice(std::size_t dim, std::int64_t start, std::int64_t length,
               std::int64_t step = 1) const;
   Array select(std::size_t dim, std::int64_t index) const;
+  /// A contiguous array's elements, in another shape of the same size.
+  Array regrouped(const Shape& wanted) const { return {storage_, wanted, dtype_, layout_.offset}; }
   /// Empty when the strides do not allow the shape without a copy.
   std::optional<Array> view(const Shape& wanted) const;
   /// A contiguous array's memory, as one row of uint8.
   Array as_bytes() const;
 
  private:
+  Array(std::shared_ptr<Storage> storage, const Shape& shape, DType dtype, std::int64_t offset)
+      : storage_(std::move(storage)),
+        layout_{shape, contiguous_strides(shape), offset},
+        dtype_(dtype) {}
+
   void note_use() const;
 
   std::shared_ptr<Storage> storage_;

@@ -9,10 +9,14 @@ namespace {
 
 Backend& backend_of(const Array& array) { return backend(array.device()); }
 
-/// `in` broadcast to `out`, and copied first if writing `out` would change it half-way.
+/// Whether writing `out` would change `in` half-way.
+bool is_at_risk(const Array& in, const Array& out) {
+  return in.may_overlap(out) && !in.is_same_view(out);
+}
+
+/// `in` broadcast to `out`, and copied first if it is at risk.
 Array readable_while_writing(const Array& in, const Array& out) {
-  const bool at_risk = in.may_overlap(out) && !in.is_same_view(out);
-  return (at_risk ? clone(in) : in).expand(out.shape());
+  return is_at_risk(in, out) ? clone(in).expand(out.shape()) : in.expand(out.shape());
 }
 
 /// `shape` as [outer, n, inner], where n spans the dimensions [first, last).
@@ -23,7 +27,8 @@ Shape three_parts(const Shape& shape, std::size_t first, std::size_t last) {
 }
 
 Array around(const Array& in, std::size_t first, std::size_t last) {
-  return reshape(contiguous(in), three_parts(in.shape(), first, last));
+  const Shape parts = three_parts(in.shape(), first, last);
+  return in.is_contiguous() ? in.regrouped(parts) : clone(in).regrouped(parts);
 }
 
 /// The same for an index, which stays strided where it can.
@@ -34,11 +39,12 @@ Array index_around(const Array& index, std::size_t dim) {
 /// As [batch, rows, columns]. BLAS libraries take rows or columns that are dense and do not
 /// overlap.
 Array blas_operand(const Array& array) {
-  const Array batch = array.dim() == 3 ? array : array.expand({1, array.size(0), array.size(1)});
+  Array batch = array.dim() == 3 ? array : array.expand({1, array.size(0), array.size(1)});
   const Strides& strides = batch.strides();
   const bool row_major = strides[2] == 1 && strides[1] >= batch.size(2);
   const bool column_major = strides[1] == 1 && strides[2] >= batch.size(1);
-  return row_major || column_major ? batch : clone(batch);
+  if (!row_major && !column_major) batch = clone(batch);
+  return batch;
 }
 
 bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
@@ -113,8 +119,9 @@ Array to(const Array& in, DType dtype, Device device) {
 }
 
 Array reshape(const Array& in, const Shape& shape) {
+  if (in.is_contiguous()) return in.regrouped(shape);
   if (std::optional<Array> view = in.view(shape)) return *std::move(view);
-  return clone(in).with_layout({shape, contiguous_strides(shape), 0});
+  return clone(in).regrouped(shape);
 }
 
 void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inputs,
@@ -126,11 +133,18 @@ void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inp
     map(formula, DType::Float32, inputs, wide);
     return copy(wide, out);
   }
+  const auto is_ready = [&](const Operand& input) {
+    const Array& in = input.array;
+    return input.is_number() ||
+           (in.dtype() == dtype && in.shape() == out.shape() && !is_at_risk(in, out));
+  };
+  if (std::ranges::all_of(inputs, is_ready))
+    return backend_of(out).map(formula, dtype, {inputs.begin(), inputs.size()}, out);
   std::array<Operand, 3> prepared;
   std::size_t count = 0;
   for (const Operand& input : inputs) {
     prepared.at(count++) =
-        input.is_number() ? input : readable_while_writing(to(input.array, dtype), out);
+        is_ready(input) ? input : readable_while_writing(to(input.array, dtype), out);
   }
   backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }

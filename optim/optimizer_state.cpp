@@ -9,16 +9,17 @@ namespace {
 
 StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
   const Array& values = writable(op, state.parameters[index]);
-  StepSlot slot{kernels::contiguous(values), array_of(op, state.parameters[index].grad()), {}};
   OptimizerState::Progress& progress = state.progress[index];
   for (std::size_t i = 0; i < state.groups[progress.group].average_names.size(); ++i) {
     Array& average = progress.averages[i];
-    // `to` follows a module that was moved or converted after training began.
-    average = average.defined() ? kernels::to(average, values.dtype(), values.device())
-                                : kernels::full(values.shape(), 0, values.dtype(), values.device());
-    slot.states[i] = average;
+    if (!average.defined())
+      average = kernels::full(values.shape(), 0, values.dtype(), values.device());
+    // The module may have been moved or converted after training began.
+    if (average.dtype() != values.dtype() || average.device() != values.device())
+      average = kernels::to(average, values.dtype(), values.device());
   }
-  return slot;
+  return {kernels::contiguous(values), array_of(op, state.parameters[index].grad()),
+          progress.averages};
 }
 
 }  // namespace
@@ -44,6 +45,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
                       state->parameters[i].device());
   };
   std::vector<StepBatch> batches;
+  std::ptrdiff_t first_of_group = 0;
   for (std::size_t i = 0; i < state->parameters.size(); ++i) {
     if (!state->parameters[i].grad().defined()) continue;
     if (state->parameters[i].dtype() == DType::BFloat16) {
@@ -52,10 +54,16 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
           "use an AutocastGuard",
           op);
     }
-    auto batch = std::ranges::find_if(
-        batches, [&](const StepBatch& known) { return kind_of(known.members_[0]) == kind_of(i); });
-    if (batch == batches.end()) batch = batches.emplace(batch);
-    batch->state_ = state;
+    // A group's parameters are neighbours, so the batches of earlier groups need no look.
+    if (!batches.empty() && batches.back().group() != state->progress[i].group)
+      first_of_group = std::ssize(batches);
+    auto batch = std::find_if(
+        batches.begin() + first_of_group, batches.end(),
+        [&](const StepBatch& known) { return kind_of(known.members_[0]) == kind_of(i); });
+    if (batch == batches.end()) {
+      batch = batches.emplace(batch);
+      batch->state_ = state;
+    }
     batch->members_.push_back(i);
   }
 
@@ -66,9 +74,11 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     if (Recording* recording = Recording::current())
       recording->assume([batch] { return batch.is_in_step(); });
     backend(slots[0].parameter.device()).optimizer_step(rule_for(batch), slots);
-    // A strided parameter was stepped as a copy. For the others this does nothing.
-    for (std::size_t i = 0; i < slots.size(); ++i)
-      kernels::copy(slots[i].parameter, array_of(op, state->parameters[batch.members_[i]]));
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      const Array& values = array_of(op, state->parameters[batch.members_[i]]);
+      if (!values.is_contiguous())
+        kernels::copy(slots[i].parameter, values);  // A copy was stepped.
+    }
   }
 }
 

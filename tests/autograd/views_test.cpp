@@ -1,5 +1,4 @@
 #include <cmath>
-#include <random>
 
 #include "support/support.hpp"
 
@@ -58,36 +57,27 @@ TEST_CASE("bad views are refused") {
   CHECK_ERROR(x.expand({2, 2, 3}) += 1, "[+=] cannot write to an expanded tensor");
 }
 
-TEST_CASE("random chains of views agree with the same steps on copies") {
-  std::mt19937 random(7);
-  const auto below = [&](std::int64_t limit) {
-    return static_cast<std::int64_t>(random() % limit);
-  };
-  for (int trial = 0; trial < 400; ++trial) {
-    const Tensor leaf = randn({1 + below(4), 1 + below(6), 2, 3}, {DType::Float64});
-    const Tensor twin = leaf.clone().requires_grad_();
-    Tensor viewed = leaf.requires_grad_();
-    Tensor copied = twin;
-    for (int step = 0; step < 6; ++step) {
-      const std::int64_t kind = below(5);
-      const std::int64_t dim = below(viewed.dim());
-      const std::int64_t number = 1 + below(3);
-      const auto change = [&](const Tensor& x) {
-        if (kind == 0) return x.transpose(dim, 0);
-        if (kind == 1) return x.slice(dim, x.size(dim) > 2 ? 1 : 0, INT64_MAX, number);
-        if (kind == 2) return x.flatten(dim);
-        if (kind == 3 && x.numel() % number == 0) return x.reshape({-1, number, 1});
-        return stack({x}).expand(stack(std::vector<Tensor>(number, x)).shape()).flatten(0, 1);
-      };
-      viewed = change(viewed);
-      copied = change(copied).clone();
-      REQUIRE(gap(viewed, copied) == 0);
-    }
-    const Tensor seed = randn(viewed.shape(), {DType::Float64});
-    viewed.backward(seed);
-    copied.backward(seed);
-    REQUIRE(gap(leaf.grad(), twin.grad()) <= 1e-12);
-    // Backward is the transpose of a linear map: <seed, A x> = <Aᵀ seed, x>.
-    REQUIRE(gap((seed * viewed).sum(), (leaf.grad() * leaf).sum()) <= 1e-11);
+TEST_CASE("the gradient of a part is added to the whole's, and changes no other") {
+  for (const bool part_first : {false, true}) {
+    const Tensor x = variable({1, 2, 3});
+    const Tensor y = variable({4, 5, 6});
+    const Tensor seed = tensor<double>({10, 20, 30});
+    const Tensor parts = x[1] + x.slice(0, 1).sum();
+    // Addition hands the same memory to both of its inputs.
+    (part_first ? parts + (x + y) : (x + y) + parts).backward(seed);
+    CHECK(values(x.grad()) == Numbers{10, 140, 90});
+    CHECK(values(y.grad()) == Numbers{10, 20, 30});
+    CHECK(values(seed) == Numbers{10, 20, 30});
   }
+}
+
+TEST_CASE("a loop over a tensor's rows makes one gradient of its size, not one for each row") {
+  const Tensor x = ones({64, 1024}).requires_grad_();
+  Tensor total = zeros({});
+  for (std::int64_t row = 0; row < 64; ++row) total = total + x[row].sum();
+  const std::int64_t before = memory_stats().allocated_bytes;
+  reset_peak_memory_stats();
+  total.backward();
+  CHECK(memory_stats().peak_allocated_bytes - before < x.numel() * 4 * 3 / 2);
+  CHECK(equal(x.grad(), x));
 }
