@@ -117,7 +117,7 @@ Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* 
   if (std::ranges::any_of(saved, &Array::defined)) {
     node.saved.reserve(saved.size());
     for (const Array& array : saved) {
-      node.saved.emplace_back(array, array.defined() ? array.storage().version() : 0);
+      node.saved.push_back({array, array.defined() ? array.storage().version() : 0});
     }
   }
   return node;

@@ -67,6 +67,8 @@ struct Node {
 };
 
 struct TensorImpl {
+  explicit TensorImpl(Array data = {}) : data(std::move(data)) {}
+
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
   std::shared_ptr<const Piece> piece;  ///< Set when the other ranks hold the rest of it.

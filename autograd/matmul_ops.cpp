@@ -41,17 +41,22 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
   const Array x = as_rows(operand(op, input));
   const Array w = operand(op, weight);
   const Array b = operand(op, bias);
-  const Array y = kernels::matmul(x, w.transpose(), then_relu ? Array{} : b);
-  if (then_relu)
-    kernels::update<functors::AddRelu>(y, b.defined() ? Operand(b) : Operand(Scalar(0)));
+  // The CPU adds a bias as it stores the product. On a GPU that takes a pass, which ReLU's can be.
+  const bool bias_with_relu = then_relu && b.defined() && !x.device().is_cpu();
+  const Array y = kernels::matmul(x, w.transpose(), bias_with_relu ? Array{} : b);
+  if (bias_with_relu) {
+    kernels::update<functors::AddRelu>(y, b);
+  } else if (then_relu) {
+    kernels::map({functors::Relu{}}, y.dtype(), {y}, y);
+  }
 
   const auto backward = [weight_dtype = weight.dtype()](BackwardStep& step) {
     Array dy = as_rows(step.grad());
     if (const Array& activated = step.saved(2); activated.defined()) {
-      const Array before_relu = Array::empty_like(dy);
+      Array before_relu = Array::empty_like(dy);
       kernels::map({functors::Relu{}, Formula::Part::GradA}, dy.dtype(), {dy, activated},
                    before_relu);
-      dy = before_relu;
+      dy = std::move(before_relu);
     }
     if (step.wants(0))
       step.give(0, kernels::reshape(kernels::matmul(dy, step.saved(1)), step.input_shape(0)));
@@ -62,7 +67,7 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
         dw = Array::empty(step.input_shape(1), weight_dtype, dy.device());
       step.give(1, kernels::matmul(dy.transpose(), step.saved(0), {}, std::move(dw)));
     }
-    if (step.wants(2)) step.give(2, dy);
+    if (step.wants(2)) step.give(2, std::move(dy));
   };
   Shape shape = input.shape();
   shape[shape.size() - 1] = w.size(0);

@@ -35,12 +35,15 @@ LOCKSTEP_HOST_DEVICE T erf(T x) {
 
 /// The coefficients start with the constant. Unless a comment says otherwise, they are fitted to
 /// make the largest error of the function's result least.
+/// They are taken in pairs, which halves the chain of operations that wait for each other.
 template <class... Rest>
-float polynomial(float x, float first, Rest... rest) {
+float polynomial(float x, float first, float second, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
-    return first;
+    return first + x * second;
+  } else if constexpr (sizeof...(rest) == 1) {
+    return first + x * second + x * x * (rest + ...);
   } else {
-    return first + x * polynomial(x, rest...);
+    return first + x * second + x * x * polynomial(x, rest...);
   }
 }
 

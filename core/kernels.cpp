@@ -178,7 +178,9 @@ Array sum_to(const Array& in, const Shape& shape, const Array& place) {
   if (in.numel() == 0) {
     fill(0, out);
   } else {
-    backend_of(in).sum(around(in.permute(order), first, last), out);
+    backend_of(in).sum(std::ranges::is_sorted(order) ? around(in, first, last)
+                                                     : around(in.permute(order), first, last),
+                       out);
   }
   return out;
 }
@@ -198,8 +200,8 @@ Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
   if (!out.defined()) out = Array::empty(shape, a.dtype(), a.device());
   if (out.numel() == 0) return out;
   if (a.size(last) > 0) {
-    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias.defined() ? contiguous(bias) : bias,
-                         around(out, last - 1, last));
+    if (!bias.is_contiguous()) return matmul(a, b, clone(bias), std::move(out));
+    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, around(out, last - 1, last));
   } else if (bias.defined()) {
     copy(bias, out);
   } else {

@@ -57,18 +57,18 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
   Array count;
   if (options.reduction == Reduction::Sum) result = kernels::sum_to(result, {});
   if (options.reduction == Reduction::Mean) {
-    const Array totals = kernels::reshape(kernels::sum_to(job.losses, {2, 1}), {2});
+    const Array totals = kernels::sum_to(job.losses, {2, 1}).regrouped({2});
     count = totals.select(0, 1);
     result = Array::empty_like(count);
     kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
   }
   return record(kCrossEntropy, result, {&logits}, {job.slopes, count}, [](BackwardStep& step) {
-    const Array gradient = Array::empty_like(step.saved(0));
+    Array gradient = Array::empty_like(step.saved(0));
     const Array column = kernels::reshape(step.grad(), {step.grad().numel(), 1});
     const Operand divisor = step.saved(1).defined() ? Operand(step.saved(1)) : Operand(Scalar(1));
     kernels::map({functors::LossSlope{}}, gradient.dtype(), {step.saved(0), column, divisor},
                  gradient);
-    step.give(0, gradient);
+    step.give(0, std::move(gradient));
   });
 }
 

@@ -52,11 +52,12 @@ LOCKSTEP_AVX2 __m256i first_lanes(std::int64_t count) {
 }
 
 /// Copies up to 16 columns of a row-major `b` into a panel.
-LOCKSTEP_AVX2 void pack_rows(Matrix b, std::int64_t depth, std::int64_t width, float* panel) {
+LOCKSTEP_AVX2 void pack_rows(const float* b, std::int64_t pitch, std::int64_t depth,
+                             std::int64_t width, float* panel) {
   const __m256i left = first_lanes(width);
   const __m256i right = first_lanes(width - kLanes);
   for (std::int64_t p = 0; p < depth; ++p, panel += kTileColumns) {
-    const float* row = b.data + p * b.row_step;
+    const float* row = b + p * pitch;
     _mm256_store_ps(panel, _mm256_maskload_ps(row, left));
     _mm256_store_ps(panel + kLanes, _mm256_maskload_ps(row + kLanes, right));
   }
@@ -64,10 +65,11 @@ LOCKSTEP_AVX2 void pack_rows(Matrix b, std::int64_t depth, std::int64_t width, f
 
 /// The same for a column-major `b`, which is transposed 4 rows by 8 columns at a time. The last
 /// column stands in for those that are missing.
-LOCKSTEP_AVX2 void pack_columns(Matrix b, std::int64_t depth, std::int64_t width, float* panel) {
+LOCKSTEP_AVX2 void pack_columns(const float* b, std::int64_t pitch, std::int64_t depth,
+                                std::int64_t width, float* panel) {
   for (std::int64_t half = 0; half < kTileColumns; half += kLanes) {
     std::array<const float*, kLanes> column;
-    for (std::int64_t j = 0; j < kLanes; ++j) column[j] = b.at(0, std::min(half + j, width - 1));
+    for (std::int64_t j = 0; j < kLanes; ++j) column[j] = b + std::min(half + j, width - 1) * pitch;
     float* out = panel + half;
     std::int64_t p = 0;
     for (; p + 4 <= depth; p += 4, out += 4 * kTileColumns) {
@@ -155,6 +157,11 @@ constexpr std::array kTileOfRows{multiply_tile<1>, multiply_tile<2>, multiply_ti
                                  multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
 constexpr std::array<float, kTileColumns> kZeros{};
 
+/// A tile of one or two rows waits for its own sums, so the last two tiles share their rows evenly.
+std::int64_t rows_for_tile(std::int64_t remaining) {
+  return remaining <= kTileRows ? remaining : std::min(kTileRows, pieces(remaining, 2));
+}
+
 /// Computes rows [top, bottom) and columns [left, right) of the result.
 void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t bottom,
                    std::int64_t left, std::int64_t right) {
@@ -171,12 +178,13 @@ void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t botto
     for (std::int64_t p = 0; p < gemm.k; p += block_depth) {
       const std::int64_t depth = std::min(block_depth, gemm.k - p);
       for (std::int64_t at = 0; at < width; at += kTileColumns)
-        pack(b.from(p, j + at), depth, width - at, &panels[at * depth]);
+        pack(b.at(p, j + at), gemm.b.pitch, depth, width - at, &panels[at * depth]);
       float* out = gemm.out + j;
       const Matrix start = p == 0 ? bias.from(0, j) : Matrix{out, gemm.n, 1};
       const Block block{a.from(0, p), panels.data(), depth, width, start, out, gemm.n};
-      for (std::int64_t i = top; i < bottom; i += kTileRows) {
-        const auto tile = kTileOfRows[std::min(kTileRows, bottom - i) - 1];
+      for (std::int64_t i = top, rows = 0; i < bottom; i += rows) {
+        rows = rows_for_tile(bottom - i);
+        const auto tile = kTileOfRows[rows - 1];
         for (std::int64_t at = 0; at < width; at += kTileColumns) tile(block, i, at);
       }
     }
