@@ -31,7 +31,7 @@ LOCKSTEP_HOST_DEVICE T erf(T x) {
   return std::erf(x);
 }
 
-#ifndef __CUDACC__
+#ifndef __CUDA_ARCH__
 
 /// The coefficients start with the constant. Unless a comment says otherwise, they are fitted to
 /// make the largest error of the function's result least.
