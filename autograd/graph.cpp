@@ -61,9 +61,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
 }
 
 Tensor wrap(Array array) {
-  auto impl = std::make_shared<TensorImpl>();
-  impl->data = std::move(array);
-  return TensorAccess::handle(std::move(impl));
+  return TensorAccess::handle(std::make_shared<TensorImpl>(std::move(array)));
 }
 
 void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype) {
