@@ -150,6 +150,7 @@ class Pass final : public BackwardStep {
     std::pmr::vector<Inbox*> inputs;  ///< Null where no gradient is wanted.
     int senders = 0;
     int received = 0;
+    bool behind_collective = false;  ///< Its gradient may hold other ranks' terms.
     Array gradient;
   };
 
@@ -182,14 +183,22 @@ class Pass final : public BackwardStep {
     return leaves;
   }
 
+  /// The mean of no items may be NaN, which must not reach a weight or another rank. Behind a
+  /// collective, though, even a rank without items passes on the gradients of the others.
+  void silence_if_without_items(const Node& node) {
+    if (communicates_ && options.count == 0.0) {
+      gradient_ = kernels::full(node.shape, 0, node.dtype, node.device);
+    } else if (options.has_items.defined() && (node.leaf || node.communicates)) {
+      gradient_ = kernels::masked(options.has_items, gradient_);
+    }
+  }
+
   void visit(Node& node) {
     gradient_ = std::move(current_->gradient);
     if (!node.hooks.empty()) gradient_ = run_hooks(node.hooks, std::move(gradient_));
+    if (!current_->behind_collective) silence_if_without_items(node);
     if (node.leaf) {
-      // Behind a collective, even a rank with no items of its own passes on the others' gradients.
-      if (options.has_items.defined() && !communicates_)
-        gradient_ = kernels::masked(options.has_items, gradient_);
-      if (!node.leaf->sits_out || communicates_) accumulate(*node.leaf, gradient_);
+      if (!node.leaf->sits_out || current_->behind_collective) accumulate(*node.leaf, gradient_);
       if (node.leaf->on_ready) node.leaf->on_ready();
       return;
     }
@@ -203,6 +212,7 @@ class Pass final : public BackwardStep {
     for (const bool leaves : {false, true}) {
       for (Inbox* inbox : current_->inputs) {
         if (inbox == nullptr || (inbox->node->leaf != nullptr) != leaves) continue;
+        inbox->behind_collective |= current_->behind_collective || node.communicates;
         if (++inbox->received == inbox->senders) ready_.push_back(inbox);
       }
     }

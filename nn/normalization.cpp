@@ -47,7 +47,7 @@ void BatchNorm1d::require_enough(std::int64_t values) const {
   if (values == 1)
     fail(
         "[BatchNorm1d] a batch of one row has no variance to train with; give the loader "
-        "drop_last, or use dist::SyncBatchNorm1d");
+        "drop_last, cut fewer micro-batches, or use dist::SyncBatchNorm1d");
 }
 
 Tensor BatchNorm1d::forward(const Tensor& input) {

@@ -285,6 +285,6 @@ TEST_CASE("a pipeline refuses what it cannot do") {
     CHECK_ERROR(net.forward_backward(model, x, x, mean_output, {.micro_batches = 0}),
                 "it must be 1 or more");
     CHECK_ERROR(net.forward_backward(model, x, x, mean_output, {.micro_batches = 1 + world.rank()}),
-                "of 2 rows in 2 micro-batches");
+                "on 2 rows in 2 micro-batches");
   });
 }
