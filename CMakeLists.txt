@@ -47,7 +47,7 @@ if(LockstepOneDNN_FOUND)
   list(APPEND LOCKSTEP_LIBRARIES lockstep::onednn)
   target_include_directories(lockstep-common SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
 else()
-  message(WARNING "Building without oneDNN: matrix products will be several times slower.")
+  message(WARNING "Building without oneDNN: unless the CPU has AVX2, matrix products will be slow.")
   target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp)
 endif()
 

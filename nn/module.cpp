@@ -36,37 +36,36 @@ std::vector<std::string> names_only_in(const StateDict& these, const StateDict& 
 
 }  // namespace
 
-void Module::require_free(const char* op, const std::string& name) const {
+void Module::claim_name(const char* op, const std::string& name) {
   if (name.empty() || name.find('.') != std::string::npos) {
     fail("[{}] {} cannot be a name: it must not be empty or hold a dot", op, quote(name));
-  }
-  const auto has_name = [&](const auto& entry) { return entry.first == name; };
-  if (std::ranges::any_of(parameters_, has_name) || std::ranges::any_of(buffers_, has_name) ||
-      std::ranges::any_of(children_, has_name)) {
-    fail("[{}] this module already has a member named {}", op, quote(name));
   }
   if (!seal_.expired()) {
     fail("[{}] {} would not be kept in step across ranks; finish the model before wrapping it", op,
          quote(name));
   }
+  if (!names_.insert(name).second)
+    fail("[{}] this module already has a member named {}", op, quote(name));
 }
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
-  require_free("add_parameter", name);
-  ++leaf_of("add_parameter", tensor).registrations;
-  parameters_.emplace_back(name, tensor.requires_grad_());
+  Leaf& leaf = leaf_of("add_parameter", tensor);
+  tensor.requires_grad_();
+  claim_name("add_parameter", name);
+  ++leaf.registrations;
+  parameters_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& tensor) {
-  require_free("add_buffer", name);
   leaf_of("add_buffer", tensor);
+  claim_name("add_buffer", name);
   buffers_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }
 
 void Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
-  require_free("add_module", name);
+  claim_name("add_module", name);
   children_.emplace_back(name, std::move(child));
 }
 

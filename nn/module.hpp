@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -82,13 +83,14 @@ class Module {
   enum Kinds : std::uint8_t { kParameters = 1, kBuffers = 2, kBoth = 3 };
 
   void adopt(const std::string& name, std::unique_ptr<Module> child);
-  void require_free(const char* op, const std::string& name) const;
+  void claim_name(const char* op, const std::string& name);
   void collect(Kinds kinds, const std::string& prefix, std::vector<NamedTensor>& found) const;
   std::vector<NamedTensor> distinct(Kinds kinds) const;
 
   std::vector<NamedTensor> parameters_;
   std::vector<NamedTensor> buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
+  std::set<std::string> names_;
   bool training_ = true;
   std::weak_ptr<void> seal_;
 };

@@ -1,5 +1,3 @@
-#include <unordered_map>
-
 #include <lockstep/autograd/state_reader.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
@@ -33,20 +31,18 @@ Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr)
 
 void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
   require_non_negative("Optimizer", "lr", lr);
-  std::unordered_map<const Leaf*, bool> in_earlier_group;
-  for (const Tensor& parameter : state_->parameters)
-    in_earlier_group[&leaf_of("Optimizer", parameter)] = true;
+  std::unordered_set<const Leaf*> leaves;
   std::vector<Tensor> added;
   for (const Tensor& parameter : parameters) {
-    const auto [entry, is_new] =
-        in_earlier_group.try_emplace(&leaf_of("Optimizer", parameter), false);
-    if (entry->second)
+    const Leaf* leaf = &leaf_of("Optimizer", parameter);
+    if (state_->leaves.contains(leaf))
       fail("[Optimizer] a parameter of shape {} is in two groups", parameter.shape());
     if (!is_floating_point(parameter.dtype()))
       fail("[Optimizer] a parameter is {}; it must be floating-point", parameter.dtype());
-    if (is_new) added.push_back(parameter);
+    if (leaves.insert(leaf).second) added.push_back(parameter);
   }
   forget_recordings();
+  state_->leaves.merge(leaves);
   state_->parameters.insert(state_->parameters.end(), added.begin(), added.end());
   state_->progress.resize(state_->parameters.size(), {.group = num_groups()});
   state_->groups.push_back({lr});

@@ -3,6 +3,7 @@
 // What the library's optimizers share: their state, and a step over many parameters at once.
 
 #include <functional>
+#include <unordered_set>
 
 #include <lockstep/core/recording.hpp>
 #include <lockstep/core/step_rules.hpp>
@@ -26,7 +27,8 @@ struct OptimizerState {
 
   std::vector<Group> groups;
   std::vector<Tensor> parameters;
-  std::vector<Progress> progress;  ///< For each parameter.
+  std::unordered_set<const Leaf*> leaves;  ///< Theirs, to find one that is added again.
+  std::vector<Progress> progress;          ///< For each parameter.
   std::weak_ptr<ScheduleChain> latest_schedules;
 };
 
