@@ -24,7 +24,10 @@ void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) 
   }
 }
 
-constexpr std::int64_t kRowsAhead = 2;
+/// Short rows are copied too quickly for the next but one to have arrived.
+std::int64_t rows_ahead(std::int64_t row_bytes) {
+  return std::clamp<std::int64_t>(2048 / row_bytes, 2, 16);
+}
 
 /// Asks for the start of a row. The CPU notices by itself that a longer one is being read.
 void prefetch(const std::byte* row, std::int64_t bytes) {
@@ -47,12 +50,13 @@ void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& ou
   }
   const std::int64_t pitch = in.strides()[0] * element_size(in.dtype());
   const std::int64_t row_bytes = out.bytes() / out.size(0);
+  const std::int64_t ahead = rows_ahead(row_bytes);
   const std::byte* from = in.data();
   std::byte* to = out.data();
   parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
       // Shuffled rows are far apart, so each would otherwise start with a wait for memory.
-      if (i + kRowsAhead < end) prefetch(from + wanted[i + kRowsAhead] * pitch, row_bytes);
+      if (i + ahead < end) prefetch(from + wanted[i + ahead] * pitch, row_bytes);
       std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
     }
   });
