@@ -101,6 +101,7 @@ class Pass final : public BackwardStep {
   bool wants(std::size_t input) const override { return current_->inputs[input] != nullptr; }
 
   Array destination(std::size_t input) override {
+    if (!wants(input)) return {};
     const Node& target = *current_->node->inputs[input];
     if (!target.leaf || !target.leaf->destination.defined()) return {};
     const Array& memory = target.leaf->destination;
@@ -112,6 +113,7 @@ class Pass final : public BackwardStep {
   }
 
   void give(std::size_t input, Array gradient) override {
+    if (!wants(input)) return;  // It was frozen after the forward.
     const Node& target = *current_->node->inputs[input];
     if (gradient.shape() != target.shape)
       gradient = kernels::sum_to(gradient, target.shape, destination(input));

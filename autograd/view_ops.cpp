@@ -33,6 +33,7 @@ Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
 template <class Cut>
 Tensor record_part(const char* op, const Tensor& x, Cut cut) {
   return record_view(op, cut(array_of(op, x)), x, [cut](BackwardStep& step) {
+    if (!step.wants(0)) return;
     const Array part = cut(step.running_total(0));
     kernels::update<functors::Add>(part, kernels::to(step.grad(), part.dtype(), part.device()));
   });

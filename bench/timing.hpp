@@ -7,6 +7,8 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -42,7 +44,12 @@ double seconds_for(const Work& work) {
 /// The arguments from `first` on.
 inline std::vector<std::int64_t> numbers(int argc, char** argv, int first) {
   std::vector<std::int64_t> found;
-  for (int i = first; i < argc; ++i) found.push_back(std::stoll(argv[i]));
+  for (int i = first; i < argc; ++i) {
+    char* end = nullptr;
+    found.push_back(std::strtoll(argv[i], &end, 10));
+    if (*end != '\0' || found.back() < 1)
+      throw std::invalid_argument(std::string("not a count: ") + argv[i]);
+  }
   return found;
 }
 

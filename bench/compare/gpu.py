@@ -19,12 +19,12 @@ def one_gpu(session: Session) -> None:
             ["default at batch 128, eager", eager, torch_eager],
             ["default at batch 128, graph", graph, torch_graph],
             ["4096-wide at batch 8192, graph", step, ""],
-            ["its bare products", products, ""],
+            ["its products alone, through matmul", products, ""],
         ],
     )
     report.at_least("default: the graph's speed over PyTorch eager", torch_eager / graph, 5)
     report.at_least("default: the graph's speed over PyTorch's graph", torch_graph / graph, 1)
-    report.at_least("4096-wide: share of the bare cuBLAS rate", products / step, 0.9, "{:.1%}")
+    report.at_least("4096-wide: share of the rate of its products", products / step, 0.9, "{:.1%}")
 
 
 def all_gpus(session: Session) -> None:

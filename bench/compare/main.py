@@ -21,6 +21,7 @@ from programs import CORES, BenchError
 from report import Report
 from session import Session
 
+DATA = Path("/usr/share/datasets/fashion-mnist")
 SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
     "cpu": {
         "one-rank": steps.one_rank,
@@ -44,7 +45,8 @@ def parse_flags() -> argparse.Namespace:
     add("--device", choices=SECTIONS, default="cpu", help="cuda has one-rank and all-reduce (cpu)")
     add("--allow-misses", action="store_true", help="exit with 0 even if a target is missed")
     add("--install", action="store_true", help="install and compile the peers, and time nothing")
-    add("--data", type=Path, default="/usr/share/datasets/fashion-mnist", help="Fashion-MNIST")
+    add("--data", type=Path, help=f"Fashion-MNIST ({DATA})")
+    add("--check-flags", action="store_true", help=argparse.SUPPRESS)
     add("--programs", type=Path, default=BENCH.parent / "build/release/bin", help="the built ones")
     flags = parser.parse_intermixed_args()
     known = SECTIONS[flags.device]
@@ -52,6 +54,9 @@ def parse_flags() -> argparse.Namespace:
         parser.error(f"{unknown[0]!r} is not a section for {flags.device}: {', '.join(known)}")
     if flags.rounds < 1:
         parser.error(f"--rounds is {flags.rounds}; it must be 1 or more")
+    if flags.data and not flags.data.is_dir():
+        parser.error(f"--data {str(flags.data)!r} is not a folder")
+    flags.data = flags.data or DATA
     flags.sections = flags.sections or list(known)
     return flags
 
@@ -83,6 +88,8 @@ def compare(flags: argparse.Namespace, peers: Peers) -> bool:
 
 def main() -> int:
     flags = parse_flags()
+    if flags.check_flags:
+        return 0
     try:
         with ExitStack() as stack:
             peers = Peers(flags.programs, flags.device, stack)

@@ -19,9 +19,9 @@ SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-# Freed tensors stay with the process, as Lockstep's do, and are not paged in again at each step.
+# Freed buffers stay with the process, as Lockstep's do, and are not paged in again at each step.
 STEP_SETTINGS = SETTINGS | {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
 }
 
@@ -106,7 +106,7 @@ class Peers:
             return None
         start = [self.python, "-m", "torch.distributed.run", "--nproc-per-node=2"]
         loopback = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return Command([*start, *loopback, BENCH / "peers/torch_mlp.py"], SETTINGS)
+        return Command([*start, *loopback, BENCH / "peers/torch_mlp.py"], STEP_SETTINGS)
 
     @cached_property
     def jax(self) -> Server | None:
@@ -157,4 +157,4 @@ class Peers:
             "OMPI_MCA_oob_tcp_if_include": "lo",
         }
         start = ["mpirun", "--allow-run-as-root", "-n", "2", "--bind-to", "core"]
-        return Command([*start, self.programs / "mpi-bench"], settings)
+        return Command([*start, self.programs / "mpi-bench"], STEP_SETTINGS | settings)

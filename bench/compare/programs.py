@@ -12,7 +12,13 @@ from typing import IO
 
 CORES = sorted(os.sched_getaffinity(0))
 # Settings of the caller's that would change what is measured.
-IGNORED = ("LOCKSTEP_RANKS", "LOCKSTEP_TRACE", "LOCKSTEP_LINK", "OMP_NUM_THREADS")
+IGNORED = (
+    "LOCKSTEP_RANKS",
+    "LOCKSTEP_TRACE",
+    "LOCKSTEP_LINK",
+    "LOCKSTEP_CPU_ISA",
+    "OMP_NUM_THREADS",
+)
 
 
 class BenchError(Exception):
@@ -25,6 +31,12 @@ class Outcome:
     log: str
     seconds: float
     megabytes: float  # The peak resident memory of its largest process.
+
+    def number(self) -> float:
+        try:
+            return float(self.output)
+        except ValueError:
+            raise BenchError(f"a program printed {self.output!r} in place of a time") from None
 
 
 @dataclass(frozen=True)
@@ -57,7 +69,7 @@ class Command:
 
     def seconds(self, *words: object) -> float:
         """For a program that times the work that its arguments name, and prints the seconds."""
-        return float(self.plus(*words).run().output)
+        return self.plus(*words).run().number()
 
 
 def run_together(commands: Sequence[Command]) -> list[Outcome]:

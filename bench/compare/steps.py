@@ -32,7 +32,7 @@ def one_rank(session: Session) -> None:
 def side_by_side(session: Session, model: tuple[int, ...], slower: list[float]) -> float:
     """The mean step of two runs that share the machine and nothing else. Notes the slower one's."""
     alone = session.lockstep(1).plus("eager", *model)
-    pair = [float(run.output) for run in run_together([replace(alone, cores=CORES)] * 2)]
+    pair = [run.number() for run in run_together([replace(alone, cores=CORES)] * 2)]
     slower.append(max(pair))
     return sum(pair) / 2
 

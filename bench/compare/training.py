@@ -26,6 +26,7 @@ def trainer(session: Session, ranks: int) -> Command:
 def has_data(session: Session) -> bool:
     if not session.data.is_dir():
         session.peers.skipped.append(f"a section that needs Fashion-MNIST in {session.data}")
+        session.report.judge("all of a section", MISSING, "", "", is_met=False)
     return session.data.is_dir()
 
 

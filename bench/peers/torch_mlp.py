@@ -3,7 +3,9 @@
 import argparse
 import gzip
 import struct
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -11,7 +13,7 @@ from safetensors.torch import save_file
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, TensorDataset
 
 EPOCHS = 10
 GLOBAL_BATCH = 128
@@ -35,10 +37,15 @@ def make_model() -> nn.Sequential:
     )
 
 
+def batches_of(samples: TensorDataset, order: Iterable[int], size: int) -> "DataLoader[Any]":
+    """Gathers a batch with one index operation, and not a sample at a time."""
+    return DataLoader(samples, batch_size=None, sampler=BatchSampler(order, size, drop_last=False))
+
+
 def evaluate(model: nn.Module, test: TensorDataset) -> tuple[float, float]:
     share = range(dist.get_rank(), len(test), dist.get_world_size())
     totals = torch.zeros(2, dtype=torch.float64)
-    for x, y in DataLoader(test, batch_size=500, sampler=share):
+    for x, y in batches_of(test, share, 500):
         with torch.no_grad():
             logits = model(x / 255)
         totals[0] += cross_entropy(logits, y, reduction="sum")
@@ -54,7 +61,7 @@ def train(folder: Path, max_steps: int | None) -> nn.Sequential:
     net = make_model()
     model = DistributedDataParallel(net, gradient_as_bucket_view=True, static_graph=True)
     sampler: DistributedSampler[int] = DistributedSampler(train_set, seed=0)
-    loader = DataLoader(train_set, GLOBAL_BATCH // dist.get_world_size(), sampler=sampler)
+    loader = batches_of(train_set, sampler, GLOBAL_BATCH // dist.get_world_size())
     optimizer = torch.optim.SGD(net.parameters(), lr=0.05, momentum=0.9, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, EPOCHS * len(loader))
     steps = 0

@@ -11,6 +11,8 @@
 
 #ifdef __x86_64__
 
+#include <memory>
+
 #include <immintrin.h>
 
 #include <lockstep/core/cpu/parallel.hpp>
@@ -162,10 +164,19 @@ std::int64_t rows_for_tile(std::int64_t remaining) {
   return remaining <= kTileRows ? remaining : std::min(kTileRows, pieces(remaining, 2));
 }
 
+/// On the heap: it would overflow a small stack, and a thread's static data comes out of that too.
+float* panels_of_this_thread() {
+  struct Panels {
+    alignas(64) std::array<float, kBlockElements> numbers;
+  };
+  thread_local const std::unique_ptr<Panels> panels = std::make_unique_for_overwrite<Panels>();
+  return panels->numbers.data();
+}
+
 /// Computes rows [top, bottom) and columns [left, right) of the result.
 void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t bottom,
                    std::int64_t left, std::int64_t right) {
-  alignas(64) std::array<float, kBlockElements> panels;
+  float* const panels = panels_of_this_thread();
   const Matrix a = Matrix::of(gemm.a);
   const Matrix b = Matrix::of(gemm.b);
   const Matrix bias = gemm.bias != nullptr ? Matrix{gemm.bias, 0, 1} : Matrix{kZeros.data(), 0, 0};
@@ -181,7 +192,7 @@ void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t botto
         pack(b.at(p, j + at), gemm.b.pitch, depth, width - at, &panels[at * depth]);
       float* out = gemm.out + j;
       const Matrix start = p == 0 ? bias.from(0, j) : Matrix{out, gemm.n, 1};
-      const Block block{a.from(0, p), panels.data(), depth, width, start, out, gemm.n};
+      const Block block{a.from(0, p), panels, depth, width, start, out, gemm.n};
       for (std::int64_t i = top, rows = 0; i < bottom; i += rows) {
         rows = rows_for_tile(bottom - i);
         const auto tile = kTileOfRows[rows - 1];

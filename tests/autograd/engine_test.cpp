@@ -201,3 +201,23 @@ TEST_CASE("a view made without recording cannot be changed while recording") {
   a += 1;
   CHECK_FALSE(view.requires_grad());
 }
+
+TEST_CASE(
+    "a leaf that is frozen between forward and backward gets no gradient, and the others do") {
+  const std::vector<std::function<Tensor(const Tensor&)>> ops{
+      [](const Tensor& x) { return exp(x); },
+      [](const Tensor& x) { return x[0]; },
+      [](const Tensor& x) { return x.transpose(0, 1); },
+      [](const Tensor& x) { return x.sum(); },
+      [](const Tensor& x) { return softmax(x, 1); },
+      [](const Tensor& x) { return matmul(x, x); }};
+  for (const auto& op : ops) {
+    const Tensor x = ones({2, 2}).requires_grad_();
+    const Tensor w = ones({}).requires_grad_();
+    const Tensor loss = (op(x) * w).sum();
+    x.requires_grad_(false);
+    loss.backward();
+    CHECK(!x.grad().defined());
+    CHECK(w.grad().item() == loss.item());
+  }
+}

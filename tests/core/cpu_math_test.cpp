@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include <pthread.h>
+
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/simd.hpp>
@@ -164,4 +166,21 @@ TEST_CASE("threads that start in the middle of a strided run miss nothing") {
     CHECK(equal(x, expected));
   }
   set_num_threads(threads_before);
+}
+
+TEST_CASE("a product runs on a thread with a small stack") {
+  const auto multiply = [](void* result) -> void* {
+    set_num_threads(1);
+    *static_cast<double*>(result) = matmul(ones({4, 8}), ones({8, 4})).sum().item();
+    return nullptr;
+  };
+  pthread_attr_t small_stack;
+  pthread_attr_init(&small_stack);
+  REQUIRE(pthread_attr_setstacksize(&small_stack, 128 << 10) == 0);
+  pthread_t thread{};
+  double result = 0;
+  REQUIRE(pthread_create(&thread, &small_stack, multiply, &result) == 0);
+  pthread_join(thread, nullptr);
+  pthread_attr_destroy(&small_stack);
+  CHECK(result == 128);
 }
