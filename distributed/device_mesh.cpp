@@ -17,8 +17,8 @@ using namespace detail;
 namespace dist {
 namespace {
 
-const ProcessGroup& checked(const ProcessGroup& world, const MeshOptions& options,
-                            const ProcessGroup::CallSite& site) {
+ProcessGroup checked(const ProcessGroup& world, const MeshOptions& options,
+                     const ProcessGroup::CallSite& site) {
   meet(world, "a DeviceMesh", site);
   const std::string shape = message("tensor {} x pipeline {}", options.tensor, options.pipeline);
   if (const auto difference = first_difference(shape, world)) {

@@ -34,7 +34,8 @@ std::int64_t start_of(std::int64_t length, const ProcessGroup& group, const Call
 }
 
 template <class Backward>
-Tensor recorded(const char* op, const Array& result, const Tensor& input, Backward backward) {
+Tensor recorded(const char* op, const Array& result, const Tensor& input,
+                const Backward& backward) {
   Tensor output = record(op, kernels::contiguous(result), {&input}, {},
                          [backward](BackwardStep& step) { step.give(0, backward(step.grad())); });
   if (const auto& node = impl_of(op, output).node) node->communicates = true;

@@ -61,7 +61,7 @@ ColumnParallelLinear::ColumnParallelLinear(const nn::Linear& whole, const Device
 }
 
 Tensor ColumnParallelLinear::forward(const Tensor& input) {
-  const Tensor output = linear(differentiable::replicate(input, mesh_.tensor()), weight, bias);
+  Tensor output = linear(differentiable::replicate(input, mesh_.tensor()), weight, bias);
   if (!options_.gather_output) return output;
   require_one_batch(kColumn, mesh_.tensor());
   return differentiable::all_gather(output, -1, mesh_.tensor());
