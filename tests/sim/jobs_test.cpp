@@ -13,6 +13,17 @@ Outcome run_on_gpus(int gpus, const Strings& command) {
                        "TMPDIR=" + for_mailboxes.path()});
 }
 
+StateDict weights_after_ten_steps(int gpus, const std::string& program, const std::string& hidden,
+                                  const SmallImages& folder, const Strings& flags) {
+  Strings command{program_path(program), "--data",          folder.path(),    hidden,
+                  "--dropout=0.2",       "--batch-size=10", "--max-steps=10", "--save",
+                  folder / "w"};
+  command.insert(command.end(), flags.begin(), flags.end());
+  const Outcome outcome = run_on_gpus(gpus, command);
+  REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+  return data::load_safetensors(folder / "w");
+}
+
 Outcome run_scenario(const std::string& name, int gpus = 2) {
   return run_on_gpus(gpus, {program_path("sim-gpu-scenarios"), name});
 }
@@ -62,19 +73,7 @@ TEST_CASE("loader threads and checkpoints stay on their rank's GPU, under a laun
 TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the CPU") {
   const SmallImages folder;
   const auto weights = [&](const Strings& flags) {
-    Strings command{program_path("sim-lockstep-mlp"),
-                    "--data",
-                    folder.path(),
-                    "--hidden=16",
-                    "--dropout=0.2",
-                    "--batch-size=10",
-                    "--max-steps=10",
-                    "--save",
-                    folder / "w"};
-    command.insert(command.end(), flags.begin(), flags.end());
-    const Outcome outcome = run_on_gpus(2, command);
-    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
-    return data::load_safetensors(folder / "w");
+    return weights_after_ten_steps(2, "sim-lockstep-mlp", "--hidden=16", folder, flags);
   };
   CHECK(gap(weights({"--precision=bf16", "--optimizer=adamw"}),
             weights({"--precision=bf16", "--optimizer=adamw", "--no-graph"})) == 0);
@@ -85,19 +84,7 @@ TEST_CASE("the trainer's graph changes no bit, and its checkpoint goes on on the
 TEST_CASE("the strategies' flags give one GPU's weights, with or without a graph") {
   const SmallImages folder;
   const auto weights = [&](int gpus, const Strings& flags) {
-    Strings command{program_path("sim-lockstep-mlp-split"),
-                    "--data",
-                    folder.path(),
-                    "--hidden=15,11",
-                    "--dropout=0.2",
-                    "--batch-size=10",
-                    "--max-steps=10",
-                    "--save",
-                    folder / "w"};
-    command.insert(command.end(), flags.begin(), flags.end());
-    const Outcome outcome = run_on_gpus(gpus, command);
-    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
-    return data::load_safetensors(folder / "w");
+    return weights_after_ten_steps(gpus, "sim-lockstep-mlp-split", "--hidden=15,11", folder, flags);
   };
   const StateDict one = weights(1, {});
   CHECK(gap(weights(2, {"--accumulate=3"}), one) <= 1e-6);
