@@ -3,7 +3,6 @@
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep {
 
@@ -11,9 +10,9 @@ using namespace detail;
 
 namespace {
 
-Array drop(const Live<DropoutMask>& mask, const Array& in) {
+Array drop(const DropoutMask& mask, const Array& in) {
   Array out = Array::empty_like(in);
-  if (out.numel() > 0) backend(in.device()).dropout(mask, kernels::contiguous(in), out);
+  if (out.numel() > 0) backend(in.device()).dropout({mask}, kernels::contiguous(in), out);
   return out;
 }
 
@@ -25,9 +24,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
-  const Live<DropoutMask> mask = live([elements = x.numel(), p, window = BatchWindow::current()] {
-    return DropoutMask::next(elements, p, window);
-  });
+  const DropoutMask mask = DropoutMask::next(x.numel(), p, BatchWindow::current());
   return record("dropout", drop(mask, x), {&input}, {},
                 [mask](BackwardStep& step) { step.give(0, drop(mask, step.grad())); });
 }

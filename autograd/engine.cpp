@@ -178,7 +178,6 @@ class Pass final : public BackwardStep {
         if (!input || !input->requires_grad()) continue;
         inbox.inputs[i] = &add_sender_to(*input);
         if (inbox.inputs[i]->senders > 1) continue;
-        if (input->leaf) note_gradient_use(input);
         stack.push_back(inbox.inputs[i]);
       }
     }
@@ -238,7 +237,6 @@ void run_backward(std::shared_ptr<Node> root, Array seed, const PassOptions& opt
   const TraceScope traced("backward");
   const NoGradGuard no_grad;
   const AutocastGuard no_autocast(false);
-  if (root->leaf) note_gradient_use(root);
   Pass pass(options);
   try {
     pass.run(*root, std::move(seed));

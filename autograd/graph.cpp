@@ -2,7 +2,6 @@
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -81,28 +80,6 @@ const std::shared_ptr<Node>& node_of(TensorImpl& impl) {
 
 bool needs_grad(const Tensor* tensor) {
   return tensor != nullptr && is_grad_enabled() && tensor->defined() && tensor->requires_grad();
-}
-
-void note_gradient_use(const std::shared_ptr<Node>& leaf, bool to_clear_it) {
-  Recording* recording = Recording::current();
-  if (recording == nullptr) return;
-  const auto finish = [recording, leaf] {
-    if (leaf->leaf->awaits_exchange) recording->obstruct("ends inside a no_sync accumulation");
-    const Tensor gradient = leaf->leaf->grad;
-    if (gradient.defined()) recording->let_keep(array_of("grad", gradient));
-    recording->on_replay([leaf, gradient] {
-      leaf->leaf->grad = gradient;
-      leaf->leaf->awaits_exchange = false;
-    });
-  };
-  if (!recording->at_end(leaf.get(), finish) || to_clear_it) return;
-  if (leaf->leaf->awaits_exchange) recording->obstruct("starts inside a no_sync accumulation");
-  const auto memory = [leaf] {
-    return leaf->leaf->grad.defined() ? array_of("grad", leaf->leaf->grad) : Array{};
-  };
-  recording->assume([leaf, memory, at_start = memory()] {
-    return !leaf->leaf->awaits_exchange && memory().is_same_view(at_start);
-  });
 }
 
 Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* const> inputs,

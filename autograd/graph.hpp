@@ -114,10 +114,6 @@ std::shared_ptr<Node> make_node(const char* op, const Array& result);
 /// Whether an op on this tensor must be recorded now. False for null and for undefined.
 bool needs_grad(const Tensor* tensor);
 
-/// Called before a leaf's gradient is looked at, or cleared. Which tensor that is belongs to the
-/// host, so a recorded step has to expect the same at its start, and leave the same at its end.
-void note_gradient_use(const std::shared_ptr<Node>& leaf, bool to_clear_it = false);
-
 /// What an op's backward function is given.
 class BackwardStep {
  public:

@@ -1,6 +1,5 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep {
 
@@ -9,7 +8,6 @@ using namespace detail;
 namespace {
 
 HookHandle add_hook(Hooks& hooks, std::function<Tensor(const Tensor&)> call) {
-  forget_recordings();
   std::erase_if(hooks, [](const auto& hook) { return hook->removed; });
   hooks.push_back(std::make_shared<Hook>(Hook{std::move(call)}));
   return HookHandle(hooks.back());
@@ -24,7 +22,6 @@ void require_grad(const char* op, const Tensor& tensor) {
 }  // namespace
 
 void HookHandle::remove() {
-  forget_recordings();
   if (const auto hook = hook_.lock()) hook->removed = true;
 }
 

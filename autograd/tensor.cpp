@@ -2,7 +2,6 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep {
 
@@ -41,7 +40,6 @@ double Tensor::item() const {
 }
 
 void Tensor::copy_to_host(void* host, DType dtype) const {
-  obstruct_recording("reads a tensor's values, as item() and printing do");
   kernels::to_host(kernels::to(array_of("to_vector", *this), dtype, Device::cpu()), host);
 }
 
@@ -55,7 +53,6 @@ Tensor Tensor::requires_grad_(bool required) const {
   if (!is_floating_point(dtype())) {
     fail("[requires_grad_] a tensor of {} has no gradient; convert it to float32 first", dtype());
   }
-  if (impl_->node) forget_recordings();  // Not for a new tensor, which no step has seen.
   leaf_of("requires_grad_", *this).requires_grad = required;
   return *this;
 }
@@ -68,7 +65,6 @@ bool Tensor::is_leaf() const {
 Tensor Tensor::grad() const {
   const auto& node = node_of(impl_of("grad", *this));
   if (!node || !node->leaf) return {};
-  note_gradient_use(node);
   return node->leaf->grad;
 }
 
@@ -83,7 +79,6 @@ void Tensor::set_grad(const Tensor& gradient) const {
     stored = wrap(kernels::contiguous(array_of("set_grad", gradient)));
   }
   Leaf& leaf = leaf_of("set_grad", *this);
-  note_gradient_use(impl_->node, true);
   leaf.grad = std::move(stored);
   if (gradient.defined()) return;
   leaf.awaits_exchange = false;

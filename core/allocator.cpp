@@ -72,6 +72,8 @@ void* CachingAllocator::take_block(std::int64_t size) {
   if (void* block = take_cached(free_blocks_, size)) return block;
   ++stats_.system_allocations;
   if (void* block = system_allocate(size)) return block;
+  // Freeing memory waits for the device, which a capture forbids.
+  if (reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()) return nullptr;
   release_cached_locked();
   return system_allocate(size);
 }

@@ -1,20 +1,22 @@
 #include <lockstep/core/array.hpp>
 #include <lockstep/core/backend.hpp>
+#include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail {
 
-Storage::Storage(std::int64_t bytes, Device device)
-    : data_(static_cast<std::byte*>(backend(device).allocator().allocate(bytes))),
-      bytes_(bytes),
-      device_(device) {}
+Storage::Storage(std::int64_t bytes, Device device) : bytes_(bytes), device_(device) { allocate(); }
+
+void Storage::allocate() {
+  if (data_ == nullptr)
+    data_ = static_cast<std::byte*>(backend(device_).allocator().allocate(bytes_));
+}
 
 Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
 
 void Storage::note_write(const char* op) {
   version_.fetch_add(1, std::memory_order_relaxed);
   last_writer_.store(op, std::memory_order_relaxed);
-  if (Recording* recording = Recording::current()) recording->note_write(*this);
 }
 
 std::int64_t Layout::end() const {
@@ -33,15 +35,20 @@ bool Layout::repeats_elements() const {
 
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
   require_valid("empty", shape);
-  Array array(std::make_shared<Storage>(product(shape) * element_size(dtype), device), shape, dtype,
-              0);
-  if (!device.is_cpu() && Recording::current() != nullptr)
-    Recording::current()->note_new(array.storage_);
-  return array;
+  const std::int64_t bytes = product(shape) * element_size(dtype);
+  CommandList* deferred = device.is_cpu() ? nullptr : Recording::list_for(device);
+  return {deferred != nullptr ? deferred->make_temporary(bytes)
+                              : std::make_shared<Storage>(bytes, device),
+          shape, dtype, 0};
 }
 
-void Array::note_use() const {
-  if (Recording* recording = Recording::current()) recording->note_use(storage_);
+void Array::run_deferred_kernels() const {
+  if (Recording::list_for(device()) == nullptr) {
+    fail(
+        "[StepGraph] another thread uses a tensor that the step is still computing; use it after "
+        "the step has returned, or pass {{.enabled = false}}");
+  }
+  obstruct_recording("uses a tensor's memory directly");
 }
 
 bool Array::is_contiguous() const {

@@ -16,6 +16,10 @@ namespace lockstep::detail {
 class Storage {
  public:
   Storage(std::int64_t bytes, Device device);
+  /// Has no memory yet. The kernels that use it are deferred, and may never run as they are.
+  struct Unallocated {};
+  Storage(std::int64_t bytes, Device device, Unallocated /*tag*/)
+      : bytes_(bytes), device_(device) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -24,15 +28,24 @@ class Storage {
   std::int64_t bytes() const { return bytes_; }
   Device device() const { return device_; }
 
+  /// Whether a deferred kernel has yet to write to it.
+  bool is_pending() const { return is_pending_.load(std::memory_order_relaxed); }
+  void set_pending(bool pending) { is_pending_.store(pending, std::memory_order_relaxed); }
+  /// Gives it memory, unless it has some.
+  void allocate();
+  /// `other` has the same size and device.
+  void swap_memory(Storage& other) { std::swap(data_, other.data_); }
+
   /// Counts in-place changes, so that autograd can tell when a value it saved is gone.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
   const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
   void note_write(const char* op);
 
  private:
-  std::byte* data_;
+  std::byte* data_ = nullptr;
   std::int64_t bytes_;
   Device device_;
+  std::atomic<bool> is_pending_ = false;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<const char*> last_writer_ = "";
 };
@@ -54,6 +67,8 @@ struct Layout {
 class Array {
  public:
   Array() = default;
+  Array(std::shared_ptr<Storage> storage, const Layout& layout, DType dtype)
+      : storage_(std::move(storage)), layout_(layout), dtype_(dtype) {}
   /// Contiguous and uninitialised.
   static Array empty(const Shape& shape, DType dtype, Device device = {});
   static Array empty_like(const Array& like) {
@@ -71,6 +86,7 @@ class Array {
   DType dtype() const { return dtype_; }
   Device device() const { return storage_->device(); }
   Storage& storage() const { return *storage_; }
+  const std::shared_ptr<Storage>& shared_storage() const { return storage_; }
 
   bool is_contiguous() const;
   bool is_same_view(const Array& other) const {
@@ -86,8 +102,9 @@ class Array {
   /// is undefined.
   template <class T = std::byte>
   T* data() const {
-    if (!defined() || storage_->data() == nullptr) return nullptr;
-    if (!device().is_cpu()) note_use();
+    if (!defined()) return nullptr;
+    if (storage_->is_pending()) run_deferred_kernels();
+    if (storage_->data() == nullptr) return nullptr;
     return reinterpret_cast<T*>(storage_->data() + layout_.offset * element_size(dtype_));
   }
   /// The memory of a contiguous CPU array.
@@ -114,7 +131,7 @@ class Array {
         layout_{shape, contiguous_strides(shape), offset},
         dtype_(dtype) {}
 
-  void note_use() const;
+  void run_deferred_kernels() const;
 
   std::shared_ptr<Storage> storage_;
   Layout layout_;

@@ -14,6 +14,8 @@
 
 namespace lockstep::detail {
 
+using PinnedBuffer = std::shared_ptr<std::byte[]>;
+
 /// Everything that one device must provide. Kernels are queued on its compute stream.
 ///
 /// The caller, mostly kernels.cpp, prepares their arguments: all are on this
@@ -31,9 +33,11 @@ class Backend {
 
   /// The host memory may be reused as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
-  /// The same, but beside the kernels that are queued next. Until the compute stream has waited for
-  /// the result, `out` must be kept and left alone.
-  virtual Event upload_ahead(const void* host, const Array& out) = 0;
+  /// Host memory that the device can copy from in the background. Any thread may ask for it.
+  virtual PinnedBuffer pinned_buffer(std::int64_t bytes) = 0;
+  /// Copies one batch, whose arrays lie back to back in `from`, beside the kernels that are queued
+  /// next. Until the compute stream has waited for the result, `out` must be kept and left alone.
+  virtual Event upload_ahead(PinnedBuffer from, std::span<const Array> out) = 0;
   /// The only call here that waits for the device. A GPU reports an earlier kernel's error here.
   virtual void download(const Array& in, void* host) = 0;
 
@@ -80,8 +84,18 @@ Backend& cuda_backend(int index);
 /// Throws, with the reason, unless that GPU can be used. Makes no context on it.
 void require_gpu(int index);
 
+/// That GPU's back end, or the one that defers its kernels for the calling thread's `Recording`.
+Backend& gpu_backend(Device device);
+
 inline Backend& backend(Device device) {
-  return device.is_cpu() ? cpu_backend() : cuda_backend(device.index());
+  return device.is_cpu() ? cpu_backend() : gpu_backend(device);
 }
+
+/// Waits for the GPUs that this process has used, and throws if a kernel found an index out of
+/// range that no read has reported yet.
+void check_kernels();
+/// The same, and also throws if a rank that took part in a reduction with this one had such an
+/// error. `op` names the save that this prevents.
+void check_kernels_of_all_ranks(const char* op);
 
 }  // namespace lockstep::detail

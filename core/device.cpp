@@ -38,7 +38,9 @@ std::ostream& operator<<(std::ostream& out, Device device) { return out << to_st
 void synchronize(Device device) { backend(device).compute_stream().synchronize(); }
 
 void set_allow_tf32(bool allowed) {
-  if (tf32_allowed.exchange(allowed) != allowed) forget_recordings();
+  // Products that are deferred must run with the setting that they were asked for under.
+  if (allowed != tf32_allowed) obstruct_recording("turns TF32 on or off");
+  tf32_allowed = allowed;
 }
 bool allow_tf32() { return tf32_allowed; }
 

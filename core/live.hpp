@@ -5,7 +5,7 @@
 namespace lockstep::detail {
 
 /// A kernel's argument that changes from step to step, such as a learning rate. A captured graph
-/// would freeze it, so there it is read from device memory. `live` in recording.hpp makes one.
+/// would freeze it, so there it is read from device memory, which each replay fills anew.
 template <class T>
 struct Live {
   T value;
@@ -13,5 +13,7 @@ struct Live {
 
   LOCKSTEP_HOST_DEVICE T get() const { return on_device != nullptr ? *on_device : value; }
 };
+template <class T>
+Live(T) -> Live<T>;
 
 }  // namespace lockstep::detail

@@ -29,8 +29,9 @@ using Pattern = fmt::format_string<decltype(printable(std::declval<const Args&>(
 
 std::string format_message(fmt::string_view pattern, fmt::format_args args);
 
+// Messages are rarely made. Keeping them out of line makes their callers quicker to compile.
 template <class... Args>
-std::string message(Pattern<Args...> pattern, const Args&... args) {
+[[gnu::noinline, gnu::cold]] std::string message(Pattern<Args...> pattern, const Args&... args) {
 #if FMT_VERSION >= 100000
   const fmt::string_view text = pattern.get();
 #else
@@ -42,7 +43,7 @@ std::string message(Pattern<Args...> pattern, const Args&... args) {
 }
 
 template <class... Args>
-[[noreturn]] void fail(Pattern<Args...> pattern, const Args&... args) {
+[[noreturn, gnu::noinline, gnu::cold]] void fail(Pattern<Args...> pattern, const Args&... args) {
   throw Error(message<Args...>(pattern, args...));
 }
 

@@ -1,3 +1,4 @@
+#include <cstring>
 #include <utility>
 
 #include <lockstep/autograd/graph.hpp>
@@ -12,15 +13,38 @@
 namespace lockstep::detail {
 namespace {
 
+bool goes_through_pinned_memory(const Tensor& part, std::optional<Device> device) {
+  const Array& array = array_of("DataLoader", part);
+  return device && !device->is_cpu() && array.device().is_cpu() && array.numel() > 0 &&
+         !part.requires_grad();
+}
+
+/// Fills a pinned buffer with the batch. With workers, that is their job and not the rank's.
+Workers::Batch pin(std::vector<Tensor> parts, std::optional<Device> device) {
+  std::vector<Array> arrays;
+  std::int64_t bytes = 0;
+  for (const Tensor& part : parts) {
+    if (goes_through_pinned_memory(part, device))
+      bytes += arrays.emplace_back(kernels::contiguous(array_of("DataLoader", part))).bytes();
+  }
+  if (arrays.empty()) return {std::move(parts)};
+  PinnedBuffer pinned = backend(*device).pinned_buffer(bytes);
+  std::byte* next = pinned.get();
+  for (const Array& array : arrays)
+    std::memcpy(std::exchange(next, next + array.bytes()), array.data(), array.bytes());
+  return {std::move(parts), std::move(pinned)};
+}
+
 /// A batch on its way to a device, or the reason why there is none.
 class Delivery {
  public:
-  Delivery(std::int64_t index, const std::function<std::vector<Tensor>()>& fetch,
+  Delivery(std::int64_t index, const std::function<Workers::Batch()>& fetch,
            std::optional<Device> device)
       : index_(index), device_(device.value_or(Device::cpu())) {
     try {
-      parts_ = fetch();
-      for (Tensor& part : parts_) part = device ? send(part) : part;
+      Workers::Batch batch = fetch();
+      parts_ = std::move(batch.parts);
+      if (device) send(std::move(batch.pinned));
     } catch (...) {
       error_ = std::current_exception();
     }
@@ -43,14 +67,14 @@ class Delivery {
   }
 
  private:
-  Tensor send(const Tensor& part) {
-    const Array& source = array_of("DataLoader", part);
-    if (device_.is_cpu() || !source.device().is_cpu() || source.numel() == 0 ||
-        part.requires_grad())
-      return part.to(device_);
-    const Array target = Array::empty(source.shape(), source.dtype(), device_);
-    copied_ = backend(device_).upload_ahead(kernels::contiguous(source).data(), target);
-    return wrap(target);
+  void send(PinnedBuffer pinned) {
+    std::vector<Array> targets;
+    for (Tensor& part : parts_) {
+      part = goes_through_pinned_memory(part, device_)
+                 ? wrap(targets.emplace_back(Array::empty(part.shape(), part.dtype(), device_)))
+                 : part.to(device_);
+    }
+    if (pinned) copied_ = backend(device_).upload_ahead(std::move(pinned), targets);
   }
   void arrive() {
     if (copied_) backend(device_).compute_stream().wait(std::exchange(copied_, nullptr));
@@ -74,7 +98,7 @@ class BatchCursor {
         count_(plan_->batches(epoch_->first_sample)) {
     const data::DataLoaderOptions& options = plan_->options();
     if (options.num_workers == 0) return;
-    workers_.emplace([this](std::int64_t index) { return plan_->fetch(*epoch_, index); }, count_,
+    workers_.emplace([this](std::int64_t index) { return fetch(index); }, count_,
                      options.num_workers,
                      std::int64_t{options.num_workers} * options.prefetch_factor);
   }
@@ -106,11 +130,13 @@ class BatchCursor {
   }
 
  private:
+  Workers::Batch fetch(std::int64_t index) const {
+    return pin(plan_->fetch(*epoch_, index), plan_->options().device);
+  }
+
   std::unique_ptr<Delivery> deliver(std::int64_t index) {
-    const auto fetch = [&] {
-      return workers_ ? workers_->take(index) : plan_->fetch(*epoch_, index);
-    };
-    return std::make_unique<Delivery>(index, fetch, plan_->options().device);
+    const auto take = [&] { return workers_ ? workers_->take(index) : fetch(index); };
+    return std::make_unique<Delivery>(index, take, plan_->options().device);
   }
 
   std::shared_ptr<BatchPlan> plan_;

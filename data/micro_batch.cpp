@@ -3,7 +3,6 @@
 #include <lockstep/core/dropout_mask.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/data/micro_batch.hpp>
 
 namespace lockstep::data {
@@ -26,12 +25,7 @@ MicroBatch::MicroBatch(std::int64_t batch_rows, std::int64_t index, std::int64_t
 
 MicroBatch::~MicroBatch() {
   BatchWindow::current().rows.reset();
-  if (is_last_) return;
-  const auto rewind = [calls = default_generator().dropout_calls() - earlier_dropout_calls_] {
-    default_generator().dropout_calls() -= calls;
-  };
-  rewind();
-  if (Recording* recording = Recording::current()) recording->on_replay(rewind);
+  if (!is_last_) default_generator().dropout_calls() = earlier_dropout_calls_;
 }
 
 Tensor MicroBatch::of(const Tensor& batch) const {

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/npy.hpp>
@@ -69,6 +70,7 @@ StateDict load_npz(const std::filesystem::path& path) {
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const Array& array = array_of("save_npy", tensor);
+  check_kernels_of_all_ranks("save_npy");
   // NumPy has no bfloat16, and float32 holds it exactly.
   const DType dtype = element_size(array.dtype()) == 2 ? DType::Float32 : array.dtype();
   const std::string header = npy_header_bytes(dtype, array.shape());

@@ -9,7 +9,7 @@ namespace lockstep::detail {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::int64_t kMaxHeaderBytes = 1 << 20;
+constexpr std::int64_t kMaxNpyHeaderBytes = 1 << 20;
 
 std::optional<StoredType> type_coded(std::string_view code) {
   using enum StoredType;
@@ -177,8 +177,9 @@ NpyHeader read_npy_header(const FilePart& part, ByteSource& content) {
     part.refuse(message("is NPY version {}.{}; 1.0, 2.0 and 3.0 can be read", major, minor));
   }
   const std::int64_t length = take_number(major == 1 ? 2 : 4);
-  if (length > kMaxHeaderBytes) {
-    part.refuse(message("claims a header of {} bytes; the limit is {}", length, kMaxHeaderBytes));
+  if (length > kMaxNpyHeaderBytes) {
+    part.refuse(
+        message("claims a header of {} bytes; the limit is {}", length, kMaxNpyHeaderBytes));
   }
   const std::string text = take(length);
   const NpyHeader header = HeaderParser(part, text).parse();

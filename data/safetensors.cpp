@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/autograd/piece.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/safetensors_file.hpp>
@@ -234,6 +235,7 @@ void save_safetensors(const std::filesystem::path& path, const StateDict& tensor
       fail("[{}] {} is spread over the ranks; call dist::save_weights on all of them", kOp,
            quote(name));
   }
+  check_kernels_of_all_ranks(kOp);
   write_safetensors(path, tensors, metadata,
                     [](const Tensor& tensor) { return array_of(kOp, tensor); });
 }

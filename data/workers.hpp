@@ -7,13 +7,18 @@
 #include <thread>
 
 #include <lockstep/autograd/tensor.hpp>
+#include <lockstep/core/backend.hpp>
 
 namespace lockstep::detail {
 
 /// Threads that make batches 0 to count - 1, no more than `ahead` beyond the last one taken.
 class Workers {
  public:
-  using Batch = std::vector<Tensor>;
+  struct Batch {
+    std::vector<Tensor> parts;
+    /// The bytes of the parts that are to be copied to a GPU, back to back.
+    PinnedBuffer pinned = {};
+  };
 
   Workers(std::function<Batch(std::int64_t)> make, std::int64_t count, int threads,
           std::int64_t ahead);

@@ -133,12 +133,12 @@ std::int64_t skip_local_header(const FilePart& part, std::int64_t position) {
   return position + kFixedBytes + name_bytes + extra_bytes;
 }
 
-struct Entry {
+struct DirectoryEntry {
   ZipMember member;
   std::int64_t header_begin;
 };
 
-Entry take_entry(const os::InputFile& file, Fields& directory) {
+DirectoryEntry take_entry(const os::InputFile& file, Fields& directory) {
   constexpr std::int64_t kEncrypted = 1;
   constexpr std::int64_t kStored = 0;
   constexpr std::int64_t kDeflated = 8;
@@ -173,13 +173,13 @@ Entry take_entry(const os::InputFile& file, Fields& directory) {
 }
 
 /// Members that shared their bytes could make a small file unpack to any size.
-void require_apart(const std::vector<Entry>& entries, std::int64_t directory_begin) {
-  std::vector<const Entry*> last_first;
+void require_apart(const std::vector<DirectoryEntry>& entries, std::int64_t directory_begin) {
+  std::vector<const DirectoryEntry*> last_first;
   last_first.reserve(entries.size());
-  for (const Entry& entry : entries) last_first.push_back(&entry);
-  std::ranges::sort(last_first, std::greater{}, &Entry::header_begin);
+  for (const DirectoryEntry& entry : entries) last_first.push_back(&entry);
+  std::ranges::sort(last_first, std::greater{}, &DirectoryEntry::header_begin);
   std::int64_t next_begin = directory_begin;
-  for (const Entry* entry : last_first) {
+  for (const DirectoryEntry* entry : last_first) {
     const FilePart& part = entry->member.part;
     if (part.end > next_begin) part.refuse("is damaged: it overlaps what follows it");
     next_begin = entry->header_begin;
@@ -225,7 +225,7 @@ std::vector<ZipMember> list_zip(const os::InputFile& file) {
                         kMaxDirectoryBytes));
   }
   const std::string bytes = read_range(file, directory.begin, directory.size);
-  std::vector<Entry> entries;
+  std::vector<DirectoryEntry> entries;
   for (Fields rest(file, bytes); rest.remaining() > 0;) entries.push_back(take_entry(file, rest));
   if (std::ssize(entries) != directory.entries) {
     file.refuse(message("is damaged: it claims {} members, but lists {}", directory.entries,
@@ -235,7 +235,7 @@ std::vector<ZipMember> list_zip(const os::InputFile& file) {
 
   std::vector<ZipMember> members;
   std::int64_t unpacked_size = 0;
-  for (const Entry& entry : entries) {
+  for (const DirectoryEntry& entry : entries) {
     unpacked_size += entry.member.unpacked_size;
     require_modest_expansion(file, unpacked_size);
     if (!entry.member.part.member.ends_with('/')) members.push_back(entry.member);

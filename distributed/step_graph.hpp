@@ -25,7 +25,7 @@ class StepGraphBase {
  public:
   /// How many calls have launched a graph.
   std::int64_t replays() const;
-  /// What keeps this rank's step from being captured, or nothing.
+  /// What keeps this rank's step from being replayed, or nothing.
   std::string obstacle() const;
 
  protected:
@@ -59,10 +59,12 @@ namespace dist {
 /// Every call is one real step, and a collective. The first few run as they are, and so does any
 /// whose shapes are unusual on some rank, and every call on the CPU.
 ///
-/// A replay repeats the step's kernels and not its C++. Learning rates, Adam's counts and dropout
-/// stay right, and a step that waits for the GPU or copies from the CPU is never captured. But your
-/// own numbers and branches stay as they were at the capture, as may a tensor handle that
-/// you assign to. Pass what changes as an argument, or change it in place.
+/// The step's C++ runs at every call, and the graph is launched only if the step asks for exactly
+/// the kernels that it holds. So a replay never uses an old number or branch. A step that reads
+/// from the GPU, or whose numbers keep changing, gains nothing, and `obstacle` says why.
+///
+/// Two things throw: another thread using a tensor that the step is computing, and only some ranks
+/// starting to read from their GPU between two of the step's collectives.
 template <class Step>
 class StepGraph : public detail::StepGraphBase {
  public:

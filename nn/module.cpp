@@ -3,7 +3,6 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/piece.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/nn/module.hpp>
 
@@ -124,13 +123,11 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) {
 }
 
 void Module::to(Device device) {
-  forget_recordings();
   for (const auto& [name, tensor] : distinct(kBoth))
     move_leaf("to", tensor, device, tensor.dtype());
 }
 
 void Module::to(DType dtype) {
-  forget_recordings();
   if (!is_floating_point(dtype)) fail("[to] a module needs a floating-point dtype, not {}", dtype);
   for (const auto& [name, tensor] : distinct(kBoth)) {
     if (is_floating_point(tensor.dtype())) move_leaf("to", tensor, tensor.device(), dtype);
@@ -138,7 +135,6 @@ void Module::to(DType dtype) {
 }
 
 void Module::train(bool training) {
-  if (training_ != training) forget_recordings();
   training_ = training;
   for (const auto& [name, child] : children_) child->train(training);
 }

@@ -34,18 +34,17 @@ void Adam::configure_last_group(const AdamOptions& options) {
 }
 
 void Adam::step() {
-  step_in_batches("Adam::step", *this, [this](const StepBatch& batch) {
-    return batch.rule([options = options_[batch.group()]](StepSettings now) {
-      const auto [beta1, beta2] = options.betas;
-      const bool decoupled = options.decoupled_weight_decay;
-      return AdamRule{.step_size = now.lr / (1 - std::pow(beta1, now.step)),
-                      .root_bias = std::sqrt(1 - std::pow(beta2, now.step)),
-                      .beta1 = beta1,
-                      .beta2 = beta2,
-                      .eps = options.eps,
-                      .weight_decay = decoupled ? 0 : options.weight_decay,
-                      .shrink = decoupled ? 1 - now.lr * options.weight_decay : 1};
-    });
+  step_in_batches("Adam::step", *this, [this](const StepSettings& now) -> StepRule {
+    const AdamOptions& options = options_[now.group];
+    const auto [beta1, beta2] = options.betas;
+    const bool decoupled = options.decoupled_weight_decay;
+    return Live{AdamRule{.step_size = now.lr / (1 - std::pow(beta1, now.step)),
+                         .root_bias = std::sqrt(1 - std::pow(beta2, now.step)),
+                         .beta1 = beta1,
+                         .beta2 = beta2,
+                         .eps = options.eps,
+                         .weight_decay = decoupled ? 0 : options.weight_decay,
+                         .shrink = decoupled ? 1 - now.lr * options.weight_decay : 1}};
   });
 }
 

@@ -17,7 +17,6 @@ std::string state_key(std::size_t parameter, const char* name) {
 OptimizerState::Group& group_at(OptimizerState& state, std::size_t group) {
   if (group >= state.groups.size())
     fail("[Optimizer] there is no group {} among {}", group, state.groups.size());
-  obstruct_recording("reads or sets the learning rate; step the schedule outside it");
   return state.groups[group];
 }
 
@@ -41,7 +40,6 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
       fail("[Optimizer] a parameter is {}; it must be floating-point", parameter.dtype());
     if (leaves.insert(leaf).second) added.push_back(parameter);
   }
-  forget_recordings();
   state_->leaves.merge(leaves);
   state_->parameters.insert(state_->parameters.end(), added.begin(), added.end());
   state_->progress.resize(state_->parameters.size(), {.group = num_groups()});
@@ -100,7 +98,6 @@ void Optimizer::load_state_dict(const StateDict& state) {
     }
   }
   reader.require_all_taken();
-  forget_recordings();
   *state_ = std::move(loaded);
 }
 

@@ -24,19 +24,8 @@ StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
 
 }  // namespace
 
-StepSettings StepBatch::count_step() const {
-  for (const std::size_t member : members_) ++state_->progress[member].steps;
-  return {state_->groups[group()].lr, state_->progress[members_[0]].steps};
-}
-
-bool StepBatch::is_in_step() const {
-  return std::ranges::all_of(members_, [this](std::size_t member) {
-    return state_->progress[member].steps == state_->progress[members_[0]].steps;
-  });
-}
-
 void step_in_batches(const char* op, const optim::Optimizer& optimizer,
-                     const std::function<StepRule(const StepBatch&)>& rule_for) {
+                     const std::function<StepRule(const StepSettings&)>& rule_for) {
   const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_exchanged(op, state->parameters);
@@ -44,7 +33,8 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     return std::tuple(state->progress[i].group, state->progress[i].steps,
                       state->parameters[i].device());
   };
-  std::vector<StepBatch> batches;
+  using Batch = std::vector<std::size_t>;  // Indices of parameters.
+  std::vector<Batch> batches;
   std::ptrdiff_t first_of_group = 0;
   for (std::size_t i = 0; i < state->parameters.size(); ++i) {
     if (!state->parameters[i].grad().defined()) continue;
@@ -55,27 +45,24 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
           op);
     }
     // A group's parameters are neighbours, so the batches of earlier groups need no look.
-    if (!batches.empty() && batches.back().group() != state->progress[i].group)
+    if (!batches.empty() && state->progress[batches.back()[0]].group != state->progress[i].group)
       first_of_group = std::ssize(batches);
-    auto batch = std::find_if(
-        batches.begin() + first_of_group, batches.end(),
-        [&](const StepBatch& known) { return kind_of(known.members_[0]) == kind_of(i); });
-    if (batch == batches.end()) {
-      batch = batches.emplace(batch);
-      batch->state_ = state;
-    }
-    batch->members_.push_back(i);
+    auto batch = std::find_if(batches.begin() + first_of_group, batches.end(),
+                              [&](const Batch& known) { return kind_of(known[0]) == kind_of(i); });
+    if (batch == batches.end()) batch = batches.emplace(batch);
+    batch->push_back(i);
   }
 
-  for (const StepBatch& batch : batches) {
+  for (const Batch& batch : batches) {
     std::vector<StepSlot> slots;
-    slots.reserve(batch.members_.size());
-    for (const std::size_t member : batch.members_) slots.push_back(slot_for(op, *state, member));
-    if (Recording* recording = Recording::current())
-      recording->assume([batch] { return batch.is_in_step(); });
-    backend(slots[0].parameter.device()).optimizer_step(rule_for(batch), slots);
+    slots.reserve(batch.size());
+    for (const std::size_t member : batch) slots.push_back(slot_for(op, *state, member));
+    for (const std::size_t member : batch) ++state->progress[member].steps;
+    const OptimizerState::Progress& first = state->progress[batch[0]];
+    const StepRule rule = rule_for({first.group, state->groups[first.group].lr, first.steps});
+    backend(slots[0].parameter.device()).optimizer_step(rule, slots);
     for (std::size_t i = 0; i < slots.size(); ++i) {
-      const Array& values = array_of(op, state->parameters[batch.members_[i]]);
+      const Array& values = array_of(op, state->parameters[batch[i]]);
       if (!values.is_contiguous())
         kernels::copy(slots[i].parameter, values);  // A copy was stepped.
     }

@@ -5,7 +5,6 @@
 #include <functional>
 #include <unordered_set>
 
-#include <lockstep/core/recording.hpp>
 #include <lockstep/core/step_rules.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/optimizer.hpp>
@@ -38,35 +37,15 @@ struct OptimizerAccess {
   }
 };
 
+/// For parameters of one group and device that have taken equally many steps, and so share a rule.
 struct StepSettings {
+  std::size_t group;
   double lr;
   std::int64_t step;  ///< From 1.
 };
 
-/// Parameters of one group and device that have taken equally many steps, and so share a rule.
-class StepBatch {
- public:
-  std::size_t group() const { return state_->progress[members_[0]].group; }
-
-  /// `make(StepSettings)` gives the rule. A graph keeps it, so it must capture by value.
-  template <class Make>
-  StepRule rule(Make make) const {
-    return live([make, batch = *this] { return make(batch.count_step()); });
-  }
-
- private:
-  friend void step_in_batches(const char*, const optim::Optimizer&,
-                              const std::function<StepRule(const StepBatch&)>&);
-
-  StepSettings count_step() const;
-  bool is_in_step() const;
-
-  std::shared_ptr<OptimizerState> state_;
-  std::vector<std::size_t> members_;
-};
-
-/// Steps every parameter that has a gradient, with one kernel for each batch.
+/// Steps every parameter that has a gradient, with one kernel for those that share a rule.
 void step_in_batches(const char* op, const optim::Optimizer& optimizer,
-                     const std::function<StepRule(const StepBatch&)>& rule_for);
+                     const std::function<StepRule(const StepSettings&)>& rule_for);
 
 }  // namespace lockstep::detail

@@ -37,16 +37,12 @@ void SGD::configure_last_group(const SGDOptions& options) {
 }
 
 void SGD::step() {
-  step_in_batches("SGD::step", *this, [this](const StepBatch& batch) {
-    const SGDOptions options = options_[batch.group()];
-    const auto plain = [options](StepSettings now) {
-      return SgdRule{now.lr, options.weight_decay};
-    };
-    if (options.momentum == 0) return batch.rule(plain);
-    return batch.rule([options, plain](StepSettings now) {
-      return MomentumRule{plain(now), options.momentum, now.step == 1 ? 1 : 1 - options.dampening,
-                          options.nesterov ? 1.0 : 0.0};
-    });
+  step_in_batches("SGD::step", *this, [this](const StepSettings& now) -> StepRule {
+    const SGDOptions& options = options_[now.group];
+    const SgdRule plain{now.lr, options.weight_decay};
+    if (options.momentum == 0) return Live{plain};
+    return Live{MomentumRule{plain, options.momentum, now.step == 1 ? 1 : 1 - options.dampening,
+                             options.nesterov ? 1.0 : 0.0}};
   });
 }
 

@@ -1,5 +1,6 @@
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
@@ -29,8 +30,13 @@ void CpuBackend::upload(const void* host, const Array& out) {
   std::memcpy(out.data(), host, out.bytes());
 }
 
-Event CpuBackend::upload_ahead(const void* host, const Array& out) {
-  upload(host, out);
+PinnedBuffer CpuBackend::pinned_buffer(std::int64_t bytes) {
+  return std::make_unique<std::byte[]>(bytes);
+}
+
+Event CpuBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
+  const std::byte* next = from.get();
+  for (const Array& array : out) upload(std::exchange(next, next + array.bytes()), array);
   return nullptr;
 }
 

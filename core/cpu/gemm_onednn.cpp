@@ -1,6 +1,4 @@
-#include <oneapi/dnnl/dnnl.h>
-
-#include <lockstep/core/cpu/gemm.hpp>
+#include <lockstep/core/cpu/onednn.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -20,9 +18,7 @@ void tuned_gemm(const Gemm<float>& gemm) {
   if (!suits_onednn(gemm) && try_avx2_gemm(gemm)) return;
   const auto& [m, n, k, a, b, bias, out] = gemm;
   if (bias != nullptr) gemm.start_rows(0, m);
-  const dnnl_status_t status =
-      dnnl_sgemm(a.column_major ? 'T' : 'N', b.column_major ? 'T' : 'N', m, n, k, 1.0F, a.data,
-                 a.pitch, b.data, b.pitch, bias != nullptr ? 1.0F : 0.0F, out, n);
+  const dnnl_status_t status = onednn_product(gemm, bias != nullptr);
   if (status != dnnl_success) {
     fail("[matmul] oneDNN failed with status {} on [{}, {}] times [{}, {}]",
          static_cast<int>(status), m, k, k, n);

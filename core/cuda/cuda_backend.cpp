@@ -8,12 +8,6 @@ CudaBackend::CudaBackend(int index) : gpu_(index) {
   int multiprocessors = 0;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, index));
   max_blocks_ = std::int64_t{multiprocessors} * kBlocksPerMultiprocessor;
-  check(cudaMalloc(&bad_index_, sizeof(BadIndex)));
-  forget_bad_index();
-}
-
-void CudaBackend::forget_bad_index() {
-  check(cudaMemsetAsync(bad_index_, 0, sizeof(BadIndex), compute_.use()));
 }
 
 void CudaBackend::upload(const void* host, const Array& out) {
@@ -21,24 +15,22 @@ void CudaBackend::upload(const void* host, const Array& out) {
   uploader_.upload(host, out, compute_);
 }
 
-Event CudaBackend::upload_ahead(const void* host, const Array& out) {
+PinnedBuffer CudaBackend::pinned_buffer(std::int64_t bytes) {
+  return batch_uploader_.buffer(bytes);
+}
+
+Event CudaBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
   obstruct_recording("takes a batch from a loader");
-  copies_.wait(compute_.record());  // The block's last owner may still have work queued.
-  uploader_.upload(host, out, copies_);
-  return copies_.record();
+  copies_.wait(compute_.record());  // The blocks' last owners may still have work queued.
+  return batch_uploader_.upload(std::move(from), out, copies_);
 }
 
 void CudaBackend::download(const Array& in, void* host) {
-  // A copy to ordinary memory may block inside CUDA, where no watchdog can end it, so the stream
-  // must be empty first.
-  compute_.synchronize();
-  BadIndex bad;
+  obstruct_recording("reads a tensor's values, as item() and printing do");
+  errors_.check();
+  // The stream is empty now, so this copy cannot block for long inside CUDA.
   check(cudaMemcpyAsync(host, in.data(), in.bytes(), cudaMemcpyDeviceToHost, compute_.use()));
-  check(cudaMemcpyAsync(&bad, bad_index_, sizeof(bad), cudaMemcpyDeviceToHost, compute_.use()));
   compute_.synchronize();
-  if (bad.kind == BadIndex::kNone) return;
-  forget_bad_index();
-  bad.raise();
 }
 
 void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/backend.hpp>
 #include <lockstep/core/cuda/blas.hpp>
+#include <lockstep/core/cuda/kernel_errors.hpp>
 #include <lockstep/core/cuda/memory.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
 
@@ -11,18 +12,23 @@ namespace lockstep::detail::cuda {
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index);
-  static CudaBackend& of(Device device) { return static_cast<CudaBackend&>(backend(device)); }
+  static CudaBackend& of(Device device) {
+    return static_cast<CudaBackend&>(cuda_backend(device.index()));
+  }
 
   Gpu& gpu() { return gpu_; }
+  KernelErrors& errors() { return errors_; }
   CachingAllocator& allocator() override { return allocator_; }
   /// Capture has a stream of its own, so that other threads' work stays out of the graph.
   CudaStream& compute_stream() override { return is_capturing() ? capturing_ : compute_; }
-  /// All groups' collectives share it, which gives their communicators one order.
+  /// All groups' collectives, sends and receives share it, which gives their communicators one
+  /// order.
   CudaStream& collective_stream() { return collectives_; }
 
   std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
   void upload(const void* host, const Array& out) override;
-  Event upload_ahead(const void* host, const Array& out) override;
+  PinnedBuffer pinned_buffer(std::int64_t bytes) override;
+  Event upload_ahead(PinnedBuffer from, std::span<const Array> out) override;
   void download(const Array& in, void* host) override;
   void fill(Scalar value, const Array& out) override;
   void iota(const Array& out) override;
@@ -46,8 +52,6 @@ class CudaBackend final : public Backend {
   std::int64_t max_blocks() const { return max_blocks_; }
 
  private:
-  void forget_bad_index();
-
   Gpu gpu_;
   CudaStream compute_{gpu_};
   CudaStream collectives_{gpu_, CudaStream::Priority::High};
@@ -55,10 +59,10 @@ class CudaBackend final : public Backend {
   CudaStream capturing_{gpu_};
   DeviceAllocator allocator_{gpu_};
   Uploader uploader_{gpu_};
+  BatchUploader batch_uploader_{gpu_};
+  KernelErrors errors_{compute_};
   Blas blas_;
   std::int64_t max_blocks_ = 0;
-  /// On the GPU. A kernel cannot throw, so it notes the fault here, and the next download does.
-  BadIndex* bad_index_ = nullptr;
 };
 
 }  // namespace lockstep::detail::cuda

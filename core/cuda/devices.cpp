@@ -44,6 +44,9 @@ const Census& census() {
   return result;
 }
 
+/// Those of the GPUs that this process has used.
+std::array<std::atomic<detail::cuda::CudaBackend*>, kMaxGpus> backends{};
+
 }  // namespace
 
 int cuda_device_count() { return census().gpus; }
@@ -55,7 +58,6 @@ void detail::require_gpu(int index) {
 }
 
 detail::Backend& detail::cuda_backend(int index) {
-  static std::array<std::atomic<Backend*>, kMaxGpus> backends{};
   require_gpu(index);
   if (backends[index] == nullptr) {
     static std::mutex mutex;
@@ -63,6 +65,21 @@ detail::Backend& detail::cuda_backend(int index) {
     if (backends[index] == nullptr) backends[index] = new cuda::CudaBackend(index);
   }
   return *backends[index];
+}
+
+void detail::check_kernels() {
+  for (cuda::CudaBackend* gpu : backends) {
+    if (gpu != nullptr) gpu->errors().check();
+  }
+}
+
+void detail::check_kernels_of_all_ranks(const char* op) {
+  check_kernels();
+  for (cuda::CudaBackend* gpu : backends) {
+    if (gpu == nullptr) continue;
+    gpu->compute_stream().wait(gpu->collective_stream().record());
+    gpu->errors().check_other_ranks(op);
+  }
 }
 
 }  // namespace lockstep

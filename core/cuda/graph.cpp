@@ -37,7 +37,9 @@ class CudaGraph final : public DeviceGraph {
       std::rethrow_exception(error);
     }
     check(status);
-    check(cudaGraphInstantiateWithFlags(&runnable_, graph_, 0));
+    // Without this flag, the collectives would lose the high priority of their stream.
+    check(
+        cudaGraphInstantiateWithFlags(&runnable_, graph_, cudaGraphInstantiateFlagUseNodePriority));
   }
 
   void launch() override {
@@ -45,7 +47,9 @@ class CudaGraph final : public DeviceGraph {
     // The graph's collectives must come after those that are queued already, on every rank alike.
     stream.wait(backend_.collective_stream().record());
     check(cudaGraphLaunch(runnable_, stream.use()));
-    backend_.gpu().set_last_graph(stream.record());
+    const Event end = stream.record();
+    backend_.gpu().set_last_graph(end);
+    backend_.collective_stream().wait(end);  // And later ones must come after the graph's.
   }
 
  private:

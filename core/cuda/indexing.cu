@@ -80,14 +80,14 @@ void CudaBackend::gather_rows(const Array& in, const Array& rows, const Array& o
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     launch_for_items(*this, out.numel(), gather_rows_kernel<T>, JointLayout{&first_row},
                      in.data<T>(), in.size(0), in.strides()[0], rows.data<std::int64_t>(),
-                     out.data<T>(), out.numel(), op, bad_index_);
+                     out.data<T>(), out.numel(), op, errors_.slot());
   });
 }
 
 void CudaBackend::gather(const Array& in, const Array& index, const Array& out) {
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     launch_for_items(*this, out.numel(), gather_kernel<T>, Index(index, in.size(1)), in.data<T>(),
-                     out.data<T>(), bad_index_);
+                     out.data<T>(), errors_.slot());
   });
 }
 

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cstring>
 
 #include <lockstep/core/cuda/memory.hpp>
@@ -53,6 +54,46 @@ void Uploader::upload(const void* host, const Array& out, CudaStream& stream) {
                           stream.use()));
     buffer.read = stream.record();
   }
+}
+
+PinnedBuffer BatchUploader::buffer(std::int64_t bytes) {
+  // Powers of two keep the number of buffers small when batches vary in size.
+  std::size_t size = std::bit_ceil(static_cast<std::size_t>(bytes));
+  std::byte* memory = nullptr;
+  {
+    const std::scoped_lock lock(free_mutex_);
+    if (const auto fitting = free_.lower_bound(size); fitting != free_.end()) {
+      std::tie(size, memory) = *fitting;
+      free_.erase(fitting);
+    }
+  }
+  if (memory == nullptr) {
+    gpu_.select();
+    check(cudaHostAlloc(&memory, size, cudaHostAllocDefault));
+  }
+  return {memory, [this, size](std::byte* dropped) {
+            const std::scoped_lock lock(free_mutex_);
+            free_.emplace(size, dropped);
+          }};
+}
+
+void BatchUploader::retire(std::size_t most) {
+  for (; !in_flight_.empty(); in_flight_.pop_front()) {
+    const Event& copied = in_flight_.front().first;
+    if (in_flight_.size() <= most && !gpu_.has_passed(copied)) return;
+    gpu_.wait_for(copied);
+  }
+}
+
+Event BatchUploader::upload(PinnedBuffer from, std::span<const Array> out, CudaStream& stream) {
+  const std::scoped_lock lock(in_flight_mutex_);
+  retire(kMostInFlight - 1);
+  const std::byte* next = from.get();
+  for (const Array& array : out) {
+    check(cudaMemcpyAsync(array.data(), next, array.bytes(), cudaMemcpyHostToDevice, stream.use()));
+    next += array.bytes();
+  }
+  return in_flight_.emplace_back(stream.record(), std::move(from)).first;
 }
 
 }  // namespace lockstep::detail::cuda

@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstddef>
+#include <deque>
+#include <map>
 
 #include <lockstep/core/allocator.hpp>
-#include <lockstep/core/array.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
 
 namespace lockstep::detail::cuda {
@@ -48,6 +50,30 @@ class Uploader {
   std::mutex mutex_;
   std::array<Buffer, 32> ring_;
   std::size_t uses_ = 0;
+};
+
+/// Copies a loader's batches, each through a pinned buffer of its own. So however large a batch is,
+/// the host waits only when it is several batches ahead of the GPU.
+class BatchUploader {
+ public:
+  explicit BatchUploader(const Gpu& gpu) : gpu_(gpu) {}
+
+  /// The buffer comes back for reuse when it is dropped. Pinned memory is never freed, since that
+  /// would wait for the whole GPU.
+  PinnedBuffer buffer(std::int64_t bytes);
+  Event upload(PinnedBuffer from, std::span<const Array> out, CudaStream& stream);
+
+ private:
+  static constexpr std::size_t kMostInFlight = 3;
+
+  /// Drops the buffers that the GPU has finished reading, and waits until at most `most` are left.
+  void retire(std::size_t most);
+
+  const Gpu& gpu_;
+  std::mutex free_mutex_;
+  std::multimap<std::size_t, std::byte*> free_;  ///< By size.
+  std::mutex in_flight_mutex_;
+  std::deque<std::pair<Event, PinnedBuffer>> in_flight_;
 };
 
 }  // namespace lockstep::detail::cuda

@@ -15,5 +15,7 @@ namespace {
 int cuda_device_count() { return 0; }
 void detail::require_gpu(int index) { refuse(index); }
 detail::Backend& detail::cuda_backend(int index) { refuse(index); }
+void detail::check_kernels() {}
+void detail::check_kernels_of_all_ranks(const char* /*op*/) {}
 
 }  // namespace lockstep

@@ -108,7 +108,7 @@ void CudaBackend::map_rows(const rows::Any& formula, const Array& x, const Array
 void CudaBackend::cross_entropy(const CrossEntropyJob& job) {
   with_float_type(job.logits.dtype(), [&]<class T>(T /*zero*/) {
     launch_for_rows(*this, job.logits.size(0), job.logits.size(1),
-                    LossJob<T>{CrossEntropyRows<T>(job), bad_index_});
+                    LossJob<T>{CrossEntropyRows<T>(job), errors_.slot()});
   });
 }
 

@@ -19,24 +19,8 @@ bool is_ready(cudaError_t status) {
   return true;
 }
 
-}  // namespace
-
-void check(cudaError_t status, std::source_location where) {
-  if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the user's own CUDA code would find it later.
-  const bool wrong_build =
-      status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
-  fail("[cuda] {} ({}:{}){}", cudaGetErrorString(status), where.file_name(), where.line(),
-       wrong_build ? "; build for this GPU with ./run build --cuda-arch" : "");
-}
-
-void Gpu::watch(const std::shared_ptr<Watchdog>& watchdog) {
-  const std::scoped_lock lock(mutex_);
-  std::erase_if(watchdogs_, [](const auto& known) { return known.expired(); });
-  watchdogs_.push_back(watchdog);
-}
-
-void Gpu::wait_until(const std::function<bool()>& done) const {
+/// Polls eagerly at first. After that it sleeps between polls, and calls `on_long_wait`.
+void poll(const std::function<bool()>& done, const Gpu::Watchdog& on_long_wait) {
   constexpr auto kEagerFor = 2ms;
   constexpr auto kThenEvery = 100us;
   std::chrono::nanoseconds waited{0};
@@ -49,13 +33,38 @@ void Gpu::wait_until(const std::function<bool()>& done) const {
       continue;
     }
     std::this_thread::sleep_for(kThenEvery);
+    on_long_wait(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
+  }
+}
+
+}  // namespace
+
+void check(cudaError_t status, const char* file, int line) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the user's own CUDA code would find it later.
+  const bool wrong_build =
+      status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
+  fail("[cuda] {} ({}:{}){}", cudaGetErrorString(status), file, line,
+       wrong_build ? "; build for this GPU with ./run build --cuda-arch" : "");
+}
+
+void Gpu::watch(const std::shared_ptr<Watchdog>& watchdog) {
+  const std::scoped_lock lock(mutex_);
+  std::erase_if(watchdogs_, [](const auto& known) { return known.expired(); });
+  watchdogs_.push_back(watchdog);
+}
+
+void Gpu::wait_until(const std::function<bool()>& done) const {
+  poll(done, [this](std::chrono::milliseconds waited) {
     const std::scoped_lock lock(mutex_);
     for (const auto& known : watchdogs_) {
-      if (const auto watchdog = known.lock()) {
-        (*watchdog)(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
-      }
+      if (const auto watchdog = known.lock()) (*watchdog)(waited);
     }
-  }
+  });
+}
+
+void Gpu::poll_until(const std::function<bool()>& done) {
+  poll(done, [](std::chrono::milliseconds /*waited*/) {});
 }
 
 bool Gpu::has_passed(const Event& event) const {

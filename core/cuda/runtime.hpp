@@ -5,7 +5,6 @@
 #include <chrono>
 #include <functional>
 #include <mutex>
-#include <source_location>
 #include <vector>
 
 #include <cuda_runtime.h>
@@ -14,8 +13,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// Throws unless `status` is success.
-void check(cudaError_t status, std::source_location where = std::source_location::current());
+/// Throws unless `status` is success. nvcc knows std::source_location only from CUDA 12.2.
+void check(cudaError_t status, const char* file = __builtin_FILE(), int line = __builtin_LINE());
 
 /// Whether the calling thread is capturing a graph. It may then not ask how far the GPU has got.
 bool is_capturing();
@@ -37,6 +36,8 @@ class Gpu {
   /// Polls until `done`. CUDA's own blocking waits are not used: behind a collective whose peer
   /// has died, they would never return.
   void wait_until(const std::function<bool()>& done) const;
+  /// The same without the watchdogs, for a thread whose work another one is watching.
+  static void poll_until(const std::function<bool()>& done);
   void wait_for(const Event& event) const;
   bool has_passed(const Event& event) const;
   /// For all its streams.

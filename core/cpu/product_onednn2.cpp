@@ -1,0 +1,11 @@
+#include <lockstep/core/cpu/onednn.hpp>
+
+namespace lockstep::detail::cpu {
+
+dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate) {
+  const auto& [m, n, k, a, b, bias, out] = gemm;
+  return dnnl_sgemm(a.column_major ? 'T' : 'N', b.column_major ? 'T' : 'N', m, n, k, 1.0F, a.data,
+                    a.pitch, b.data, b.pitch, accumulate ? 1.0F : 0.0F, out, n);
+}
+
+}  // namespace lockstep::detail::cpu
