@@ -108,7 +108,8 @@ void require_agreement(std::span<const Call> calls) {
   bool same_batch = true;
   for (const Call& call : calls) {
     if (!belong_together(call, calls[0])) {
-      const bool in_ddp = call.tag != 0 && calls[0].tag != 0;
+      const bool in_ddp = call.tag != 0 && calls[0].tag != 0 && call.kind != Kind::Step &&
+                          calls[0].kind != Kind::Step;
       throw dist::CollectiveError(
           message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", call.number,
                   in_ddp ? "all must freeze the same parameters, and run the same backward passes"

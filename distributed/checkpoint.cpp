@@ -6,7 +6,9 @@
 
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/piece.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/file.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/checkpoint.hpp>
@@ -83,6 +85,11 @@ Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
   mention_changes("threads", std::to_string(get_num_threads()));
   mention_changes("device", world_.device().is_cpu() ? "cpu" : "cuda");
   mention_changes("back end", world_.backend());
+  if (!world_.device().is_cpu() && world_.size() > 1) {
+    // These choose the order in which NCCL adds.
+    for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_ALGO", "NCCL_PROTO"})
+      mention_changes(name, os::get_env(name).value_or(""));
+  }
   meet(world_, "a Checkpoint", site);
   together(world_, [this] {
     if (world_.rank() != 0) return;
@@ -164,7 +171,10 @@ StateDict Checkpoint::own_state() const {
 void Checkpoint::save(CallSite site) const {
   meet(world_, "Checkpoint::save", site);
   StateDict own;
-  together(world_, [&] { own = own_state(); });
+  together(world_, [&] {
+    check_kernels();
+    own = own_state();
+  });
   for (const auto& [name, tracked] : tracked_) {
     if (tracked.weights) DriftCheck::compare_those_of(tracked.weights());
   }

@@ -1,13 +1,12 @@
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/cut.hpp>
 #include <lockstep/distributed/group.hpp>
 
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "Cut";
+constexpr const char* kCut = "Cut";
 
 Array flat(const Array& array) {
   return kernels::reshape(kernels::contiguous(array), {array.numel()});
@@ -57,12 +56,11 @@ void Cut::give_to_stage(const Tensor& tensor, int stage, const dist::DeviceMesh&
 }
 
 void Cut::apply(Cut cut, const Tensor& tensor, const dist::ProcessGroup& replicas) {
-  Leaf& leaf = leaf_of(kOp, tensor);
+  Leaf& leaf = leaf_of(kCut, tensor);
   if (leaf.on_ready)
     fail("[DistributedDataParallel] a wrapped module cannot be split or sharded; wrap it last");
-  forget_recordings();
   cut.replicas_ = replicas;
-  TensorImpl& impl = impl_of(kOp, tensor);
+  TensorImpl& impl = impl_of(kCut, tensor);
   // A copy, since a view would keep all of it in memory.
   if (cut.own_ != cut.uncut_) impl.data = kernels::clone(cut.own_part(impl.data));
   impl.piece = std::make_shared<const Cut>(std::move(cut));

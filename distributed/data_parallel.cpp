@@ -3,25 +3,19 @@
 #include <cmath>
 
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/device_count.hpp>
 
 namespace lockstep::detail {
-namespace {
-
-constexpr const char* kOp = "DistributedDataParallel";
-
-}  // namespace
 
 DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
                                    const dist::DataParallelOptions& options) {
   if (!(options.bucket_cap_mb >= 0))
-    fail("[{}] bucket_cap_mb is {}; it must be 0 or more", kOp, options.bucket_cap_mb);
+    fail("[{}] bucket_cap_mb is {}; it must be 0 or more", kDdp, options.bucket_cap_mb);
   if (options.sharded && options.comm_hook)
-    fail("[{}] sharded excludes comm_hook: sharded gradients do not travel in buckets", kOp);
+    fail("[{}] sharded excludes comm_hook: sharded gradients do not travel in buckets", kDdp);
   for (const auto& [name, tensor] : module.named_parameters()) {
-    if (leaf_of(kOp, tensor).on_ready)
-      fail("[{}] {} already belongs to another wrapper; wrap a module once", kOp, quote(name));
+    if (leaf_of(kDdp, tensor).on_ready)
+      fail("[{}] {} already belongs to another wrapper; wrap a module once", kDdp, quote(name));
   }
   exchange_ = (options.sharded ? make_sharded_reducer : make_reducer)(module, world, options);
 }
@@ -46,7 +40,6 @@ void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count)
 void DataParallelBase::check_replicas() const { exchange_->replicas.compare(); }
 
 dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {
-  if (enabled) forget_recordings();
   return dist::NoSyncGuard(enabled ? exchange_->no_sync_token : nullptr);
 }
 

@@ -5,7 +5,6 @@
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/device_mesh.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/sharing.hpp>
@@ -56,7 +55,6 @@ DeviceMesh::DeviceMesh(const ProcessGroup& world, const MeshOptions& options,
 
 void detail::require_one_batch(const char* op, const dist::ProcessGroup& group) {
   if (group.size() == 1) return;
-  const Recording::Pause only_between_hosts;
   Call call(Call::Kind::Step, {}, op);
   const std::optional<BatchRecord> evaluated =
       is_grad_enabled() ? std::nullopt : current_evaluation_batch();

@@ -1,7 +1,6 @@
 #include <numeric>
 
 #include <lockstep/core/kernels.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/cut.hpp>
 #include <lockstep/distributed/differentiable.hpp>
 #include <lockstep/distributed/group.hpp>
@@ -27,7 +26,6 @@ Array gathered(const Array& slice, std::size_t dim, const ProcessGroup& group,
 
 /// Where this rank's slice begins, when the slices have any lengths.
 std::int64_t start_of(std::int64_t length, const ProcessGroup& group, const CallSite& site) {
-  const Recording::Pause same_at_every_replay;
   const Array own = kernels::from_host(&length, {1}, DType::Int64);
   const auto lengths = group.all_gather(wrap(own), site).to_vector<std::int64_t>();
   return std::accumulate(lengths.begin(), lengths.begin() + group.rank(), std::int64_t{0});

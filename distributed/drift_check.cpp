@@ -53,14 +53,12 @@ void DriftCheck::compare_those_of(const std::vector<NamedTensor>& parameters) {
 void DriftCheck::count_step() {
   if (interval_ == 0 || world_.size() == 1) return;
   ++steps_;
-  if (Recording* recording = Recording::current();
-      recording != nullptr && recording->is_capturing()) {
-    return recording->on_replay([self = shared_from_this()] { self->count_step(); });
-  }
   if (steps_ < next_) return;
   next_ = steps_ + std::min(steps_, interval_);
-  const Recording::Pause not_part_of_the_step;
-  compare();
+  // Comparing reads from the GPU, which would keep the step from being a graph.
+  Recording* recording = Recording::current();
+  if (recording == nullptr) return compare();
+  recording->afterwards.emplace_back([self = shared_from_this()] { self->compare(); });
 }
 
 void DriftCheck::compare() const {

@@ -22,10 +22,9 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "DistributedDataParallel";
-
 [[noreturn]] void refuse_mixed_forms(const char* where) {
-  fail("[{}] loss.backward() and backward(loss, count) were mixed {}; use one of them", kOp, where);
+  fail("[{}] loss.backward() and backward(loss, count) were mixed {}; use one of them", kDdp,
+       where);
 }
 
 }  // namespace
@@ -60,7 +59,7 @@ void Exchange::backward(const Tensor& loss, double count) {
   pass_began_ = false;
   if (loss.defined() && loss.requires_grad()) {
     // The count goes with the pass, since the loss may depend on other wrappers' modules too.
-    run_backward(node_of(impl_of(kOp, loss)),
+    run_backward(node_of(impl_of(kDdp, loss)),
                  kernels::full(loss.shape(), count, loss.dtype(), loss.device()), {.count = count});
   } else if (count > 0) {
     loss.backward();  // Throws, and says why.
@@ -81,7 +80,7 @@ bool Exchange::is_accumulating() const {
 
 void Exchange::on_expected(Parameter& parameter) {
   if (phase_ == Phase::Arriving) {
-    fail("[{}] a backward inside a hook reached {} while the outer one was still running", kOp,
+    fail("[{}] a backward inside a hook reached {} while the outer one was still running", kDdp,
          quote(parameter.name));
   }
   if (phase_ == Phase::Idle) {
@@ -101,10 +100,9 @@ void Exchange::begin_pass(std::optional<double> count) {
   for (Parameter& parameter : parameters_) {
     Leaf& leaf = parameter.leaf();
     if (!leaf.requires_grad) continue;
-    note_gradient_use(parameter.node());
     if (!leaf.awaits_exchange) {
       // A gradient that was not cleared is a mean already, and must stay apart from the sums.
-      Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kOp, leaf.grad)) : Array{};
+      Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kDdp, leaf.grad)) : Array{};
       parameter.settle({});
       parameter.earlier_grad = std::move(earlier);
       leaf.awaits_exchange = true;
@@ -164,7 +162,7 @@ std::vector<double> Exchange::divisors() const {
 
 void Exchange::Parameter::write_term(const Array& place) const {
   if (leaf().grad.defined()) {
-    kernels::copy(array_of(kOp, leaf().grad), place);
+    kernels::copy(array_of(kDdp, leaf().grad), place);
   } else {
     kernels::fill(0, place);
   }

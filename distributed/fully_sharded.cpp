@@ -15,7 +15,7 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "FullySharded";
+constexpr const char* kFullySharded = "FullySharded";
 
 /// Leaves out those that a FullySharded further down looks after.
 void collect_parameters(const nn::Module& module, std::vector<Tensor>& found) {
@@ -26,13 +26,14 @@ void collect_parameters(const nn::Module& module, std::vector<Tensor>& found) {
 }
 
 Tensor gather_with_gradient(const Tensor& shard, const std::shared_ptr<const Cut>& cut) {
-  Tensor whole =
-      record(kOp, cut->gather(array_of(kOp, shard)), {&shard}, {}, [cut](BackwardStep& step) {
+  Tensor whole = record(
+      kFullySharded, cut->gather(array_of(kFullySharded, shard)), {&shard}, {},
+      [cut](BackwardStep& step) {
         step.give(
-            0, array_of(kOp,
+            0, array_of(kFullySharded,
                         cut->start_reduce_scatter(step.grad(), dist::ReduceOp::Avg, false).wait()));
       });
-  if (const auto& node = impl_of(kOp, whole).node) node->communicates = true;
+  if (const auto& node = impl_of(kFullySharded, whole).node) node->communicates = true;
   return whole;
 }
 
@@ -74,7 +75,7 @@ class WholeForNow {
   void add(const Tensor& parameter) {
     const auto cut = Cut::find(Cut::Kind::Shard, parameter);
     if (!cut) return;  // A tied weight, which is whole already.
-    const Array& shard = array_of(kOp, parameter);
+    const Array& shard = array_of(kFullySharded, parameter);
     lent_.push_back(
         {parameter, gather_with_gradient(parameter, cut),
          std::make_shared<Regathered>(Regathered{cut, {shard, shard.storage().version()}})});
@@ -84,7 +85,7 @@ class WholeForNow {
   /// Null unless `array` views one of the whole parameters.
   std::shared_ptr<Regathered> find(const Array& array) const {
     for (const Lent& lent : lent_) {
-      if (array.defined() && &array.storage() == &array_of(kOp, lent.handle).storage())
+      if (array.defined() && &array.storage() == &array_of(kFullySharded, lent.handle).storage())
         return lent.for_backward;
     }
     return nullptr;
@@ -94,9 +95,9 @@ class WholeForNow {
   void release_from_graph(const std::vector<Tensor>& inputs, const Tensor& output) const {
     std::unordered_set<const Node*> seen{nullptr};
     for (const Tensor& input : inputs) {
-      if (input.defined()) seen.insert(node_of(impl_of(kOp, input)).get());
+      if (input.defined()) seen.insert(node_of(impl_of(kFullySharded, input)).get());
     }
-    for (std::vector<Node*> stack{node_of(impl_of(kOp, output)).get()}; !stack.empty();) {
+    for (std::vector<Node*> stack{node_of(impl_of(kFullySharded, output)).get()}; !stack.empty();) {
       Node* node = stack.back();
       stack.pop_back();
       if (!seen.insert(node).second) continue;
@@ -110,9 +111,9 @@ class WholeForNow {
 
   void require_unchanged() const {
     for (const Lent& lent : lent_) {
-      const Storage& storage = array_of(kOp, lent.handle).storage();
+      const Storage& storage = array_of(kFullySharded, lent.handle).storage();
       if (storage.version() != 0)
-        fail("[{}] {} changed a parameter during forward, when it is only a copy", kOp,
+        fail("[{}] {} changed a parameter during forward, when it is only a copy", kFullySharded,
              storage.last_writer());
     }
   }
@@ -142,8 +143,8 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
     description += message("{}, {} {}\n", quote(name), tensor.dtype(), whole_shape(tensor));
   if (const auto difference = first_difference(description, world)) {
     throw dist::CollectiveError(
-        message("[{}] the ranks' modules differ: rank 0 has {}, where rank {} has {}", kOp,
-                difference->of_rank_0, difference->rank, difference->of_other));
+        message("[{}] the ranks' modules differ: rank 0 has {}, where rank {} has {}",
+                kFullySharded, difference->of_rank_0, difference->rank, difference->of_other));
   }
   for (const Tensor& parameter : shards_) {
     const auto cut = std::static_pointer_cast<const Cut>(piece_of(parameter));
@@ -151,7 +152,7 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
       fail(
           "[{}] a parameter is tied or split already, and must be sharded over the group of its "
           "replicas, such as mesh.data()",
-          kOp);
+          kFullySharded);
     if (Cut::find(Cut::Kind::Shard, parameter)) continue;
     world.broadcast(parameter, 0);
     Cut::shard(parameter, world);
@@ -167,13 +168,13 @@ Tensor FullyShardedBase::with_whole_parameters(const std::vector<Tensor>& inputs
   for (const Tensor& parameter : shards_) wholes.add(parameter);
   Tensor output = forward();
   wholes.require_unchanged();
-  if (wholes.find(array_of(kOp, output))) output = output.clone();
+  if (wholes.find(array_of(kFullySharded, output))) output = output.clone();
   wholes.release_from_graph(inputs, output);
   return output;
 }
 
 void FullyShardedBase::refuse_one_input() {
-  fail("[{}] this module's forward does not take one tensor", kOp);
+  fail("[{}] this module's forward does not take one tensor", kFullySharded);
 }
 
 }  // namespace lockstep::detail

@@ -1,10 +1,11 @@
-
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/backend.hpp>
+#include <lockstep/core/captured_graph.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/recording.hpp>
 #include <lockstep/core/tracer.hpp>
+#include <lockstep/distributed/deferring_transport.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/nccl/nccl_transport.hpp>
 #include <lockstep/distributed/solo_transport.hpp>
@@ -51,13 +52,18 @@ void move_in_place(Transport& transport, const Call& call, const Array& data) {
   }
 }
 
-constexpr const char* kNotOnDevice = "sends, receives, or makes a collective on the CPU";
-
 }  // namespace
 
 void Rank::resume_postponed(const Lane* except) {
   if (postponed == nullptr || postponed == except) return;
   if (Lane* lane = postponed.exchange(nullptr)) lane->start_helper();
+}
+
+bool Rank::has_messages_under_way() const {
+  return std::ranges::any_of(groups, [](const std::shared_ptr<Group>& group) {
+    return std::ranges::any_of(
+        group->lanes_, [](const auto& lane) { return lane.first != 0 && !lane.second.is_idle(); });
+  });
 }
 
 std::exception_ptr Rank::close_groups() {
@@ -82,22 +88,13 @@ void Rank::finish_transports() {
   }
 }
 
-Group::Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank, int size)
-    : owner_(std::move(owner)), host_(std::move(host)), rank_(rank), size_(size) {}
-
-dist::ProcessGroup Group::create(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host,
-                                 int rank, int size) {
-  auto& groups = owner->groups;
-  if (groups.empty()) thread_role() = {rank, size};
-  owner->resume_postponed();  // Its lane may be about to go.
-  std::erase_if(groups, [](const std::shared_ptr<Group>& group) {
-    return group.use_count() == 1 && !group->device_ &&
-           std::ranges::all_of(group->lanes_,
-                               [](auto& entry) { return entry.second.is_settled(); });
-  });
-  groups.push_back(std::make_shared<Group>(std::move(owner), std::move(host), rank, size));
-  return GroupAccess::handle(groups.back());
-}
+Group::Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank,
+             std::vector<int> members, std::uint64_t id)
+    : owner_(std::move(owner)),
+      host_(std::move(host)),
+      rank_(rank),
+      members_(std::move(members)),
+      id_(id) {}
 
 Transport& Group::transport_for(const Call& call) {
   if (call.device.is_cpu()) return *host_;
@@ -105,18 +102,13 @@ Transport& Group::transport_for(const Call& call) {
     fail("[{}] the tensor is on {}, but this rank's device is {}", name_of(call.kind), call.device,
          owner_->device);
   }
-  if (!device_ && size_ == 1) device_ = std::make_unique<SoloTransport>(call.device);
-  if (!device_) device_ = nccl::connect(*host_, call.device, rank_, size_);
-  return *device_;
-}
-
-/// A dropped task makes the compute stream wait for it. For a send, that would hold up this rank's
-/// next recv, and so deadlock a ring.
-void Group::keep_until_delivered(std::shared_ptr<Task> message) {
-  std::erase_if(messages_, [](const auto& task) {
-    return task->lane->is_done(*task) && task->compute_stream->has_passed(task->finished);
-  });
-  messages_.push_back(std::move(message));
+  if (!device_) {
+    device_ = size() == 1 ? std::make_unique<SoloTransport>(call.device)
+                          : nccl::connect(*host_, call.device, rank_, size(), owner_->nccl_advice);
+    deferring_ = std::make_unique<DeferringTransport>(*this, *device_, call.device);
+  }
+  // A group of one only copies, and its copies are deferred like any kernel.
+  return size() > 1 && Recording::list_for(call.device) != nullptr ? *deferring_ : *device_;
 }
 
 Lane& Group::lane_for(const Call& call) {
@@ -175,7 +167,8 @@ dist::Work Group::start(const Call& call, Transfer transfer, const StartOptions&
 dist::Work Group::submit(const Call& call, const Array& data, Transfer transfer,
                          const StartOptions& options) {
   if (closed_) fail("[{}] this group's job has ended", name_of(call.kind));
-  if (call.device.is_cpu() || call.is_message()) obstruct_recording(kNotOnDevice);
+  if (call.is_message() && !call.device.is_cpu() && Recording::current() != nullptr)
+    Recording::current()->give_up("sends or receives");
   Transport& transport = transport_for(call);
   // Two edges tie the transfer to the device's other work: it waits for what was queued before
   // this call, and `Work::wait` makes what is queued afterwards wait for it.
@@ -195,14 +188,16 @@ dist::Work Group::submit(const Call& call, const Array& data, Transfer transfer,
         self.finished = transport.stream(call).record();
       };
   Lane& lane = lane_for(call);
-  lane.submit(task);
   if (!call.device.is_cpu() && !call.is_message()) {
     // Putting a collective on a GPU's stream takes no time, and doing it here keeps the order of
     // all groups' collectives the program's. The GPU still carries it out in the background.
     const TraceScope traced("waiting");
     owner_->resume_postponed(&lane);
-    lane.wait(*task);
-  } else if (options.in_background) {
+    lane.run_here(task);
+    return {shared_from_this(), std::move(task)};
+  }
+  lane.submit(task);
+  if (options.in_background) {
     if (options.at_once || call.is_message() || owner_->overlap_pays) {
       lane.start_helper();
     } else {
@@ -210,7 +205,6 @@ dist::Work Group::submit(const Call& call, const Array& data, Transfer transfer,
       owner_->postponed = &lane;
     }
   }
-  if (!call.device.is_cpu() && call.is_message()) keep_until_delivered(task);
   return {shared_from_this(), std::move(task)};
 }
 
@@ -245,7 +239,6 @@ void Group::run_in_place(const Call& call, const Tensor& tensor) {
     return;
   }
   if (!only_reads(call)) writable(op, tensor);
-  obstruct_recording(kNotOnDevice);
   owner_->resume_postponed();
   agree_on(call, data);
   communicate([&] { move_in_place(*host_, call, data); });
@@ -260,27 +253,10 @@ std::vector<std::uint32_t> Group::share_notes(const Call& call) {
   return notes;
 }
 
-dist::ProcessGroup Group::split(int color, int key, const std::source_location& site) {
-  std::unique_ptr<HostTransport> host;
-  std::vector<int> members;
-  const auto transfer = [&](Transport& transport, const Call& call, std::span<const Call>) {
-    const std::array<std::int64_t, 2> own{color, key};
-    const Array all = Array::empty({size_, 2}, DType::Int64);
-    std::vector<std::int64_t> starts(size_ + 1);
-    for (int r = 0; r <= size_; ++r) starts[r] = std::int64_t{2} * r;
-    transport.all_gather(call, kernels::from_host(own.data(), {2}, DType::Int64), all, starts);
-
-    const std::int64_t* choices = all.data<std::int64_t>();
-    for (int r = 0; r < size_; ++r) {
-      if (choices[starts[r]] == color) members.push_back(r);
-    }
-    std::ranges::stable_sort(members, {}, [&](int r) { return choices[starts[r] + 1]; });
-    host = host_->split(call, members);
-    return Tensor();
-  };
-  start(Call(Kind::Split, {}, site), transfer).wait();
-  const auto rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
-  return create(owner_, std::move(host), rank, static_cast<int>(members.size()));
+void Group::run_deferred(const std::function<void()>& transfer) {
+  owner_->resume_postponed();
+  lanes_[0].drain();  // The transfer talks to the other hosts, as a collective in there may.
+  communicate(transfer);
 }
 
 }  // namespace detail

@@ -8,18 +8,20 @@
 
 namespace lockstep::detail {
 
+class CapturedGraph;
 class Group;
-class Recording;
 
 /// What all of one rank's groups share.
 struct Rank {
   int local_rank = 0;
   Device device;
+  /// What to try if NCCL fails, where the way that the job was started suggests something.
+  std::string nccl_advice;
   /// Kept until the rank ends or they have nothing left to do, so that dropping a handle, as an
   /// exception does, never waits for another rank.
   std::vector<std::shared_ptr<Group>> groups;
   /// NCCL cannot shut down while a graph holds its collectives, so `close_groups` drops them.
-  std::vector<std::weak_ptr<std::unique_ptr<Recording>>> graphs;
+  std::vector<std::weak_ptr<std::unique_ptr<CapturedGraph>>> graphs;
 
   /// Whether a collective on a helper thread can hide behind this rank's arithmetic: there is a
   /// core for that thread, or it would mostly be waiting for a network.
@@ -30,6 +32,8 @@ struct Rank {
   /// Hands postponed collectives to their helper thread, unless they are in the lane `except`. The
   /// rank calls it before it blocks, since the ranks that it waits for may be waiting for those.
   void resume_postponed(const Lane* except = nullptr);
+  /// Whether a send or a receive that was started in the background has yet to be done.
+  bool has_messages_under_way() const;
   /// Runs what is left of all groups' calls, and refuses new ones. Returns the first error that
   /// nobody waited for.
   std::exception_ptr close_groups();
@@ -56,12 +60,15 @@ class Group : public std::enable_shared_from_this<Group> {
   using Transfer =
       std::function<Tensor(Transport& transport, const Call& call, std::span<const Call> calls)>;
 
+  /// The group of the whole job.
   static dist::ProcessGroup create(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host,
                                    int rank, int size);
-  Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank, int size);
+  /// `members` are the job's ranks. `id` is the same on all of them, and no other group's.
+  Group(std::shared_ptr<Rank> owner, std::unique_ptr<HostTransport> host, int rank,
+        std::vector<int> members, std::uint64_t id);
 
   int rank() const { return rank_; }
-  int size() const { return size_; }
+  int size() const { return static_cast<int>(members_.size()); }
   Rank& owner() const { return *owner_; }
 
   const char* backend_name() const { return host_->name(); }
@@ -74,6 +81,8 @@ class Group : public std::enable_shared_from_this<Group> {
   void run_in_place(const Call& call, const Tensor& tensor);
   /// Collective. Returns each rank's `note`, and moves nothing else.
   std::vector<std::uint32_t> share_notes(const Call& call);
+  /// Runs the `transfer` of a collective that the ranks agreed on earlier, and that was deferred.
+  void run_deferred(const std::function<void()>& transfer);
   dist::ProcessGroup split(int color, int key, const std::source_location& site);
 
   /// A number that is the same on all ranks, and different each time.
@@ -82,8 +91,12 @@ class Group : public std::enable_shared_from_this<Group> {
  private:
   friend struct Rank;
 
+  static dist::ProcessGroup add(const std::shared_ptr<Group>& group);
+  static bool is_dropped(const std::shared_ptr<Group>& group);
+  /// Collective. Frees the groups, with their communicators, that no rank holds any more.
+  void free_dropped_groups(const std::source_location& site);
+
   Transport& transport_for(const Call& call);
-  void keep_until_delivered(std::shared_ptr<Task> message);
   Lane& lane_for(const Call& call);
   /// `data` is the tensor of an in-place call, and otherwise undefined.
   dist::Work submit(const Call& call, const Array& data, Transfer transfer,
@@ -96,10 +109,12 @@ class Group : public std::enable_shared_from_this<Group> {
 
   std::shared_ptr<Rank> owner_;
   std::unique_ptr<HostTransport> host_;
-  std::unique_ptr<Transport> device_;  ///< Made when the first tensor on a GPU comes.
+  std::unique_ptr<Transport> device_;     ///< Made when the first tensor on a GPU comes.
+  std::unique_ptr<Transport> deferring_;  ///< Stands in for `device_` while a step is deferred.
   int rank_;
-  int size_;
-  std::vector<std::shared_ptr<Task>> messages_;
+  std::vector<int> members_;
+  std::uint64_t id_;
+  std::uint64_t splits_ = 0;
   std::int64_t collectives_ = 0;
   std::uint64_t tags_ = 0;
   bool closed_ = false;

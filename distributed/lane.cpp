@@ -36,11 +36,25 @@ Lane::~Lane() {
 bool Lane::on_helper_thread() { return helped != nullptr; }
 bool Lane::helper_is_awaited() { return helped != nullptr && helped->waiting_callers_ > 0; }
 
-void Lane::submit(std::shared_ptr<Task> task) {
-  const std::scoped_lock lock(mutex_);
+void Lane::push(std::shared_ptr<Task> task) {
   task->lane = this;
   queue_.push_back(std::move(task));
   ++unfinished_;
+}
+
+void Lane::submit(std::shared_ptr<Task> task) {
+  const std::scoped_lock lock(mutex_);
+  push(std::move(task));
+}
+
+void Lane::run_here(std::shared_ptr<Task> task) {
+  std::unique_lock lock(mutex_);
+  ++waiting_callers_;
+  const auto is_empty = [this] { return unfinished_ == 0; };
+  work_until(lock, is_empty);
+  push(std::move(task));  // The lock stays held until this thread has taken it.
+  work_until(lock, is_empty);
+  --waiting_callers_;
 }
 
 void Lane::start_helper() {

@@ -51,6 +51,8 @@ class Lane {
 
   /// The task may not begin until it is waited for, or `start_helper` is called.
   void submit(std::shared_ptr<Task> task);
+  /// Waits for the earlier tasks, and then runs this one on the calling thread.
+  void run_here(std::shared_ptr<Task> task);
   /// Has the helper thread run what is queued.
   void start_helper();
   /// Whether all tasks are done. If so, the thread that submits them may do the next without one.
@@ -69,6 +71,7 @@ class Lane {
   static bool helper_is_awaited();
 
  private:
+  void push(std::shared_ptr<Task> task);
   void work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished);
   std::exception_ptr unclaimed_error();
 

@@ -2,7 +2,6 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/mean.hpp>
 
 namespace lockstep::dist {
@@ -11,7 +10,6 @@ using namespace detail;
 
 void Mean::add(const TensorOrScalar& value, std::int64_t count) {
   if (count < 0) fail("[Mean::add] the count is {}; it must be 0 or more", count);
-  obstruct_recording("adds to a Mean; return the value, and add it outside");
   if (count == 0) return;
   if (const Tensor* tensor = TensorAccess::tensor(value)) {
     const Array& array = array_of("Mean::add", *tensor);

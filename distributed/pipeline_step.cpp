@@ -26,12 +26,13 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "Pipeline";
+constexpr const char* kPipeline = "Pipeline";
 
 /// Stands in for the later stages: a loss whose gradient by `output` is the one that they sent.
 Tensor loss_with_gradient(const Tensor& output, const Tensor& gradient) {
   return record("the next stage", Array::empty({}, output.dtype(), output.device()), {&output},
-                {array_of(kOp, gradient)}, [](BackwardStep& step) { step.give(0, step.saved(0)); });
+                {array_of(kPipeline, gradient)},
+                [](BackwardStep& step) { step.give(0, step.saved(0)); });
 }
 
 /// Gives the other stages' parameters an empty gradient wherever their owners have one, so that
@@ -47,7 +48,7 @@ void mirror_gradients(const std::vector<Tensor>& parameters, const ProcessGroup&
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     const Tensor& holder = gradient_holder(parameters[i]);
     if (used[i] != 0 && !holder.grad().defined())
-      holder.set_grad(wrap(Array::empty_like(array_of(kOp, holder))));
+      holder.set_grad(wrap(Array::empty_like(array_of(kPipeline, holder))));
   }
 }
 
@@ -109,7 +110,7 @@ class Pipeline::Step {
     if (is_last()) {
       model_.backward(output, items);
     } else if (output.requires_grad()) {
-      const Tensor gradient = wrap(Array::empty_like(array_of(kOp, output)));
+      const Tensor gradient = wrap(Array::empty_like(array_of(kPipeline, output)));
       stages_.recv(gradient, stages_.rank() + 1);
       model_.backward(loss_with_gradient(output, gradient), items);
     }
@@ -138,9 +139,10 @@ Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, co
                           const PipelineStepOptions& options) {
   const ProcessGroup& stages = mesh_.pipeline();
   if (options.micro_batches < 1)
-    fail("[{}] micro_batches is {}; it must be 1 or more", kOp, options.micro_batches);
-  if (!loss) fail("[{}] the loss function is empty", kOp);
-  if (&wrapped != this) fail("[{}] the model must be this pipeline's DistributedDataParallel", kOp);
+    fail("[{}] micro_batches is {}; it must be 1 or more", kPipeline, options.micro_batches);
+  if (!loss) fail("[{}] the loss function is empty", kPipeline);
+  if (&wrapped != this)
+    fail("[{}] the model must be this pipeline's DistributedDataParallel", kPipeline);
   require_agreement(inputs.size(0), options.micro_batches);
 
   Tensor mean_loss;

@@ -6,9 +6,9 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "DistributedDataParallel";
-
-std::uint64_t version_of(const Tensor& tensor) { return array_of(kOp, tensor).storage().version(); }
+std::uint64_t version_of(const Tensor& tensor) {
+  return array_of(kDdp, tensor).storage().version();
+}
 
 /// Each rank has its own shard of a FullySharded layer. The rest is replicated.
 std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
@@ -22,12 +22,13 @@ std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
           "[{}] {} is spread over ranks, and these are not its replicas; a sharded model is "
           "replicated over the group of its layers, and a split model is replicated over "
           "mesh.data()",
-          kOp, quote(name));
+          kDdp, quote(name));
     }
     if (!Cut::find(Cut::Kind::Shard, tensor)) {
       replicated.emplace_back(name, tensor);
     } else if (!shards_allowed) {
-      fail("[{}] {} is in a FullySharded layer, which needs {{.sharded = true}}", kOp, quote(name));
+      fail("[{}] {} is in a FullySharded layer, which needs {{.sharded = true}}", kDdp,
+           quote(name));
     }
   }
   return replicated;
@@ -39,7 +40,7 @@ void require_alike(const std::vector<NamedTensor>& state, const dist::ProcessGro
     description += message("{}, {} {}\n", quote(name), tensor.dtype(), tensor.shape());
   if (const auto difference = first_difference(description, world)) {
     throw dist::CollectiveError(
-        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}", kOp,
+        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}", kDdp,
                 difference->of_rank_0, difference->rank, difference->of_other));
   }
 }
@@ -50,7 +51,7 @@ Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
                    const dist::DataParallelOptions& options)
     : world_(std::move(world)) {
   if (options.drift_check_every < 0)
-    fail("[{}] drift_check_every is {}; it must be 0 or more", kOp, options.drift_check_every);
+    fail("[{}] drift_check_every is {}; it must be 0 or more", kDdp, options.drift_check_every);
   std::vector<NamedTensor> state = replicated_parameters(module, world_, options.sharded);
   drift_checks_.push_back(DriftCheck::create(
       state, world_, options.drift_check_every,

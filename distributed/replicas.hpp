@@ -5,6 +5,9 @@
 
 namespace lockstep::detail {
 
+/// How the wrapper's errors begin.
+inline constexpr const char* kDdp = "DistributedDataParallel";
+
 /// Looks after all that equal gradients do not: an equal start, equal buffers, and noticing drift.
 class Replicas {
  public:

@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
@@ -9,6 +10,7 @@
 #include <lockstep/core/trace_file.hpp>
 #include <lockstep/distributed/ending.hpp>
 #include <lockstep/distributed/group.hpp>
+#include <lockstep/distributed/launch/gpu_sharing.hpp>
 #include <lockstep/distributed/launch/meeting.hpp>
 #include <lockstep/distributed/launch/placement.hpp>
 #include <lockstep/distributed/launch/settings.hpp>
@@ -30,10 +32,19 @@ struct Place {
   std::shared_ptr<Job> job;
   int rank;
   int local_rank = rank;
-  int gpu = rank;
+  int gpu = 0;
+  std::string nccl_advice = {};
   int cores = job->cores() / job->size();
   std::shared_ptr<mpi::Network> network = nullptr;  ///< Null on shared memory.
 };
+
+void take_gpu(Place& place, GpuChoice choice, int local_size) {
+  place.gpu = choice.index;
+  place.nccl_advice = choice.is_shared ? share_gpu(place.rank, local_size == place.job->size())
+                                       : advice_on_hidden_gpus(local_size);
+  if (choice.is_shared && place.rank == 0)
+    report("ranks share a GPU and take turns on it, so this run's speed means nothing");
+}
 
 std::string text_of(const std::exception_ptr& error) {
   try {
@@ -65,6 +76,7 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
   try {
     job.mark_running(place.rank);
     self->local_rank = place.local_rank;
+    self->nccl_advice = place.nccl_advice;
     self->device = settings.on_gpus ? Device::cuda(place.gpu) : Device::cpu();
     set_num_threads(settings.threads.value_or(std::max(1, place.cores)));
     self->overlap_pays = get_num_threads() < place.cores || place.network || settings.link;
@@ -75,6 +87,7 @@ std::exception_ptr run_rank(const Place& place, const Settings& settings,
     trace.emplace(world);
     function(world);
     if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
+    if (settings.on_gpus) check_kernels();
     job.mark_finished(place.rank);  // Before waiting for the others, who may be waiting for it.
     trace->wait_for_gpu();
     self->finish_transports();
@@ -105,11 +118,13 @@ int join(const Launch& launch, const Settings& settings, bool on_mpi,
     Watcher watcher(place.job, launch, settings.timeout);
     try {
       if (const std::vector<Job::Allotment> host = meeting.wait_for_all(); !host.empty()) {
+        const Job::Allotment& own = place.job->seat(launch.rank).allotment;
+        // Before MPI has threads that may read the environment.
+        if (settings.on_gpus)
+          take_gpu(place, gpu_for(own, host, cuda_device_count()), launch.local_size);
         if (on_mpi) place.network = mpi::start(launch);
         watcher.note_started(place.network);
-        const Job::Allotment& own = place.job->seat(launch.rank).allotment;
         place.cores = cores_for(own, host, os::cgroup_core_limit());
-        if (settings.on_gpus) place.gpu = gpu_for(own, host, cuda_device_count());
         run_rank(place, settings, function);
       }
     } catch (...) {
@@ -132,7 +147,10 @@ int run(const RunOptions& options, const RankFunction& function) {
     }
     if (const std::optional<Assignment> assigned = take_assignment()) {
       const Settings settings("dist::run", options, std::nullopt);
-      std::exit(run_here({assigned->job, assigned->rank}, settings, function) ? 1 : 0);
+      Place place{assigned->job, assigned->rank};
+      if (const int ranks = place.job->size(); settings.on_gpus)
+        take_gpu(place, {place.rank % cuda_device_count(), ranks > cuda_device_count()}, ranks);
+      std::exit(run_here(place, settings, function) ? 1 : 0);
     }
     const std::optional<Launch> launch = find_launch();
     const Settings settings("dist::run", options, launch);

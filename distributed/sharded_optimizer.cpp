@@ -6,15 +6,15 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "ShardedOptimizer";
+constexpr const char* kShardedOptimizer = "ShardedOptimizer";
 
 const Tensor& shard_of(const Tensor& parameter) {
-  const Tensor& shard = leaf_of(kOp, parameter).shard;
+  const Tensor& shard = leaf_of(kShardedOptimizer, parameter).shard;
   if (!shard.defined()) {
     fail(
         "[{}] a parameter of shape {} has no shards; its module must be in a "
         "DistributedDataParallel with {{.sharded = true}}, from before this optimizer is made",
-        kOp, parameter.shape());
+        kShardedOptimizer, parameter.shape());
   }
   return shard;
 }
@@ -37,21 +37,22 @@ void WholeParameters::zero_grad() const {
 
 void WholeParameters::require_ready_to_step() const {
   for (const auto& [whole, shard] : wholes_) {
-    require_exchanged(kOp, whole);
+    require_exchanged(kShardedOptimizer, whole);
     if (whole.grad().defined())
       fail(
           "[{}] a whole parameter was given a gradient, which the step would not see; give it to "
           "the shard, in parameters()",
-          kOp);
+          kShardedOptimizer);
     if (!shard_of(whole).is_same(shard))
-      fail("[{}] the module has been wrapped anew; make a new optimizer too", kOp);
+      fail("[{}] the module has been wrapped anew; make a new optimizer too", kShardedOptimizer);
   }
 }
 
 void WholeParameters::gather() const {
   for (const auto& [whole, shard] : wholes_) {
     if (shard.grad().defined())
-      Cut::find(Cut::Kind::Shard, shard)->gather(array_of(kOp, shard), writable(kOp, whole));
+      Cut::find(Cut::Kind::Shard, shard)
+          ->gather(array_of(kShardedOptimizer, shard), writable(kShardedOptimizer, whole));
   }
 }
 

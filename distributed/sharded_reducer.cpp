@@ -15,17 +15,16 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kOp = "DistributedDataParallel";
 /// Each holds a whole gradient in memory until it is done.
 constexpr std::size_t kMostInFlight = 2;
 
 /// A tensor of its own that views this rank's share of the parameter's elements.
 Tensor make_shard(const Tensor& parameter, const dist::ProcessGroup& world) {
   const auto cut = std::make_shared<const Cut>(Cut::Kind::Shard, parameter, world);
-  Array& values = impl_of(kOp, parameter).data;
+  Array& values = impl_of(kDdp, parameter).data;
   values = kernels::contiguous(values);
   Tensor shard = wrap(cut->own_part(values));
-  impl_of(kOp, shard).piece = cut;
+  impl_of(kDdp, shard).piece = cut;
   return shard;
 }
 
@@ -54,8 +53,8 @@ class ShardedReducer final : public Exchange {
     for (const Parameter& parameter : parameters_) {
       const Tensor& shard = parameter.leaf().shard;
       if (shard.defined() &&
-          &array_of(kOp, shard).storage() != &array_of(kOp, parameter.tensor).storage())
-        fail("[{}] {} was moved after it was sharded; call to() before wrapping", kOp,
+          &array_of(kDdp, shard).storage() != &array_of(kDdp, parameter.tensor).storage())
+        fail("[{}] {} was moved after it was sharded; call to() before wrapping", kDdp,
              quote(parameter.name));
     }
   }
@@ -72,8 +71,8 @@ class ShardedReducer final : public Exchange {
     Leaf& leaf = parameter.leaf();
     if (!leaf.awaits_exchange || !leaf.shard.defined()) return;
     if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
-    const Array term = leaf.grad.defined() ? array_of(kOp, leaf.grad)
-                                           : Array::empty_like(array_of(kOp, parameter.tensor));
+    const Array term = leaf.grad.defined() ? array_of(kDdp, leaf.grad)
+                                           : Array::empty_like(array_of(kDdp, parameter.tensor));
     parameter.write_term(term);
     scatters_.push_back({index, Cut::find(Cut::Kind::Shard, leaf.shard)
                                     ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
@@ -100,7 +99,7 @@ class ShardedReducer final : public Exchange {
       // The layer has divided by the number of ranks.
       if (scattered.defined() && divisor_of[index] > 0)
         gradient = mean_plus(scattered, divisor_of[index] / world.size(), gradient);
-      parameter.settle(gradient.defined() ? array_of(kOp, gradient) : Array{});
+      parameter.settle(gradient.defined() ? array_of(kDdp, gradient) : Array{});
     }
   }
 
@@ -110,9 +109,9 @@ class ShardedReducer final : public Exchange {
 
   /// In the memory of `sum`. `earlier` is a gradient that was not cleared, or undefined.
   static Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier) {
-    kernels::update<functors::Div>(array_of(kOp, sum), Scalar(divisor));
+    kernels::update<functors::Div>(array_of(kDdp, sum), Scalar(divisor));
     if (earlier.defined())
-      kernels::update<functors::Add>(array_of(kOp, sum), array_of(kOp, earlier));
+      kernels::update<functors::Add>(array_of(kDdp, sum), array_of(kDdp, earlier));
     return sum;
   }
 

@@ -5,7 +5,6 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 #include <lockstep/distributed/group.hpp>
 #include <lockstep/distributed/sharing.hpp>
 
@@ -52,7 +51,6 @@ void meet(const dist::ProcessGroup& world, std::string_view call_name,
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
                                  std::uint64_t tag, const dist::ProcessGroup& world) {
   if (world.size() == 1) return numbers;
-  const Recording::Pause same_at_every_replay;
   const Tensor sums = tensor(numbers);
   Call call(Call::Kind::AllReduce, array_of("all_reduce", sums), purpose);
   call.tag = tag;

@@ -29,7 +29,7 @@ std::optional<Difference> first_difference(const std::string& lines,
 void meet(const dist::ProcessGroup& world, std::string_view call_name,
           const std::source_location& site);
 
-/// Adds up numbers that the hosts know, and that a replayed step would not change. It also checks
+/// Adds up numbers that the hosts know. It also checks
 /// that the ranks train on the same batch.
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
                                  std::uint64_t tag, const dist::ProcessGroup& world);

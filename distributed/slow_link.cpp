@@ -65,6 +65,8 @@ class SlowTransport final : public HostTransport {
   Stream& stream(const Call& call) override { return inner_->stream(call); }
   void send_call(const Call& call) override { inner_->send_call(call); }
   Call recv_call(const Call& call) override { return inner_->recv_call(call); }
+  void reply(const Call& call, bool answer) override { inner_->reply(call, answer); }
+  bool await_reply(const Call& call) override { return inner_->await_reply(call); }
   void require_hope(const Call& call, std::chrono::milliseconds waited) const override {
     inner_->require_hope(call, waited);
   }

@@ -22,10 +22,10 @@ constexpr auto kPollEvery = 5ms;
 
 // For the signal handler.
 std::atomic<Job*> supervised = nullptr;
-std::atomic<int> fatal_signal = 0;
+std::atomic<int> supervisor_signal = 0;
 
 bool note_signal(int signal) {
-  if (!supervised.load()->accepts_stop(signal)) fatal_signal = signal;
+  if (!supervised.load()->accepts_stop(signal)) supervisor_signal = signal;
   return true;
 }
 
@@ -61,7 +61,7 @@ int supervise(Job& job) {
         note_ending(job, rank, *ending);
       }
     }
-    const int signal = fatal_signal;
+    const int signal = supervisor_signal;
     if ((signal != 0 && job.stop_signal() != 0) || job.stop_is_overdue()) break;
     if (!kill_at && (signal != 0 || job.first_failed())) {
       kill_at = Clock::now() + kFailureGrace;
@@ -72,7 +72,7 @@ int supervise(Job& job) {
   processes.clear();
   for (int rank = 0; rank < job.size(); ++rank) job.mark_stopped(rank);
 
-  if (fatal_signal != 0) return report_stop(fatal_signal);
+  if (supervisor_signal != 0) return report_stop(supervisor_signal);
   const std::optional<int> first = job.first_failed();
   if (!first) return job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0;
   report_failure(job);

@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* kOp = "SyncBatchNorm1d";
+constexpr const char* kSyncBatchNorm = "SyncBatchNorm1d";
 
 Array total_of(const Array& own, const ProcessGroup& world, const char* purpose) {
   Array total = kernels::clone(own);
@@ -24,11 +24,12 @@ Array total_of(const Array& own, const ProcessGroup& world, const char* purpose)
 // Every rank's loss depends on every rank's sums, so the backward of a sum over ranks is one too.
 Tensor SyncBatchNorm1d::over_batch(const Tensor& sums) {
   Tensor total =
-      record(kOp, total_of(array_of(kOp, sums), world_, "the forward of a SyncBatchNorm1d"),
+      record(kSyncBatchNorm,
+             total_of(array_of(kSyncBatchNorm, sums), world_, "the forward of a SyncBatchNorm1d"),
              {&sums}, {}, [world = world_](BackwardStep& step) {
                step.give(0, total_of(step.grad(), world, "the backward of a SyncBatchNorm1d"));
              });
-  if (const auto& node = impl_of(kOp, total).node) node->communicates = true;
+  if (const auto& node = impl_of(kSyncBatchNorm, total).node) node->communicates = true;
   return total;
 }
 

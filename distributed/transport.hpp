@@ -31,7 +31,7 @@ class Transport {
   virtual void send(const Call& call, const Array& data) = 0;
   virtual void recv(const Call& call, const Array& data) = 0;
 
-  /// Called on every rank at the end of a job that has gone well.
+  /// Called on all the group's ranks when it is freed, or at the end of a job that has gone well.
   virtual void finish() {}
 };
 
@@ -51,6 +51,9 @@ class HostTransport : public Transport {
   virtual void send_call(const Call& call) = 0;
   /// The sender's call for the next message.
   virtual Call recv_call(const Call& call) = 0;
+  /// A yes or no from the receiver of a message to its sender. Only one may be on its way.
+  virtual void reply(const Call& call, bool answer) = 0;
+  virtual bool await_reply(const Call& call) = 0;
 
   /// For a back end that has waited this long for its device: throws if a rank has failed, or the
   /// timeout has passed.

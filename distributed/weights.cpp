@@ -1,4 +1,5 @@
 #include <lockstep/autograd/piece.hpp>
+#include <lockstep/core/backend.hpp>
 #include <lockstep/core/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/drift_check.hpp>
@@ -14,6 +15,7 @@ void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata,
                   ProcessGroup::CallSite site) {
   meet(world, "save_weights", site);
+  together(world, check_kernels);
   DriftCheck::compare_those_of(module.named_parameters());
   write_together(path, module.state_dict(), metadata, world);
 }

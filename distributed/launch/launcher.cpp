@@ -204,6 +204,8 @@ std::optional<Launch> find_launch() { return Launchers().read(); }
 void prepare_gpu_ranks() {
   os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
   os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  // Sums that an NVSwitch makes may differ from run to run, and a resume must repeat its bits.
+  os::suggest_env("NCCL_NVLS_ENABLE", "0");
 }
 
 }  // namespace lockstep::detail

@@ -2,19 +2,26 @@
 
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
+#include <lockstep/distributed/launch/gpu_sharing.hpp>
 #include <lockstep/distributed/launch/placement.hpp>
 
 namespace lockstep::detail {
+namespace {
+
+bool slurm_binds_gpus() {
+  return std::ranges::any_of(
+      std::array{"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"},
+      [](const char* name) { return !os::get_env(name).value_or("none").ends_with("none"); });
+}
+
+}  // namespace
 
 Job::Allotment own_allotment(int local_rank) {
   Job::Allotment own{local_rank, {}, 0};
   for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
   std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");
   // Slurm can hide the other tasks' GPUs, and then every task's own is number 0.
-  for (const char* name : {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"}) {
-    const bool binds = !os::get_env(name).value_or("none").ends_with("none");
-    if (binds && view == "0") view = message("task {}", local_rank);
-  }
+  if (slurm_binds_gpus() && view == "0") view = message("task {}", local_rank);
   own.gpu_view = std::hash<std::string>()(view);
   return own;
 }
@@ -30,7 +37,7 @@ int cores_for(const Job::Allotment& own, std::span<const Job::Allotment> all,
   return quota ? std::min(cores, *quota / static_cast<int>(all.size())) : cores;
 }
 
-int gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible) {
+GpuChoice gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible) {
   int sharing = 0;
   int before = 0;
   for (const Job::Allotment& rank : all) {
@@ -38,13 +45,19 @@ int gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int 
     ++sharing;
     if (rank.local_rank < own.local_rank) ++before;
   }
-  if (sharing > visible) {
+  if (!may_share_gpus() && sharing > visible) {
     fail(
         "[dist::run] {} ranks on this host need a GPU each, but CUDA sees {}; start fewer, or ask "
-        "for the cpu",
-        sharing, visible);
+        "for the cpu, or {}",
+        sharing, visible, kHowToShare);
   }
-  return before;
+  return {before % visible, sharing > visible};
+}
+
+std::string advice_on_hidden_gpus(int local_size) {
+  if (local_size == 1 || !slurm_binds_gpus()) return "";
+  return "Slurm has bound a GPU to each task, which can hide the other GPUs of the host from NCCL; "
+         "use --gpus-per-node in place of --gpus-per-task, or add --tres-bind=gres/gpu:none";
 }
 
 }  // namespace lockstep::detail

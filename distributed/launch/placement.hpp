@@ -17,7 +17,14 @@ Job::Allotment own_allotment(int local_rank);
 int cores_for(const Job::Allotment& own, std::span<const Job::Allotment> all,
               std::optional<int> quota);
 
-/// The index of its GPU among the `visible` ones. Throws if two ranks would have to share.
-int gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible);
+struct GpuChoice {
+  int index = 0;           ///< Among the visible GPUs.
+  bool is_shared = false;  ///< There are more ranks than GPUs.
+};
+/// Throws if two ranks would have to share a GPU, and LOCKSTEP_SHARE_GPU does not allow it.
+GpuChoice gpu_for(const Job::Allotment& own, std::span<const Job::Allotment> all, int visible);
+
+/// If Slurm may have hidden the GPUs of this host's ranks from each other: what to do about it.
+std::string advice_on_hidden_gpus(int local_size);
 
 }  // namespace lockstep::detail

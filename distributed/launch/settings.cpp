@@ -5,6 +5,7 @@
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/job.hpp>
+#include <lockstep/distributed/launch/gpu_sharing.hpp>
 #include <lockstep/distributed/launch/settings.hpp>
 #include <lockstep/distributed/mpi/network.hpp>
 
@@ -28,9 +29,9 @@ int rank_count(const char* op, const dist::RunOptions& options, bool on_gpus,
   if (ranks < 1 || ranks > Job::kMaxRanks) {
     fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, Job::kMaxRanks);
   }
-  if (on_gpus && ranks > cuda_device_count()) {
-    fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu", op,
-         ranks, cuda_device_count());
+  if (on_gpus && !may_share_gpus() && ranks > cuda_device_count()) {
+    fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu, or {}",
+         op, ranks, cuda_device_count(), kHowToShare);
   }
   return ranks;
 }

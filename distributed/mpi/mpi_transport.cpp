@@ -28,13 +28,14 @@ Array copy_of(const void* object, std::int64_t bytes) {
   return copy;
 }
 
+/// A group is a few tags, since making an MPI communicator cannot be given up half-way.
+enum GroupTag : std::uint8_t { kCollectiveTag, kMessageTag, kReplyTag, kTagsOfGroup };
+
 /// What all of a rank's groups share.
 struct Connection {
   std::shared_ptr<Network> network;
   shm::Waiter waiter;
-  /// A group is two tags, one for collectives and one for messages, since making an MPI
-  /// communicator cannot be given up half-way.
-  std::atomic<std::int64_t> unused_tag = kNewsTag + 3;
+  std::atomic<std::int64_t> unused_tag = kNewsTag + 1 + kTagsOfGroup;
 };
 
 class MpiTransport final : public HostTransport {
@@ -112,14 +113,25 @@ class MpiTransport final : public HostTransport {
     return sent;
   }
 
+  void reply(const Call& call, bool answer) override {
+    const Array byte = copy_of(&answer, 1);
+    trade(call, kReplyTag, {byte}, only(call.peer, byte), none());
+  }
+  bool await_reply(const Call& call) override {
+    const Array byte = new_bytes(1);
+    trade(call, kReplyTag, {byte}, none(), only(call.peer, byte));
+    return *byte.data<bool>();
+  }
+
   std::unique_ptr<HostTransport> split(const Call& call, const std::vector<int>& members) override {
     std::vector<std::int64_t> unused(size_);
     gather_values<std::int64_t>(call, connection_->unused_tag, unused);
     const std::int64_t tag = std::ranges::max(unused);
-    if (tag >= connection_->network->last_tag()) {
-      fail("[split] this MPI has tags for {} groups in a job; keep groups and reuse them", tag / 2);
+    if (tag + kTagsOfGroup - 1 > connection_->network->last_tag()) {
+      fail("[split] this MPI has tags for {} groups in a job; keep groups and reuse them",
+           tag / kTagsOfGroup);
     }
-    connection_->unused_tag = tag + 2;
+    connection_->unused_tag = tag + kTagsOfGroup;
 
     std::vector<int> job_ranks(members.size());
     std::ranges::transform(members, job_ranks.begin(), [this](int rank) { return members_[rank]; });
@@ -147,7 +159,11 @@ class MpiTransport final : public HostTransport {
   /// `in[r]` from it. All these bytes belong to `owners`.
   void trade(const Call& call, const std::vector<Array>& owners, const Parts& out,
              const Parts& in) const {
-    const int tag = call.is_message() ? tag_ + 1 : tag_;
+    trade(call, call.is_message() ? kMessageTag : kCollectiveTag, owners, out, in);
+  }
+  void trade(const Call& call, GroupTag purpose, const std::vector<Array>& owners, const Parts& out,
+             const Parts& in) const {
+    const int tag = tag_ + purpose;
     std::size_t longest = 0;
     for (int r = 0; r < size_; ++r) longest = std::max({longest, out[r].size(), in[r].size()});
     for (std::int64_t start = 0; std::cmp_less(start, longest); start += kWindow) {

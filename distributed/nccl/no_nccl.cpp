@@ -4,7 +4,7 @@
 namespace lockstep::detail::nccl {
 
 std::unique_ptr<Transport> connect(HostTransport& /*host*/, Device /*device*/, int /*rank*/,
-                                   int size) {
+                                   int size, const std::string& /*advice*/) {
   fail(
       "[ProcessGroup] {} GPUs need NCCL, and Lockstep was built without it; install NCCL or set "
       "NCCL_ROOT, and build again",

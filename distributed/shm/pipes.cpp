@@ -10,6 +10,8 @@ struct Pipes::Pipe {
   alignas(64) std::atomic<std::int64_t> written;
   alignas(64) std::atomic<std::int64_t> consumed;
   alignas(64) Doorbell bell;
+  enum class Reply : std::uint8_t { None, No, Yes };
+  std::atomic<Reply> reply;
 
   std::byte* ring() { return reinterpret_cast<std::byte*>(this + 1); }
 };
@@ -68,6 +70,20 @@ void Pipes::read(const Call& call, std::span<std::byte> bytes) {
     in.bell.ring();
     bytes = bytes.subspan(count);
   }
+}
+
+void Pipes::reply(const Call& call, bool answer) {
+  Pipe& in = pipe(call.peer, rank_);
+  in.reply = answer ? Pipe::Reply::Yes : Pipe::Reply::No;
+  in.bell.ring();
+}
+
+bool Pipes::await_reply(const Call& call) {
+  Pipe& out = pipe(rank_, call.peer);
+  waiter_.wait(
+      call, out.bell, [&] { return out.reply != Pipe::Reply::None; },
+      [&] { return std::vector{members_[call.peer]}; });
+  return out.reply.exchange(Pipe::Reply::None) == Pipe::Reply::Yes;
 }
 
 }  // namespace lockstep::detail::shm

@@ -20,6 +20,9 @@ class Pipes {
   // To and from `call.peer`.
   void write(const Call& call, std::span<const std::byte> bytes);
   void read(const Call& call, std::span<std::byte> bytes);
+  /// A yes or no that goes the other way, from a pipe's reader to its writer.
+  void reply(const Call& call, bool answer);
+  bool await_reply(const Call& call);
 
  private:
   struct Pipe;

@@ -141,6 +141,9 @@ class ShmTransport final : public HostTransport {
   void send(const Call& call, const Array& data) override { pipes_.write(call, data.host_bytes()); }
   void recv(const Call& call, const Array& data) override { pipes_.read(call, data.host_bytes()); }
 
+  void reply(const Call& call, bool answer) override { pipes_.reply(call, answer); }
+  bool await_reply(const Call& call) override { return pipes_.await_reply(call); }
+
   Call recv_call(const Call& call) override {
     Call sent;
     pipes_.read(call, std::as_writable_bytes(std::span(&sent, 1)));
