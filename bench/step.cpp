@@ -17,8 +17,11 @@ constexpr const char* kUsage = R"(Usage: step-bench cpu|cuda WORK
   eager|graph ROWS WIDTH WIDTH...  an MLP's training step, with ROWS on each rank
   products ROWS WIDTH WIDTH...     that step's matrix products alone
   replicas ROWS WIDTH WIDTH...     one drift check of that MLP
-  transformer ROWS                 the example transformer's training step
+  transformer[-graph] ROWS         the example transformer's training step
+  matmul-fp32|-tf32|-bf16 SIZE     a product of two square matrices
   all-reduce BYTES                 a sum of float32
+  enqueue BYTES                    the host's part of that, on a GPU
+  start-up ROWS                    a first product and all-reduce; prints the GPU's free MB
   epoch ROWS                       a loader's pass over a shuffled data set
   count                            the kind of device, and how many there are; also takes auto
 )";
@@ -31,6 +34,16 @@ double seconds_for(const Work& work, const dist::ProcessGroup& world) {
     synchronize(world.device());
     return world.any(flag);
   });
+}
+
+template <class Step, class... Tensors>
+double seconds_for_step(const Step& learn, bool graph, const dist::ProcessGroup& world,
+                        const Tensors&... inputs) {
+  dist::StepGraph step(world, learn, {.enabled = graph});
+  const double seconds = seconds_for([&] { step(inputs...); }, world);
+  if (graph && !world.device().is_cpu() && (step.replays() == 0 || !step.obstacle().empty()))
+    throw std::runtime_error("no graph was replayed: " + step.obstacle());
+  return seconds;
 }
 
 nn::Sequential make_mlp(Widths widths, Device device) {
@@ -59,15 +72,12 @@ double time_step(std::int64_t rows, Widths widths, bool graph, const dist::Proce
     }
     optimizer.step();
   };
-  dist::StepGraph step(world, learn, {.enabled = graph});
   // The ranks compare their places in a loader, so one stays open, as it is in training.
   const data::DataLoader loader(data::TensorDataset(zeros({world.size()})),
                                 data::DistributedSampler(world.size(), world.size(), world.rank()));
   double seconds = 0;
   for ([[maybe_unused]] const auto& batch : loader.epoch(0))
-    seconds = seconds_for([&] { step(inputs, labels); }, world);
-  if (!step.obstacle().empty())
-    throw std::runtime_error("no graph was captured: " + step.obstacle());
+    seconds = seconds_for_step(learn, graph, world, inputs, labels);
   return seconds;
 }
 
@@ -94,7 +104,7 @@ double time_drift_check(Widths widths, const dist::ProcessGroup& world) {
   return seconds_for([&] { model.check_replicas(); }, world);
 }
 
-double time_transformer(std::int64_t rows, const dist::ProcessGroup& world) {
+double time_transformer(std::int64_t rows, bool graph, const dist::ProcessGroup& world) {
   constexpr std::int64_t kAlphabet = 65;
   transformer::Model net(kAlphabet, 0.1);
   net.to(world.device());
@@ -107,7 +117,39 @@ double time_transformer(std::int64_t rows, const dist::ProcessGroup& world) {
     optim::clip_grad_norm_(net.parameters(), 1.0);
     optimizer.step();
   };
-  return seconds_for(step, world);
+  return seconds_for_step(step, graph, world);
+}
+
+double time_matmul(const std::string& precision, std::int64_t size,
+                   const dist::ProcessGroup& world) {
+  set_allow_tf32(precision == "tf32");
+  const DType dtype = precision == "bf16" ? DType::BFloat16 : DType::Float32;
+  const Tensor a = rand({size, size}, {.device = world.device()}).to(dtype);
+  const Tensor b = rand({size, size}, {.device = world.device()}).to(dtype);
+  return seconds_for([&] { matmul(a, b); }, world);
+}
+
+/// The ranks start each call together and with an idle GPU, and do not wait for its result.
+double time_enqueue(std::int64_t bytes, const dist::ProcessGroup& world) {
+  const Tensor values = zeros({bytes / 4}, {.device = world.device()});
+  std::array<double, 101> times{};
+  for (double& time : times) {
+    synchronize(world.device());
+    world.barrier();
+    const auto start = std::chrono::steady_clock::now();
+    world.all_reduce(values);
+    time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+double free_megabytes_after_start(std::int64_t rows, const dist::ProcessGroup& world) {
+  const Tensor x = ones({rows, rows}, {.device = world.device()});
+  world.all_reduce(matmul(x, x));
+  synchronize(world.device());
+  world.barrier();
+  return static_cast<double>(free_memory(world.device()).value_or(0)) / 1e6;
 }
 
 double time_all_reduce(std::int64_t bytes, const dist::ProcessGroup& world) {
@@ -131,7 +173,12 @@ double measure(const std::string& work, const std::vector<std::int64_t>& numbers
                const dist::ProcessGroup& world) {
   const Widths widths = std::span(numbers).subspan(1);
   if (widths.empty()) {
-    if (work == "transformer") return time_transformer(numbers[0], world);
+    if (work == "transformer" || work == "transformer-graph")
+      return time_transformer(numbers[0], work != "transformer", world);
+    if (work == "matmul-fp32" || work == "matmul-tf32" || work == "matmul-bf16")
+      return time_matmul(work.substr(work.find('-') + 1), numbers[0], world);
+    if (work == "enqueue") return time_enqueue(numbers[0], world);
+    if (work == "start-up") return free_megabytes_after_start(numbers[0], world);
     if (work == "all-reduce") return time_all_reduce(numbers[0], world);
     if (work == "epoch") return time_epoch(numbers[0], world);
   } else if (widths.size() > 1) {

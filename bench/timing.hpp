@@ -28,6 +28,7 @@ double seconds_for(const Work& work, const Any& any) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   batch(4);  // Enough for a graph to be captured.
+  if (std::getenv("LOCKSTEP_BENCH_ONCE") != nullptr) return batch(1);  // For a rehearsal.
   std::int64_t calls = 1;
   while (any(batch(calls) < 0.07)) calls *= 2;
   std::array<double, 5> times{};

@@ -4,6 +4,7 @@ It exits with 1 if a target is missed, and with 2 if a program fails.
 """
 
 import argparse
+import os
 import re
 import sys
 import time
@@ -33,7 +34,15 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "growth": costs.growth,
         "checks": costs.checks,
     },
-    "cuda": {"one-rank": gpu.one_gpu, "all-reduce": gpu.all_gpus},
+    "cuda": {
+        "kernels": gpu.kernels,
+        "products": gpu.products,
+        "one-rank": gpu.one_gpu,
+        "transformer": gpu.transformer,
+        "start-up": gpu.start_up,
+        "all-reduce": gpu.all_gpus,
+        "training": gpu.training,
+    },
 }
 
 
@@ -42,7 +51,9 @@ def parse_flags() -> argparse.Namespace:
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help=f"{', '.join(SECTIONS['cpu'])} (all)")
     add("--rounds", type=int, default=3, help="how often each program has its turn (3)")
-    add("--device", choices=SECTIONS, default="cpu", help="cuda has one-rank and all-reduce (cpu)")
+    on_gpus = f"cuda has {', '.join(SECTIONS['cuda'])} (cpu)"
+    add("--device", choices=SECTIONS, default="cpu", help=on_gpus)
+    add("--rehearse", action="store_true", help="with cuda: tiny sizes, for the simulator")
     add("--allow-misses", action="store_true", help="exit with 0 even if a target is missed")
     add("--install", action="store_true", help="install and compile the peers, and time nothing")
     add("--data", type=Path, help=f"Fashion-MNIST ({DATA})")
@@ -69,7 +80,11 @@ def describe_machine() -> str:
 
 
 def compare(flags: argparse.Namespace, peers: Peers) -> bool:
-    session = Session(flags.programs, flags.device, flags.rounds, flags.data, peers, Report())
+    if flags.rehearse:
+        os.environ["LOCKSTEP_BENCH_ONCE"] = "1"
+    session = Session(
+        flags.programs, flags.device, flags.rounds, flags.data, peers, Report(), flags.rehearse
+    )
     for name in flags.sections:
         start = time.monotonic()
         SECTIONS[flags.device][name](session)

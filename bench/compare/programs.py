@@ -34,8 +34,8 @@ class Outcome:
 
     def number(self) -> float:
         try:
-            return float(self.output)
-        except ValueError:
+            return float(self.output.splitlines()[-1])  # NCCL may log before it.
+        except (IndexError, ValueError):
             raise BenchError(f"a program printed {self.output!r} in place of a time") from None
 
 
@@ -66,6 +66,14 @@ class Command:
 
     def run(self) -> Outcome:
         return run_together([self])[0]
+
+    def lines(self) -> Iterator[str]:
+        """Runs it, and gives what it prints as that comes."""
+        with tempfile.TemporaryFile("w+") as log:
+            with self.start(subprocess.PIPE, log) as process:
+                yield from process.stdout or ()
+            if process.returncode != 0:
+                raise self.failure(log)
 
     def seconds(self, *words: object) -> float:
         """For a program that times the work that its arguments name, and prints the seconds."""

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 # What could not be measured is NaN, and so is every ratio with it.
@@ -49,9 +49,12 @@ class Report:
         self.verdicts: list[str] = []
         self.targets: list[Sequence[object]] = []
 
-    def table(self, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-        lines = [f"| {' | '.join(map(str, row))} |" for row in (header, *rows)]
-        print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n", flush=True)
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+        """Prints each row as it comes, so that a later failure does not lose it."""
+        print(f"| {' | '.join(header)} |", "|---" * len(header) + "|", sep="\n")
+        for row in rows:
+            print(f"| {' | '.join(map(str, row))} |", flush=True)
+        print(flush=True)
 
     def at_least(self, what: str, value: float, bound: float, form: str = "{:.2f}x") -> None:
         self.judge(what, value, form, f"at least {form.format(bound)}", value >= bound)

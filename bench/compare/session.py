@@ -31,6 +31,7 @@ class Session:
     data: Path
     peers: Peers
     report: Report
+    is_rehearsal: bool
 
     def lockstep(self, ranks: int) -> Command:
         cores = ONE_CORE if ranks == 1 and self.device == "cpu" else CORES

@@ -42,8 +42,7 @@ def mlp_step(rows: int, *widths: int) -> Callable[[], None]:
     return step
 
 
-def time_graph(rows: int, *widths: int) -> float:
-    step = mlp_step(rows, *widths)
+def time_graph(step: Callable[[], None]) -> float:
     torch.cuda.synchronize()
     with torch.cuda.stream(torch.cuda.Stream()):  # A capture needs its warm-up on a side stream.
         for _ in range(3):
@@ -71,8 +70,9 @@ def main() -> None:
     serve(
         {
             "eager": lambda *numbers: seconds_for(mlp_step(*numbers), any_rank),
-            "graph": time_graph,
+            "graph": lambda *numbers: time_graph(mlp_step(*numbers)),
             "transformer": lambda rows: seconds_for(transformer_step(rows, DEVICE), any_rank),
+            "transformer-graph": lambda rows: time_graph(transformer_step(rows, DEVICE, True)),
             "all-reduce": time_all_reduce,
         }
     )

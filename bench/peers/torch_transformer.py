@@ -28,13 +28,13 @@ def make_block(layers: nn.ModuleList) -> Layer:
     return block
 
 
-def transformer_step(rows: int, device: str) -> Callable[[], None]:
+def transformer_step(rows: int, device: str, capturable: bool = False) -> Callable[[], None]:
     tokens, places = nn.Embedding(ALPHABET, WIDTH), nn.Embedding(CONTEXT, WIDTH)
     head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, ALPHABET))
     layers = nn.ModuleList([tokens, places, head])
     blocks = [make_block(layers) for _ in range(BLOCKS)]
     parameters = list(layers.to(device).parameters())
-    optimizer = torch.optim.AdamW(parameters, lr=3e-3, fused=True)
+    optimizer = torch.optim.AdamW(parameters, lr=3e-3, fused=True, capturable=capturable)
     characters, targets = torch.randint(ALPHABET, (2, rows, CONTEXT), device=device)
 
     def step() -> None:
