@@ -31,6 +31,7 @@ bench openmpi-bin           optional has_program mpirun
 mpi   libopenmpi-dev        needed   has_program mpicc
 mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip
+cuda-12 g++-12              needed   has_program g++-12
 lint  git                   needed   has_program git
 lint  clang-format-19       needed   has_program clang-format-19
 lint  clang-tidy-19         needed   has_program clang-tidy-19
@@ -44,16 +45,6 @@ has_compiler() { has_program "${CXX:-c++}"; }
 has_file() { [[ -e $1 ]]; }
 has_python_venv() { python3 -c 'import ensurepip' 2>/dev/null; }
 has_dataset_or_own_folder() { [[ -n ${LOCKSTEP_DATASETS:-} ]] || has_dataset; }
-
-has_header() {
-  local prefixes prefix
-  IFS=: read -ra prefixes <<<"${CMAKE_PREFIX_PATH:-}"
-  for prefix in "${prefixes[@]}"; do
-    [[ -e $prefix/include/$1 ]] && return
-  done
-  printf '#if !__has_include(<%s>)\n#error\n#endif\n' "$1" |
-    "${CXX:-c++}" -x c++ -E - >/dev/null 2>&1
-}
 
 # Prints the missing packages of one need ("needed" or "optional") for the given purposes.
 missing_packages() {

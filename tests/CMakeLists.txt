@@ -1,7 +1,10 @@
 lockstep_find_headers(doctest doctest/doctest.h doctest-dev)
 
-add_library(test-support STATIC support/main.cpp support/support.cpp support/subprocess.cpp)
+add_library(test-support STATIC)
+lockstep_add_source_group(test-support all
+  support/main.cpp support/subprocess.cpp support/support.cpp support/tally.cpp)
 lockstep_compile_like_the_library(test-support)
+target_compile_options(test-support PRIVATE -O1)
 target_link_libraries(test-support PUBLIC Threads::Threads)
 target_include_directories(test-support PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include)
@@ -9,15 +12,15 @@ target_include_directories(test-support SYSTEM PUBLIC
   ${LOCKSTEP_doctest_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
 target_compile_definitions(test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS
-  LOCKSTEP_HAS_ZLIB=$<BOOL:${LOCKSTEP_HAS_ZLIB}>)
-set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
-  "LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";LOCKSTEP_BIN_DIR=\"$<TARGET_FILE_DIR:lockstep-mlp>\"")
+  LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}> LOCKSTEP_HAS_ZLIB=$<BOOL:${LOCKSTEP_HAS_ZLIB}>)
+target_compile_definitions(test-support PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # What the ThreadSanitizer preset builds.
 add_custom_target(threaded-tests)
 
 function(lockstep_add_test_code name)
-  add_library(${name} OBJECT ${ARGN})
+  add_library(${name} OBJECT)
+  lockstep_add_source_group(${name} all ${ARGN})
   lockstep_compile_like_the_library(${name})
   # Optimising the tests' own code would take longer than running it.
   target_compile_options(${name} PRIVATE -O0)
@@ -42,7 +45,10 @@ function(lockstep_add_suite name)
     add_dependencies(test-${name} ${suite_PROGRAMS})
   endif()
   add_test(NAME ${name} COMMAND test-${name})
-  set_tests_properties(${name} PROPERTIES LABELS "${suite_LABELS}")
+  set_tests_properties(${name} PROPERTIES LABELS "${suite_LABELS}" SKIP_RETURN_CODE 77)
+  if(LOCKSTEP_SANITIZERS AND "release-only" IN_LIST suite_LABELS)
+    set_target_properties(test-${name} ${name}-SOURCES PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
   if("threaded" IN_LIST suite_LABELS)
     add_dependencies(threaded-tests test-${name})
   endif()
@@ -77,7 +83,7 @@ target_compile_definitions(docs-SOURCES PRIVATE LOCKSTEP_COMPILER="${CMAKE_CXX_C
   LOCKSTEP_INCLUDE_DIR="${PROJECT_BINARY_DIR}/include")
 lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
   PROGRAMS lockstep-mlp)
-set_tests_properties(accuracy PROPERTIES SKIP_REGULAR_EXPRESSION "SKIPPED:" RUN_SERIAL ON)
+set_tests_properties(accuracy PROPERTIES RUN_SERIAL ON)
 lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)
 
 include(files.cmake)
@@ -85,17 +91,7 @@ include(jobs.cmake)
 include(lessons.cmake)
 include(trainer.cmake)
 
-if(LOCKSTEP_USE_CUDA OR LOCKSTEP_BUILD_SIMULATOR)
-  lockstep_add_test_code(gpu-only gpu/gpu_test.cpp)
-  list(APPEND gpu_test_code $<TARGET_OBJECTS:gpu-only>)
-endif()
-if(LOCKSTEP_USE_CUDA)
-  add_executable(test-gpu ${gpu_test_code})
-  target_link_libraries(test-gpu PRIVATE test-support lockstep::lockstep)
-  add_test(NAME gpu COMMAND test-gpu)
-  set_tests_properties(gpu PROPERTIES ENVIRONMENT LOCKSTEP_TEST_DEVICE=cuda RUN_SERIAL ON
-    SKIP_RETURN_CODE 77)
-endif()
-if(LOCKSTEP_BUILD_SIMULATOR)
-  add_subdirectory(sim)
-endif()
+include(gpu.cmake)
+
+# The longest tests start first, and with them the one that mostly sleeps.
+set_tests_properties(launched-failures conformance package-fetched PROPERTIES COST 100)

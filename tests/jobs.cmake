@@ -26,6 +26,3 @@ lockstep_add_suite(launchers SOURCES distributed/launch_test.cpp
 lockstep_add_suite(launched-failures SOURCES distributed/launched_failure_test.cpp
   PROGRAMS rank-scenarios stand-in-launcher)
 lockstep_add_suite(conformance SOURCES distributed/conformance_test.cpp PROGRAMS conformance-job)
-foreach(suite processes launchers launched-failures conformance)
-  target_compile_definitions(${suite}-SOURCES PRIVATE LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}>)
-endforeach()

@@ -5,13 +5,12 @@ lockstep_add_suite(strategy-flags SOURCES examples/strategy_flags_test.cpp
   PROGRAMS lockstep-mlp lockstep-mlp-split)
 lockstep_add_suite(csv SOURCES data/csv_test.cpp)
 lockstep_add_suite(tables PROGRAMS lockstep-mlp
-  SOURCES examples/cells_test.cpp ../examples/mlp/table/cells.cpp examples/table_test.cpp
-          examples/arrays_test.cpp examples/saved_model_test.cpp)
-lockstep_add_suite(report PROGRAMS lockstep-mlp
-  SOURCES examples/report_test.cpp ../examples/mlp/text.cpp ../examples/mlp/report/chart.cpp
-          ../examples/mlp/report/markup.cpp ../examples/mlp/report/page.cpp
-          ../examples/mlp/report/profile.cpp ../examples/mlp/report/replace_file.cpp
-          ../examples/mlp/report/timeline.cpp)
+  SOURCES examples/cells_test.cpp examples/table_test.cpp examples/arrays_test.cpp
+          examples/saved_model_test.cpp)
+lockstep_add_suite(report PROGRAMS lockstep-mlp SOURCES examples/report_test.cpp)
+foreach(suite tables report) # These also call the trainer's code.
+  target_link_libraries(test-${suite} PRIVATE mlp-code)
+endforeach()
 
 # Counted bytes, unlike times, are the same on every machine.
 add_test(NAME strategy-memory COMMAND strategy-bench memory)

@@ -23,7 +23,7 @@ using Kernel = void (*)(const cpu::Gemm<float>&);
 void avx2_gemm(const cpu::Gemm<float>& gemm) { REQUIRE(cpu::try_avx2_gemm(gemm)); }
 
 bool has_avx2() {
-  if (cpu::active_isa() < cpu::Isa::Avx2) MESSAGE("SKIPPED: AVX2 is not in use");
+  if (cpu::active_isa() < cpu::Isa::Avx2) test::skip("AVX2 is not in use");
   return cpu::active_isa() >= cpu::Isa::Avx2;
 }
 

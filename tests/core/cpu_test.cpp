@@ -30,7 +30,7 @@ TEST_CASE("every instruction set and thread count gives the same bits") {
   const StateDict plain = run_cpu_kernels();
   for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
     if (isa > detail::cpu::best_isa()) {
-      MESSAGE("SKIPPED: this CPU lacks ", std::string(isa == Isa::Avx2 ? "AVX2" : "AVX-512"));
+      test::skip(isa == Isa::Avx2 ? "this CPU lacks AVX2" : "this CPU lacks AVX-512");
       continue;
     }
     detail::cpu::use_isa(isa);

@@ -71,7 +71,7 @@ TEST_CASE("a descriptor is handed to this user's processes, and to no other's") 
 
   const auto become_nobody = [] { return setuid(65534) == 0; };
   if (geteuid() != 0 || !holds_in_child(become_nobody)) {
-    MESSAGE("SKIPPED: another user, since only root can become one");
+    test::skip("another user, since only root can become one");
     return;
   }
   CHECK(holds_in_child([&] { return become_nobody() && !is_answered(); }));

@@ -52,7 +52,7 @@ TEST_CASE("gzipped IDX is recognised by content, and its damage is noticed") {
   std::string packed = gzipped(plain);
   if (!LOCKSTEP_HAS_ZLIB) {
     CHECK_ERROR(load(packed), "this build of Lockstep has no zlib");
-    MESSAGE("SKIPPED: reading gzip, since this build has no zlib");
+    test::skip("reading gzip, since this build has no zlib");
     return;
   }
   CHECK(equal(load(packed), images));

@@ -112,7 +112,7 @@ TEST_CASE("bad NPY files are refused by name, before memory is allocated for the
 
 TEST_CASE("gzipped NPY is read, but not a bomb") {
   if (!LOCKSTEP_HAS_ZLIB) {
-    MESSAGE("SKIPPED: reading gzip, since this build has no zlib");
+    test::skip("reading gzip, since this build has no zlib");
     return;
   }
   CHECK(values(data::load_npy(numpy_file("npy/matrix.npy.gz"))) == Numbers{0, 1, 2, 3, 4, 5});

@@ -9,7 +9,7 @@ using namespace std::string_literals;
 
 namespace {
 
-StateDict load(const std::string& bytes) {
+StateDict load_archive(const std::string& bytes) {
   const TempFolder folder;
   return data::load_npz(folder.write("f.npz", bytes));
 }
@@ -78,9 +78,9 @@ TEST_CASE("NumPy's archives are read: plain, written to a pipe, and zip64") {
 }
 
 TEST_CASE("an archive may be empty, or have folders and a comment") {
-  CHECK(load(zip_bytes({})).empty());
-  const StateDict found =
-      load(zip_bytes({{"a/", ""}, {"a/b.npy", kPair}}, "PK\5\6 and some more words to end with"));
+  CHECK(load_archive(zip_bytes({})).empty());
+  const StateDict found = load_archive(
+      zip_bytes({{"a/", ""}, {"a/b.npy", kPair}}, "PK\5\6 and some more words to end with"));
   CHECK(found.size() == 1);
   CHECK(values(found.at("a/b")) == Numbers{1, 2});
 }
@@ -90,9 +90,9 @@ TEST_CASE("bad archives are refused by name, before memory is allocated for them
   CHECK(allocates_nothing([&] {
     const std::string whole = zip_bytes({good});
     for (std::size_t length = 0; length < whole.size(); ++length) {
-      CHECK_ERROR(load(whole.substr(0, length)), "f.npz' is truncated");
+      CHECK_ERROR(load_archive(whole.substr(0, length)), "f.npz' is truncated");
     }
-    const auto with = [&](const Member& member) { return load(zip_bytes({good, member})); };
+    const auto with = [&](const Member& member) { return load_archive(zip_bytes({good, member})); };
     CHECK_ERROR(with(good), "names 'x' twice");
     CHECK_ERROR(with({"x", kPair}), "names 'x' twice");
     CHECK_ERROR(with({"y.npy", npy_bytes("<U3", "0,")}), "member 'y.npy' that holds strings");
@@ -101,16 +101,17 @@ TEST_CASE("bad archives are refused by name, before memory is allocated for them
     CHECK_ERROR(with({.name = "y", .content = kPair, .flags = 1}), "is encrypted");
     CHECK_ERROR(with({.name = "y", .content = kPair, .method = 14}), "zip method 14");
     CHECK_ERROR(with({.name = "y", .content = kPair, .unpacked_size = 999}), "but claims 999");
-    CHECK_ERROR(load(zip_bytes({{"a", kPair, 0, 0, 99, 99}, good})),
+    CHECK_ERROR(load_archive(zip_bytes({{"a", kPair, 0, 0, 99, 99}, good})),
                 "'a' that is damaged: it overlaps");
     CHECK_ERROR(with({"y", kPair, 0, 0, 1 << 30, 1 << 30}), "'y' that is damaged: it overlaps");
     // Neither is a bomb alone.
-    CHECK_ERROR(
-        load(zip_bytes({{"a", kPair, 8, 0, {}, 200 << 20}, {"b", kPair, 8, 0, {}, 200 << 20}})),
-        "to 419430400 bytes, and the limit is");
+    CHECK_ERROR(load_archive(zip_bytes(
+                    {{"a", kPair, 8, 0, {}, 200 << 20}, {"b", kPair, 8, 0, {}, 200 << 20}})),
+                "to 419430400 bytes, and the limit is");
 
     const auto patched = [&](std::size_t from_end, std::uint32_t value) {
-      return load(std::string(whole).replace(whole.size() - from_end, 4, little_endian(value, 4)));
+      return load_archive(
+          std::string(whole).replace(whole.size() - from_end, 4, little_endian(value, 4)));
     };
     CHECK_ERROR(patched(14, 0x20002), "claims 2 members, but lists 1");
     CHECK_ERROR(patched(10, 0xfffffff0), "claims a zip directory of 4294967280 bytes");
@@ -134,13 +135,13 @@ TEST_CASE("no damaged byte of an archive changes what is read") {
   }
   std::string damaged = zip_bytes({{"x.npy", kPair}});
   damaged[damaged.find("\n\1\2") + 1] = 9;
-  CHECK_ERROR(load(damaged), "member 'x.npy' that is damaged: its checksum is wrong");
+  CHECK_ERROR(load_archive(damaged), "member 'x.npy' that is damaged: its checksum is wrong");
 }
 
 TEST_CASE("compressed archives are read, and their sizes are checked") {
   if (!LOCKSTEP_HAS_ZLIB) {
     CHECK_ERROR(data::load_npz(numpy_file("npz/deflated.npz")), "save it with numpy.savez");
-    MESSAGE("SKIPPED: reading compressed NPZ, since this build has no zlib");
+    test::skip("reading compressed NPZ, since this build has no zlib");
     return;
   }
   check_numpy_arrays(data::load_npz(numpy_file("npz/deflated.npz")));
@@ -148,13 +149,15 @@ TEST_CASE("compressed archives are read, and their sizes are checked") {
   const Tensor noise = (rand({600'000}) * 256).to(DType::UInt8);
   const auto bytes = noise.to_vector<char>();
   const std::string large = npy_bytes("|u1", "600000,", {bytes.begin(), bytes.end()});
-  CHECK(equal(load(zip_bytes({{"x.npy", large, 8}})).at("x"), noise));
+  CHECK(equal(load_archive(zip_bytes({{"x.npy", large, 8}})).at("x"), noise));
 
-  CHECK_ERROR(load(zip_bytes({{"x", kPair, 8, 0, {}, 999}})), "does not unpack to the 999 bytes");
-  CHECK_ERROR(load(zip_bytes({{"x", kPair + "more", 8, 0, {}, kPair.size()}})),
+  CHECK_ERROR(load_archive(zip_bytes({{"x", kPair, 8, 0, {}, 999}})),
+              "does not unpack to the 999 bytes");
+  CHECK_ERROR(load_archive(zip_bytes({{"x", kPair + "more", 8, 0, {}, kPair.size()}})),
               "does not unpack to");
-  CHECK_ERROR(load(zip_bytes({{"x", large, 8, 0, 5000}})), "its compressed data ends early");
+  CHECK_ERROR(load_archive(zip_bytes({{"x", large, 8, 0, 5000}})),
+              "its compressed data ends early");
   const Member liar{"x", npy_bytes("|u1", "100000000,"), 8, 0, {}, 200'000'000};
-  CHECK(
-      allocates_nothing([&] { CHECK_ERROR(load(zip_bytes({liar})), "too short for its shape"); }));
+  CHECK(allocates_nothing(
+      [&] { CHECK_ERROR(load_archive(zip_bytes({liar})), "too short for its shape"); }));
 }

@@ -60,7 +60,7 @@ TEST_CASE("every reduction") {
     CHECK(reduced(own(), ReduceOp::Product).item() == 162);
     for (const ReduceOp op :
          {ReduceOp::Sum, ReduceOp::Avg, ReduceOp::Min, ReduceOp::Max, ReduceOp::Product}) {
-      const Tensor spoiled = tensor<double>({world.rank() == 1 ? NAN : 0});  // On the CPU.
+      const Tensor spoiled = here(tensor<double>({world.rank() == 1 ? NAN : 0}));
       world.all_reduce(spoiled, op);
       CHECK(std::isnan(spoiled.item()));
     }
@@ -69,6 +69,22 @@ TEST_CASE("every reduction") {
     CHECK(world.sum(world.rank() + 0.5) == 4.5);
     CHECK(world.any(world.rank() == 2));
     CHECK_FALSE(world.any(false));
+  });
+}
+
+TEST_CASE("Min and Max keep a NaN from any rank, and only where it is") {
+  on_ranks(2, [](ProcessGroup& world) {
+    for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
+      for (const ReduceOp op : {ReduceOp::Min, ReduceOp::Max}) {
+        const Numbers own =
+            world.rank() == 0 ? Numbers{NAN, 1, 2, INFINITY, 4} : Numbers{0, NAN, 3, 0, NAN};
+        const Numbers expected{NAN, NAN, op == ReduceOp::Min ? 2.0 : 3.0,
+                               op == ReduceOp::Min ? 0 : INFINITY, NAN};
+        const Tensor data = here(tensor(own)).to(dtype);
+        CHECK(gap(world.all_gather(world.reduce_scatter(data, op)), expected) == 0);
+        CHECK(gap(world.all_reduce_async(data, op).wait(), expected) == 0);
+      }
+    }
   });
 }
 
@@ -192,6 +208,26 @@ TEST_CASE("a ring goes round although nobody waits for its sends") {
     }
     world.barrier();
   });
+}
+
+TEST_CASE("messages between all pairs go on in the background of collectives") {
+  for (const int ranks : {2, 4}) {
+    on_ranks(ranks, [](ProcessGroup& world) {
+      for (int round = 0; round < 3; ++round) {
+        const Tensor inbox = here(zeros({world.size(), 100}));
+        std::vector<dist::Work> messages;
+        for (int peer = 0; peer < world.size(); ++peer) {
+          if (peer == world.rank()) continue;
+          messages.push_back(world.send_async(here(full({100}, world.rank() + 1.0)), peer));
+          messages.push_back(world.recv_async(inbox[peer], peer));
+        }
+        const Tensor total = here(full({100}, world.rank() + 1.0));
+        world.all_reduce(total);
+        for (const dist::Work& message : messages) message.wait();
+        CHECK(equal(inbox.sum(0) + (world.rank() + 1), total));
+      }
+    });
+  }
 }
 
 TEST_CASE("async collectives finish in the background and in order") {

@@ -13,7 +13,6 @@ TEST_CASE("every back end passes the same tests") {
     if (launcher == MpirunOnTwoHosts) job.emplace_back("--test-case-exclude=float64*");
     const Outcome outcome = run(launch(launcher, 8) + job);
     CHECK_MESSAGE(outcome.code == 0, outcome.out, outcome.err);
-    CHECK(outcome.out == has("Status: SUCCESS"));
-    CHECK_FALSE(outcome.out == has("SKIPPED"));
+    CHECK(outcome.out == has(" passed, 0 failed, 0 skipped"));
   });
 }

@@ -192,11 +192,11 @@ TEST_CASE("launched ranks share the cores that they may run on, and the quota") 
 
 TEST_CASE("each launched rank gets a GPU of its own, or none does") {
   const Host same_view{{0, {}, 7}, {1, {}, 7}, {2, {}, 7}};
-  CHECK(detail::gpu_for(same_view[2], same_view, 3) == 2);
+  CHECK(detail::gpu_for(same_view[2], same_view, 3).index == 2);
   for (const int visible : {1, 2}) {
     CHECK_ERROR(detail::gpu_for(same_view[0], same_view, visible),
                 "3 ranks on this host need a GPU");
   }
   const Host one_each{{0, {}, 7}, {1, {}, 8}, {2, {}, 9}};
-  CHECK(detail::gpu_for(one_each[2], one_each, 1) == 0);
+  CHECK(detail::gpu_for(one_each[2], one_each, 1).index == 0);
 }

@@ -50,7 +50,7 @@ inline doctest::String name_of(Launcher launcher) {
 inline bool is_available(Launcher launcher) {
   using enum Launcher;
   const auto unless = [&](bool fine, const std::string& lack) {
-    if (!fine) MESSAGE("SKIPPED: ", name_of(launcher), ", since ", lack);
+    if (!fine) skip(name_of(launcher).c_str() + (", since " + lack));
     return fine;
   };
   if (launcher < Torchrun) return true;

@@ -37,7 +37,7 @@ TEST_CASE("100 MB a rank passes through the bounded buffers, with 64 MB of /dev/
                   "-c",      "mount -t tmpfs -o size=64m small /dev/shm && exec \"$@\"",
                   "-"};
   if (!is_installed("unshare") || run(command + Strings{"true"}).code != 0) {
-    MESSAGE("SKIPPED: the small /dev/shm, since this user cannot make a mount namespace");
+    test::skip("the small /dev/shm, since this user cannot make a mount namespace");
     command.clear();
   }
   command = command + Strings{program_path("rank-scenarios"), "large"};
@@ -153,7 +153,7 @@ TEST_CASE("ranks that return before dist::run are a failure, not a job well done
 
 TEST_CASE("OpenMP's binding does not put all ranks on one core") {
   if (run_scenario("cores", 1, {"OMP_PROC_BIND=true"}).out == run_scenario("cores", 1).out.text) {
-    MESSAGE("SKIPPED: binding, since OpenMP binds nothing here, as with one core or without /sys");
+    test::skip("binding, since OpenMP binds nothing here, as with one core or without /sys");
     return;
   }
   const Strings cores = run_scenario("cores", 2, {"OMP_PROC_BIND=true"}).out.lines();

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "support/support.hpp"
+#include "support/subprocess.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -37,12 +37,13 @@ struct Trainer {
   optim::CosineAnnealingLR schedule{optimizer, 30};
   Tensor extra = zeros({}, {.device = device()});
   std::vector<Tensor> kept = {};
+  int calls = 0;  ///< Counted inside the step.
 };
 
 struct Case {
   std::function<Tensor(Trainer&, const Tensor&, const Tensor&)> step = &Trainer::whole_step;
   std::function<void(Trainer&, int calls)> between = [](Trainer&, int) {};
-  int ranks = 2;
+  int ranks = ranks_are_processes() ? std::min(2, job_size()) : 2;
 };
 
 struct Record {
@@ -61,9 +62,12 @@ Record compare(const Case& given) {
           data::TensorDataset(features, features.slice(1, 0, 3).argmax(1)),
           data::DistributedSampler(41, world.size(), world.rank()),
           {.global_batch_size = 6, .device = device()});
-      dist::StepGraph step(
-          world, [&](const Tensor& x, const Tensor& y) { return given.step(trainer, x, y); },
-          {enabled});
+      dist::StepGraph step(world,
+                           [&](const Tensor& x, const Tensor& y) {
+                             ++trainer.calls;
+                             return given.step(trainer, x, y);
+                           },
+                           {enabled});
       std::vector<Tensor> losses;
       for (int epoch = 0; epoch < 3; ++epoch) {
         for (const auto& [x, y] : loader.epoch(epoch)) {
@@ -73,6 +77,7 @@ Record compare(const Case& given) {
         }
       }
       if (world.rank() == 0) record = {step.replays(), {step.obstacle()}};
+      CHECK(trainer.calls == 21);
       StateDict all = trainer.net.state_dict();
       trainer.kept.push_back(trainer.extra);
       all.insert("losses", stack(losses));
@@ -93,18 +98,32 @@ void check_replayed(const Case& given, std::int64_t at_least) {
   if (counted(record)) CHECK(record.replays >= at_least);
 }
 
-void check_never_captured(const std::function<void(Trainer&, const Tensor&)>& also,
-                          const std::string& reason) {
-  const Record record = compare({.step =
-                                     [&](Trainer& t, const Tensor& x, const Tensor& y) {
-                                       Tensor loss = t.whole_step(x, y);
-                                       also(t, loss.detach());
-                                       return loss;
-                                     },
-                                 .ranks = 1});
+using Extra = std::function<void(Trainer&, const Tensor& loss)>;
+
+Case step_and(const Extra& also) {
+  return {.step = [also](Trainer& t, const Tensor& x, const Tensor& y) {
+    Tensor loss = t.whole_step(x, y);
+    also(t, loss.detach());
+    return loss;
+  }};
+}
+
+void check_not_replayed(const Case& given, const std::string& reason, std::int64_t captures = 0) {
+  const Record record = compare(given);
   if (!counted(record)) return;
-  CHECK(record.replays == 0);
+  CHECK(record.replays <= captures);
   CHECK(record.obstacle == has(reason));
+}
+
+/// A step whose loss is multiplied by a number that the host works out.
+Case weighted_by(const std::function<double(const Trainer&)>& weight) {
+  return {.step = [weight](Trainer& t, const Tensor& x, const Tensor& y) {
+    t.optimizer.zero_grad();
+    Tensor loss = cross_entropy(t.net(x), y) * weight(t);
+    t.model.backward(loss, x.size(0));
+    t.optimizer.step();
+    return loss;
+  }};
 }
 
 }  // namespace
@@ -173,22 +192,90 @@ TEST_CASE("accumulation, autocast and clipping are captured") {
                  15);
 }
 
-TEST_CASE("a step that a replay would get wrong is never captured, and says why") {
-  check_never_captured([](Trainer& t, const Tensor& loss) { t.extra += loss.item(); },
-                       "reads a tensor's values");
-  check_never_captured([](Trainer& t, const Tensor&) { t.extra += rand({}).item(); },
-                       "reads a tensor's values");
-  check_never_captured([](Trainer& t, const Tensor&) { t.extra += here(rand({})); },
-                       "copies values from the CPU");
-  check_never_captured([](Trainer& t, const Tensor& loss) { t.kept.push_back(loss * 2); },
-                       "keeps a tensor");
-  check_never_captured([](Trainer& t, const Tensor& loss) { t.extra = t.extra + loss; },
-                       "keeps a tensor");
-  check_never_captured([](Trainer& t, const Tensor&) { t.schedule.step(); }, "the learning rate");
-  check_never_captured([](Trainer& t, const Tensor&) { t.world.barrier(); },
-                       "collective on the CPU");
-  check_never_captured([](Trainer&, const Tensor& loss) { dist::Mean().add(loss); },
-                       "adds to a Mean");
+TEST_CASE("a step that no graph can stand in for runs as it is, and says why") {
+  check_not_replayed(step_and([](Trainer& t, const Tensor& loss) { t.extra += loss.item(); }),
+                     "reads a tensor's values");
+  check_not_replayed(step_and([](Trainer& t, const Tensor&) { t.extra += here(rand({})); }),
+                     "copies values from the CPU");
+  const std::string changing = "other numbers or tensors";
+  check_not_replayed(step_and([](Trainer& t, const Tensor&) { t.extra += rand({}).item(); }),
+                     changing);
+  // The launch that follows a capture overwrites nothing, and counts as a replay.
+  check_not_replayed(step_and([](Trainer& t, const Tensor& loss) { t.kept.push_back(loss * 2); }),
+                     "keeps a tensor", 2);
+  // Whether this is captured now and then depends on where the allocator puts each new total.
+  compare(step_and([](Trainer& t, const Tensor& loss) { t.extra = t.extra + loss; }));
+}
+
+TEST_CASE("host work inside a step happens at every replay") {
+  check_replayed(step_and([](Trainer& t, const Tensor&) { t.schedule.step(); }), 15);
+  check_replayed(step_and([](Trainer& t, const Tensor&) { t.world.barrier(); }), 15);
+  check_replayed(step_and([](Trainer& t, const Tensor& loss) { t.extra = loss * 2; }), 15);
+  check_replayed({.step =
+                      [](Trainer& t, const Tensor& x, const Tensor& y) {
+                        t.kept.push_back(x.view({-1})[0]);
+                        return t.whole_step(x, y);
+                      }},
+                 15);
+}
+
+TEST_CASE("a replay never runs on with a stale number") {
+  check_not_replayed(weighted_by([](const Trainer& t) { return 1.0 / t.calls; }), "other numbers");
+  // A warm-up is replayed once it has ended.
+  check_replayed(weighted_by([](const Trainer& t) { return std::min(t.calls, 5) / 5.0; }), 12);
+  check_replayed(weighted_by([](const Trainer& t) { return t.calls == 11 ? 0.5 : 1; }), 14);
+  check_replayed(
+      weighted_by([](const Trainer& t) { return t.calls > 9 && t.world.rank() == 0 ? 0.5 : 1; }),
+      14);
+}
+
+TEST_CASE("a replay never runs on with a stale branch") {
+  check_replayed(step_and([](Trainer& t, const Tensor& loss) {
+                   if (t.calls % 5 == 0) t.extra += loss;
+                 }),
+                 11);
+  check_replayed(
+      {.step = [](Trainer& t, const Tensor& x,
+                  const Tensor& y) { return t.whole_step(t.calls < 10 ? sin(x) : cos(x), y); }},
+      14);
+  check_replayed({.step =
+                      [](Trainer& t, const Tensor& x, const Tensor& y) {
+                        if (t.calls == 10) x *= 2;
+                        return t.whole_step(x, y);
+                      }},
+                 14);
+}
+
+TEST_CASE("a step may read from its GPU now and then, also on one rank alone") {
+  const auto log = [](Trainer& t, const Tensor& value) {
+    if (t.calls % 6 == 0 && t.world.rank() == 0) t.kept.push_back(here(full({}, value.item())));
+  };
+  check_replayed(step_and(log), 12);
+  check_replayed({.step =
+                      [log](Trainer& t, const Tensor& x, const Tensor& y) {
+                        log(t, (x * 2).sum());
+                        return t.whole_step(x, y);
+                      }},
+                 12);
+}
+
+TEST_CASE("what a step did before it threw has happened") {
+  on_ranks(1, [](dist::ProcessGroup& world) {
+    const Tensor total = here(zeros({}));
+    int calls = 0;
+    dist::StepGraph step(world, [&](const Tensor& x) {
+      total += x.sum();
+      if (++calls == 6) throw std::runtime_error("the sixth call");
+    });
+    // The inputs are views at changing places, with gaps between their elements.
+    const Tensor table = here(arange(32).to(DType::Float32)).view({8, 4});
+    for (int i = 0; i < 8; ++i) {
+      const Text error = error_of<std::runtime_error>([&] { step(table[i].slice(0, 0, 4, 2)); });
+      CHECK((error == "the sixth call") == (i == 5));
+    }
+    CHECK(total.item() == 240);
+    if (!device().is_cpu()) CHECK(step.replays() == 4);
+  });
 }
 
 TEST_CASE("a count on the device is not read, so its step is captured") {

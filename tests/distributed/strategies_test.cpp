@@ -33,39 +33,41 @@ Recipe awkward(bool adamw) {
 }
 
 /// Empty in a process that is not rank 0.
-struct Result {
+struct StrategyResult {
   StateDict weights;
   StateDict optimizer;
   Tensor losses;
   Tensor outputs;
 };
 
-Result result_of(const Strategy& strategy, const Recipe& recipe,
-                 const std::function<void(StrategyRun&)>& work) {
-  Result result;
+StrategyResult result_of(const Strategy& strategy, const Recipe& recipe,
+                         const std::function<void(StrategyRun&)>& work) {
+  StrategyResult result;
   on_ranks(strategy.ranks(), [&](dist::ProcessGroup& world) {
     StrategyRun run(world, strategy, recipe);
     work(run);
-    const Result own{dist::gather_state_dict(run.net.state_dict()),
-                     dist::gather_state_dict(run.optimizer->state_dict()), tensor(run.losses),
-                     run.outputs().to(Device::cpu())};
+    const StrategyResult own{dist::gather_state_dict(run.net.state_dict()),
+                             dist::gather_state_dict(run.optimizer->state_dict()),
+                             tensor(run.losses), run.outputs().to(Device::cpu())};
     if (world.rank() == 0) result = own;
   });
   return result;
 }
 
-Result trained(const Strategy& strategy, const Recipe& recipe, int steps) {
+StrategyResult trained(const Strategy& strategy, const Recipe& recipe, int steps) {
   return result_of(strategy, recipe, [=](StrategyRun& run) { run.train(steps); });
 }
 
-bool is_elsewhere(const Result& result) { return result.weights.empty() && ranks_are_processes(); }
+bool is_elsewhere(const StrategyResult& result) {
+  return result.weights.empty() && ranks_are_processes();
+}
 
 void check_against_one_rank(const std::vector<Strategy>& strategies, const Recipe& recipe,
                             int steps) {
-  const Result one = trained({}, recipe, steps);
+  const StrategyResult one = trained({}, recipe, steps);
   for (const Strategy& strategy : strategies) {
     INFO(strategy);
-    const Result result = trained(strategy, recipe, steps);
+    const StrategyResult result = trained(strategy, recipe, steps);
     if (is_elsewhere(result)) continue;
     CHECK(gap(result.weights, one.weights) <= 1e-10);
     CHECK(gap(result.optimizer, one.optimizer) <= 1e-10);
@@ -79,7 +81,7 @@ void check_against_one_rank(const std::vector<Strategy>& strategies, const Recip
 TEST_CASE("float32: every strategy has PyTorch's weights after 10 steps") {
   for (const Strategy& strategy : kStrategies) {
     INFO(strategy);
-    const Result result = trained(strategy, {}, 10);
+    const StrategyResult result = trained(strategy, {}, 10);
     if (!is_elsewhere(result))
       CHECK(gap(result.weights, section(reference("training"), "float32/")) <= 1e-6);
   }
@@ -94,7 +96,7 @@ TEST_CASE("so do mixtures, and splits that leave ranks without rows or features"
 }
 
 TEST_CASE("gradients in bfloat16 keep the weights within 1e-3 of PyTorch's after 10 steps") {
-  const Result result = trained({.data = 3, .compress = true}, {}, 10);
+  const StrategyResult result = trained({.data = 3, .compress = true}, {}, 10);
   if (is_elsewhere(result)) return;
   const double error = gap(result.weights, section(reference("training"), "float32/"));
   CHECK(error <= 1e-3);
@@ -105,13 +107,13 @@ TEST_CASE("every strategy saves the file that one rank saves, and loads it") {
   const TempFolder folder;
   Recipe other_seed = awkward(false);
   other_seed.seed = 4;
-  const Result one = result_of({}, awkward(false), [&](StrategyRun& run) {
+  const StrategyResult one = result_of({}, awkward(false), [&](StrategyRun& run) {
     data::save_safetensors(folder / "one", dist::gather_state_dict(run.net.state_dict()),
                            {{"k", "v"}});
   });
   for (const Strategy& strategy : kStrategies) {
     INFO(strategy);
-    const Result loaded = result_of(strategy, other_seed, [&](StrategyRun& run) {
+    const StrategyResult loaded = result_of(strategy, other_seed, [&](StrategyRun& run) {
       dist::load_weights(folder / "one", run.net, run.mesh.world());
       dist::save_weights(folder / "again", run.net, run.mesh.world(), {{"k", "v"}});
     });
@@ -127,10 +129,10 @@ TEST_CASE("a checkpoint goes on from strategy to strategy, as if one rank had do
   legs.insert(legs.end(), kStrategies.begin(), kStrategies.end());
   legs.push_back(kMoreMixtures.back());
   legs.push_back({.data = 3});
-  if (ranks_are_processes())
-    std::erase_if(legs, [](const Strategy& leg) { return leg.ranks() > job_size(); });
+  const auto is_too_large = [](const Strategy& leg) { return leg.ranks() > job_size(); };
+  if (ranks_are_processes() && std::erase_if(legs, is_too_large) > 0) skip("needs more ranks");
   int steps = 0;
-  Result last;
+  StrategyResult last;
   for (const Strategy& leg : legs) {
     last = result_of(leg, awkward(true), [&](StrategyRun& run) {
       dist::Checkpoint checkpoint = run.checkpoint(folder.path());
@@ -140,7 +142,7 @@ TEST_CASE("a checkpoint goes on from strategy to strategy, as if one rank had do
     });
     steps += 2;
   }
-  const Result one = trained({}, awkward(true), steps);
+  const StrategyResult one = trained({}, awkward(true), steps);
   if (is_elsewhere(last)) return;
   CHECK(gap(last.weights, one.weights) <= 1e-10);
   CHECK(gap(last.optimizer, one.optimizer) <= 1e-10);
@@ -158,8 +160,8 @@ TEST_CASE("under the same strategy, a resumed run has the bits of an unbroken on
       });
     };
     leg(2);
-    const Result resumed = leg(4);
-    const Result unbroken = trained(strategy, awkward(true), 4);
+    const StrategyResult resumed = leg(4);
+    const StrategyResult unbroken = trained(strategy, awkward(true), 4);
     if (!is_elsewhere(resumed)) CHECK(gap(resumed.weights, unbroken.weights) == 0);
   }
 }

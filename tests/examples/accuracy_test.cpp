@@ -17,7 +17,7 @@ TEST_CASE("the defaults reach the published 88.3% on Fashion-MNIST, with compres
           {"LOCKSTEP_DATASETS=" + std::string(datasets != nullptr ? datasets : "")});
   REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
   if (outcome.out == has("Fashion-MNIST is not installed")) {
-    MESSAGE("SKIPPED: Fashion-MNIST is not installed");
+    test::skip("Fashion-MNIST is not installed");
     return;
   }
   const Strings epochs = Text{read_file(folder / "metrics")}.lines();

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# ./run gpu-check: builds for this machine's GPUs, tests on them, and writes one report.
-# It installs nothing and needs no network. See docs/gpu.md.
+# ./run gpu-check: builds for this machine's GPUs, tests on them, and writes a report as it goes.
+# It installs nothing and needs no network. See docs/gpu-check.md.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -8,90 +8,90 @@ root=$(cd "$(dirname "$0")/../.." && pwd)
 source "$root/setup/common.sh"
 # shellcheck source=setup/cuda.sh
 source "$root/setup/cuda.sh"
+# shellcheck source=tests/gpu/build.sh
+source "$root/tests/gpu/build.sh"
+# shellcheck source=tests/gpu/steps.sh
+source "$root/tests/gpu/steps.sh"
+# shellcheck source=tests/gpu/parts.sh
+source "$root/tests/gpu/parts.sh"
 
-headers=$root/build/headers
-build=$root/build/gpu-check
-
-# $1 is a CMake cache that knows where they are.
-pack_headers() {
-  local pair folder
-  rm -rf "$headers"
-  mkdir -p "$headers"
-  for pair in fmt:fmt json:nlohmann cli11:CLI doctest:doctest; do
-    folder=$(sed -n "s/^LOCKSTEP_${pair%:*}_DIR:PATH=//p" "$1")
-    cp -RL "$folder/${pair#*:}" "$headers"
-  done
-  say "the header-only libraries are in $headers; copy it with the checkout"
+usage() {
+  cat <<'END'
+Usage: ./run gpu-check [correct] [ranks] [speed] [OPTIONS] [REPORT]
+Runs the parts that are named, or all three. REPORT is a file (build/gpu-check.txt).
+  --programs DIR   Use the programs in DIR, and build nothing
+  --minutes N      End within N minutes (8 for one part, 12 for more)
+  --cases N        Run at most N test cases in each step
+  --simulate       Run on the simulator, which needs no GPU
+On a machine that is set up, for one that is offline:
+  ./run gpu-check --pack           Copy the header-only libraries and Fashion-MNIST into build/
+  ./run gpu-check --pack-headers   Copy only the libraries
+END
 }
 
-if [[ ${1:-} == --pack-headers ]]; then
-  pack_headers "$2"
-  exit
-fi
-
-report=${1:-$root/build/gpu-check.txt}
-architectures=$(gpu_architectures)
-[[ -n $architectures ]] || die "gpu-check needs an NVIDIA GPU; ./run sim needs none"
-listed=$(cuda_options "$architectures")
-mapfile -t options <<<"$listed"
-mkdir -p "$root/build"
-: >"$report"
-
-summary=''
-# Runs a command with its output in the report.
-step() {
-  local name=$1 start=$SECONDS result=passed
+parts=() report='' programs='' minutes='' simulate=''
+while (($# > 0)); do
+  case $1 in
+    correct | ranks | speed) [[ " ${parts[*]} " == *" $1 "* ]] || parts+=("$1") ;;
+    --programs)
+      [[ -x ${2:-}/test-gpu ]] || die "--programs needs a folder with test-gpu in it, not '${2:-}'"
+      programs=$(cd "$2" && pwd)
+      shift
+      ;;
+    --minutes | --cases)
+      [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || die "$1 needs a whole number, not '${2:-}'"
+      if [[ $1 == --minutes ]]; then minutes=$2; else most_cases=$2; fi
+      shift
+      ;;
+    --simulate) simulate=yes ;;
+    -h | --help) usage && exit ;;
+    -*) die "'$1' is not an option; see ./run gpu-check --help" ;;
+    *)
+      [[ -z $report ]] || die "'$report' and '$1' cannot both be the report; the parts are correct, ranks and speed"
+      report=$1
+      ;;
+  esac
   shift
-  printf '\n=== %s\n' "$name" | tee -a "$report"
-  "$@" 2>&1 | tee -a "$report" || result="FAILED with exit code $?"
-  result=${result/with exit code 124/by running out of time}
-  summary+="$result: $name ($((SECONDS - start)) s)"$'\n'
-  [[ $result == passed ]]
-}
+done
+((${#parts[@]} > 0)) || parts=(correct ranks speed)
+: "${minutes:=$((${#parts[@]} > 1 ? 12 : 8))}" "${report:=$root/build/gpu-check.txt}"
+[[ ! -d $report ]] || report=$report/gpu-check.txt
 
-# Runs a command for at most $1 seconds, and never past the end of the whole check's 8 minutes.
-within() {
-  local left=$((475 - SECONDS))
-  ((left > 0)) || return 124
-  timeout --kill-after 3 $(($1 < left ? $1 : left)) "${@:2}"
-}
+if [[ -n $simulate ]]; then
+  export LOCKSTEP_SIM_GPUS=${LOCKSTEP_SIM_GPUS:-1}
+  architectures=90
+else
+  unset LOCKSTEP_SIM_GPUS
+  architectures=$(gpu_architectures)
+  [[ -n $architectures ]] || die "gpu-check needs an NVIDIA GPU; --simulate needs none"
+fi
+[[ -n $programs ]] || require_build_tools
 
-describe() {
-  nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv,noheader
-  "$(find_nvcc)" --version | tail -n 2
-}
+# The last seconds are for ending a step that hangs, and for the summary.
+end=$((minutes * 60 - 10))
+start_report "$report" "${simulate:+SIMULATED }${parts[*]}"
+export LOCKSTEP_TEST_SOURCE_DIR=$root
+describe_machine 2>&1 | write
+unpack_dataset
 
-build_programs() {
-  cmake -S "$root" -B "$build" -DLOCKSTEP_BUILD_TESTS=ON -DCMAKE_INCLUDE_PATH="$headers" \
-    --log-level=WARNING "${options[@]}" &&
-    cmake --build "$build" --target test-gpu lockstep-mlp step-bench --parallel "$(nproc)" >/dev/null
-}
-
-export LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_TEST_LARGE=1
-step "the machine" describe || true
-if step "the build" build_programs; then
-  step "the shared tests, on all GPUs" within 150 "$build/bin/test-gpu" || true
-  step "the trainer, on all GPUs" within 30 "$build/bin/lockstep-mlp" --device cuda --data generated || true
-  if has_program python3; then
-    step "the benchmark" within 90 python3 -B "$root/bench/compare/main.py" --device cuda \
-      --programs "$build/bin" --rounds 1 --allow-misses || true
-  else
-    step "the default MLP's step, in seconds" within 30 env LOCKSTEP_RANKS=1 \
-      "$build/bin/step-bench" cuda graph 128 784 256 128 10 || true
-    summary+=$'SKIPPED: the rest of the benchmark, which needs python3\n'
-  fi
-  if sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer); then
-    for tool in memcheck racecheck; do
-      # Running out of memory, which one test does on purpose, is an API error.
-      step "compute-sanitizer's $tool" within 60 env LOCKSTEP_RANKS=1 "$sanitizer" --tool "$tool" \
-        --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$build/bin/test-gpu" \
-        '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*' || true
-    done
-  else
-    summary+=$'SKIPPED: compute-sanitizer, which is not installed\n'
-  fi
+deadline=$end
+if [[ -z $programs ]]; then
+  programs=$check_build/bin${simulate:+/sim}
+  part=build
+  command_step "the build" build_programs "$architectures" "$simulate" || parts=()
+else
+  # Programs from another machine may look for NCCL and cuBLAS where this one does not have them.
+  LD_LIBRARY_PATH=$(pip_library_folders)${LD_LIBRARY_PATH:-}
+  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH%:}
 fi
 
-printf '\n=== Summary\n%s' "$summary" | tee -a "$report"
-say "the report is in $report"
-[[ $summary != *FAILED* ]]
+# Each part gets its share of the time that is left, so what one does not use goes to the next.
+declare -A weight=([correct]=3 [ranks]=5 [speed]=3)
+weight_left=0
+for part in "${parts[@]}"; do ((weight_left += weight[$part])); done
+for part in "${parts[@]}"; do
+  deadline=$((SECONDS + (end - SECONDS) * weight[$part] / weight_left))
+  weight_left=$((weight_left - weight[$part]))
+  "part_$part"
+done
+end_report

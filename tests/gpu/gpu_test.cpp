@@ -1,5 +1,6 @@
 // What only a GPU has to show. These run beside the shared tests, on real GPUs and simulated ones.
 
+#include <future>
 #include <map>
 
 #include <lockstep/core/backend.hpp>
@@ -28,7 +29,8 @@ TEST_CASE("large kernels agree with the CPU's, and repeat their bits") {
 }
 
 TEST_CASE("values and gradients cross between devices") {
-  const Tensor large = arange(3'000'000);  // More than the pinned buffers hold together.
+  const Tensor large =
+      arange(4'500'000);  // 36 MB, which is more than the pinned buffers hold together.
   CHECK(equal(here(large).to(Device::cpu()), large));
 
   const Tensor on_cpu = tensor({1.0F, 2.0F}).requires_grad_();
@@ -38,6 +40,24 @@ TEST_CASE("values and gradients cross between devices") {
   CHECK(values(on_cpu.grad()) == Numbers{3, 3});
   CHECK(scale.grad().item() == 3);
   CHECK_ERROR(here(on_cpu) + on_cpu, "and another on cpu");
+}
+
+TEST_CASE("batches of changing sizes arrive whole, from workers too") {
+  const Tensor features = arange(3000).view({1000, 3});
+  const Tensor flags = features.select(1, 0) > 100;
+  for (const int workers : {0, 2}) {
+    const data::DataLoader loader(data::TensorDataset(flags, features),
+                                  data::SequentialSampler(1000),
+                                  {.batch_size = 77, .device = device(), .num_workers = workers});
+    std::vector<Tensor> seen_flags;
+    std::vector<Tensor> seen_features;
+    for (const auto& [flag, feature] : loader.epoch(0)) {
+      seen_flags.push_back(flag);
+      seen_features.push_back(feature);
+    }
+    CHECK(equal(cat(seen_flags), here(flags)));
+    CHECK(equal(cat(seen_features), here(features)));
+  }
 }
 
 TEST_CASE("a module's weights are the CPU's, and are saved and loaded from the GPU") {
@@ -69,7 +89,7 @@ TEST_CASE("TF32 is off until it is allowed") {
   const auto error = [&] { return gap(matmul(x, eye(64, {.device = device()})), x); };
   CHECK(error() == 0);
   set_allow_tf32(true);
-  CHECK(error() == 0x1p-13);
+  CHECK(error() <= 0x1p-13);  // cuBLAS may use TF32, but need not.
   set_allow_tf32(false);
 }
 
@@ -80,12 +100,12 @@ TEST_CASE("running out of memory says how much is free, and leaves the GPU usabl
   CHECK(here(ones({3})).sum().item() == 3);
 }
 
-// A group of one does not use NCCL, so this is all of it that a single GPU can try.
+// A group of one does not use NCCL, so this calls the back end itself.
 TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   using namespace detail;
   const auto job = std::make_shared<Job>(1);
   const auto host = shm::connect({job, 0, std::chrono::minutes(2)});
-  const auto transport = nccl::connect(*host, device(), 0, 1);
+  const auto transport = nccl::connect(*host, device(), 0, 1, "");
   const Array data = kernels::full({}, 7, DType::Float32, device());
   const Call call(Call::Kind::AllReduce, data, "a test");
   Stream& compute = backend(device()).compute_stream();
@@ -96,6 +116,31 @@ TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   float result = 0;
   kernels::to_host(data, &result);
   CHECK(result == 7);
+}
+
+TEST_CASE("another thread cannot read what a deferred step has yet to compute") {
+  on_ranks(1, [](dist::ProcessGroup& world) {
+    const Tensor total = here(zeros({}));
+    dist::StepGraph step(world, [&] {
+      total += 1;
+      std::async(std::launch::async, [&] { return total.item(); }).get();
+    });
+    step();
+    step();
+    CHECK_ERROR(step(), "another thread uses a tensor that the step is still computing");
+    CHECK(total.item() == 3);
+  });
+}
+
+TEST_CASE("a step whose tensors move about is not captured again and again") {
+  on_ranks(1, [](dist::ProcessGroup& world) {
+    Tensor average = here(zeros({4}));
+    const Tensor weights = here(ones({4}));
+    dist::StepGraph step(world, [&] { average = average * 0.5 + weights; });
+    for (int i = 0; i < 200; ++i) step();
+    CHECK(values(average) == Numbers(4, 2));
+    CHECK(step.replays() <= 30);
+  });
 }
 
 TEST_CASE("a trace has the GPU's own times, also for a replayed step") {
@@ -109,6 +154,7 @@ TEST_CASE("a trace has the GPU's own times, also for a replayed step") {
       on_gpu[span.name] += span.on_gpu && span.duration > 0 ? 1 : 0;
     CHECK(step.replays() > 0);
     CHECK(on_gpu["graph replay"] == step.replays());
-    CHECK(on_gpu["forward"] == 5 - step.replays());
+    CHECK(on_gpu["deferred step"] == 1);
+    CHECK(on_gpu["forward"] == 4 - step.replays());
   });
 }

@@ -101,6 +101,8 @@ fetched() {
 
   # With no build type, nothing is optimised, which compiles fastest.
   build_and_train -DREPOSITORY="file://$work/lockstep.git" -DCMAKE_BUILD_TYPE=
+  grep -qx 'LOCKSTEP_UNITY_BUILD:BOOL=OFF' "$work/user/build/CMakeCache.txt" ||
+    die "This is no longer the build that compiles each source alone, and finds a missing #include."
   if find "$work/user/build/_deps/lockstep-build" -type d \( -name examples -o -name tests \) | grep .; then
     die "The project builds Lockstep's examples or tests."
   fi

@@ -176,7 +176,7 @@ TEST_CASE("run builds for the GPUs that are there, or that are named") {
 
 TEST_CASE("bench on GPUs installs nothing, judges its targets, and says what it skipped") {
   if (test::run({"sh", "-c", "command -v python3"}).code != 0) {
-    MESSAGE("SKIPPED: ./run bench, which needs python3");
+    test::skip("./run bench, which needs python3");
     return;
   }
   const Machine machine;
@@ -188,7 +188,7 @@ TEST_CASE("bench on GPUs installs nothing, judges its targets, and says what it 
                                                        ";; graph) echo 0.01;; *) echo 0.1;; esac");
   };
   machine.script("python", "false");
-  const Strings flags{"bench", "--device", "cuda", "--rounds", "2"};
+  const Strings flags{"bench", "--device", "cuda", "--rounds", "2", "one-rank", "all-reduce"};
 
   takes("echo 0.0095");
   const Outcome alone = machine.run(flags);
@@ -209,7 +209,7 @@ TEST_CASE("bench on GPUs installs nothing, judges its targets, and says what it 
   CHECK(machine.run({"bench", "--device=cuda", "one-rank", "--allow-misses"}).code == 0);
 
   takes("echo out of memory >&2; false");
-  const Outcome failed = machine.run({"bench", "--device=cuda", "--allow-misses"});
+  const Outcome failed = machine.run({"bench", "--device=cuda", "one-rank", "--allow-misses"});
   CHECK(failed.code == 2);
   CHECK(failed.err == has("failed:\nout of memory"));
   CHECK(machine.run({"bench", "--device=cuda", "growth"}).err == has("'growth' is not a section"));

@@ -3,20 +3,30 @@
 if(NOT CMAKE_CXX_COMPILER_ID STREQUAL GNU OR LOCKSTEP_SANITIZERS)
   message(FATAL_ERROR "The CUDA simulator needs GCC, and no sanitizer.")
 endif()
-# NVIDIA's headers are all that it takes from these two.
+# NVIDIA's headers are all that it takes from these.
 find_package(CUDAToolkit 12 REQUIRED)
+find_package(LockstepCuBLAS REQUIRED)
 find_package(LockstepNCCL REQUIRED)
 find_library(LOCKSTEP_BOOST_CONTEXT boost_context REQUIRED)
 lockstep_find_headers(boost boost/context/fiber.hpp libboost-context-dev)
 
-add_library(cuda-simulator SHARED
-  cublas.cpp graphs.cpp kernels.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp)
+add_custom_target(sim-programs)
+lockstep_add_suite(simulator SOURCES simulator_test.cpp jobs_test.cpp
+  PROGRAMS sim-programs stand-in-launcher)
+
+# The simulated programs have the names of the real ones, in a folder of their own.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
+
+add_library(cuda-simulator SHARED kernels.cpp)
+lockstep_add_source_group(cuda-simulator all
+  cublas.cpp graphs.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp topology.cpp)
 lockstep_compile_like_the_library(cuda-simulator)
 # It must call its own copies of templates, not those that were compiled as device code.
 target_link_options(cuda-simulator PRIVATE LINKER:-Bsymbolic-functions)
 target_link_libraries(cuda-simulator PRIVATE ${LOCKSTEP_BOOST_CONTEXT} Threads::Threads)
 target_include_directories(cuda-simulator SYSTEM
-  PUBLIC ${CUDAToolkit_INCLUDE_DIRS} ${LOCKSTEP_NCCL_INCLUDE_DIR} PRIVATE ${LOCKSTEP_boost_DIR})
+  PUBLIC ${LOCKSTEP_NCCL_HEADER_ALONE} ${CUDAToolkit_INCLUDE_DIRS} PRIVATE ${LOCKSTEP_boost_DIR})
+target_compile_options(cuda-simulator PUBLIC -idirafter${LOCKSTEP_CUBLAS_INCLUDE_DIR})
 
 # Compiles .cu files as C++, with a call to the simulator before each load and store.
 function(lockstep_simulate_kernels)
@@ -30,42 +40,61 @@ set(host_code ${LOCKSTEP_CUDA_SOURCES} ${LOCKSTEP_NCCL_SOURCES})
 list(TRANSFORM host_code PREPEND ${PROJECT_SOURCE_DIR}/)
 lockstep_simulate_kernels(${kernels} planted_bugs.cu)
 
-add_library(lockstep-simulated STATIC $<TARGET_OBJECTS:lockstep-common> ${kernels} ${host_code})
+add_library(lockstep-simulated STATIC $<TARGET_OBJECTS:lockstep-common> ${kernels})
+lockstep_add_source_group(lockstep-simulated cuda ${host_code})
 lockstep_make_library_part(lockstep-simulated)
 target_link_libraries(lockstep-simulated PUBLIC cuda-simulator)
-set_source_files_properties(${PROJECT_SOURCE_DIR}/core/cuda/blas.cpp PROPERTIES COMPILE_DEFINITIONS
-  "LOCKSTEP_CUBLAS_PATH=\"$<TARGET_FILE_NAME:cuda-simulator>\"")
+target_compile_definitions(lockstep-simulated PRIVATE
+  LOCKSTEP_CUBLAS_PATH="$<TARGET_FILE_NAME:cuda-simulator>")
 
-add_executable(sim-planted-bugs planted_bugs.cu)
-lockstep_compile_like_the_library(sim-planted-bugs)
-target_link_libraries(sim-planted-bugs PRIVATE cuda-simulator Threads::Threads)
+function(lockstep_add_simulated name)
+  add_executable(sim-${name} ${ARGN})
+  lockstep_compile_like_the_library(sim-${name})
+  target_link_libraries(sim-${name} PRIVATE lockstep-simulated)
+  set_target_properties(sim-${name} PROPERTIES OUTPUT_NAME ${name})
+  add_dependencies(sim-programs sim-${name})
+endfunction()
 
+lockstep_add_simulated(planted-bugs planted_bugs.cu)
+lockstep_add_test_code(gpu-scenarios-code gpu_scenarios.cpp)
+lockstep_add_simulated(gpu-scenarios $<TARGET_OBJECTS:gpu-scenarios-code>)
 foreach(program lockstep-mlp lockstep-mlp-split)
-  add_executable(sim-${program} $<TARGET_OBJECTS:${program}-main> $<TARGET_OBJECTS:mlp-code>)
-  target_link_libraries(sim-${program} PRIVATE lockstep-simulated)
+  lockstep_add_simulated(${program} $<TARGET_OBJECTS:${program}-main>)
+  target_link_libraries(sim-${program} PRIVATE mlp-code)
+endforeach()
+foreach(program step-bench kernel-bench)
+  lockstep_add_simulated(${program} $<TARGET_OBJECTS:${program}-code>)
+endforeach()
+lockstep_add_simulated(cublas-bench ${PROJECT_SOURCE_DIR}/bench/peers/cublas.cpp)
+lockstep_add_simulated(test-gpu ${gpu_test_code})
+lockstep_add_simulated(test-gpu-jobs $<TARGET_OBJECTS:gpu-jobs>)
+foreach(program test-gpu test-gpu-jobs)
+  target_link_libraries(sim-${program} PRIVATE test-support)
 endforeach()
 
-add_executable(sim-step-bench $<TARGET_OBJECTS:step-bench-code>)
-target_link_libraries(sim-step-bench PRIVATE lockstep-simulated)
+# Takes a name, the number of GPUs, more variables, and the command.
+function(lockstep_add_simulated_test name gpus variables)
+  add_test(NAME simulated-${name} COMMAND ${ARGN})
+  set_tests_properties(simulated-${name} PROPERTIES
+    ENVIRONMENT "LOCKSTEP_SIM_GPUS=${gpus};${variables}"
+    ENVIRONMENT_MODIFICATION "CUDA_VISIBLE_DEVICES=unset:;LOCKSTEP_RANKS=unset:")
+endfunction()
 
-add_executable(sim-gpu-scenarios gpu_scenarios.cpp)
-lockstep_compile_like_the_library(sim-gpu-scenarios)
-target_link_libraries(sim-gpu-scenarios PRIVATE lockstep-simulated)
-
-lockstep_add_suite(simulator SOURCES simulator_test.cpp jobs_test.cpp
-  PROGRAMS sim-planted-bugs sim-lockstep-mlp sim-lockstep-mlp-split sim-gpu-scenarios)
-
-add_executable(sim-test-gpu ${gpu_test_code})
-target_link_libraries(sim-test-gpu PRIVATE test-support lockstep-simulated)
 # Every test on one GPU in each order of threads, and those of several ranks on eight.
-add_test(NAME simulated-gpu COMMAND sim-test-gpu --source-file-exclude=*/distributed/*)
-add_test(NAME simulated-gpu-reversed COMMAND sim-test-gpu --source-file=*/core/*)
-add_test(NAME simulated-8-gpus COMMAND sim-test-gpu --source-file=*/distributed/*)
-set_tests_properties(simulated-gpu PROPERTIES
-  ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=1")
-set_tests_properties(simulated-gpu-reversed PROPERTIES
-  ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=1;LOCKSTEP_SIM_REVERSE=1")
-set_tests_properties(simulated-8-gpus PROPERTIES
-  ENVIRONMENT "LOCKSTEP_TEST_DEVICE=cuda;LOCKSTEP_SIM_GPUS=8" RUN_SERIAL ON TIMEOUT 1200)
-set_property(TEST simulated-gpu simulated-gpu-reversed simulated-8-gpus
-  PROPERTY ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=unset: LOCKSTEP_RANKS=unset:)
+set(shared LOCKSTEP_TEST_DEVICE=cuda)
+set(of_ranks */distributed/*,*/gpu/ranks_test.cpp)
+lockstep_add_simulated_test(gpu 1 ${shared} sim-test-gpu --source-file-exclude=${of_ranks})
+lockstep_add_simulated_test(gpu-reversed 1 "${shared};LOCKSTEP_SIM_REVERSE=1"
+  sim-test-gpu --source-file=*/core/*)
+lockstep_add_simulated_test(8-gpus 8 ${shared} sim-test-gpu --source-file=${of_ranks})
+lockstep_add_simulated_test(blocking-nccl 2 "${shared};NCCL_COMM_BLOCKING=1"
+  sim-test-gpu "--source-file=*/gpu/ranks_test.cpp")
+lockstep_add_simulated_test(shared-gpu 1 "" sim-test-gpu-jobs "--test-case-exclude=main job*")
+set_tests_properties(simulated-8-gpus PROPERTIES TIMEOUT 1200 COST 100)
+set_tests_properties(simulator PROPERTIES COST 50)
+
+if(LOCKSTEP_USE_CUDA)
+  add_test(NAME gpu-rehearsal
+    COMMAND ${PROJECT_SOURCE_DIR}/tests/gpu/rehearse.sh ${PROJECT_BINARY_DIR})
+  set_tests_properties(gpu-rehearsal PROPERTIES SKIP_RETURN_CODE 77)
+endif()

@@ -55,7 +55,7 @@ void multiply(const Product& product) {
   operation.reads(a.data, a.checked_elements(batches) * sizeof(In));
   operation.reads(b.data, b.checked_elements(batches) * sizeof(In));
   operation.uses(c.data, c.checked_elements(batches) * sizeof(Out), true);
-  operation.writes(context.workspace, context.workspace_bytes);
+  operation.claims(context.workspace, context.workspace_bytes);
   if (batches > 1 && c.stride < c.checked_elements(1))
     fault("the outputs of a batched gemm overlap");
 

@@ -93,8 +93,87 @@ void stay_on_own_gpu(ProcessGroup& world) {
 /// Its activations fit in memory once, but not twice.
 void end_on_short_batch(ProcessGroup& world) {
   dist::StepGraph step(world, [](const Tensor& x) { return (x.expand({-1, 1 << 16}) + 1).sum(); });
-  for (const int rows : {8, 8, 8, 8, 7}) step(ones({rows, 1}, {.device = world.device()}));
+  for (const int rows : {8, 8, 8, 8, 8, 7}) step(ones({rows, 1}, {.device = world.device()}));
   std::printf("%ld replays\n", step.replays());
+}
+
+/// Prints the most communicators that were alive at once, and how many are left.
+void make_and_drop_meshes(ProcessGroup& world) {
+  const Tensor data = ones({1}, {.device = world.device()});
+  std::int64_t most = 0;
+  for (int i = 0; i < 200; ++i) {
+    const dist::DeviceMesh mesh(world, {.pipeline = 2});
+    mesh.data().all_reduce(data, dist::ReduceOp::Avg);
+    if (mesh.pipeline().rank() == 0) mesh.pipeline().send(data, 1);
+    if (mesh.pipeline().rank() == 1) mesh.pipeline().recv(data, 0);
+    most = std::max(most, sim::counters().communicators);
+  }
+  world.split(0);
+  std::printf("at most %ld, then %ld\n", most, sim::counters().communicators);
+}
+
+/// The step's group is replaced, while its graph still holds the old one's collective.
+void replace_group_under_graph(ProcessGroup& world) {
+  ProcessGroup group = world.split(0);
+  const Tensor data = ones({}, {.device = world.device()});
+  dist::StepGraph step(world, [&] { group.all_reduce(data); });
+  for (int i = 0; i < 10; ++i) {
+    if (i == 5 || i == 6) group = world.split(0);
+    step();
+  }
+  world.split(0);
+  std::printf("%g after %ld replays, %ld alive\n", data.item(), step.replays(),
+              sim::counters().communicators);
+}
+
+/// The first batch must come, with the second on its way, while the GPU gets nothing done.
+void load_large_batches(ProcessGroup& world) {
+  const data::DataLoader loader(data::TensorDataset(zeros({2, 10 << 20})),
+                                data::SequentialSampler(2), {.device = world.device()});
+  sim::stall_gpus();
+  std::printf("%ld elements\n", (*loader.epoch(0).begin())[0].numel());
+  std::fflush(stdout);
+  std::_Exit(0);
+}
+
+/// Rank 1 is alive but never reaches NCCL, so rank 0 is stuck inside its call.
+void wait_inside_nccl(ProcessGroup& world) {
+  if (world.rank() == 1) sim::stall_nccl();
+  world.all_reduce(ones({}, {.device = world.device()}));
+}
+
+void miss_a_bad_index(ProcessGroup& world) {
+  const Tensor table = ones({2, 2}, {.device = world.device()});
+  embedding(tensor({world.rank() == 1 ? 5 : 0}).to(world.device()), table);
+}
+
+void print_surroundings(ProcessGroup& world) {
+  const Tensor data = ones({}, {.device = world.device()});
+  world.all_reduce(data);
+  if (world.rank() == 0) world.send(data, 1);
+  if (world.rank() == 1) world.recv(data, 0);
+  const char* nvls = std::getenv("NCCL_NVLS_ENABLE");
+  std::printf("%g on cuda:%d, NVLS %s\n", data.item(), world.device().index(),
+              nvls != nullptr ? nvls : "unset");
+}
+
+/// The input fits beside the step's temporary, but a copy of it would not.
+void step_on_large_input(ProcessGroup& world) {
+  const Tensor x = ones({300'000}, {.device = world.device()});
+  dist::StepGraph step(world, [](const Tensor& input) { return (input + 1).sum(); });
+  for (int i = 0; i < 6; ++i) step(x);
+  std::printf("%g: %s\n", step(x).item(), step.obstacle().c_str());
+}
+
+void read_between_collectives(ProcessGroup& world) {
+  const Tensor data = zeros({}, {.device = world.device()});
+  int calls = 0;
+  dist::StepGraph step(world, [&] {
+    world.all_reduce(data);
+    if (++calls == 6 && world.rank() == 0) data.item();
+    world.barrier();
+  });
+  while (true) step();
 }
 
 void leave_early(ProcessGroup& world) {
@@ -114,6 +193,18 @@ int main(int /*argc*/, char** argv) {
       {"own", stay_on_own_gpu},
       {"short-batch", end_on_short_batch},
       {"drop", drop_unfinished_work},
+      {"large-input", step_on_large_input},
+      {"lone-read", read_between_collectives},
+      {"meshes", make_and_drop_meshes},
+      {"replace-group", replace_group_under_graph},
+      {"large-batches", load_large_batches},
+      {"stuck-in-nccl", wait_inside_nccl},
+      {"bad-index", miss_a_bad_index},
+      {"surroundings", print_surroundings},
+      {"unreceived",
+       [](ProcessGroup& world) {
+         if (world.rank() == 0) world.send(ones({1}, {.device = world.device()}), 1);
+       }},
       {"leave", leave_early},
       {"kill", read_behind_stuck_collective([] { std::raise(SIGKILL); })},
       {"network", read_behind_stuck_collective(sim::break_network)},
@@ -128,6 +219,7 @@ int main(int /*argc*/, char** argv) {
   const std::string name = argv[1];
   const int code =
       dist::run({.timeout = name.starts_with("stuck") ? 3s : 600s}, scenarios.at(name));
-  if (!sim::contexts().empty()) std::puts("the supervisor has a context");
+  // Under a launcher, which "surroundings" is for, this process is a rank.
+  if (name != "surroundings" && !sim::contexts().empty()) std::puts("the supervisor has a context");
   return code;
 }

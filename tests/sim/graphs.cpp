@@ -86,6 +86,7 @@ using namespace sim;
 struct CUgraph_st {
   std::vector<Capture::Step> steps;
   std::size_t lanes;
+  bool has_priorities;
 };
 
 struct CUgraphExec_st {
@@ -118,13 +119,16 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
       fault("a capture ended before a side stream had rejoined it");
     capture->streams[lane]->capture = nullptr;
   }
-  *graph =
-      new CUgraph_st{std::exchange(capture->steps, {}), std::exchange(capture->streams, {}).size()};
+  const bool has_priorities = std::ranges::any_of(capture->streams, &Stream::priority);
+  *graph = new CUgraph_st{std::exchange(capture->steps, {}),
+                          std::exchange(capture->streams, {}).size(), has_priorities};
   return cudaSuccess;
 }
 
 cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* runnable, cudaGraph_t graph,
-                                          unsigned long long /*flags*/) {
+                                          unsigned long long flags) {
+  if (graph->has_priorities && (flags & cudaGraphInstantiateFlagUseNodePriority) == 0)
+    fault("a graph was instantiated without the priorities of its streams");
   *runnable = new CUgraphExec_st{graph->steps, std::vector<cudaStream_t>(graph->lanes)};
   for (cudaStream_t& stream : (*runnable)->streams)
     cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0);

@@ -53,6 +53,7 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header nam
 struct CUstream_st {  // NOLINT(readability-identifier-naming): CUDA's header names it.
   int id;
   int device;
+  int priority = 0;
   sim::Clock clock = {};
   std::int64_t last_polled = 0;
   std::shared_ptr<sim::Capture> capture = {};
@@ -73,6 +74,7 @@ struct Machine {
   Counters counters;
   std::set<int> contexts;
   bool stalled = false;
+  bool nccl_stalled = false;
   bool network_broken = false;
   /// To be done once the host has waited for a stream's operation.
   struct Deferred {
@@ -113,7 +115,10 @@ class Operation {
   /// These check a range of device memory, and make it accessible.
   void reads(const void* start, std::size_t bytes) { uses(start, bytes, false); }
   void writes(void* start, std::size_t bytes) { uses(start, bytes, true); }
-  void uses(const void* start, std::size_t bytes, bool write);
+  void uses(const void* start, std::size_t bytes, bool write, bool accessible = true);
+  /// Checks a range as if it were written, but leaves it protected. That is far quicker for a large
+  /// one.
+  void claims(void* start, std::size_t bytes) { uses(start, bytes, true, false); }
 
   void when_host_has_waited(std::function<void()> action);
 

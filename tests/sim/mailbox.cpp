@@ -1,52 +1,89 @@
 #include "mailbox.hpp"
 
-#include <cstdlib>
-#include <fstream>
+#include <atomic>
+#include <climits>
+
+#include <fcntl.h>
+#include <linux/futex.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "machine.hpp"
 
 namespace sim {
+namespace {
 
-namespace fs = std::filesystem;
+constexpr int kMostRanks = 32;
+constexpr std::size_t kLongestMessage = 128 << 20;
 
-std::string Mailbox::make_folder() {
-  std::string pattern = fs::temp_directory_path() / "lockstep-sim-XXXXXX";
-  if (mkdtemp(pattern.data()) == nullptr) fault("cannot make " + pattern);
-  return pattern;
+std::string own_descriptors() { return "/proc/" + std::to_string(getpid()) + "/fd/"; }
+
+}  // namespace
+
+struct Mailbox::Slot {
+  std::size_t length;
+  char bytes[kLongestMessage];
+};
+
+/// Only the pages that are written to take memory.
+struct Mailbox::Board {
+  /// Rounds use the two sides in turn. Whoever posts has seen all posts of the round before, so
+  /// every rank has finished reading the round before that.
+  std::atomic<unsigned> posts[2];
+  Slot slots[kMostRanks][2];
+};
+
+std::string Mailbox::make_memory() {
+  const int descriptor = memfd_create("mailbox", MFD_CLOEXEC);
+  if (descriptor < 0 || ftruncate(descriptor, sizeof(Board)) != 0) fault("cannot make a mailbox");
+  return own_descriptors() + std::to_string(descriptor);
 }
 
-fs::path Mailbox::file(const std::string& round, int rank) const {
-  return folder_ / (round + "-" + std::to_string(rank));
-}
-
-bool Mailbox::all_exist(const std::string& round) const {
-  for (int rank = 0; rank < size_; ++rank) {
-    if (!fs::exists(file(round, rank))) return false;
+Mailbox::Mailbox(const std::string& path, int rank, int size) : rank_(rank), size_(size) {
+  if (size > kMostRanks) fault("a communicator has more ranks than are simulated");
+  const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  // The process that made the id may have died. NCCL would go on trying to reach it.
+  if (memory == MAP_FAILED) {
+    memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
+                  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   }
-  return true;
+  close(descriptor);
+  board_ = static_cast<Board*>(memory);
+  if (path.starts_with(own_descriptors()))
+    own_descriptor_ = std::stoi(path.substr(own_descriptors().size()));
 }
+
+Mailbox::~Mailbox() {
+  munmap(board_, sizeof(Board));
+  if (own_descriptor_ >= 0) close(own_descriptor_);
+}
+
+Mailbox::Slot& Mailbox::slot(int rank) const { return board_->slots[rank][round_ % 2]; }
 
 void Mailbox::post(const std::string& message) {
-  // Everyone posted the last round, and so has finished reading the one before.
-  fs::remove(file(std::to_string(round_ - 1), rank_));
-  std::ofstream(file("draft", rank_), std::ios::binary) << message;
-  fs::rename(file("draft", rank_), file(std::to_string(++round_), rank_));
+  if (message.size() > kLongestMessage) fault("a collective is longer than those simulated");
+  ++round_;
+  slot(rank_).length = message.copy(slot(rank_).bytes, message.size());
+  std::atomic<unsigned>& posts = board_->posts[round_ % 2];
+  if (++posts % size_ == 0) syscall(SYS_futex, &posts, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 
 std::optional<std::vector<std::string>> Mailbox::collect() const {
-  if (!all_exist(std::to_string(round_))) return std::nullopt;
+  if (board_->posts[round_ % 2] < (round_ + 1) / 2 * size_) return std::nullopt;
   std::vector<std::string> messages;
-  for (int rank = 0; rank < size_; ++rank) {
-    const fs::path path = file(std::to_string(round_), rank);
-    std::string& message = messages.emplace_back(fs::file_size(path), '\0');
-    std::ifstream(path, std::ios::binary).read(message.data(), std::ssize(message));
-  }
+  messages.reserve(size_);
+  for (int rank = 0; rank < size_; ++rank)
+    messages.emplace_back(slot(rank).bytes, slot(rank).length);
   return messages;
 }
 
-void Mailbox::leave() const {
-  std::ofstream(file("left", rank_)).close();
-  if (std::error_code ignored; all_exist("left")) fs::remove_all(folder_, ignored);
+void Mailbox::await_round() const {
+  const timespec limit{.tv_sec = 0, .tv_nsec = 1'000'000};
+  std::atomic<unsigned>& posts = board_->posts[round_ % 2];
+  if (const unsigned seen = posts; seen < (round_ + 1) / 2 * size_)
+    syscall(SYS_futex, &posts, FUTEX_WAIT, seen, &limit, nullptr, 0);
 }
 
 }  // namespace sim

@@ -146,6 +146,7 @@ struct Operation::Use {
   std::byte* begin;
   std::byte* end;
   bool write;
+  bool accessible;
 };
 
 Operation::Operation(const char* name, cudaStream_t stream)
@@ -154,7 +155,7 @@ Operation::Operation(const char* name, cudaStream_t stream)
   ++stream_.clock.ticks[stream_.id];
 }
 
-void Operation::uses(const void* start, std::size_t bytes, bool write) {
+void Operation::uses(const void* start, std::size_t bytes, bool write, bool accessible) {
   auto* first = static_cast<std::byte*>(const_cast<void*>(start));
   for (Use& use : uses_) {
     if (use.write != write || !use.block->holds(first, bytes)) continue;
@@ -167,13 +168,13 @@ void Operation::uses(const void* start, std::size_t bytes, bool write) {
   Block* block = arena().find(start);
   if (block == nullptr || !block->holds(first, bytes)) fault(name_ + " went out of bounds");
   if (block->device != stream_.device) fault(name_ + " used memory that is not its device's");
-  block->protect(PROT_READ | PROT_WRITE);
-  uses_.push_back({block, first, first + bytes, write});
+  if (accessible) block->protect(PROT_READ | PROT_WRITE);
+  uses_.push_back({block, first, first + bytes, write, accessible});
 }
 
 Operation::~Operation() {
   for (const Use& use : uses_) {
-    use.block->protect(PROT_NONE);
+    if (use.accessible) use.block->protect(PROT_NONE);
     std::erase_if(use.block->history, [&](const Access& past) {
       const bool ordered = stream_.clock.has_seen(past.stream, past.tick);
       if (!ordered && (use.write || past.write) && use.begin < past.end && past.begin < use.end) {

@@ -1,8 +1,11 @@
-// NCCL in its non-blocking mode, between real processes.
+// NCCL between real processes, in both of its blocking modes.
 //
-// Every call returns ncclInProgress, and is put on its stream only by a later poll, so a caller
-// that records an event too early gets a race.
+// In non-blocking mode every call returns ncclInProgress, and is put on its stream only by a later
+// poll, so a caller that records an event too early gets a race. In blocking mode a call returns
+// only once all ranks have made it, so it never does if one of them has died.
 
+#include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <deque>
 #include <thread>
@@ -13,6 +16,7 @@
 #include "bfloat16.hpp"
 #include "machine.hpp"
 #include "mailbox.hpp"
+#include "topology.hpp"
 
 namespace sim {
 namespace {
@@ -36,6 +40,7 @@ template <class Body>
 auto with_type(ncclDataType_t type, const Body& body) {
   switch (type) {
     case ncclUint8: return body(std::uint8_t{});
+    case ncclInt32: return body(std::int32_t{});
     case ncclInt64: return body(std::int64_t{});
     case ncclBfloat16: return body(BFloat16{});
     case ncclFloat32: return body(float{});
@@ -48,7 +53,8 @@ std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
   return count * with_type(type, [](auto zero) { return sizeof(zero); });
 }
 
-/// Last rank first: NCCL's order is its own, and nothing may rely on the CPU back end's.
+/// Last rank first: NCCL's order is its own, and nothing may rely on the CPU back end's. A
+/// minimum or a maximum drops a NaN.
 std::string reduce(const Messages& inputs, ncclDataType_t type, ncclRedOp_t op) {
   return with_type(type, [&]<class T>(T /*zero*/) {
     const auto element = [&](std::size_t rank, std::size_t at) {
@@ -61,10 +67,12 @@ std::string reduce(const Messages& inputs, ncclDataType_t type, ncclRedOp_t op) 
       T total = element(inputs.size() - 1, at);
       for (std::size_t rank = inputs.size() - 1; rank-- > 0;) {
         const T value = element(rank, at);
-        total = op == ncclProd  ? T(total * value)
-                : op == ncclMin ? std::min(total, value)
-                : op == ncclMax ? std::max(total, value)
-                                : T(total + value);
+        const bool is_extreme = op == ncclMin || op == ncclMax;
+        total = is_extreme && std::isnan(static_cast<double>(total)) ? value
+                : op == ncclProd                                     ? T(total * value)
+                : op == ncclMin                                      ? std::min(total, value)
+                : op == ncclMax                                      ? std::max(total, value)
+                                                                     : T(total + value);
       }
       std::memcpy(&result[at], &total, sizeof(T));
     }
@@ -79,6 +87,13 @@ std::string listed(std::initializer_list<std::size_t> numbers) {
 }
 
 thread_local int group_depth = 0;
+/// The communicator of the calls since ncclGroupStart.
+thread_local ncclComm_t grouped = nullptr;
+thread_local std::string nccl_error_text = "simulated";
+
+/// For each GPU: the thread that calls NCCL, and the communicator that it called last.
+std::map<int, std::thread::id> calling_threads;
+std::map<int, ncclComm_t> latest;
 
 }  // namespace
 }  // namespace sim
@@ -88,6 +103,8 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's header names
   int rank;
   int size;
   int device;
+  bool blocking;
+  sim::Obstacle obstacle = {};
   std::deque<sim::Collective> queue = {};
   ncclResult_t error = ncclSuccess;
   bool finalized = false;
@@ -97,13 +114,60 @@ struct ncclComm {  // NOLINT(readability-identifier-naming): NCCL's header names
 namespace sim {
 namespace {
 
-ncclResult_t submit(ncclComm_t comm, Collective collective) {
-  const std::scoped_lock lock(machine().mutex);
-  if (!comm->queue.empty() && group_depth == 0) {
-    fault("NCCL was called while the call before was still in progress");
+bool advance(ncclComm& comm);
+
+/// Does what it can of the queued calls, and returns the state that this leaves.
+ncclResult_t make_progress(ncclComm& comm) {
+  {
+    const std::scoped_lock lock(machine().mutex);
+    if (machine().network_broken) comm.error = ncclRemoteError;
+    while (comm.error == ncclSuccess && !comm.queue.empty() && advance(comm))
+      comm.queue.pop_front();
+    if (comm.error != ncclSuccess || comm.queue.empty()) return comm.error;
   }
-  comm->queue.push_back(std::move(collective));
-  return group_depth > 0 ? ncclSuccess : ncclInProgress;
+  comm.mailbox.await_round();  // This leaves the core to the other ranks.
+  return ncclInProgress;
+}
+
+ncclResult_t complete(ncclComm& comm) {
+  ncclResult_t status = ncclInProgress;
+  while (status == ncclInProgress) status = make_progress(comm);
+  return status;
+}
+
+ncclResult_t end_call(ncclComm& comm) { return comm.blocking ? complete(comm) : ncclInProgress; }
+
+void require_one_thread(const ncclComm& comm) {
+  const std::thread::id self = std::this_thread::get_id();
+  if (calling_threads.try_emplace(comm.device, self).first->second != self)
+    fault("two threads called NCCL on one GPU");
+}
+
+ncclResult_t submit(ncclComm_t comm, Collective collective) {
+  {
+    const std::scoped_lock lock(machine().mutex);
+    require_one_thread(*comm);
+    ncclComm_t before = std::exchange(latest[comm->device], comm);
+    if (before != nullptr && before != grouped && !before->queue.empty())
+      fault("NCCL was called while the call before was still in progress");
+    comm->queue.push_back(std::move(collective));
+  }
+  if (group_depth == 0) return end_call(*comm);
+  if (grouped != nullptr && grouped != comm) fault("a group is simulated only on one communicator");
+  grouped = comm;
+  return ncclSuccess;
+}
+
+/// Ranks connect at their first transfer, so that is where a hidden GPU shows.
+bool is_refused(ncclComm& comm, bool moves_data) {
+  using enum Obstacle::Kind;
+  const Obstacle::Kind kind = comm.obstacle.kind;
+  if (kind == None || (kind == HiddenGpu && !moves_data)) return false;
+  comm.error = kind == DuplicateGpu ? ncclInvalidUsage
+               : kind == NoNetwork  ? ncclSystemError
+                                    : ncclUnhandledCudaError;
+  nccl_error_text = comm.obstacle.text;
+  return true;
 }
 
 /// The rest of a call, which NCCL does on a thread of its own, with the communicator's device.
@@ -119,20 +183,25 @@ void on_stream(ncclComm& comm, const Collective& collective,
 
 /// True once the first queued call is done.
 bool advance(ncclComm& comm) {
+  if (machine().nccl_stalled) return false;
   Collective& collective = comm.queue.front();
   const auto again = [&comm, hold = comm.held_by_graphs](Collective kept) {
     return [&comm, hold, kept = std::move(kept)](cudaStream_t stream) {
       Collective replayed = kept;
       replayed.stream = stream;
-      ncclResult_t status = submit(&comm, std::move(replayed));
-      for (; status == ncclInProgress; std::this_thread::yield())
-        ncclCommGetAsyncError(&comm, &status);
+      {
+        const std::scoped_lock lock(machine().mutex);
+        if (!comm.queue.empty()) fault("a graph was launched during a call of its communicator");
+        comm.queue.push_back(std::move(replayed));
+      }
+      complete(comm);
     };
   };
   if (collective.stream != nullptr && collective.stream->capture)
     return captured(collective.stream, again(collective));
   const std::string header = collective.name + collective.arguments + "\n";
   const bool moves_data = collective.name != "init" && collective.name != "finalize";
+  if (is_refused(comm, moves_data)) return true;
   if (!std::exchange(collective.posted, true)) {
     std::string message = header;
     if (moves_data) {
@@ -142,7 +211,7 @@ bool advance(ncclComm& comm) {
         message.append(static_cast<const char*>(collective.input), collective.input_bytes);
       });
     } else {
-      message += std::to_string(comm.device);
+      message += describe_rank(comm.device);
     }
     comm.mailbox.post(message);
   }
@@ -156,8 +225,8 @@ bool advance(ncclComm& comm) {
     input.erase(0, header.size());
   }
   if (!moves_data) {
-    if (std::ssize(std::set(inputs->begin(), inputs->end())) != comm.size)
-      comm.error = ncclInvalidUsage;
+    comm.obstacle = find_obstacle(*inputs);
+    is_refused(comm, moves_data);
     return true;
   }
   on_stream(comm, collective, [&](Operation& operation) {
@@ -193,35 +262,50 @@ using namespace sim;
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 const char* ncclGetErrorString(ncclResult_t result) {
-  return result == ncclRemoteError ? "network error" : "invalid usage";
+  switch (result) {
+    case ncclRemoteError: return "network error";
+    case ncclSystemError: return "system error";
+    case ncclUnhandledCudaError: return "unhandled cuda error";
+    default: return "invalid usage";
+  }
 }
-const char* ncclGetLastError(ncclComm_t /*comm*/) { return "simulated"; }
+const char* ncclGetLastError(ncclComm_t /*comm*/) { return nccl_error_text.c_str(); }
+
+ncclResult_t ncclGetVersion(int* version) {
+  const char* pretended = std::getenv("LOCKSTEP_SIM_NCCL_VERSION");
+  *version = pretended != nullptr ? std::stoi(pretended) : NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   // It starts with a zero byte, to catch anyone who takes it for a string.
   *id = {};
-  const std::string folder = Mailbox::make_folder();
-  if (folder.size() + 2 > sizeof(id->internal)) fault("TMPDIR is too long");
-  folder.copy(id->internal + 1, folder.size());
+  Mailbox::make_memory().copy(id->internal + 1, sizeof(id->internal) - 2);
   return ncclSuccess;
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
-  if (config->blocking != 0) fault("a blocking communicator cannot be aborted safely");
+  const char* overridden = std::getenv("NCCL_COMM_BLOCKING");
+  const bool blocking = (overridden != nullptr ? std::stoi(overridden) : config->blocking) != 0;
+  int version = 0;
+  ncclGetVersion(&version);
+  if (!blocking && version / 100 == 226) fault("NCCL 2.26 can hang in non-blocking mode");
   {
     const std::scoped_lock lock(machine().mutex);
-    *comm = new ncclComm{Mailbox(id.internal + 1, rank, size), rank, size, current_device()};
+    ++machine().counters.communicators;
+    *comm =
+        new ncclComm{Mailbox(id.internal + 1, rank, size), rank, size, current_device(), blocking};
   }
   return submit(*comm, meeting("init"));
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
-  const std::scoped_lock lock(machine().mutex);
-  if (machine().network_broken) comm->error = ncclRemoteError;
-  while (comm->error == ncclSuccess && !comm->queue.empty() && advance(*comm))
-    comm->queue.pop_front();
-  *status = comm->error == ncclSuccess && !comm->queue.empty() ? ncclInProgress : comm->error;
+  {
+    const std::scoped_lock lock(machine().mutex);
+    require_one_thread(*comm);
+  }
+  *status = make_progress(*comm);
   return ncclSuccess;
 }
 
@@ -238,7 +322,10 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
-  comm->mailbox.leave();
+  const std::scoped_lock lock(machine().mutex);
+  require_one_thread(*comm);
+  --machine().counters.communicators;
+  if (latest[comm->device] == comm) latest[comm->device] = nullptr;
   delete comm;
   return ncclSuccess;
 }
@@ -254,7 +341,10 @@ ncclResult_t ncclGroupStart() {
   return ncclSuccess;
 }
 
-ncclResult_t ncclGroupEnd() { return --group_depth > 0 ? ncclSuccess : ncclInProgress; }
+ncclResult_t ncclGroupEnd() {
+  if (--group_depth > 0 || grouped == nullptr) return ncclSuccess;
+  return end_call(*std::exchange(grouped, nullptr));
+}
 
 ncclResult_t ncclAllReduce(const void* input, void* output, std::size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {

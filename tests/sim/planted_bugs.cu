@@ -196,6 +196,18 @@ int main(int /*argc*/, char** argv) {
            ncclCommFinalize(c);
          });
        }},
+      {"graph_priority",
+       [] {
+         Gpu urgent(0);
+         cudaStreamCreateWithPriority(&urgent.second, cudaStreamNonBlocking, -1);
+         as_graph(urgent, [&] { fill_then_clear_on_side_stream(urgent, Fork::Right); });
+       }},
+      {"two_threads",
+       [] {
+         on_two_gpus([](int, const Gpu& g, ncclComm_t c) {
+           std::thread([&] { all_reduce(g, c, 4, g.first); }).join();
+         });
+       }},
       {"mixed_types", [&] { multiply(gpu, 2, CUDA_R_16BF); }},
       {"no_event", [&] { across_streams(gpu, false); }},
       {"no_barrier", [&] { barrier(gpu, false); }},

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "machine.hpp"
+#include "topology.hpp"
 
 namespace sim {
 namespace {
@@ -13,10 +14,8 @@ thread_local int selected_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 
 int device_count() {
-  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  if (visible != nullptr && *visible == '\0') return 0;
-  const char* count = std::getenv("LOCKSTEP_SIM_GPUS");
-  return count != nullptr ? std::atoi(count) : 8;
+  static const auto kCount = static_cast<int>(visible_gpus().size());
+  return kCount;
 }
 
 Stream& real_stream(cudaStream_t stream) {
@@ -73,6 +72,11 @@ void stall_gpus() {
   machine().stalled = true;
 }
 
+void stall_nccl() {
+  const std::scoped_lock lock(machine().mutex);
+  machine().nccl_stalled = true;
+}
+
 void break_network() {
   const std::scoped_lock lock(machine().mutex);
   machine().network_broken = true;
@@ -115,11 +119,11 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
   const std::scoped_lock lock(machine().mutex);
   static int streams = 0;
   if (flags != cudaStreamNonBlocking) fault("a blocking stream was made");
-  *stream = new Stream{.id = ++streams, .device = current_device()};
+  *stream = new Stream{.id = ++streams, .device = current_device(), .priority = priority};
   return cudaSuccess;
 }
 

@@ -13,6 +13,7 @@ struct Counters {
   std::int64_t stream_waits = 0;    ///< Times that the host asked whether a stream was done.
   std::int64_t launches = 0;        ///< Kernels, products, collectives and copies within a GPU.
   std::int64_t graph_launches = 0;  ///< What runs inside a graph is not counted above.
+  std::int64_t communicators = 0;   ///< Those of NCCL that are alive now.
 };
 Counters counters();
 
@@ -21,6 +22,8 @@ std::set<int> contexts();
 
 /// From now on no queued work finishes, as behind a collective whose peer is gone.
 void stall_gpus();
+/// From now on this process's NCCL calls never reach the other ranks.
+void stall_nccl();
 /// From now on NCCL reports an asynchronous error.
 void break_network();
 

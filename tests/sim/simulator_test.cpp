@@ -5,9 +5,8 @@ using namespace test;
 namespace {
 
 Outcome run_planted(const std::string& name, Strings variables = {}) {
-  const TempFolder for_mailboxes;
-  variables.insert(variables.end(), {"CUDA_VISIBLE_DEVICES=all", "TMPDIR=" + for_mailboxes.path()});
-  return run({"prlimit", "--core=0", program_path("sim-planted-bugs"), name}, variables);
+  variables.emplace_back("CUDA_VISIBLE_DEVICES=all");
+  return run({"prlimit", "--core=0", program_path("sim/planted-bugs"), name}, variables);
 }
 
 }  // namespace
@@ -19,6 +18,7 @@ TEST_CASE("the simulator runs correct programs, with the right results") {
   CHECK(run_planted("gemm").out == std::to_string(9 * 12 + 11 * 13) + "\n");
   CHECK(run_planted("graph").out == "0\n");
   CHECK(run_planted("all_reduce").out == "10\n");
+  CHECK(run_planted("all_reduce", {"NCCL_COMM_BLOCKING=1"}).out == "10\n");
 }
 
 TEST_CASE("the simulator stops each planted bug") {
@@ -49,6 +49,8 @@ TEST_CASE("the simulator stops each planted bug") {
       {"graph_old_event", "work from before the capture"},
       {"graph_event_query", "an event of a capture was queried"},
       {"graph_outlives_nccl", "a graph still used it"},
+      {"graph_priority", "without the priorities of its streams"},
+      {"two_threads", "two threads called NCCL"},
       {"in_progress", "still in progress"}};
   for (const auto& bug : bugs) {
     INFO(bug.first);

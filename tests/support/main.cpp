@@ -3,11 +3,13 @@
 // makes it such a job on the CPU.
 
 #define DOCTEST_CONFIG_IMPLEMENT
+#include <algorithm>
 #include <cstdlib>
 #include <iostream>
 #include <map>
 
 #include "support/subprocess.hpp"
+#include "support/tally.hpp"
 
 using namespace lockstep;
 
@@ -21,6 +23,16 @@ struct ProcessJob {
 };
 ProcessJob* job = nullptr;
 
+/// Returns the exit code.
+int run_cases(doctest::Context& tests) {
+  // doctest's own summary would count a skipped case as passed.
+  tests.setOption("minimal", true);
+  const int code = tests.run();
+  const test::Tally& counts = test::tally();
+  if (code != 0 || counts.failed > 0 || !counts.filter_matched) return 1;
+  return counts.skipped > 0 && counts.passed == 0 ? kSkipped : 0;
+}
+
 }  // namespace
 
 Device test::device() { return job != nullptr ? job->world.device() : Device::cpu(); }
@@ -32,10 +44,7 @@ int test::job_size() { return job->world.size(); }
 void test::on_ranks(int ranks, const dist::RankFunction& body) {
   if (job == nullptr) return dist::spawn(ranks, body);
   const dist::ProcessGroup& world = job->world;
-  if (ranks > world.size()) {
-    if (world.rank() == 0) MESSAGE("SKIPPED: this needs ", ranks, " processes");
-    return;
-  }
+  if (ranks > world.size()) return skip("needs " + std::to_string(ranks) + " ranks");
   if (!job->first_ranks.contains(ranks))
     job->first_ranks.emplace(ranks, world.split(world.rank() < ranks));
   if (world.rank() < ranks) body(job->first_ranks.at(ranks));
@@ -44,9 +53,11 @@ void test::on_ranks(int ranks, const dist::RankFunction& body) {
 
 int main(int argc, char** argv) {
   doctest::Context tests(argc, argv);
+  // Counting the cases needs no GPU and no ranks.
+  if (std::count(argv, argv + argc, std::string("--count")) > 0) return tests.run();
   const char* device = std::getenv("LOCKSTEP_TEST_DEVICE");
   const bool on_gpus = device != nullptr && !Device(device).is_cpu();
-  if (!on_gpus && std::getenv("LOCKSTEP_TEST_JOB") == nullptr) return tests.run();
+  if (!on_gpus && std::getenv("LOCKSTEP_TEST_JOB") == nullptr) return run_cases(tests);
   if (on_gpus && cuda_device_count() == 0) {
     std::cout << "SKIPPED: the tests on real GPUs, since there is none\n";
     return kSkipped;
@@ -55,7 +66,8 @@ int main(int argc, char** argv) {
   return dist::run({.device = type}, [&](dist::ProcessGroup& world) {
     ProcessJob own{world};
     job = &own;
-    tests.setOption("minimal", world.rank() != 0);
-    if (tests.run() != 0) throw std::runtime_error("tests failed");
+    test::tally().prints = world.rank() == 0;
+    test::tally().on_any_rank = [&](bool failed) { return world.any(failed); };
+    if (run_cases(tests) == 1) throw std::runtime_error("tests failed");
   });
 }

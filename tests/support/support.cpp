@@ -50,9 +50,12 @@ StateDict section(const StateDict& all, const std::string& prefix) {
 }
 
 fs::path source_path(const std::string& relative) {
-  return fs::path(LOCKSTEP_SOURCE_DIR) / relative;
+  const char* moved = std::getenv("LOCKSTEP_TEST_SOURCE_DIR");
+  return fs::path(moved != nullptr ? moved : LOCKSTEP_SOURCE_DIR) / relative;
 }
-fs::path program_path(const std::string& name) { return fs::path(LOCKSTEP_BIN_DIR) / name; }
+fs::path program_path(const std::string& name) {
+  return fs::read_symlink("/proc/self/exe").parent_path() / name;
+}
 
 std::vector<std::string> Text::lines() const {
   std::vector<std::string> found;

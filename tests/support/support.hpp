@@ -21,12 +21,15 @@ double gap(const lockstep::Tensor& a, const lockstep::Tensor& b);
 double gap(const lockstep::StateDict& a, const lockstep::StateDict& b);
 double gap(const lockstep::Tensor& a, const Numbers& b);
 
+/// Says that some or all of this test case cannot run here. It then counts as skipped.
+void skip(const std::string& reason);
+
 /// Where the shared tests run: the CPU, or this rank's GPU under LOCKSTEP_TEST_DEVICE=cuda.
 lockstep::Device device();
 inline lockstep::Tensor here(const lockstep::Tensor& tensor) { return tensor.to(device()); }
 
 /// Runs `body` on that many ranks: threads on the CPU, and on GPUs the first of the job's
-/// processes. It is skipped, and says so, where there are too few GPUs.
+/// processes. It is skipped where the job has too few.
 void on_ranks(int ranks, const lockstep::dist::RankFunction& body);
 
 /// A float64 leaf on `device()` that requires a gradient.
@@ -37,7 +40,9 @@ lockstep::StateDict reference(const std::string& name);
 /// The entries whose names start with `prefix`, without it.
 lockstep::StateDict section(const lockstep::StateDict& all, const std::string& prefix);
 
+/// LOCKSTEP_TEST_SOURCE_DIR names the checkout, if the tests were built in another.
 std::filesystem::path source_path(const std::string& relative);
+/// A program in the folder of this one.
 std::filesystem::path program_path(const std::string& name);
 
 /// Text that prints itself when a check on it fails.

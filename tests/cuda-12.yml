@@ -1,0 +1,9 @@
+# The oldest CUDA that Lockstep supports, for ./run test --long.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - cuda-nvcc=12.0
+  - cuda-cudart-dev=12.0
+  - cuda-cudart-static=12.0
+  - libcublas-dev=12.0

@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# The three parts of the GPU check. In each, what matters most comes first. A step that fails does
+# not stop the next. Needs steps.sh, $root, $programs and $simulate.
+
+# Takes a name, the number of ranks, and doctest's filters.
+shared_tests() {
+  cases_step "$1" env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_SHARE_GPU=1 "LOCKSTEP_RANKS=$2" \
+    LOCKSTEP_TIMEOUT=$((${seconds_for_case:?} - 10)) "${programs:?}/test-gpu" "${@:3}" || true
+}
+
+# Takes a name, and a pattern for the names of cases in jobs_test.cpp. Each starts several jobs.
+job_tests() {
+  seconds_for_case=180 cases_step "$1" "$programs/test-gpu-jobs" "--test-case=$2" || true
+}
+
+# Takes the name of one of its tools.
+sanitizer_tests() {
+  local name="compute-sanitizer's $1" sanitizer command
+  sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer) || true
+  # One test runs out of memory on purpose, which is an API error.
+  command=(env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_RANKS=1 "$sanitizer" --tool "$1"
+    --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$programs/test-gpu"
+    '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*')
+  if [[ -n ${simulate?} ]]; then
+    skipped_step "$name" "it needs a real GPU"
+  elif [[ -z $sanitizer ]]; then
+    skipped_step "$name" "it is not installed"
+  elif [[ $(timeout -k 1 8 "${command[@]}" --last=1 2>&1 </dev/null) == *'Device not supported'* ]]; then
+    skipped_step "$name" "it does not support this GPU"
+  else
+    seconds_for_case=0 cases_step "$name" "${command[@]}" || true # It is slow, so no case has a limit.
+  fi
+}
+
+part_correct() {
+  keep=120 shared_tests "the op table and the shared tests" 1 \
+    '--source-file-exclude=*/distributed/*,*/gpu/ranks_test.cpp'
+  keep=60 job_tests "the trainer against the CPU, with graphs, TF32, bfloat16 and a resume" 'one rank: *'
+  keep=40 shared_tests "captured steps" 1 '--source-file=*/step_graph_test.cpp'
+  keep=60 sanitizer_tests memcheck
+  keep=10 sanitizer_tests racecheck
+}
+
+part_ranks() {
+  local all='--source-file=*/distributed/*,*/gpu/ranks_test.cpp' long='float64*'
+  echo "Ranks that share a GPU show order, capture, shutdown and failure, but not speed, P2P or NVLS." | write
+  # The simulator would take long over messages that are larger than NCCL's buffers.
+  [[ -n $simulate ]] || export LOCKSTEP_TEST_LARGE=1
+  keep=240 NCCL_DEBUG=INFO shared_tests "one all-reduce, with NCCL's log" 2 '--test-case=NCCL sums*'
+  keep=200 job_tests "Fashion-MNIST on 2 ranks" 'main job: *'
+  keep=140 job_tests "the trainer's strategies on 2 and 4 ranks, a resume and a killed rank" 'ranks: *'
+  keep=70 shared_tests "collectives, DDP, captured steps and sharding on 2 ranks" 2 "$all" \
+    "--test-case-exclude=$long"
+  keep=20 shared_tests "the same and the split models on 4 ranks" 4 "$all" "--test-case-exclude=$long"
+  NCCL_COMM_BLOCKING=1 shared_tests "NCCL's blocking mode" 2 \
+    '--source-file=*/step_graph_test.cpp,*/gpu/ranks_test.cpp'
+  seconds_for_case=180 shared_tests "100 steps in float64 on 2 ranks" 2 "$all" "--test-case=$long"
+  seconds_for_case=180 shared_tests "groups and meshes on 8 ranks" 8 '--test-case=split makes*,*mesh*'
+}
+
+part_speed() {
+  local section sections=(kernels products one-rank transformer start-up all-reduce training)
+  local later=${#sections[@]}
+  echo "A target that is missed is shown, and is no failure.${simulate:+ These simulated times mean nothing.}" | write
+  for section in "${sections[@]}"; do
+    later=$((later - 1))
+    if ! has_program python3; then
+      skipped_step "$section" "it needs python3"
+      continue
+    fi
+    keep=$((25 * later)) command_step "$section" python3 -B "${root:?}/bench/compare/main.py" \
+      --device cuda --programs "$programs" --rounds 1 --allow-misses ${simulate:+--rehearse} \
+      ${LOCKSTEP_TEST_FASHION_MNIST:+--data "$LOCKSTEP_TEST_FASHION_MNIST"} "$section" || true
+  done
+}

@@ -1,0 +1,36 @@
+#pragma once
+
+// Running the trainer on GPUs, real or simulated, and comparing what it saves.
+
+#include "distributed/launchers.hpp"
+
+namespace test {
+
+/// The command for a program that may use this process's GPUs, and share them if need be.
+inline Strings on_own_gpus(const std::string& program) {
+  Strings command{"env", "-u", "CUDA_VISIBLE_DEVICES", "LOCKSTEP_SHARE_GPU=1"};
+  for (const std::string name : {"CUDA_VISIBLE_DEVICES", "LOCKSTEP_SIM_GPUS"}) {
+    if (const char* value = std::getenv(name.c_str())) command.push_back(name + "=" + value);
+  }
+  return command + Strings{program_path(program)};
+}
+
+/// Trains for ten steps with dropout, and with a short batch among them.
+inline Outcome train_briefly(const Strings& trainer, const SmallImages& folder,
+                             const Strings& flags, const Strings& variables = {}) {
+  Outcome outcome = run(trainer +
+                            Strings{"--data", folder.path(), "--hidden=15,11", "--dropout=0.2",
+                                    "--batch-size=10", "--max-steps=10", "--save", folder / "w"} +
+                            flags,
+                        variables);
+  REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+  return outcome;
+}
+
+inline lockstep::StateDict weights_of(const Strings& trainer, const SmallImages& folder,
+                                      const Strings& flags, const Strings& variables = {}) {
+  train_briefly(trainer, folder, flags, variables);
+  return lockstep::data::load_safetensors(folder / "w");
+}
+
+}  // namespace test

@@ -1,0 +1,130 @@
+#!/usr/bin/env bash
+# Rehearses ./run gpu-check on the simulator, as on an offline machine: in a copy of the checkout,
+# in a network namespace with no route, with the pack in place of Debian's libraries, and with NCCL,
+# cuBLAS and cuDNN only where pip's wheels put them.
+#
+# Usage: rehearse.sh BUILD_FOLDER REPORT_FOLDER   Builds in the copy, and runs each part in full.
+#        rehearse.sh BUILD_FOLDER                 The quick form. It only configures in the copy,
+#                                                 and runs a few cases of BUILD_FOLDER's programs.
+set -euo pipefail
+shopt -s nullglob
+PATH=$PATH:/usr/sbin:/sbin
+
+root=$(cd "$(dirname "$0")/../.." && pwd)
+# shellcheck source=setup/common.sh
+source "$root/setup/common.sh"
+# shellcheck source=setup/cuda.sh
+source "$root/setup/cuda.sh"
+
+cached() { sed -n "/NOTFOUND/d; s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
+
+# Takes a folder and files. Links are quicker than copies, where the file system allows them.
+place() {
+  mkdir -p "$1"
+  cp -L --link -t "$1" "${@:2}" 2>/dev/null || cp -L --remove-destination -t "$1" "${@:2}"
+}
+
+make_wheels() {
+  local wheels=$work/site-packages/nvidia headers libraries cudnn
+  place "$wheels/nccl/include" "$(cached LOCKSTEP_NCCL_INCLUDE_DIR)/nccl.h"
+  place "$wheels/nccl/lib" "$(dirname "$(cached LOCKSTEP_NCCL_LIBRARY)")/libnccl.so.2"
+  headers=$(cached LOCKSTEP_CUBLAS_INCLUDE_DIR) libraries=$(dirname "$(cached LOCKSTEP_CUBLAS_LIBRARY)")
+  place "$wheels/cublas/include" "$headers"/cublas*.h
+  place "$wheels/cublas/lib" "$libraries"/libcublas*.so.[0-9][0-9]
+  if [[ -e $wheels/cublas/lib/libcublas.so.13 ]]; then mv "$wheels/cublas" "$wheels/cu13"; fi
+  cudnn=("$libraries"/libcudnn.so.[0-9])
+  ((${#cudnn[@]} == 0)) || place "$wheels/cudnn/lib" "${cudnn[@]}"
+}
+
+# Prints what the offline machine does not have.
+files_to_hide() {
+  local folder program
+  for folder in /usr/include /usr/local/include "$(cached LOCKSTEP_NCCL_INCLUDE_DIR)" \
+    "$(cached LOCKSTEP_CUBLAS_INCLUDE_DIR)"; do
+    find "$(realpath "$folder")" -maxdepth 1 -regextype egrep \
+      -regex '.*/(fmt|nlohmann|CLI|doctest|oneapi|zlib\.h|(nccl|cublas|cudnn)[^/]*)'
+  done
+  for folder in /usr/local/lib "$(dirname "$(cached LOCKSTEP_NCCL_LIBRARY)")" \
+    "$(dirname "$(cached LOCKSTEP_CUBLAS_LIBRARY)")"; do
+    find "$(realpath "$folder")" -maxdepth 1 -regextype egrep -regex '.*/lib(nccl|cublas|cudnn)[^/]*'
+  done
+  for program in make gmake ccache mpirun mpicc git; do
+    if has_program "$program"; then echo "$(realpath "$(dirname "$(command -v "$program")")")/$program"; fi
+  done
+  echo /usr/share/datasets
+}
+
+# In this mount namespace only, covers each top-level folder with an overlay that lacks those files.
+hide_files() {
+  local file top
+  mount -t tmpfs private "$work/layers"
+  files_to_hide | sort -u | while read -r file; do
+    mkdir -p "$work/layers/upper$(dirname "$file")"
+    mknod "$work/layers/upper$file" c 0 0 # An overlay takes this for a deleted file.
+  done
+  for top in "$work"/layers/upper/*; do
+    mount -t overlay hidden -o "lowerdir=$top:/${top##*/}" "/${top##*/}"
+  done
+  hash -r
+}
+
+rehearse_inside() {
+  local part
+  ip link set lo up
+  hide_files
+  [[ -z $(ip route) ]] || die "the namespace has a route"
+  unset CMAKE_PREFIX_PATH CONDA_PREFIX NCCL_ROOT LOCKSTEP_DATASETS CUDA_VISIBLE_DEVICES
+  export XDG_DATA_HOME=$work/nothing PYTHONPATH=$work/site-packages
+  cd "$root"
+
+  mv build/headers build/left-behind
+  if ./run gpu-check --simulate 2>"$work/error"; then die "gpu-check ran without the headers"; fi
+  grep -F "run './run gpu-check --pack'" "$work/error" || die "$(cat "$work/error")"
+  mv build/left-behind build/headers
+
+  if [[ -n $reports ]]; then
+    for part in correct ranks speed; do
+      ./run gpu-check --simulate --minutes 30 "$part" "$reports/$part.txt"
+    done
+  else
+    # shellcheck source=tests/gpu/build.sh
+    source tests/gpu/build.sh
+    configure_programs 90 yes >"$work/configured"
+    ./run gpu-check --simulate --programs "$build/bin/sim" --cases 1 "$work/report.txt" >"$work/printed" ||
+      die "$(cat "$work/report.txt")"
+    sed -n '/^=== Summary/,$p' "$work/report.txt" | sed 's/^/  /'
+    grep -q '^passed: ranks: one all-reduce' "$work/report.txt" || die "no ranks ran"
+    grep -q '^passed: main job: ' "$work/report.txt" || die "the packed data set was not used"
+    grep -q '^passed: speed: kernels' "$work/report.txt" || die "no kernel was timed"
+  fi
+  build=$root/build/gpu-check
+  [[ $(cached LOCKSTEP_NCCL_LIBRARY) == "$work"/site-packages/* ]] || die "NCCL is not the wheel's"
+  [[ $(cached LOCKSTEP_CUBLAS_LIBRARY) == "$work"/site-packages/* ]] || die "cuBLAS is not the wheel's"
+  [[ $(cached LOCKSTEP_fmt_DIR) == "$root"/build/headers ]] || die "fmt is not the pack's"
+}
+
+if [[ ${1:-} == --inside ]]; then
+  work=$2 build=$3 reports=$4
+  rehearse_inside
+  exit
+fi
+
+[[ -f ${1:-}/CMakeCache.txt ]] || die "Usage: $0 BUILD_FOLDER [REPORT_FOLDER]"
+build=$(realpath "$1")
+reports=${2:+$(realpath -m "$2")}
+isolated=(unshare --map-root-user --net --mount)
+((EUID != 0)) || isolated=(unshare --net --mount)
+if ! has_program ip || ! has_program git || ! has_dataset || ! "${isolated[@]}" true; then
+  echo "SKIPPED: the rehearsal, which needs ip, git, Fashion-MNIST and the right to make namespaces"
+  exit 77
+fi
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir "$work/checkout" "$work/layers"
+git -C "$root" ls-files -z --cached --others --exclude-standard |
+  tar -C "$root" --null --ignore-failed-read -T - -c | tar -C "$work/checkout" -x
+"$work/checkout/tests/gpu/pack.sh" --pack "$build/CMakeCache.txt"
+(($(du -sb "$work/checkout/build" | cut -f 1) < 45000000)) || die "the pack has 45 MB or more"
+make_wheels
+"${isolated[@]}" "$work/checkout/tests/gpu/rehearse.sh" --inside "$work" "$build" "$reports"

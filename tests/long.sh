@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# ./run test --long [CHECK...]: the checks that are too slow for every change.
+# It needs the CUDA toolkit with NCCL, and micromamba, mamba or conda.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+cd "$root"
+# shellcheck source=setup/packages.sh
+source setup/packages.sh
+# shellcheck source=setup/conda.sh
+source setup/conda.sh
+# shellcheck source=setup/cuda.sh
+source setup/cuda.sh
+
+# Takes a folder under build/long, and CMake's options.
+configure() {
+  folder=build/long/$1
+  cmake -S . -B "$folder" -G Ninja -DLOCKSTEP_BUILD_TESTS=ON "${@:2}" >/dev/null
+}
+build() { cmake --build "$folder" --parallel "$(nproc)" "$@" -- --quiet; }
+
+# Each source by itself, which shows an #include that is missing.
+check_separate() {
+  configure separate -DLOCKSTEP_UNITY_BUILD=OFF -DLOCKSTEP_WARNINGS_AS_ERRORS=ON \
+    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O0 -DLOCKSTEP_BUILD_SIMULATOR=ON \
+    "-DCUDAToolkit_ROOT=$(dirname "$(find_nvcc)")/.."
+  build
+}
+
+# conda-forge's newest GCC, with oneDNN 3.
+check_conda() (
+  create_environment setup/environment.yml "$user_cache/long-conda"
+  activate_environment "$user_cache/long-conda"
+  configure conda -DLOCKSTEP_USE_MPI=OFF
+  build
+  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" -E package
+)
+
+# The oldest CUDA that is supported. Its nvcc takes GCC 12 at most.
+check_cuda-12() {
+  local toolkit=$user_cache/long-cuda-12
+  require_packages cuda-12
+  create_environment tests/cuda-12.yml "$toolkit"
+  configure cuda-12 -DLOCKSTEP_USE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES=90 \
+    "-DCMAKE_CUDA_COMPILER=$toolkit/bin/nvcc" -DCMAKE_CUDA_HOST_COMPILER=g++-12
+  grep "^LOCKSTEP_CUBLAS_LIBRARY:FILEPATH=$toolkit/" "$folder/CMakeCache.txt"
+  build --target gpu-check-programs
+  "$folder/bin/lockstep-mlp" --data generated --max-steps 5
+}
+
+check_rehearsal() {
+  local cuda
+  mapfile -t cuda < <(cuda_options 90)
+  configure rehearsal "${cuda[@]}"
+  tests/gpu/rehearse.sh "$folder" "$folder/reports"
+}
+
+check_soak() {
+  configure soak
+  build --target lockstep-mlp
+  python3 -B bench/soak.py "$folder/bin/lockstep-mlp"
+}
+
+known=(separate conda cuda-12 rehearsal soak)
+checks=("$@")
+((${#checks[@]} > 0)) || checks=("${known[@]}")
+for check in "${checks[@]}"; do
+  [[ " ${known[*]} " == *" $check "* ]] || die "'$check' is not one of the long checks: ${known[*]}"
+done
+find_nvcc >/dev/null || die "the long checks need nvcc"
+require_packages build data test sim mpi lint
+for check in "${checks[@]}"; do
+  stage "$check"
+  "check_$check"
+done
+stage "All passed"
