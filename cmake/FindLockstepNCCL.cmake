@@ -1,7 +1,7 @@
 # Finds NCCL as lockstep::nccl: in NCCL_ROOT, the CUDA toolkit, conda, pip's package or the system.
 
-execute_process(COMMAND python3 -c "import nvidia.nccl as n; print(list(n.__path__)[0])"
-  OUTPUT_VARIABLE _lockstep_pip_nccl OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+include(${CMAKE_CURRENT_LIST_DIR}/LockstepPipFolders.cmake)
+lockstep_pip_folders(_lockstep_pip_nccl nccl)
 set(_lockstep_nccl_roots ${NCCL_ROOT} $ENV{NCCL_ROOT} ${CUDAToolkit_BIN_DIR}/.. $ENV{CONDA_PREFIX}
   ${_lockstep_pip_nccl})
 
@@ -16,6 +16,12 @@ endif()
 
 include(FindPackageHandleStandardArgs)
 find_package_handle_standard_args(LockstepNCCL REQUIRED_VARS ${_lockstep_nccl_needs})
+
+# The header's own folder may also hold the headers of another CUDA version, which must stay unseen.
+if(LockstepNCCL_FOUND AND LOCKSTEP_NCCL_INCLUDE_DIR)
+  set(LOCKSTEP_NCCL_HEADER_ALONE ${PROJECT_BINARY_DIR}/nccl-header)
+  configure_file(${LOCKSTEP_NCCL_INCLUDE_DIR}/nccl.h ${LOCKSTEP_NCCL_HEADER_ALONE}/nccl.h COPYONLY)
+endif()
 
 if(LockstepNCCL_FOUND AND NOT TARGET lockstep::nccl)
   add_library(lockstep::nccl UNKNOWN IMPORTED GLOBAL)

@@ -23,6 +23,8 @@ function(lockstep_compile_like_the_library target)
     -ffp-contract=off # Every instruction set gives the same bits.
     -fno-math-errno -fno-trapping-math # Lets sqrt and selects vectorise; no value changes.
     -fwrapv # int64 tensors wrap around, as PyTorch's do.
+    # In a unity build, GCC takes each source for a header.
+    $<$<AND:$<BOOL:${LOCKSTEP_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>
     $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   if(LOCKSTEP_SANITIZERS)

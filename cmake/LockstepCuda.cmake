@@ -5,11 +5,12 @@ file(GLOB LOCKSTEP_CUDA_SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
 list(REMOVE_ITEM LOCKSTEP_CUDA_SOURCES core/cuda/no_cuda.cpp)
 set(LOCKSTEP_NCCL_SOURCES
   distributed/nccl/communicator.cpp
+  distributed/nccl/nccl_thread.cpp
   distributed/nccl/nccl_transport.cpp)
 
 set(LOCKSTEP_HAS_NCCL OFF)
 if(NOT LOCKSTEP_USE_CUDA)
-  target_sources(lockstep PRIVATE core/cuda/no_cuda.cpp distributed/nccl/no_nccl.cpp)
+  lockstep_add_source_group(lockstep stubs core/cuda/no_cuda.cpp distributed/nccl/no_nccl.cpp)
   return()
 endif()
 
@@ -17,14 +18,18 @@ endif()
 set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to build for")
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
+find_package(LockstepCuBLAS REQUIRED)
 
-target_sources(lockstep PRIVATE ${LOCKSTEP_CUDA_KERNELS} ${LOCKSTEP_CUDA_SOURCES})
+target_sources(lockstep PRIVATE ${LOCKSTEP_CUDA_KERNELS})
+lockstep_add_source_group(lockstep cuda ${LOCKSTEP_CUDA_SOURCES})
 # The runtime is linked statically, and starts without a driver. cuBLAS is loaded on first use.
 set_target_properties(lockstep PROPERTIES CUDA_RUNTIME_LIBRARY None
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_link_libraries(lockstep PRIVATE CUDA::cudart_static)
-set_source_files_properties(core/cuda/blas.cpp PROPERTIES COMPILE_DEFINITIONS
-  "LOCKSTEP_CUBLAS_PATH=\"${CUDA_cublas_LIBRARY}\"")
+# These come last, so that the toolkit's own headers win over any others in pip's folder.
+target_compile_options(lockstep PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:-idirafter${LOCKSTEP_CUBLAS_INCLUDE_DIR}>")
+target_compile_definitions(lockstep PRIVATE LOCKSTEP_CUBLAS_PATH="${LOCKSTEP_CUBLAS_LIBRARY}")
 # The standard is a plain flag because CMake knows C++20 for nvcc only from 3.25.2.
 set(nvcc_flags -std=c++20 -Xptxas=--warn-on-spills
   $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
@@ -33,9 +38,9 @@ target_compile_options(lockstep PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags
 find_package(LockstepNCCL)
 if(LockstepNCCL_FOUND)
   set(LOCKSTEP_HAS_NCCL ON)
-  target_sources(lockstep PRIVATE ${LOCKSTEP_NCCL_SOURCES})
+  lockstep_add_source_group(lockstep cuda ${LOCKSTEP_NCCL_SOURCES})
   target_link_libraries(lockstep PRIVATE lockstep::nccl)
-  target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_NCCL_INCLUDE_DIR})
+  target_include_directories(lockstep SYSTEM PRIVATE ${LOCKSTEP_NCCL_HEADER_ALONE})
 else()
   message(WARNING "Building without NCCL: only one GPU can be used. Set NCCL_ROOT to find it.")
   target_sources(lockstep PRIVATE distributed/nccl/no_nccl.cpp)
