@@ -67,7 +67,8 @@ def text_of(source: Path) -> str:
     text = source.read_text()
     if not stands_alone(source):
         return SEPARATOR + text
-    start = text.index("\n", text.rindex("#include")) + 1
+    head = re.split(r"^(?:using|namespace|TEST_CASE)\b", text, maxsplit=1, flags=re.MULTILINE)[0]
+    start = text.index("\n", head.rindex("#include")) + 1
     name = re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}")
     return f"{SEPARATOR}{text[:start]}namespace {name} {{{text[start:]}}}\n"
 

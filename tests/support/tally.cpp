@@ -61,7 +61,11 @@ class TallyListener final : public doctest::IReporter {
                " skipped");
   }
 
-  void report_query(const doctest::QueryData& /*query*/) override {}
+  void report_query(const doctest::QueryData& query) override {
+    if (query.run_stats != nullptr)
+      tally().counted = static_cast<int>(query.run_stats->numTestCasesPassingFilters);
+  }
+
   void test_run_start() override {}
   void test_case_reenter(const doctest::TestCaseData& /*test*/) override {}
   void test_case_exception(const doctest::TestCaseException& /*exception*/) override {}

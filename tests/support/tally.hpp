@@ -20,6 +20,7 @@ struct Tally {
   int failed = 0;
   int skipped = 0;
   bool filter_matched = true;
+  int counted = 0;  ///< The answer to doctest's option "count".
 };
 Tally& tally();
 
