@@ -1,10 +1,11 @@
 lockstep_find_headers(doctest doctest/doctest.h doctest-dev)
 
-add_library(test-support STATIC)
-lockstep_add_source_group(test-support all
-  support/main.cpp support/subprocess.cpp support/support.cpp support/tally.cpp)
+add_library(test-support STATIC support/support.cpp)
+lockstep_add_source_group(test-support all support/main.cpp support/subprocess.cpp support/tally.cpp)
 lockstep_compile_like_the_library(test-support)
 target_compile_options(test-support PRIVATE -O1)
+# With relative names in __FILE__, ccache can reuse the objects of a checkout in another folder.
+target_compile_options(test-support PUBLIC -fmacro-prefix-map=${PROJECT_SOURCE_DIR}=.)
 target_link_libraries(test-support PUBLIC Threads::Threads)
 target_include_directories(test-support PUBLIC
   ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/include)
@@ -13,7 +14,8 @@ target_include_directories(test-support SYSTEM PUBLIC
 target_compile_definitions(test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS
   LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}> LOCKSTEP_HAS_ZLIB=$<BOOL:${LOCKSTEP_HAS_ZLIB}>)
-target_compile_definitions(test-support PRIVATE LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
+  "LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
 # What the ThreadSanitizer preset builds.
 add_custom_target(threaded-tests)

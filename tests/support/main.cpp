@@ -59,7 +59,8 @@ int main(int argc, char** argv) {
   const bool on_gpus = device != nullptr && !Device(device).is_cpu();
   if (!on_gpus && std::getenv("LOCKSTEP_TEST_JOB") == nullptr) return run_cases(tests);
   if (on_gpus && cuda_device_count() == 0) {
-    tests.setOption("count", true);
+    const char* only_count = "--count";
+    tests.applyCommandLine(1, &only_count);
     tests.run();
     std::cout << "SKIPPED: the tests on real GPUs, since there is none\ncases: 0 passed, 0 failed, "
               << test::tally().counted << " skipped\n";
