@@ -24,12 +24,16 @@ lockstep_find_headers(json nlohmann/json.hpp nlohmann-json3-dev)
 # All but the GPU back end, so that the tests can join it to the simulator's instead.
 add_library(lockstep-common OBJECT)
 lockstep_add_folders(lockstep-common cpu core/cpu)
-lockstep_add_folders(lockstep-common core core core/os)
-lockstep_add_folders(lockstep-common autograd autograd nn optim)
-lockstep_add_folders(lockstep-common data data)
-lockstep_add_folders(lockstep-common distributed distributed)
-lockstep_add_folders(lockstep-common back-ends distributed/launch distributed/shm)
-lockstep_add_source_group(lockstep-common back-ends distributed/nccl/turn.cpp)
+lockstep_add_folders(lockstep-common core core core/os core/kernels core/capture core/tracing
+  core/dispatch)
+lockstep_add_folders(lockstep-common autograd autograd autograd/ops nn optim)
+lockstep_add_folders(lockstep-common data data data/io)
+lockstep_add_folders(lockstep-common distributed distributed/collectives distributed/mesh
+  distributed/ddp distributed/graph distributed/sharding distributed/model_parallel
+  distributed/checkpoint)
+lockstep_add_folders(lockstep-common back-ends distributed/job distributed/backends
+  distributed/backends/shm distributed/launch)
+lockstep_add_source_group(lockstep-common back-ends distributed/backends/nccl/turn.cpp)
 # This one compiles all of fmt, and has to be the first to include it.
 set_source_files_properties(core/message.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
@@ -67,11 +71,11 @@ if(LOCKSTEP_USE_ZLIB)
 endif()
 if(LOCKSTEP_USE_ZLIB AND ZLIB_FOUND)
   set(LOCKSTEP_HAS_ZLIB ON)
-  lockstep_add_source_group(lockstep-common data data/gzip_zlib.cpp)
+  lockstep_add_source_group(lockstep-common data data/io/gzip_zlib.cpp)
   list(APPEND LOCKSTEP_LIBRARIES ZLIB::ZLIB)
 else()
   set(LOCKSTEP_HAS_ZLIB OFF)
-  target_sources(lockstep-common PRIVATE data/gzip_no_zlib.cpp)
+  target_sources(lockstep-common PRIVATE data/io/gzip_no_zlib.cpp)
 endif()
 
 include(LockstepMpi)

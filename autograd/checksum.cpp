@@ -3,7 +3,7 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/hash.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 
 namespace lockstep {
 

@@ -3,7 +3,7 @@
 
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {

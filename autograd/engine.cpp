@@ -7,7 +7,7 @@
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/engine.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 

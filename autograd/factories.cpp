@@ -4,7 +4,7 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/generator.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {

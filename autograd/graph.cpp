@@ -1,6 +1,6 @@
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {

@@ -15,7 +15,7 @@
 namespace lockstep::detail {
 
 class BackwardStep;
-class Piece;
+class ShardSpec;
 
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
@@ -35,7 +35,7 @@ struct Leaf {
   std::function<void()> on_expected;  ///< A pass that will reach this leaf is starting.
   std::function<void()> on_ready;     ///< That pass is done with `grad`, hooks included.
   bool sits_out = false;              ///< This pass adds nothing to `grad`.
-  bool awaits_exchange = false;       ///< `grad` is only this rank's part. Clearing it ends that.
+  bool grad_is_partial = false;       ///< `grad` is only this rank's part. Clearing it ends that.
   Tensor shard;  ///< If defined, this view of the leaf gets its share of the gradient instead.
 };
 
@@ -72,7 +72,7 @@ struct TensorImpl {
 
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
-  std::shared_ptr<const Piece> piece;  ///< Set when the other ranks hold the rest of it.
+  std::shared_ptr<const ShardSpec> piece;  ///< Set when the other ranks hold the rest of it.
 
   // See in_place.cpp.
   std::shared_ptr<TensorImpl> base;  ///< For a view, the tensor that owns the elements.

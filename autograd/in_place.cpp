@@ -5,7 +5,7 @@
 // become "this region of the new base". So a write through one view is seen through all.
 
 #include <lockstep/autograd/in_place.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {

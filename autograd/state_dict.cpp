@@ -1,6 +1,6 @@
-#include <lockstep/autograd/piece.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/autograd/state_dict.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {

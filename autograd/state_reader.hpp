@@ -3,7 +3,7 @@
 #include <set>
 
 #include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/piece.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/core/message.hpp>
 

@@ -1,6 +1,6 @@
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {
@@ -81,7 +81,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   Leaf& leaf = leaf_of("set_grad", *this);
   leaf.grad = std::move(stored);
   if (gradient.defined()) return;
-  leaf.awaits_exchange = false;
+  leaf.grad_is_partial = false;
   if (leaf.shard.defined()) leaf.shard.set_grad({});
 }
 

@@ -4,13 +4,13 @@ file(GLOB LOCKSTEP_CUDA_KERNELS CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
 file(GLOB LOCKSTEP_CUDA_SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} core/cuda/*.cpp)
 list(REMOVE_ITEM LOCKSTEP_CUDA_SOURCES core/cuda/no_cuda.cpp)
 set(LOCKSTEP_NCCL_SOURCES
-  distributed/nccl/communicator.cpp
-  distributed/nccl/nccl_thread.cpp
-  distributed/nccl/nccl_transport.cpp)
+  distributed/backends/nccl/communicator.cpp
+  distributed/backends/nccl/nccl_thread.cpp
+  distributed/backends/nccl/nccl_transport.cpp)
 
 set(LOCKSTEP_HAS_NCCL OFF)
 if(NOT LOCKSTEP_USE_CUDA)
-  lockstep_add_source_group(lockstep stubs core/cuda/no_cuda.cpp distributed/nccl/no_nccl.cpp)
+  lockstep_add_source_group(lockstep stubs core/cuda/no_cuda.cpp distributed/backends/nccl/no_nccl.cpp)
   return()
 endif()
 
@@ -44,5 +44,5 @@ if(LockstepNCCL_FOUND)
     $<$<COMPILE_LANGUAGE:CXX>:${LOCKSTEP_NCCL_HEADER_ALONE}>)
 else()
   message(WARNING "Building without NCCL: only one GPU can be used. Set NCCL_ROOT to find it.")
-  target_sources(lockstep PRIVATE distributed/nccl/no_nccl.cpp)
+  target_sources(lockstep PRIVATE distributed/backends/nccl/no_nccl.cpp)
 endif()

@@ -1,23 +1,6 @@
 #include <lockstep/core/array.hpp>
-#include <lockstep/core/backend.hpp>
-#include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail {
-
-Storage::Storage(std::int64_t bytes, Device device) : bytes_(bytes), device_(device) { allocate(); }
-
-void Storage::allocate() {
-  if (data_ == nullptr)
-    data_ = static_cast<std::byte*>(backend(device_).allocator().allocate(bytes_));
-}
-
-Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
-
-void Storage::note_write(const char* op) {
-  version_.fetch_add(1, std::memory_order_relaxed);
-  last_writer_.store(op, std::memory_order_relaxed);
-}
 
 std::int64_t Layout::end() const {
   if (product(shape) == 0) return offset;
@@ -31,24 +14,6 @@ bool Layout::repeats_elements() const {
     if (shape[d] > 1 && strides[d] == 0) return product(shape) > 0;
   }
   return false;
-}
-
-Array Array::empty(const Shape& shape, DType dtype, Device device) {
-  require_valid("empty", shape);
-  const std::int64_t bytes = product(shape) * element_size(dtype);
-  CommandList* deferred = device.is_cpu() ? nullptr : Recording::list_for(device);
-  return {deferred != nullptr ? deferred->make_temporary(bytes)
-                              : std::make_shared<Storage>(bytes, device),
-          shape, dtype, 0};
-}
-
-void Array::run_deferred_kernels() const {
-  if (Recording::list_for(device()) == nullptr) {
-    fail(
-        "[StepGraph] another thread uses a tensor that the step is still computing; use it after "
-        "the step has returned, or pass {{.enabled = false}}");
-  }
-  obstruct_recording("uses a tensor's memory directly");
 }
 
 bool Array::is_contiguous() const {

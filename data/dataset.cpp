@@ -1,5 +1,5 @@
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/dataset.hpp>
 

@@ -2,9 +2,9 @@
 #include <utility>
 
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/core/backend.hpp>
 #include <lockstep/core/generator.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/data/batch_plan.hpp>

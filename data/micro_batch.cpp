@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include <lockstep/core/dropout_mask.hpp>
 #include <lockstep/core/generator.hpp>
+#include <lockstep/core/kernels/dropout_mask.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/micro_batch.hpp>
 

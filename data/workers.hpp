@@ -7,7 +7,7 @@
 #include <thread>
 
 #include <lockstep/autograd/tensor.hpp>
-#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 
 namespace lockstep::detail {
 

@@ -10,7 +10,7 @@
 namespace lockstep {
 
 namespace detail {
-class Exchange;
+class Reducer;
 class DataParallelBase;
 }  // namespace detail
 
@@ -72,7 +72,7 @@ class DataParallelBase {
   ~DataParallelBase();
 
  private:
-  std::unique_ptr<Exchange> exchange_;
+  std::unique_ptr<Reducer> reducer_;
 };
 
 }  // namespace detail

@@ -11,9 +11,9 @@
 namespace lockstep {
 
 namespace detail {
-class Group;
+class GroupImpl;
 struct GroupAccess;
-struct Task;
+struct WorkState;
 }  // namespace detail
 
 namespace dist {
@@ -36,13 +36,13 @@ class Work {
   bool is_completed() const;
 
  private:
-  friend class detail::Group;
+  friend class detail::GroupImpl;
   friend struct detail::GroupAccess;
-  Work(std::shared_ptr<detail::Group> group, std::shared_ptr<detail::Task> task)
+  Work(std::shared_ptr<detail::GroupImpl> group, std::shared_ptr<detail::WorkState> task)
       : group_(std::move(group)), task_(std::move(task)) {}
 
-  std::shared_ptr<detail::Group> group_;
-  std::shared_ptr<detail::Task> task_;
+  std::shared_ptr<detail::GroupImpl> group_;
+  std::shared_ptr<detail::WorkState> task_;
 };
 
 /// One rank's handle on a group of ranks. Copies are the same group; use it from one thread.
@@ -104,9 +104,9 @@ class ProcessGroup {
 
  private:
   friend struct detail::GroupAccess;
-  explicit ProcessGroup(std::shared_ptr<detail::Group> group) : group_(std::move(group)) {}
+  explicit ProcessGroup(std::shared_ptr<detail::GroupImpl> group) : group_(std::move(group)) {}
 
-  std::shared_ptr<detail::Group> group_;
+  std::shared_ptr<detail::GroupImpl> group_;
 };
 
 }  // namespace dist

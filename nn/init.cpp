@@ -1,9 +1,9 @@
 #include <cmath>
 
 #include <lockstep/autograd/in_place.hpp>
-#include <lockstep/autograd/piece.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/generator.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/nn/init.hpp>
 
@@ -37,7 +37,8 @@ double kaiming_std(const char* op, const Tensor& weight, double slope) {
 /// Of a tensor that is spread over ranks, each draws the whole and keeps its part, as one rank
 /// would.
 void overwrite(const char* op, const Tensor& tensor, const Array& whole) {
-  kernels::copy(piece_of(tensor) ? piece_of(tensor)->cut_from(whole) : whole, writable(op, tensor));
+  kernels::copy(shard_spec_of(tensor) ? shard_spec_of(tensor)->cut_from(whole) : whole,
+                writable(op, tensor));
 }
 
 void uniform_with_std(const Tensor& weight, double std) {

@@ -1,7 +1,7 @@
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/autograd/precision.hpp>
-#include <lockstep/core/backend.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/autograd/ops/precision.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/nn/losses.hpp>
 
 namespace lockstep {

@@ -1,7 +1,7 @@
 #include <unordered_set>
 
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/autograd/piece.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/nn/module.hpp>

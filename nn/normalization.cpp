@@ -1,6 +1,6 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/autograd/precision.hpp>
+#include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/nn/normalization.hpp>
 
 namespace lockstep::nn {

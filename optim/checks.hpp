@@ -15,7 +15,7 @@ inline void require_non_negative(const char* op, const char* name, double value)
 
 /// A step on one rank's part of a gradient would make the replicas drift apart.
 inline void require_exchanged(const char* op, const Tensor& parameter) {
-  if (leaf_of(op, parameter).awaits_exchange) {
+  if (leaf_of(op, parameter).grad_is_partial) {
     fail(
         "[{}] the gradients are still this rank's own; the last backward before a step must be "
         "outside no_sync",

@@ -2,7 +2,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/autograd/piece.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/clip.hpp>
 
@@ -16,11 +16,11 @@ constexpr const char* kOp = "clip_grad_norm_";
 
 /// The terms of the norm that come from tensors which the same ranks hold.
 struct Terms {
-  std::shared_ptr<const Piece> piece;  ///< Null for the whole tensors.
+  std::shared_ptr<const ShardSpec> piece;  ///< Null for the whole tensors.
   std::vector<Tensor> numbers;
 };
 
-Terms& terms_for(const std::shared_ptr<const Piece>& piece, std::vector<Terms>& all) {
+Terms& terms_for(const std::shared_ptr<const ShardSpec>& piece, std::vector<Terms>& all) {
   for (Terms& terms : all) {
     if (piece && terms.piece ? piece->holders() == terms.piece->holders() : piece == terms.piece)
       return terms;
@@ -50,7 +50,7 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
     const Tensor& holder = gradient_holder(parameter);
     if (!holder.grad().defined() || !seen.insert(&leaf_of(kOp, parameter)).second) continue;
     gradients.push_back(holder.grad());
-    terms_for(piece_of(holder), all_terms)
+    terms_for(shard_spec_of(holder), all_terms)
         .numbers.push_back(term_of(holder.grad(), norm_type).to(gradients[0].device()));
   }
   if (gradients.empty()) return zeros({});

@@ -1,5 +1,5 @@
 #include <lockstep/autograd/state_reader.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 
 namespace lockstep::optim {

@@ -1,6 +1,6 @@
 #include <lockstep/autograd/in_place.hpp>
-#include <lockstep/core/backend.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 

@@ -5,7 +5,7 @@
 #include <functional>
 #include <unordered_set>
 
-#include <lockstep/core/step_rules.hpp>
+#include <lockstep/core/kernels/step_rules.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/optimizer.hpp>
 

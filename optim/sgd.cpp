@@ -40,9 +40,10 @@ void SGD::step() {
   step_in_batches("SGD::step", *this, [this](const StepSettings& now) -> StepRule {
     const SGDOptions& options = options_[now.group];
     const SgdRule plain{now.lr, options.weight_decay};
-    if (options.momentum == 0) return Live{plain};
-    return Live{MomentumRule{plain, options.momentum, now.step == 1 ? 1 : 1 - options.dampening,
-                             options.nesterov ? 1.0 : 0.0}};
+    if (options.momentum == 0) return DynamicArg{plain};
+    return DynamicArg{MomentumRule{plain, options.momentum,
+                                   now.step == 1 ? 1 : 1 - options.dampening,
+                                   options.nesterov ? 1.0 : 0.0}};
   });
 }
 

@@ -32,6 +32,9 @@ mpi   libopenmpi-dev        needed   has_program mpicc
 mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip
 cuda-12 g++-12              needed   has_program g++-12
+docs  doxygen               needed   has_program doxygen
+fuzz  clang-19              needed   has_program clang++-19
+fuzz  libclang-rt-19-dev    needed   has_file /usr/lib/llvm-19/lib/clang/19/include/fuzzer/FuzzedDataProvider.h
 lint  git                   needed   has_program git
 lint  clang-format-19       needed   has_program clang-format-19
 lint  clang-tidy-19         needed   has_program clang-tidy-19

@@ -57,33 +57,33 @@ function(lockstep_add_suite name)
 endfunction()
 
 lockstep_add_suite(core
-  SOURCES core/allocator_test.cpp core/cpu_test.cpp core/cpu_math_test.cpp core/random_test.cpp
-          core/system_test.cpp
-  SHARED core/kernels_test.cpp)
+  SOURCES core/allocator_test.cpp core/cpu/cpu_test.cpp core/cpu/cpu_math_test.cpp core/random_test.cpp
+          core/os/system_test.cpp
+  SHARED core/kernels/kernels_test.cpp)
 lockstep_add_suite(autograd
-  SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/views_test.cpp
-          autograd/view_properties_test.cpp
-  SHARED autograd/op_table_test.cpp autograd/surface_test.cpp)
+  SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/ops/views_test.cpp
+          autograd/ops/view_properties_test.cpp
+  SHARED autograd/ops/op_table_test.cpp autograd/ops/surface_test.cpp)
 lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/layers_test.cpp nn/losses_test.cpp)
 lockstep_add_suite(optim SHARED optim/adam_test.cpp optim/sgd_test.cpp)
 lockstep_add_suite(data LABELS threaded SOURCES data/loader_test.cpp SHARED data/workers_test.cpp)
 lockstep_add_suite(distributed LABELS threaded
-  SOURCES distributed/threads_test.cpp
-  SHARED distributed/collectives_test.cpp distributed/data_parallel_test.cpp
-         distributed/equivalence_test.cpp distributed/layers_across_ranks_test.cpp
-         distributed/step_graph_test.cpp distributed/checkpoint_test.cpp
-         distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding_test.cpp
-         distributed/splitting_test.cpp)
+  SOURCES distributed/collectives/threads_test.cpp
+  SHARED distributed/collectives/collectives_test.cpp distributed/ddp/data_parallel_test.cpp
+         distributed/ddp/equivalence_test.cpp distributed/ddp/layers_across_ranks_test.cpp
+         distributed/graph/step_graph_test.cpp distributed/checkpoint/checkpoint_test.cpp
+         distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding/sharding_test.cpp
+         distributed/model_parallel/splitting_test.cpp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
   PROGRAMS manual-all-reduce managed-ddp char-transformer)
 lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp
-  SOURCES distributed/checkpoint_file_test.cpp examples/resume_test.cpp)
-lockstep_add_suite(observing LABELS threaded SOURCES distributed/observing_test.cpp
+  SOURCES distributed/checkpoint/checkpoint_file_test.cpp examples/mlp/resume_test.cpp)
+lockstep_add_suite(observing LABELS threaded SOURCES distributed/collectives/observing_test.cpp
   PROGRAMS managed-ddp)
 lockstep_add_suite(docs LABELS release-only SOURCES docs/docs_test.cpp)
 target_compile_definitions(docs-SOURCES PRIVATE LOCKSTEP_COMPILER="${CMAKE_CXX_COMPILER}"
   LOCKSTEP_INCLUDE_DIR="${PROJECT_BINARY_DIR}/include")
-lockstep_add_suite(accuracy LABELS release-only SOURCES examples/accuracy_test.cpp
+lockstep_add_suite(accuracy LABELS release-only SOURCES examples/mlp/accuracy_test.cpp
   PROGRAMS lockstep-mlp)
 set_tests_properties(accuracy PROPERTIES RUN_SERIAL ON)
 lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)

@@ -1,28 +1,28 @@
 # The tests of whole jobs: starting them, and how they fail.
 
-lockstep_add_test_code(rank-scenarios-code distributed/rank_scenarios.cpp)
+lockstep_add_test_code(rank-scenarios-code distributed/launch/rank_scenarios.cpp)
 add_executable(rank-scenarios $<TARGET_OBJECTS:rank-scenarios-code>)
 target_link_libraries(rank-scenarios PRIVATE lockstep::lockstep)
 
 # The stub comes before the library, so the linker never takes the library's use of MPI.
-lockstep_add_test_code(no-mpi-code ${PROJECT_SOURCE_DIR}/distributed/mpi/no_mpi.cpp)
+lockstep_add_test_code(no-mpi-code ${PROJECT_SOURCE_DIR}/distributed/backends/net/no_mpi.cpp)
 add_executable(rank-scenarios-without-mpi
   $<TARGET_OBJECTS:rank-scenarios-code> $<TARGET_OBJECTS:no-mpi-code>)
 target_link_libraries(rank-scenarios-without-mpi PRIVATE lockstep::lockstep)
 
-add_executable(stand-in-launcher distributed/stand_in_launcher.cpp)
+add_executable(stand-in-launcher distributed/launch/stand_in_launcher.cpp)
 lockstep_compile_like_the_library(stand-in-launcher)
 
 # The shared tests, for running as a job of processes on each back end.
-lockstep_add_test_code(back-end-code distributed/back_end_test.cpp)
+lockstep_add_test_code(back-end-code distributed/backends/back_end_test.cpp)
 add_executable(conformance-job
   $<TARGET_OBJECTS:distributed-SHARED> $<TARGET_OBJECTS:back-end-code>)
 target_link_libraries(conformance-job PRIVATE test-support lockstep::lockstep)
 
-lockstep_add_suite(failures LABELS threaded SOURCES distributed/failure_test.cpp)
-lockstep_add_suite(processes SOURCES distributed/processes_test.cpp PROGRAMS rank-scenarios)
-lockstep_add_suite(launchers SOURCES distributed/launch_test.cpp
+lockstep_add_suite(failures LABELS threaded SOURCES distributed/job/failure_test.cpp)
+lockstep_add_suite(processes SOURCES distributed/job/processes_test.cpp PROGRAMS rank-scenarios)
+lockstep_add_suite(launchers SOURCES distributed/launch/launch_test.cpp
   PROGRAMS rank-scenarios rank-scenarios-without-mpi stand-in-launcher)
-lockstep_add_suite(launched-failures SOURCES distributed/launched_failure_test.cpp
+lockstep_add_suite(launched-failures SOURCES distributed/launch/launched_failure_test.cpp
   PROGRAMS rank-scenarios stand-in-launcher)
-lockstep_add_suite(conformance SOURCES distributed/conformance_test.cpp PROGRAMS conformance-job)
+lockstep_add_suite(conformance SOURCES distributed/backends/conformance_test.cpp PROGRAMS conformance-job)

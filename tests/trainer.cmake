@@ -1,13 +1,13 @@
 # The tests of lockstep-mlp, and of the tables that it reads.
 
-lockstep_add_suite(trainer SOURCES examples/trainer_test.cpp PROGRAMS lockstep-mlp)
-lockstep_add_suite(strategy-flags SOURCES examples/strategy_flags_test.cpp
+lockstep_add_suite(trainer SOURCES examples/mlp/trainer_test.cpp PROGRAMS lockstep-mlp)
+lockstep_add_suite(strategy-flags SOURCES examples/mlp/strategy_flags_test.cpp
   PROGRAMS lockstep-mlp lockstep-mlp-split)
-lockstep_add_suite(csv SOURCES data/csv_test.cpp)
+lockstep_add_suite(csv SOURCES data/io/csv_test.cpp)
 lockstep_add_suite(tables PROGRAMS lockstep-mlp
-  SOURCES examples/cells_test.cpp examples/table_test.cpp examples/arrays_test.cpp
-          examples/saved_model_test.cpp)
-lockstep_add_suite(report PROGRAMS lockstep-mlp SOURCES examples/report_test.cpp)
+  SOURCES examples/mlp/cells_test.cpp examples/mlp/table_test.cpp examples/mlp/arrays_test.cpp
+          examples/mlp/saved_model_test.cpp)
+lockstep_add_suite(report PROGRAMS lockstep-mlp SOURCES examples/mlp/report_test.cpp)
 foreach(suite tables report) # These also call the trainer's code.
   target_link_libraries(test-${suite} PRIVATE mlp-code)
 endforeach()

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 
 namespace lockstep::detail::cpu {
 
@@ -39,7 +39,7 @@ class CpuBackend final : public Backend {
   void cross_entropy(const CrossEntropyJob& job) override;
   void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                 const Array& factors) override;
-  void dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) override;
+  void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override;
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
  private:

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <lockstep/core/blas_matrix.hpp>
+#include <lockstep/core/kernels/blas_matrix.hpp>
 
 namespace lockstep::detail::cpu {
 

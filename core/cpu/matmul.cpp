@@ -2,7 +2,7 @@
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
 #include <lockstep/core/cpu/simd.hpp>
-#include <lockstep/core/kernels.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {

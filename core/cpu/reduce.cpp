@@ -5,7 +5,7 @@
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
 #include <lockstep/core/cpu/simd.hpp>
-#include <lockstep/core/row_formulas.hpp>
+#include <lockstep/core/kernels/row_formulas.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {

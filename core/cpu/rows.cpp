@@ -75,7 +75,7 @@ void CpuBackend::cross_entropy(const CrossEntropyJob& job) {
   });
 }
 
-void CpuBackend::dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) {
+void CpuBackend::dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) {
   const std::int64_t width = mask.value.sample_elements;
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     if constexpr (!std::is_integral_v<T>) {

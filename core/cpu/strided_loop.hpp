@@ -1,7 +1,7 @@
 #pragma once
 
 #include <lockstep/core/cpu/parallel.hpp>
-#include <lockstep/core/joint_layout.hpp>
+#include <lockstep/core/kernels/joint_layout.hpp>
 
 namespace lockstep::detail::cpu {
 

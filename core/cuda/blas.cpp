@@ -1,7 +1,7 @@
 #include <cublas_v2.h>
 
-#include <lockstep/core/blas_matrix.hpp>
 #include <lockstep/core/cuda/blas.hpp>
+#include <lockstep/core/kernels/blas_matrix.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/library.hpp>
 

@@ -1,5 +1,5 @@
 #include <lockstep/core/cuda/launch.cuh>
-#include <lockstep/core/joint_layout.hpp>
+#include <lockstep/core/kernels/joint_layout.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {

@@ -1,5 +1,5 @@
+#include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/cuda/cuda_backend.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail::cuda {
 
@@ -11,7 +11,7 @@ CudaBackend::CudaBackend(int index) : gpu_(index) {
 }
 
 void CudaBackend::upload(const void* host, const Array& out) {
-  obstruct_recording("copies values from the CPU, as tensor(), rand() and to(device) do");
+  refuse_capture("copies values from the CPU, as tensor(), rand() and to(device) do");
   uploader_.upload(host, out, compute_);
 }
 
@@ -20,13 +20,13 @@ PinnedBuffer CudaBackend::pinned_buffer(std::int64_t bytes) {
 }
 
 Event CudaBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
-  obstruct_recording("takes a batch from a loader");
+  refuse_capture("takes a batch from a loader");
   copies_.wait(compute_.record());  // The blocks' last owners may still have work queued.
   return batch_uploader_.upload(std::move(from), out, copies_);
 }
 
 void CudaBackend::download(const Array& in, void* host) {
-  obstruct_recording("reads a tensor's values, as item() and printing do");
+  refuse_capture("reads a tensor's values, as item() and printing do");
   errors_.check();
   // The stream is empty now, so this copy cannot block for long inside CUDA.
   check(cudaMemcpyAsync(host, in.data(), in.bytes(), cudaMemcpyDeviceToHost, compute_.use()));

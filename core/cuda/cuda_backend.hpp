@@ -1,10 +1,10 @@
 #pragma once
 
-#include <lockstep/core/backend.hpp>
 #include <lockstep/core/cuda/blas.hpp>
 #include <lockstep/core/cuda/kernel_errors.hpp>
 #include <lockstep/core/cuda/memory.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 
 namespace lockstep::detail::cuda {
 
@@ -45,7 +45,7 @@ class CudaBackend final : public Backend {
   void cross_entropy(const CrossEntropyJob& job) override;
   void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                 const Array& factors) override;
-  void dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) override;
+  void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override;
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
   /// Enough blocks to fill the GPU. Kernels loop over whatever is beyond that.

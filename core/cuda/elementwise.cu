@@ -2,7 +2,7 @@
 // bytes at a time where the arrays are dense and aligned.
 
 #include <lockstep/core/cuda/launch.cuh>
-#include <lockstep/core/joint_layout.hpp>
+#include <lockstep/core/kernels/joint_layout.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {

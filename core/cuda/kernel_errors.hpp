@@ -4,8 +4,8 @@
 #include <vector>
 
 #include <lockstep/core/array.hpp>
-#include <lockstep/core/bad_index.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
+#include <lockstep/core/kernels/bad_index.hpp>
 
 namespace lockstep::detail::cuda {
 

@@ -6,8 +6,8 @@
 #include <map>
 
 #include <lockstep/core/allocator.hpp>
-#include <lockstep/core/backend.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 
 namespace lockstep::detail::cuda {
 

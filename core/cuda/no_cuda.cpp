@@ -1,6 +1,6 @@
 // Stands in for the CUDA back end in a build without it, so that no caller needs a conditional.
 
-#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {

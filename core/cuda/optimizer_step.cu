@@ -23,7 +23,7 @@ struct Table {
 };
 
 template <class Rule, class T>
-__global__ void step_kernel(Live<Rule> live_rule, Table<T> table) {
+__global__ void step_kernel(DynamicArg<Rule> live_rule, Table<T> table) {
   const Rule rule = live_rule.get();
   int owner = 0;
   for (std::int64_t tile = blockIdx.x; tile < table.tiles; tile += gridDim.x) {
@@ -38,7 +38,7 @@ __global__ void step_kernel(Live<Rule> live_rule, Table<T> table) {
 }
 
 template <class T, class Rule>
-void step_those_of_type(CudaBackend& backend, const Live<Rule>& rule,
+void step_those_of_type(CudaBackend& backend, const DynamicArg<Rule>& rule,
                         std::span<const StepSlot> slots) {
   Table<T> table{};
   const auto launch = [&] {

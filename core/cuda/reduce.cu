@@ -3,7 +3,7 @@
 #include <bit>
 
 #include <lockstep/core/cuda/launch.cuh>
-#include <lockstep/core/row_formulas.hpp>
+#include <lockstep/core/kernels/row_formulas.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {

@@ -84,7 +84,7 @@ struct ExtremeJob {
 };
 
 template <class T>
-__global__ void dropout_kernel(Live<DropoutMask> live_mask, std::int64_t count, const T* in,
+__global__ void dropout_kernel(DynamicArg<DropoutMask> live_mask, std::int64_t count, const T* in,
                                T* out) {
   const DropoutMask mask = live_mask.get();
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
@@ -120,7 +120,7 @@ void CudaBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
   });
 }
 
-void CudaBackend::dropout(const Live<DropoutMask>& mask, const Array& in, const Array& out) {
+void CudaBackend::dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) {
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     if constexpr (!std::is_integral_v<T>) {
       launch_for_items(*this, in.numel(), dropout_kernel<T>, mask, in.numel(), in.data<T>(),

@@ -2,9 +2,9 @@
 #include <thread>
 #include <utility>
 
+#include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/cuda/runtime.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/recording.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {
@@ -88,7 +88,7 @@ void Gpu::set_last_graph(Event end) {
 }
 
 void Gpu::wait_until_idle() const {
-  obstruct_recording("runs out of memory, or empties the cache");
+  refuse_capture("runs out of memory, or empties the cache");
   select();
   wait_until([this] {
     const std::scoped_lock lock(streams_mutex_);
@@ -136,7 +136,7 @@ void CudaStream::wait(const Event& event) {
 }
 
 void CudaStream::synchronize() {
-  obstruct_recording("waits for the GPU");
+  refuse_capture("waits for the GPU");
   gpu_.wait_until([stream = use()] { return is_ready(cudaStreamQuery(stream)); });
 }
 

@@ -89,7 +89,7 @@ OwnChildren::OwnChildren() {
 
 OwnChildren::~OwnChildren() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], nullptr); }
 
-LastWords::LastWords(std::atomic<int>& note)
+ExitNote::ExitNote(std::atomic<int>& note)
     : crashes_(SignalHandlers::for_crashes([](int signal) {
         leave_note(-signal);
         return false;
@@ -98,9 +98,9 @@ LastWords::LastWords(std::atomic<int>& note)
   on_exit([](int code, void* /*unused*/) { leave_note((code & 0xff) + 1); }, nullptr);
 }
 
-LastWords::~LastWords() { last_words = nullptr; }
+ExitNote::~ExitNote() { last_words = nullptr; }
 
-std::optional<Ending> LastWords::read(int note) {
+std::optional<Ending> ExitNote::read(int note) {
   if (note == 0) return std::nullopt;
   return note < 0 ? Ending{.signal = -note} : Ending{.exit_code = note - 1};
 }

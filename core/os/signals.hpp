@@ -49,12 +49,12 @@ struct Ending {
 
 /// While it lives, a crash or a call to `exit` is written to `note`, for those who are not this
 /// process's parent. KILL and `_exit` leave no note.
-class LastWords {
+class ExitNote {
  public:
-  explicit LastWords(std::atomic<int>& note);
-  LastWords(const LastWords&) = delete;
-  LastWords& operator=(const LastWords&) = delete;
-  ~LastWords();
+  explicit ExitNote(std::atomic<int>& note);
+  ExitNote(const ExitNote&) = delete;
+  ExitNote& operator=(const ExitNote&) = delete;
+  ~ExitNote();
 
   static std::optional<Ending> read(int note);
 

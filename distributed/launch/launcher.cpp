@@ -10,13 +10,13 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
-#include <lockstep/distributed/job.hpp>
+#include <lockstep/distributed/job/job_store.hpp>
 #include <lockstep/distributed/launch/launcher.hpp>
 
 namespace lockstep::detail {
 namespace {
 
-using Kind = Launch::Kind;
+using Kind = LaunchInfo::Kind;
 
 /// The names of one launcher's variables.
 struct Dialect {
@@ -75,13 +75,13 @@ class Launchers {
     }
   }
 
-  std::optional<Launch> read() const {
+  std::optional<LaunchInfo> read() const {
     if (present_.empty()) return std::nullopt;
     const Dialect& dialect = in_charge();
-    Launch launch;
+    LaunchInfo launch;
     launch.kind = dialect.kind;
     launch.variables = variables_.substr(1);
-    launch.size = number(dialect.size, 1, Job::kMaxRanks);
+    launch.size = number(dialect.size, 1, JobStore::kMaxRanks);
     launch.rank = number(dialect.rank, 0, launch.size - 1);
     if (launch.size == 1) return std::nullopt;
     launch.local_size = dialect.kind == Kind::Slurm ? tasks_on_this_node(dialect, launch.size)
@@ -197,7 +197,7 @@ class Launchers {
 
 }  // namespace
 
-std::optional<Launch> find_launch() { return Launchers().read(); }
+std::optional<LaunchInfo> find_launch() { return Launchers().read(); }
 
 /// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
 /// of a kernel at its first launch, nor a stream that shares a hardware queue.

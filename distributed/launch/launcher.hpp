@@ -1,31 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <optional>
-#include <string>
+
+#include <lockstep/distributed/job/launch_info.hpp>
 
 namespace lockstep::detail {
 
-/// This process as one of the tasks that a launcher started.
-struct Launch {
-  enum class Kind : std::uint8_t { Torchrun, OpenMpi, Mpich, Slurm };
-
-  Kind kind = Kind::Torchrun;
-  int rank = 0;
-  int size = 0;
-  int local_rank = 0;
-  int local_size = 0;
-  /// The same for all the job's tasks on this host, and for no other job's.
-  std::string identity;
-  /// The process on this host that the job ends with, or 0.
-  int process = 0;
-  /// What all this was read from, for messages.
-  std::string variables;
-};
-
 /// Nothing if no launcher started this process, or only this one. Throws if the variables are
 /// incomplete or contradict each other. Programs that this process starts will find nothing.
-std::optional<Launch> find_launch();
+std::optional<LaunchInfo> find_launch();
 
 /// Sets the variables that ranks on GPUs need before CUDA starts. In a launcher's task this has
 /// been done before `main`.

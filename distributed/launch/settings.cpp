@@ -1,21 +1,21 @@
 #include <charconv>
 
-#include <lockstep/core/backend.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
-#include <lockstep/distributed/job.hpp>
+#include <lockstep/distributed/backends/net/network.hpp>
+#include <lockstep/distributed/job/job_store.hpp>
 #include <lockstep/distributed/launch/gpu_sharing.hpp>
 #include <lockstep/distributed/launch/settings.hpp>
-#include <lockstep/distributed/mpi/network.hpp>
 
 namespace lockstep::detail {
 namespace {
 
 int rank_count(const char* op, const dist::RunOptions& options, bool on_gpus,
-               const std::optional<Launch>& launch) {
+               const std::optional<LaunchInfo>& launch) {
   const std::optional<int> asked =
-      options.ranks ? options.ranks : os::get_env_count("LOCKSTEP_RANKS", Job::kMaxRanks);
+      options.ranks ? options.ranks : os::get_env_count("LOCKSTEP_RANKS", JobStore::kMaxRanks);
   if (launch && asked.value_or(launch->size) != launch->size) {
     fail(
         "[{}] {} asks for {} ranks, but the launcher started {}; leave the number to the launcher; "
@@ -26,8 +26,8 @@ int rank_count(const char* op, const dist::RunOptions& options, bool on_gpus,
   if (launch) return launch->size;
 
   const int ranks = asked.value_or(on_gpus ? cuda_device_count() : options.default_cpu_ranks);
-  if (ranks < 1 || ranks > Job::kMaxRanks) {
-    fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, Job::kMaxRanks);
+  if (ranks < 1 || ranks > JobStore::kMaxRanks) {
+    fail("[{}] {} ranks were asked for; give 1 to {}", op, ranks, JobStore::kMaxRanks);
   }
   if (on_gpus && !may_share_gpus() && ranks > cuda_device_count()) {
     fail("[{}] {} ranks need a GPU each, but CUDA sees {}; ask for fewer, or for the cpu, or {}",
@@ -51,7 +51,7 @@ std::chrono::milliseconds default_timeout() {
 }  // namespace
 
 Settings::Settings(const char* op, const dist::RunOptions& options,
-                   const std::optional<Launch>& launch)
+                   const std::optional<LaunchInfo>& launch)
     // Counting the GPUs starts CUDA, which a job on the CPU must not pay for.
     : on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
       timeout(options.timeout ? *options.timeout : default_timeout()),
@@ -70,19 +70,19 @@ Settings::Settings(const char* op, const dist::RunOptions& options,
   if (!threads && os::get_env("OMP_NUM_THREADS")) threads = get_num_threads();
 }
 
-bool uses_mpi(const Settings& settings, const std::optional<Launch>& launch) {
+bool uses_mpi(const Settings& settings, const std::optional<LaunchInfo>& launch) {
   const std::string choice = os::get_env("LOCKSTEP_BACKEND").value_or("auto");
   if (choice != "auto" && choice != "mpi") {
     fail("[LOCKSTEP_BACKEND] {} is not one of auto and mpi", quote(choice));
   }
   const bool on_several_hosts = launch && launch->local_size < launch->size;
   if (settings.ranks == 1 || (choice == "auto" && !on_several_hosts)) return false;
-  if (!launch || launch->kind == Launch::Kind::Torchrun) {
+  if (!launch || launch->kind == LaunchInfo::Kind::Torchrun) {
     fail("[dist::run] {} needs MPI, so start it with mpirun or srun{}",
          on_several_hosts ? "a job on several hosts" : "a job with LOCKSTEP_BACKEND=mpi",
          launch ? "; the variables are " + launch->variables : "");
   }
-  mpi::require_support(*launch);
+  net::require_support(*launch);
   return true;
 }
 

@@ -1,4 +1,4 @@
-// Sources: data/csv.cpp data/text_source.cpp
+// Sources: data/io/csv.cpp data/io/text_source.cpp
 // Any bytes give cells or a lockstep::Error, and the cells survive being written and read again.
 
 #include <cstdint>

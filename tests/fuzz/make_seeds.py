@@ -1,4 +1,4 @@
-"""Writes seeds/ with NumPy and safetensors. tests/data/npy_test.cpp reads the NumPy files too."""
+"""Writes seeds/ with NumPy and safetensors. tests/data/io/npy_test.cpp reads the NumPy files too."""
 
 import gzip
 import io

@@ -1,4 +1,4 @@
-// Sources: data/npy*.cpp data/zip.cpp
+// Sources: data/npy*.cpp data/io/zip.cpp
 
 #include <lockstep/data/npy.hpp>
 

@@ -35,7 +35,7 @@ includes=(-I "$library/include"
   -idirafter "$(cached LOCKSTEP_fmt_DIR)" -idirafter "$(cached LOCKSTEP_json_DIR)")
 mapfile -t libraries < <(cached '\(LOCKSTEP_ONEDNN_LIBRARY\|CUDA_cudart_static_LIBRARY\)' &&
   cached OpenMP_gomp_LIBRARY)
-shared=(data/byte_source.cpp data/gzip_zlib.cpp data/stored_type.cpp core/os/file.cpp)
+shared=(data/io/byte_source.cpp data/io/gzip_zlib.cpp data/io/stored_type.cpp core/os/file.cpp)
 
 build() {
   local name=$1 source objects=()

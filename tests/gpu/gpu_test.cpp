@@ -3,12 +3,12 @@
 #include <future>
 #include <map>
 
-#include <lockstep/core/backend.hpp>
-#include <lockstep/core/kernels.hpp>
-#include <lockstep/distributed/nccl/nccl_transport.hpp>
-#include <lockstep/distributed/shm/shm_transport.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/distributed/backends/nccl/nccl_transport.hpp>
+#include <lockstep/distributed/backends/shm/shm_transport.hpp>
 
-#include "core/all_kernels.hpp"
+#include "core/kernels/all_kernels.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -103,11 +103,11 @@ TEST_CASE("running out of memory says how much is free, and leaves the GPU usabl
 // A group of one does not use NCCL, so this calls the back end itself.
 TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   using namespace detail;
-  const auto job = std::make_shared<Job>(1);
+  const auto job = std::make_shared<JobStore>(1);
   const auto host = shm::connect({job, 0, std::chrono::minutes(2)});
   const auto transport = nccl::connect(*host, device(), 0, 1, "");
   const Array data = kernels::full({}, 7, DType::Float32, device());
-  const Call call(Call::Kind::AllReduce, data, "a test");
+  const CollectiveDesc call(CollectiveDesc::Kind::AllReduce, data, "a test");
   Stream& compute = backend(device()).compute_stream();
   transport->stream(call).wait(compute.record());
   transport->all_reduce(call, data);

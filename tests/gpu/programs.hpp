@@ -2,7 +2,7 @@
 
 // Running the trainer on GPUs, real or simulated, and comparing what it saves.
 
-#include "distributed/launchers.hpp"
+#include "distributed/launch/launchers.hpp"
 
 namespace test {
 

@@ -37,7 +37,7 @@ def copy_into_constant(a: Tensor) -> Tensor:
     return result[1:] * wide
 
 
-# tests/autograd/op_table_test.cpp has a row of the same name for each.
+# tests/autograd/ops/op_table_test.cpp has a row of the same name for each.
 OPS: dict[str, tuple[Callable[..., Tensor], list[Shape]]] = {
     "neg": (lambda a: -a, [(3, 4)]),
     "relu": (torch.relu, [(3, 19)]),

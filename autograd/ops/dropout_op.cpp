@@ -1,0 +1,32 @@
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+Array drop(const DropoutMask& mask, const Array& in) {
+  Array out = Array::empty_like(in);
+  if (out.numel() > 0) backend(in.device()).dropout({mask}, kernels::contiguous(in), out);
+  return out;
+}
+
+}  // namespace
+
+Tensor dropout(const Tensor& input, double p, bool training) {
+  const Array& x = array_of("dropout", input);
+  if (!(p >= 0 && p <= 1)) fail("[dropout] p is {}; it must lie in [0, 1]", p);
+  if (!is_floating_point(x.dtype()))
+    fail("[dropout] the input is {}; it must be floating-point", x.dtype());
+  if (!training || p == 0) return input;
+  const DropoutMask mask = DropoutMask::next(x.numel(), p, BatchWindow::current());
+  return record("dropout", drop(mask, x), {&input}, {},
+                [mask](BackwardStep& step) { step.give(0, drop(mask, step.grad())); });
+}
+
+}  // namespace lockstep

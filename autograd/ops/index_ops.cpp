@@ -1,0 +1,80 @@
+// Ops that choose elements by index. Each backward adds the gradients up where they came from.
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+/// `index` as int64, for choosing along dimension `d` of `source`.
+Array indices_into(const char* op, const Array& source, std::size_t d, const Tensor& index) {
+  const Array& array = array_of(op, index);
+  kernels::require_same_device(op, source, array);
+  if (array.dtype() != DType::Int64 && array.dtype() != DType::UInt8)
+    fail("[{}] the indices are {}; they must be int64", op, array.dtype());
+  if (source.size(d) == 0 && array.numel() > 0)
+    fail("[{}] dimension {} of shape {} has no elements to choose from", op, d, source.shape());
+  return kernels::to(array, DType::Int64);
+}
+
+Tensor select_slices(const char* op, BadIndex::Kind blame, const Tensor& x, std::size_t d,
+                     const Tensor& index) {
+  const Array& source = array_of(op, x);
+  const Array chosen = kernels::reshape(indices_into(op, source, d, index), {index.numel()});
+  const Array result = kernels::gather_rows(source.transpose(0, d), chosen, blame).transpose(0, d);
+  return record(op, kernels::contiguous(result), {&x}, {chosen}, [d](BackwardStep& step) {
+    Layout repeated{step.grad().shape(), step.grad().shape(), step.saved(0).layout().offset};
+    for (std::size_t i = 0; i < step.grad().dim(); ++i)
+      repeated.strides[i] = i == d ? step.saved(0).strides()[0] : 0;
+    step.give(0, kernels::scatter_add(step.grad(), d, step.saved(0).with_layout(repeated),
+                                      step.input_shape(0)));
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::index_select(std::int64_t dim, const Tensor& index) const {
+  constexpr const char* kOp = "index_select";
+  if (array_of(kOp, index).dim() > 1)
+    fail("[{}] the index has shape {}; it must have one dimension", kOp, index.shape());
+  return select_slices(kOp, BadIndex::kIndexSelect, *this,
+                       resolve_dim(kOp, dim, array_of(kOp, *this).dim()), index);
+}
+
+Tensor embedding(const Tensor& indices, const Tensor& weight) {
+  constexpr const char* kOp = "embedding";
+  if (array_of(kOp, weight).dim() != 2)
+    fail("[{}] the weight has shape {}; it must be [count, width]", kOp, weight.shape());
+  Shape shape = array_of(kOp, indices).shape();
+  shape.push_back(weight.size(1));
+  return select_slices(kOp, BadIndex::kEmbedding, weight, 0, indices).view(shape);
+}
+
+Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
+  constexpr const char* kOp = "gather";
+  const Shape whole = array_of(kOp, *this).shape();
+  const Shape wanted = array_of(kOp, index).shape();
+  const std::size_t d = resolve_dim(kOp, dim, whole.size());
+  Tensor part = *this;
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    if (wanted.size() != whole.size() || (i != d && wanted[i] > whole[i])) {
+      fail("[{}] the index has shape {}; but for dimension {}, it must fit within {}", kOp, wanted,
+           dim, whole);
+    }
+    if (i != d && wanted[i] < whole[i])
+      part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
+  }
+  const Array chosen = indices_into(kOp, array_of(kOp, part), d, index);
+  return record(kOp, kernels::gather(array_of(kOp, part), d, chosen), {&part}, {chosen},
+                [d](BackwardStep& step) {
+                  step.give(
+                      0, kernels::scatter_add(step.grad(), d, step.saved(0), step.input_shape(0)));
+                });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,123 @@
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/precision.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+/// No `dims` means all of them.
+Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Array& input = array_of(op, x);
+  std::array<bool, Shape::kMaxDims> listed{};
+  for (const std::int64_t dim : dims) {
+    bool& is_listed = listed[resolve_dim(op, dim, input.dim())];
+    if (is_listed) fail("[{}] {} names a dimension twice", op, dims);
+    is_listed = true;
+  }
+  Shape kept = input.shape();
+  Shape dropped;
+  for (std::size_t d = 0; d < input.dim(); ++d) {
+    if (listed[d] || dims.empty()) {
+      kept[d] = 1;
+    } else {
+      dropped.push_back(input.size(d));
+    }
+  }
+
+  Array total = kernels::sum_to(input, kept);
+  if (total.is_same_view(input)) {
+    total = kernels::clone(kernels::to(
+        input, is_floating_point(input.dtype()) ? widened(input.dtype()) : DType::Int64));
+  }
+  return record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
+                [kept](BackwardStep& step) {
+                  step.give(0, kernels::reshape(step.grad(), kept).expand(step.input_shape(0)));
+                });
+}
+
+Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bool largest,
+                           bool keepdim) {
+  const Array& input = array_of(op, x);
+  const std::size_t d = resolve_dim(op, dim, input.dim());
+  if (input.size(d) == 0)
+    fail("[{}] dimension {} of shape {} has no elements to choose from", op, dim, input.shape());
+  const Array indices = kernels::arg_extreme(input, d, largest);
+  return wrap(keepdim ? indices : indices.select(d, 0));
+}
+
+ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim, bool largest,
+                               bool keepdim) {
+  const Tensor indices = position_of_extreme(op, x, dim, largest, true);
+  const Tensor values = x.gather(dim, indices);
+  if (keepdim) return {values, indices};
+  return {values.squeeze(dim), indices.squeeze(dim)};
+}
+
+/// Equal extremes share the gradient.
+Tensor extreme(const char* op, const Tensor& x, bool largest) {
+  const Array& input = array_of(op, x);
+  const Array result =
+      array_of(op, extreme_along(op, wrap(input).flatten(), 0, largest, false).values);
+  return record(op, result, {&x}, {input, result}, [op](BackwardStep& step) {
+    const Tensor all = wrap(step.saved(0));
+    const Tensor winners = (all == wrap(step.saved(1))) | isnan(all);
+    step.give(0, array_of(op, where(winners, wrap(step.grad()) / winners.sum(), 0)));
+  });
+}
+
+std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
+  return input.numel() / std::max<std::int64_t>(total.numel(), 1);
+}
+
+}  // namespace
+
+Tensor Tensor::sum() const { return sum(Dims{}); }
+
+Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
+  return like_input(sum_over("sum", *this, dims, keepdim), *this);
+}
+
+Tensor Tensor::mean() const { return mean(Dims{}); }
+
+Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
+  const Tensor total = sum_over("mean", precise("mean", *this), dims, keepdim);
+  return like_input(total / reduced_count(*this, total), *this);
+}
+
+Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
+  const Tensor x = precise("var", *this);
+  const Tensor total = sum_over("var", x, dims, true);
+  const auto count = static_cast<double>(reduced_count(x, total));
+  const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
+  return like_input(squares / std::max(count - options.correction, 0.0), *this);
+}
+
+// The square root's slope at 0 is infinite, and would turn a constant row's gradient into NaN.
+Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
+  const Tensor variance = var(dims, options);
+  const Tensor constant = variance == 0;
+  return where(constant, 0, where(constant, 1, variance).sqrt());
+}
+
+Tensor Tensor::max() const { return extreme("max", *this, true); }
+Tensor Tensor::min() const { return extreme("min", *this, false); }
+ValuesAndIndices Tensor::max(std::int64_t dim, bool keepdim) const {
+  return extreme_along("max", *this, dim, true, keepdim);
+}
+ValuesAndIndices Tensor::min(std::int64_t dim, bool keepdim) const {
+  return extreme_along("min", *this, dim, false, keepdim);
+}
+
+Tensor Tensor::argmax() const { return wrap(array_of("argmax", *this)).flatten().argmax(0); }
+Tensor Tensor::argmin() const { return wrap(array_of("argmin", *this)).flatten().argmin(0); }
+Tensor Tensor::argmax(std::int64_t dim, bool keepdim) const {
+  return position_of_extreme("argmax", *this, dim, true, keepdim);
+}
+Tensor Tensor::argmin(std::int64_t dim, bool keepdim) const {
+  return position_of_extreme("argmin", *this, dim, false, keepdim);
+}
+
+}  // namespace lockstep

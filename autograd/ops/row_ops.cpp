@@ -1,0 +1,77 @@
+// Turns the formulas of core/kernels/row_formulas.hpp into differentiable ops.
+
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/precision.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+/// Runs `formula` on `x` and `g` cut into rows of `width`.
+Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, const Array& g,
+               const Array& factors) {
+  Array out = Array::empty_like(x);
+  if (out.numel() == 0) return out;
+  const Array matrix = kernels::reshape(kernels::contiguous(x), {x.numel() / width, width});
+  backend(x.device())
+      .map_rows(formula, matrix, g.defined() ? kernels::contiguous(g) : g, out, factors);
+  return out;
+}
+
+Tensor row_op(const char* op, const rows::Any& forward, const rows::Any& backward, const Tensor& x,
+              std::int64_t width, const Array& factors = {}) {
+  const Array result = map_rows(forward, width, array_of(op, x), {}, factors);
+  return record(op, result, {&x}, {result, factors}, [backward, width](BackwardStep& step) {
+    step.give(0, map_rows(backward, width, step.saved(0), step.grad(), step.saved(1)));
+  });
+}
+
+Tensor along(const char* op, const rows::Any& forward, const rows::Any& backward,
+             const Tensor& input, std::int64_t dim) {
+  const Tensor x = precise(op, input);
+  if (resolve_dim(op, dim, x.dim()) + 1 == x.shape().size())
+    return like_input(row_op(op, forward, backward, x, x.size(-1)), input);
+  return like_input(row_op(op, forward, backward, x.transpose(dim, -1), x.size(dim))
+                        .transpose(dim, -1)
+                        .contiguous(),
+                    input);
+}
+
+}  // namespace
+
+Tensor Tensor::softmax(std::int64_t dim) const {
+  return along("softmax", rows::Softmax{}, rows::SoftmaxBackward{}, *this, dim);
+}
+
+Tensor Tensor::log_softmax(std::int64_t dim) const {
+  return along("log_softmax", rows::LogSoftmax{}, rows::LogSoftmaxBackward{}, *this, dim);
+}
+
+Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
+                  const Tensor& bias, double eps) {
+  constexpr const char* kOp = "layer_norm";
+  const Tensor x = precise(kOp, input);
+  const Shape shape = x.shape();
+  if (normalized_shape.empty() || normalized_shape.size() > shape.size() ||
+      !std::equal(normalized_shape.begin(), normalized_shape.end(),
+                  shape.end() - normalized_shape.size())) {
+    fail("[{}] the input's shape {} does not end in {}", kOp, shape, normalized_shape);
+  }
+  for (const Tensor& affine : {weight, bias}) {
+    if (affine.defined() && affine.shape() != normalized_shape)
+      fail("[{}] the weight or bias has shape {}, not {}", kOp, affine.shape(), normalized_shape);
+  }
+  if (!(eps >= 0)) fail("[{}] eps is {}; it must be 0 or more", kOp, eps);
+  const std::int64_t width = std::max<std::int64_t>(product(normalized_shape), 1);
+  Tensor y = row_op(kOp, rows::Standardize{eps}, rows::StandardizeBackward{}, x, width,
+                    Array::empty({x.numel() / width}, x.dtype(), x.device()));
+  if (weight.defined()) y = y * weight;
+  if (bias.defined()) y = y + bias;
+  return like_input(y, input);
+}
+
+}  // namespace lockstep

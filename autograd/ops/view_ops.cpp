@@ -1,0 +1,156 @@
+// Ops that show the same elements another way. Each backward is the opposite rearrangement.
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/in_place.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep {
+
+using namespace detail;
+
+namespace {
+
+template <class Backward>
+Tensor record_view(const char* op, Array view, const Tensor& source, Backward backward) {
+  Tensor result = record(op, std::move(view), {&source}, {}, std::move(backward));
+  link_view(result, source);
+  return result;
+}
+
+void reshape_backward(BackwardStep& step) {
+  step.give(0, kernels::reshape(step.grad(), step.input_shape(0)));
+}
+
+Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
+  const Array& array = array_of(op, x);
+  if (auto view = array.view(shape)) return record_view(op, *std::move(view), x, reshape_backward);
+  return record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
+}
+
+/// For a view of part of a tensor: `cut` finds that part in the gradient too. Touching only that
+/// keeps a loop over a tensor's rows from costing the square of their number.
+template <class Cut>
+Tensor record_part(const char* op, const Tensor& x, Cut cut) {
+  return record_view(op, cut(array_of(op, x)), x, [cut](BackwardStep& step) {
+    if (!step.wants(0)) return;
+    const Array part = cut(step.running_total(0));
+    kernels::update<functors::Add>(part, kernels::to(step.grad(), part.dtype(), part.device()));
+  });
+}
+
+}  // namespace
+
+Tensor Tensor::view(const Shape& shape) const {
+  const Array& array = array_of("view", *this);
+  auto view = array.view(resolve_shape("view", shape, array.shape()));
+  if (!view) {
+    fail("[view] shape {} with strides {} cannot be seen as {} without a copy; use reshape()",
+         array.shape(), array.strides(), shape);
+  }
+  return record_view("view", *std::move(view), *this, reshape_backward);
+}
+
+Tensor Tensor::reshape(const Shape& shape) const {
+  return reshaped("reshape", *this,
+                  resolve_shape("reshape", shape, array_of("reshape", *this).shape()));
+}
+
+Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
+  const Shape& old = array_of("flatten", *this).shape();
+  if (old.empty()) return reshaped("flatten", *this, {1});
+  const std::size_t first = resolve_dim("flatten", start_dim, old.size());
+  const std::size_t last = resolve_dim("flatten", end_dim, old.size());
+  if (first > last) fail("[flatten] start_dim {} comes after end_dim {}", start_dim, end_dim);
+  Shape shape;
+  for (std::size_t d = 0; d < old.size(); ++d) {
+    if (d > first && d <= last) {
+      shape[first] *= old[d];
+    } else {
+      shape.push_back(old[d]);
+    }
+  }
+  return reshaped("flatten", *this, shape);
+}
+
+Tensor Tensor::squeeze(std::int64_t dim) const {
+  const Shape& old = array_of("squeeze", *this).shape();
+  const std::size_t d = resolve_dim("squeeze", dim, old.size());
+  return reshaped("squeeze", *this, old[d] == 1 ? without_dim(old, d) : old);
+}
+
+Tensor Tensor::unsqueeze(std::int64_t dim) const {
+  const Shape& old = array_of("unsqueeze", *this).shape();
+  return reshaped("unsqueeze", *this,
+                  with_dim(old, resolve_dim("unsqueeze", dim, old.size() + 1), 1));
+}
+
+Tensor Tensor::expand(const Shape& shape) const {
+  const Array& array = array_of("expand", *this);
+  Shape wanted = shape;
+  for (std::size_t back = 1; back <= std::min(wanted.size(), array.dim()); ++back) {
+    std::int64_t& size = wanted[wanted.size() - back];
+    if (size == -1) size = array.size(array.dim() - back);
+  }
+  require_valid("expand", wanted);
+  if (!broadcasts_to(array.shape(), wanted)) {
+    fail("[expand] shape {} does not stretch to {}; only sizes of 1 do", array.shape(), shape);
+  }
+  return record_view("expand", array.expand(wanted), *this,
+                     [](BackwardStep& step) { step.give(0, step.grad()); });
+}
+
+Tensor Tensor::permute(const Dims& order) const {
+  const Array& array = array_of("permute", *this);
+  Dims forward = order;
+  Dims backward = array.shape();
+  unsigned seen = 0;
+  for (std::size_t d = 0; d < order.size(); ++d) {
+    const std::size_t from = resolve_dim("permute", order[d], array.dim());
+    forward[d] = static_cast<std::int64_t>(from);
+    backward[from] = static_cast<std::int64_t>(d);
+    seen |= 1U << from;
+  }
+  if (order.size() != array.dim() || seen + 1 != 1U << array.dim()) {
+    fail("[permute] {} does not name each dimension of shape {} once", order, array.shape());
+  }
+  return record_view("permute", array.permute(forward), *this, [backward](BackwardStep& step) {
+    step.give(0, step.grad().permute(backward));
+  });
+}
+
+Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
+  const Array& array = array_of("transpose", *this);
+  const std::size_t a = resolve_dim("transpose", dim0, array.dim());
+  const std::size_t b = resolve_dim("transpose", dim1, array.dim());
+  return record_view("transpose", array.transpose(a, b), *this,
+                     [a, b](BackwardStep& step) { step.give(0, step.grad().transpose(a, b)); });
+}
+
+Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
+                     std::int64_t step) const {
+  const Array& array = array_of("slice", *this);
+  const std::size_t d = resolve_dim("slice", dim, array.dim());
+  if (step < 1) fail("[slice] the step is {}; it must be positive", step);
+  const auto position = [size = array.size(d)](std::int64_t index) {
+    return std::clamp<std::int64_t>(index < 0 ? index + size : index, 0, size);
+  };
+  const std::int64_t first = position(start);
+  const std::int64_t length = position(end) > first ? (position(end) - first - 1) / step + 1 : 0;
+  return record_part("slice", *this,
+                     [=](const Array& whole) { return whole.slice(d, first, length, step); });
+}
+
+Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
+  const Array& array = array_of("select", *this);
+  const std::size_t d = resolve_dim("select", dim, array.dim());
+  if (index < -array.size(d) || index >= array.size(d)) {
+    fail("[select] index {} is out of range for dimension {} of shape {}", index, dim,
+         array.shape());
+  }
+  const std::int64_t position = index < 0 ? index + array.size(d) : index;
+  return record_part("select", *this,
+                     [=](const Array& whole) { return whole.select(d, position); });
+}
+
+}  // namespace lockstep

@@ -1,0 +1,205 @@
+#include <map>
+#include <mutex>
+
+#include <lockstep/core/capture/deferring_backend.hpp>
+#include <lockstep/core/capture/graph_capture.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+enum Kernel : std::uint8_t {
+  kFill,
+  kIota,
+  kCopy,
+  kMap,
+  kSum,
+  kArgExtreme,
+  kMatmul,
+  kGatherRows,
+  kGather,
+  kScatterAdd,
+  kCrossEntropy,
+  kMapRows,
+  kDropout,
+  kOptimizerStep
+};
+
+template <class Value>
+std::int64_t setting(Value value) {
+  return static_cast<std::int64_t>(value);
+}
+
+void append_number(std::vector<std::int64_t>& settings, Scalar number) {
+  settings.insert(settings.end(),
+                  {setting(number.dtype()), number.whole(), CommandList::bits(number.real())});
+}
+
+/// It is never destroyed, because a collective's `Work` may use it after its step.
+Stream& deferred_compute_stream(Device device) {
+  static std::mutex mutex;
+  static auto* const streams = new std::map<int, DeferredStream>;
+  const std::scoped_lock lock(mutex);
+  return streams->try_emplace(device.index(), device).first->second;
+}
+
+/// Each method must put every argument into the command's settings or arrays, or else make it a
+/// live value. One that is left out could change without the signature changing.
+class DeferringBackend final : public Backend {
+ public:
+  explicit DeferringBackend(CommandList& list)
+      : list_(list),
+        gpu_(cuda_backend(list.device().index())),
+        stream_(deferred_compute_stream(list.device())) {}
+
+  CachingAllocator& allocator() override { return gpu_.allocator(); }
+  Stream& compute_stream() override { return stream_; }
+
+  // These cannot be deferred. The GPU's back end says so, which runs the list up to here.
+  std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override {
+    return gpu_.capture(queue);
+  }
+  void upload(const void* host, const Array& out) override { gpu_.upload(host, out); }
+  PinnedBuffer pinned_buffer(std::int64_t bytes) override { return gpu_.pinned_buffer(bytes); }
+  Event upload_ahead(PinnedBuffer from, std::span<const Array> out) override {
+    return gpu_.upload_ahead(std::move(from), out);
+  }
+  void download(const Array& in, void* host) override { gpu_.download(in, host); }
+
+  void fill(Scalar value, const Array& out) override {
+    std::vector<std::int64_t> settings{kFill};
+    append_number(settings, value);
+    add(settings, {out}, [value](Backend& gpu, Arrays a) { gpu.fill(value, a[0]); });
+  }
+  void iota(const Array& out) override {
+    add({kIota}, {out}, [](Backend& gpu, Arrays a) { gpu.iota(a[0]); });
+  }
+  void copy(const Array& in, const Array& out) override {
+    add({kCopy}, {in, out}, [](Backend& gpu, Arrays a) { gpu.copy(a[0], a[1]); });
+  }
+  void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
+           const Array& out) override {
+    std::vector<std::int64_t> settings{kMap, setting(formula.functor.index()),
+                                       setting(formula.part), setting(dtype)};
+    std::vector<Array> arrays;
+    std::array<Scalar, 3> numbers;
+    for (const Operand& input : inputs) {
+      append_number(settings, input.number);
+      numbers[arrays.size()] = input.number;
+      arrays.push_back(input.array);
+    }
+    arrays.push_back(out);
+    add(settings, arrays, [formula, dtype, numbers](Backend& gpu, Arrays a) {
+      std::vector<Operand> operands;
+      for (std::size_t i = 0; i + 1 < a.size(); ++i)
+        operands.push_back(a[i].defined() ? Operand(a[i]) : Operand(numbers[i]));
+      gpu.map(formula, dtype, operands, a.back());
+    });
+  }
+  void sum(const Array& in, const Array& out) override {
+    add({kSum}, {in, out}, [](Backend& gpu, Arrays a) { gpu.sum(a[0], a[1]); });
+  }
+  void arg_extreme(const Array& in, bool largest, const Array& out) override {
+    add({kArgExtreme, setting(largest)}, {in, out},
+        [largest](Backend& gpu, Arrays a) { gpu.arg_extreme(a[0], largest, a[1]); });
+  }
+  void matmul(const Array& left, const Array& right, const Array& bias, const Array& out) override {
+    add({kMatmul, setting(allow_tf32())}, {left, right, bias, out},
+        [](Backend& gpu, Arrays a) { gpu.matmul(a[0], a[1], a[2], a[3]); });
+  }
+  void gather_rows(const Array& in, const Array& rows, const Array& out,
+                   BadIndex::Kind op) override {
+    add({kGatherRows, op}, {in, rows, out},
+        [op](Backend& gpu, Arrays a) { gpu.gather_rows(a[0], a[1], a[2], op); });
+  }
+  void gather(const Array& in, const Array& index, const Array& out) override {
+    add({kGather}, {in, index, out}, [](Backend& gpu, Arrays a) { gpu.gather(a[0], a[1], a[2]); });
+  }
+  void scatter_add(const Array& in, const Array& index, const Array& out) override {
+    add({kScatterAdd}, {in, index, out},
+        [](Backend& gpu, Arrays a) { gpu.scatter_add(a[0], a[1], a[2]); });
+  }
+  void cross_entropy(const CrossEntropyJob& job) override {
+    add(
+        {kCrossEntropy, job.ignore_index, CommandList::bits(job.smoothing)},
+        {job.logits, job.labels, job.class_weights, job.losses, job.slopes},
+        [ignored = job.ignore_index, smoothing = job.smoothing](Backend& gpu, Arrays a) {
+          gpu.cross_entropy({a[0], a[1], a[2], ignored, smoothing, a[3], a[4]});
+        },
+        2);
+  }
+  void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
+                const Array& factors) override {
+    // A formula has no member, or one number. With more, this would not compile.
+    const auto member = []<class Chosen>(const Chosen& chosen) -> std::int64_t {
+      if constexpr (std::is_empty_v<Chosen>) {
+        return 0;
+      } else {
+        return std::bit_cast<std::int64_t>(chosen);
+      }
+    };
+    add(
+        {kMapRows, setting(formula.index()), std::visit(member, formula)}, {x, g, out, factors},
+        [formula](Backend& gpu, Arrays a) { gpu.map_rows(formula, a[0], a[1], a[2], a[3]); }, 2);
+  }
+  void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override {
+    add({kDropout}, {in, out}, [live = list_.add_live(mask.value)](Backend& gpu, Arrays a) {
+      gpu.dropout(live(), a[0], a[1]);
+    });
+  }
+  void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override {
+    std::vector<Array> arrays;
+    for (const auto& [parameter, gradient, states] : slots)
+      arrays.insert(arrays.end(), {parameter, gradient, states[0], states[1]});
+    const auto add_with = [&](const auto& chosen) {
+      add(
+          {kOptimizerStep, setting(rule.index())}, arrays,
+          [live = list_.add_live(chosen.value)](Backend& gpu, Arrays a) {
+            std::vector<StepSlot> with_memory;
+            for (std::size_t i = 0; i < a.size(); i += 4)
+              with_memory.push_back({a[i], a[i + 1], {a[i + 2], a[i + 3]}});
+            gpu.optimizer_step(live(), with_memory);
+          },
+          arrays.size());
+    };
+    std::visit(add_with, rule);
+  }
+
+ private:
+  using Arrays = CommandList::Arrays;
+
+  /// The kernel writes to the last `outputs` of the arrays.
+  template <class Launch>
+  void add(const std::vector<std::int64_t>& settings, const std::vector<Array>& arrays,
+           Launch launch, std::size_t outputs = 1) {
+    list_.add(settings, arrays, outputs, [&gpu = gpu_, launch](Arrays a) { launch(gpu, a); });
+  }
+
+  CommandList& list_;
+  Backend& gpu_;
+  Stream& stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_deferring_backend(CommandList& list) {
+  return std::make_unique<DeferringBackend>(list);
+}
+
+void DeferredStream::wait(const Event& event) {
+  if (!event) return;
+  if (!CommandList::is_collective(event)) {
+    // This is work from before the step. Waiting now is early enough, since none is launched yet.
+    cuda_backend(device_.index()).compute_stream().wait(event);
+  } else if (CommandList* list = GraphCapture::list_for(device_)) {
+    list->join(event);
+  }
+}
+
+bool DeferredStream::has_passed(const Event& event) {
+  return !CommandList::is_collective(event) &&
+         cuda_backend(device_.index()).compute_stream().has_passed(event);
+}
+
+void DeferredStream::synchronize() { cuda_backend(device_.index()).compute_stream().synchronize(); }
+
+}  // namespace lockstep::detail

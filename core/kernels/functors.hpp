@@ -1,0 +1,296 @@
+#pragma once
+
+// Every elementwise formula, with its derivative, written once for all devices.
+// docs/architecture.md shows how to add one.
+
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+#include <variant>
+
+#include <lockstep/core/host_device.hpp>
+#include <lockstep/core/kernels/float_math.hpp>
+
+#define LOCKSTEP_FORMULA \
+  template <class T>     \
+  LOCKSTEP_HOST_DEVICE static
+
+namespace lockstep::detail::functors {
+
+/// The dtypes that a functor computes in. Integer inputs of a `Floats` functor become float32.
+enum class Domain : std::uint8_t { All, Numbers, Floats };
+
+/// What a derivative reads besides the incoming gradient `g`; autograd saves nothing else.
+enum Reads : std::uint8_t {
+  kNothing = 0,
+  kA = 1,
+  kB = 2,
+  kResult = 4,
+  kIsIdentity = 8,  ///< The derivative is 1, so `g` is passed on as it is.
+};
+
+/// `value(a)`, and `grad_a(g, saved)`, where `saved` is `a` or the result, as `grad_a_reads` says.
+struct Unary {
+  static constexpr int arity = 1;
+  static constexpr Domain domain = Domain::Floats;
+};
+
+/// `value(a, b)`, `grad_a(g, a, b)` and `grad_b(g, a, b)`.
+struct Binary {
+  static constexpr int arity = 2;
+  static constexpr Domain domain = Domain::All;
+};
+
+/// `value(a, b, c)`. The op that uses it writes its backward.
+struct Ternary {
+  static constexpr int arity = 3;
+  static constexpr Domain domain = Domain::All;
+};
+
+template <class F>
+concept Differentiable = requires { F::grad_a_reads; };
+
+template <class T>
+LOCKSTEP_HOST_DEVICE bool is_nan([[maybe_unused]] T value) {
+  if constexpr (std::is_floating_point_v<T>) {
+    return std::isnan(value);
+  } else {
+    return false;
+  }
+}
+
+struct Neg : Unary {
+  static constexpr const char* name = "neg";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kNothing;
+  LOCKSTEP_FORMULA T value(T a) { return -a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T /*unused*/) { return -g; }
+};
+
+struct Relu : Unary {
+  static constexpr const char* name = "relu";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kResult;
+  // Compared this way round, a NaN passes through instead of turning into 0.
+  LOCKSTEP_FORMULA T value(T a) { return a <= T{0} ? T{0} : a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return result <= T{0} ? T{0} : g; }
+};
+
+struct Exp : Unary {
+  static constexpr const char* name = "exp";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return math::exp(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * result; }
+};
+
+struct Log : Unary {
+  static constexpr const char* name = "log";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return math::log(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g / a; }
+};
+
+struct Sqrt : Unary {
+  static constexpr const char* name = "sqrt";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return std::sqrt(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g / (2 * result); }
+};
+
+struct Square : Unary {
+  static constexpr const char* name = "square";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return a * a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return 2 * a * g; }
+};
+
+struct Abs : Unary {
+  static constexpr const char* name = "abs";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kA;
+  // 0 - a, unlike -a, turns both zeros into +0.
+  LOCKSTEP_FORMULA T value(T a) { return a > T{0} ? a : T(T{0} - a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * T((a > 0) - (a < 0)); }
+};
+
+struct Sin : Unary {
+  static constexpr const char* name = "sin";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return std::sin(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * std::cos(a); }
+};
+
+struct Cos : Unary {
+  static constexpr const char* name = "cos";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return std::cos(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return -g * std::sin(a); }
+};
+
+struct Tanh : Unary {
+  static constexpr const char* name = "tanh";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return math::tanh(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result * result); }
+};
+
+struct Sigmoid : Unary {
+  static constexpr const char* name = "sigmoid";
+  static constexpr int grad_a_reads = kResult;
+  LOCKSTEP_FORMULA T value(T a) { return 1 / (1 + math::exp(-a)); }
+  LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result) * result; }
+};
+
+/// a times the chance that a standard normal number is below a.
+struct Gelu : Unary {
+  static constexpr const char* name = "gelu";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T chance(T a) { return (1 + math::erf(a * T(0.7071067811865476))) / 2; }
+  LOCKSTEP_FORMULA T density(T a) { return math::exp(-a * a / 2) * T(0.3989422804014327); }
+  LOCKSTEP_FORMULA T value(T a) { return a * chance(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (chance(a) + a * density(a)); }
+};
+
+struct Add : Binary {
+  static constexpr const char* name = "add";
+  static constexpr int grad_a_reads = kIsIdentity, grad_b_reads = kIsIdentity;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a + b; }
+  LOCKSTEP_FORMULA T grad_a(T g, T /*a*/, T /*b*/) { return g; }
+  LOCKSTEP_FORMULA T grad_b(T g, T /*a*/, T /*b*/) { return g; }
+};
+
+struct Sub : Binary {
+  static constexpr const char* name = "sub";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kIsIdentity, grad_b_reads = kNothing;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a - b; }
+  LOCKSTEP_FORMULA T grad_a(T g, T /*a*/, T /*b*/) { return g; }
+  LOCKSTEP_FORMULA T grad_b(T g, T /*a*/, T /*b*/) { return -g; }
+};
+
+struct Mul : Binary {
+  static constexpr const char* name = "mul";
+  static constexpr int grad_a_reads = kB, grad_b_reads = kA;
+  LOCKSTEP_FORMULA T value(T a, T b) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return a && b;
+    } else {
+      return a * b;
+    }
+  }
+  LOCKSTEP_FORMULA T grad_a(T g, T /*a*/, T b) { return g * b; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T /*b*/) { return g * a; }
+};
+
+struct Div : Binary {
+  static constexpr const char* name = "div";
+  static constexpr Domain domain = Domain::Floats;
+  static constexpr int grad_a_reads = kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a / b; }
+  LOCKSTEP_FORMULA T grad_a(T g, T /*a*/, T b) { return g / b; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return -g * (a / b / b); }
+};
+
+struct Pow : Binary {
+  static constexpr const char* name = "pow";
+  static constexpr Domain domain = Domain::Numbers;
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::pow(a, b);
+    } else {
+      const std::int64_t exponent = b;
+      if (exponent < 0 && a != T(1) && a != T(-1)) return 0;
+      std::uint64_t result = 1;
+      std::uint64_t factor = a;
+      for (std::uint64_t bits = exponent; bits != 0; bits >>= 1, factor *= factor) {
+        if ((bits & 1) != 0) result *= factor;
+      }
+      return T(result);
+    }
+  }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return b == 0 ? 0 : g * (b * std::pow(a, b - 1)); }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) {
+    return a == 0 && b >= 0 ? 0 : g * (std::pow(a, b) * std::log(a));
+  }
+};
+
+/// The two halves of clamp. A NaN on either side gives NaN.
+struct AtLeast : Binary {
+  static constexpr const char* name = "clamp";
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a < b || is_nan(b) ? b : a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a >= b ? g : 0; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a < b ? g : 0; }
+};
+
+struct AtMost : Binary {
+  static constexpr const char* name = "clamp";
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a > b || is_nan(b) ? b : a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a <= b ? g : 0; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a > b ? g : 0; }
+};
+
+/// log(1 + exp(a)), in a form that cannot overflow.
+struct Softplus : Unary {
+  static constexpr const char* name = "softplus";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return Relu::value(a) + std::log1p(std::exp(-Abs::value(a))); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * Sigmoid::value(a); }
+};
+
+struct Where : Ternary {
+  LOCKSTEP_FORMULA T value(T condition, T a, T b) { return condition != T{0} ? a : b; }
+};
+
+/// A layer's bias and ReLU in one pass.
+struct AddRelu : Binary {
+  static constexpr Domain domain = Domain::Floats;
+  LOCKSTEP_FORMULA T value(T a, T b) { return Relu::value(a + b); }
+};
+
+/// The backward of a mean loss. What was ignored, or is the mean of nothing, gets exactly 0.
+struct LossSlope : Ternary {
+  static constexpr Domain domain = Domain::Floats;
+  LOCKSTEP_FORMULA T value(T slope, T g, T count) {
+    return slope == 0 || count == 0 ? 0 : slope * (g / count);
+  }
+};
+
+/// Comparisons give bool and have no derivative. `a > b` is `Less` with its operands swapped.
+struct Comparison : Binary {};
+
+struct Equal : Comparison {
+  static constexpr const char* name = "eq";
+  LOCKSTEP_FORMULA bool value(T a, T b) { return a == b; }
+};
+
+struct NotEqual : Comparison {
+  static constexpr const char* name = "ne";
+  LOCKSTEP_FORMULA bool value(T a, T b) { return a != b; }
+};
+
+struct Less : Comparison {
+  static constexpr const char* name = "lt";
+  LOCKSTEP_FORMULA bool value(T a, T b) { return a < b; }
+};
+
+struct LessEqual : Comparison {
+  static constexpr const char* name = "le";
+  LOCKSTEP_FORMULA bool value(T a, T b) { return a <= b; }
+};
+
+/// The functors that back ends compile into kernels.
+using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
+                         Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Where, AddRelu,
+                         LossSlope, Equal, NotEqual, Less, LessEqual>;
+
+/// Those that run between one bfloat16 product and the next. The others go through float32.
+template <class F>
+constexpr bool kHasBFloat16Kernel =
+    std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||
+    std::is_same_v<F, Mul> || std::is_same_v<F, AddRelu> || std::is_same_v<F, Where>;
+
+}  // namespace lockstep::detail::functors

@@ -1,0 +1,237 @@
+#include <array>
+
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+
+namespace lockstep::detail::kernels {
+namespace {
+
+Backend& backend_of(const Array& array) { return backend(array.device()); }
+
+/// Whether writing `out` would change `in` half-way.
+bool is_at_risk(const Array& in, const Array& out) {
+  return in.may_overlap(out) && !in.is_same_view(out);
+}
+
+/// `in` broadcast to `out`, and copied first if it is at risk.
+Array readable_while_writing(const Array& in, const Array& out) {
+  return is_at_risk(in, out) ? clone(in).expand(out.shape()) : in.expand(out.shape());
+}
+
+/// `shape` as [outer, n, inner], where n spans the dimensions [first, last).
+Shape three_parts(const Shape& shape, std::size_t first, std::size_t last) {
+  Shape parts{1, 1, 1};
+  for (std::size_t d = 0; d < shape.size(); ++d) parts[(d >= first) + (d >= last)] *= shape[d];
+  return parts;
+}
+
+Array around(const Array& in, std::size_t first, std::size_t last) {
+  const Shape parts = three_parts(in.shape(), first, last);
+  return in.is_contiguous() ? in.regrouped(parts) : clone(in).regrouped(parts);
+}
+
+/// The same for an index, which stays strided where it can.
+Array index_around(const Array& index, std::size_t dim) {
+  return reshape(index, three_parts(index.shape(), dim, dim + 1));
+}
+
+/// As [batch, rows, columns]. BLAS libraries take rows or columns that are dense and do not
+/// overlap.
+Array blas_operand(const Array& array) {
+  Array batch = array.dim() == 3 ? array : array.expand({1, array.size(0), array.size(1)});
+  const Strides& strides = batch.strides();
+  const bool row_major = strides[2] == 1 && strides[1] >= batch.size(2);
+  const bool column_major = strides[1] == 1 && strides[2] >= batch.size(1);
+  if (!row_major && !column_major) batch = clone(batch);
+  return batch;
+}
+
+bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
+  const auto survives_rounding = [](const Operand& input) {
+    return !input.is_number() || widen(convert<BFloat16>(input.number)) == input.number.real();
+  };
+  return std::visit([]<class F>(F /*functor*/) { return functors::kHasBFloat16Kernel<F>; },
+                    formula.functor) &&
+         std::ranges::all_of(inputs, survives_rounding);
+}
+
+}  // namespace
+
+void require_same_device(const char* op, const Array& a, const Array& b) {
+  if (a.device() != b.device()) {
+    fail("[{}] one tensor is on {} and another on {}; move one with to(device)", op, a.device(),
+         b.device());
+  }
+}
+
+Array full(const Shape& shape, Scalar value, DType dtype, Device device) {
+  Array out = Array::empty(shape, dtype, device);
+  fill(value, out);
+  return out;
+}
+
+void fill(Scalar value, const Array& out) {
+  if (out.numel() > 0) backend_of(out).fill(value, out);
+}
+
+Array iota(std::int64_t count, Device device) {
+  Array out = Array::empty({count}, DType::Int64, device);
+  if (count > 0) backend_of(out).iota(out);
+  return out;
+}
+
+Array from_host(const void* host, const Shape& shape, DType dtype, Device device) {
+  Array out = Array::empty(shape, dtype, device);
+  if (out.numel() > 0) backend_of(out).upload(host, out);
+  return out;
+}
+
+void to_host(const Array& in, void* host) {
+  if (in.numel() > 0) backend_of(in).download(contiguous(in), host);
+}
+
+void copy(const Array& in, const Array& out) {
+  if (out.numel() == 0 || in.is_same_view(out)) return;
+  const Array local = to(in, in.dtype(), out.device());
+  backend_of(out).copy(readable_while_writing(local, out), out);
+}
+
+Array clone(const Array& in) {
+  Array out = Array::empty_like(in);
+  copy(in, out);
+  return out;
+}
+
+Array contiguous(const Array& in) { return in.is_contiguous() ? in : clone(in); }
+
+Array to(const Array& in, DType dtype, Device device) {
+  if (in.device() != device) {
+    const Array staged = Array::empty(in.shape(), in.dtype());
+    to_host(in, staged.data());
+    return to(device.is_cpu() ? staged : from_host(staged.data(), in.shape(), in.dtype(), device),
+              dtype);
+  }
+  if (in.dtype() == dtype) return in;
+  Array out = Array::empty(in.shape(), dtype, device);
+  copy(in, out);
+  return out;
+}
+
+Array reshape(const Array& in, const Shape& shape) {
+  if (in.is_contiguous()) return in.regrouped(shape);
+  if (std::optional<Array> view = in.view(shape)) return *std::move(view);
+  return clone(in).regrouped(shape);
+}
+
+void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inputs,
+         const Array& out) {
+  if (out.numel() == 0) return;
+  if (dtype == DType::BFloat16 && !runs_in_bfloat16(formula, inputs)) {
+    if (out.dtype() != dtype) return map(formula, DType::Float32, inputs, out);
+    const Array wide = Array::empty(out.shape(), DType::Float32, out.device());
+    map(formula, DType::Float32, inputs, wide);
+    return copy(wide, out);
+  }
+  const auto is_ready = [&](const Operand& input) {
+    const Array& in = input.array;
+    return input.is_number() ||
+           (in.dtype() == dtype && in.shape() == out.shape() && !is_at_risk(in, out));
+  };
+  if (std::ranges::all_of(inputs, is_ready))
+    return backend_of(out).map(formula, dtype, {inputs.begin(), inputs.size()}, out);
+  std::array<Operand, 3> prepared;
+  std::size_t count = 0;
+  for (const Operand& input : inputs) {
+    prepared.at(count++) =
+        is_ready(input) ? input : readable_while_writing(to(input.array, dtype), out);
+  }
+  backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
+}
+
+Array masked(const Array& condition, const Array& values) {
+  Array out = Array::empty_like(values);
+  map({functors::Where{}}, out.dtype(), {condition, values, Scalar(0)}, out);
+  return out;
+}
+
+Array sum_to(const Array& in, const Shape& shape, const Array& place) {
+  if (in.shape() == shape) return in;
+  const std::size_t lead = in.dim() - shape.size();
+  const auto is_summed = [&](std::size_t d) { return d < lead || shape[d - lead] != in.size(d); };
+
+  // The kernel sums one block of dimensions, so gather the summed ones behind the first of them.
+  Dims order;
+  std::size_t first = 0;
+  for (; first < in.dim() && !is_summed(first); ++first) order.push_back(std::ssize(order));
+  for (std::size_t d = first; d < in.dim(); ++d) {
+    if (is_summed(d)) order.push_back(static_cast<std::int64_t>(d));
+  }
+  const std::size_t last = order.size();
+  for (std::size_t d = first; d < in.dim(); ++d) {
+    if (!is_summed(d)) order.push_back(static_cast<std::int64_t>(d));
+  }
+
+  const DType dtype = is_floating_point(in.dtype()) ? widened(in.dtype()) : DType::Int64;
+  const bool fits = place.defined() && place.dtype() == dtype && place.device() == in.device();
+  Array out = fits ? place : Array::empty(shape, dtype, in.device());
+  if (in.numel() == 0) {
+    fill(0, out);
+  } else {
+    backend_of(in).sum(std::ranges::is_sorted(order) ? around(in, first, last)
+                                                     : around(in.permute(order), first, last),
+                       out);
+  }
+  return out;
+}
+
+Array arg_extreme(const Array& in, std::size_t dim, bool largest) {
+  Shape shape = in.shape();
+  shape[dim] = 1;
+  Array out = Array::empty(shape, DType::Int64, in.device());
+  if (out.numel() > 0) backend_of(in).arg_extreme(around(in, dim, dim + 1), largest, out);
+  return out;
+}
+
+Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
+  const std::size_t last = a.dim() - 1;
+  Shape shape = a.shape();
+  shape[last] = b.size(last);
+  if (!out.defined()) out = Array::empty(shape, a.dtype(), a.device());
+  if (out.numel() == 0) return out;
+  if (a.size(last) > 0) {
+    if (!bias.is_contiguous()) return matmul(a, b, clone(bias), std::move(out));
+    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, around(out, last - 1, last));
+  } else if (bias.defined()) {
+    copy(bias, out);
+  } else {
+    fill(0, out);
+  }
+  return out;
+}
+
+Array gather_rows(const Array& in, const Array& rows, BadIndex::Kind op) {
+  Shape shape = in.shape();
+  shape[0] = rows.numel();
+  Array out = Array::empty(shape, in.dtype(), in.device());
+  if (out.numel() > 0) backend_of(in).gather_rows(in, contiguous(rows), out, op);
+  return out;
+}
+
+Array gather(const Array& in, std::size_t dim, const Array& index) {
+  Array out = Array::empty(index.shape(), in.dtype(), in.device());
+  if (out.numel() > 0)
+    backend_of(in).gather(around(in, dim, dim + 1), index_around(index, dim), out);
+  return out;
+}
+
+Array scatter_add(const Array& in, std::size_t dim, const Array& index, const Shape& shape) {
+  Array out = full(shape, 0, widened(in.dtype()), in.device());
+  if (in.numel() > 0 && out.numel() > 0) {
+    backend_of(in).scatter_add(around(to(in, out.dtype()), dim, dim + 1), index_around(index, dim),
+                               around(out, dim, dim + 1));
+  }
+  return out;
+}
+
+}  // namespace lockstep::detail::kernels

@@ -1,0 +1,109 @@
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstring>
+
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/fd_server.hpp>
+
+namespace lockstep::detail::os {
+namespace {
+
+constexpr int kAnswerMilliseconds = 1000;
+
+struct Address {
+  explicit Address(const std::string& name) {
+    local.sun_family = AF_UNIX;
+    // The first byte stays zero, which makes the name abstract.
+    length = offsetof(sockaddr_un, sun_path) + 1 +
+             name.copy(local.sun_path + 1, sizeof(local.sun_path) - 1);
+  }
+  const sockaddr* get() const { return reinterpret_cast<const sockaddr*>(&local); }
+
+  sockaddr_un local{};
+  socklen_t length;
+};
+
+/// One byte, with room for a descriptor beside it.
+struct Parcel {
+  Parcel() {
+    header.msg_iov = &body;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+
+  char byte = 0;
+  iovec body{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{};
+};
+
+int new_socket() {
+  const int number = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (number < 0) fail("[dist::run] cannot make a socket to meet the ranks: {}", last_error());
+  return number;
+}
+
+/// An abstract name has no permissions, so both ends ask the kernel who the other is.
+bool peer_is_this_user(const Descriptor& connection) {
+  ucred peer{};
+  socklen_t length = sizeof(peer);
+  return getsockopt(connection.number(), SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0 &&
+         peer.uid == geteuid();
+}
+
+}  // namespace
+
+std::unique_ptr<FdServer> FdServer::open(const std::string& name) {
+  auto handover = std::make_unique<FdServer>(new_socket());
+  const Address address(name);
+  const int number = handover->socket_.number();
+  if (bind(number, address.get(), address.length) == 0 && listen(number, SOMAXCONN) == 0) {
+    return handover;
+  }
+  if (errno == EADDRINUSE) return nullptr;
+  fail("[dist::run] cannot listen for the other ranks: {}", last_error());
+}
+
+void FdServer::serve(int descriptor) const {
+  while (true) {
+    const Descriptor guest(accept4(socket_.number(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (guest.number() < 0) return;
+    if (!peer_is_this_user(guest)) continue;
+    Parcel parcel;
+    cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(sizeof(int));
+    std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(int));
+    sendmsg(guest.number(), &parcel.header, MSG_NOSIGNAL);  // One that misses it asks again.
+  }
+}
+
+std::optional<int> FdServer::fetch(const std::string& name) {
+  const Descriptor holder(new_socket());
+  const Address address(name);
+  if (connect(holder.number(), address.get(), address.length) != 0) return std::nullopt;
+  if (!peer_is_this_user(holder)) {
+    fail("[dist::run] another user's process holds this job's socket, {}; start the job again",
+         quote(name));
+  }
+  pollfd answer{holder.number(), POLLIN, 0};
+  poll(&answer, 1, kAnswerMilliseconds);
+  Parcel parcel;
+  if (recvmsg(holder.number(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) return std::nullopt;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return std::nullopt;
+  int descriptor = -1;
+  std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));
+  return descriptor;
+}
+
+}  // namespace lockstep::detail::os

@@ -1,0 +1,114 @@
+#include <chrono>
+#include <utility>
+
+#include <lockstep/core/error.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/tracing/trace_file.hpp>
+#include <lockstep/core/tracing/tracer.hpp>
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+thread_local Tracer* own_tracer = nullptr;
+thread_local OpenSpan* innermost = nullptr;
+
+std::int64_t nanoseconds(double seconds) { return static_cast<std::int64_t>(seconds * 1e9); }
+
+}  // namespace
+
+Tracer* current_tracer() { return own_tracer != nullptr ? own_tracer : tracer_outside_ranks(); }
+Tracer* exchange_tracer(Tracer* tracer) { return std::exchange(own_tracer, tracer); }
+
+Tracer::Tracer(Device device) : device_(device) {
+  if (device.is_cpu()) return;
+  gpu_ = &backend(device).compute_stream();
+  anchor_ = gpu_->record_time();
+  gpu_->synchronize();
+  anchor_time_ = now();
+}
+
+std::int64_t Tracer::now() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
+}
+
+Stream* Tracer::timed_stream() const {
+  return gpu_ != nullptr && gpu_ == &backend(device_).compute_stream() ? gpu_ : nullptr;
+}
+
+void Tracer::add(const Span& span) {
+  if (spans_.size() == kMostSpans) spans_.pop_front();
+  spans_.push_back(span);
+}
+
+void Tracer::add_finished_gpu_spans() {
+  for (; !unfinished_.empty() && gpu_->has_passed(unfinished_.front().end);
+       unfinished_.pop_front()) {
+    auto& [span, start, end] = unfinished_.front();
+    const double since_anchor = gpu_->seconds_between(anchor_, start);
+    span.on_gpu = true;
+    span.start = anchor_time_ + nanoseconds(since_anchor);
+    // CUDA gives times as floats, which are too coarse over long stretches.
+    if (since_anchor > 1) std::tie(anchor_, anchor_time_) = std::tie(start, span.start);
+    // Both ends count from the anchor, so that rounding cannot make neighbours overlap.
+    span.duration = anchor_time_ + nanoseconds(gpu_->seconds_between(anchor_, end)) - span.start;
+    add(span);
+  }
+}
+
+void Tracer::wait_for_gpu() {
+  if (gpu_ == nullptr) return;
+  const std::scoped_lock lock(mutex_);
+  for (const OnGpu& span : unfinished_) gpu_->wait(span.end);
+  gpu_->synchronize();
+  while (!unfinished_.empty()) add_finished_gpu_spans();
+}
+
+std::vector<Span> Tracer::spans() {
+  const std::scoped_lock lock(mutex_);
+  add_finished_gpu_spans();
+  return {spans_.begin(), spans_.end()};
+}
+
+OpenSpan::OpenSpan(Tracer& owner, std::string_view name, Span::Track track, Stream* timed)
+    : tracer(owner.shared_from_this()),
+      stream(timed),
+      start(timed != nullptr ? timed->record_time() : nullptr) {
+  std::size_t length = std::min(name.size(), span.name.size() - 1);
+  while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80)
+    --length;  // Whole UTF-8 characters.
+  name.copy(span.name.data(), length);
+  span.track = track;
+  span.start = Tracer::now();
+}
+
+void OpenSpan::close() noexcept {
+  span.duration = Tracer::now() - span.start;
+  const std::scoped_lock lock(tracer->mutex_);
+  tracer->add(span);
+  if (stream == nullptr) return;
+  try {
+    if (tracer->unfinished_.size() < Tracer::kMostSpans)
+      tracer->unfinished_.push_back({span, start, stream->record_time()});
+    tracer->add_finished_gpu_spans();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call fails too.
+  }
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+void TraceScope::open(Tracer& tracer, std::string_view name) {
+  if (innermost != nullptr && name == innermost->span.name.data()) return;
+  span_ = new OpenSpan(tracer, name, Span::Track::Program, tracer.timed_stream());
+  span_->outer = std::exchange(innermost, span_);
+}
+
+void TraceScope::close() noexcept {
+  const std::unique_ptr<OpenSpan> span(span_);
+  innermost = span->outer;
+  span->close();
+}
+
+}  // namespace lockstep

@@ -1,0 +1,236 @@
+#include <algorithm>
+#include <array>
+#include <map>
+#include <vector>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/data/csv.hpp>
+#include <lockstep/data/io/text_source.hpp>
+
+namespace lockstep::data {
+namespace {
+
+constexpr std::size_t kMostCellBytes = 1 << 20;
+constexpr std::size_t kMostRowBytes = 64 << 20;
+constexpr std::size_t kMostCells = 1 << 20;
+constexpr int kEnd = -1;
+
+/// The first wins a tie: in "1,5;2,5" the commas are decimal.
+constexpr std::string_view kDelimiters = "\t;,|";
+
+bool is_line_end(int letter) { return letter == '\n' || letter == '\r'; }
+
+/// The most of `text`'s first rows that `delimiter` cuts into the same number of cells.
+int rows_that_agree(std::string_view text, char delimiter) {
+  constexpr int kRowsToJudge = 200;
+  std::map<int, int> rows_by_cuts;
+  int most = 0;
+  int cuts = 0;
+  bool quoted = false;
+  bool quote_may_open = true;
+  for (int rows = 0; rows < kRowsToJudge && !text.empty(); text.remove_prefix(1)) {
+    const char letter = text.front();
+    if (letter == '"' && (quoted || quote_may_open)) {
+      quoted = !quoted;
+      quote_may_open = true;
+    } else if (!quoted && letter != ' ') {
+      cuts += letter == delimiter ? 1 : 0;
+      quote_may_open = is_line_end(letter) || kDelimiters.find(letter) != std::string_view::npos;
+    }
+    if ((!quoted && is_line_end(letter)) || text.size() == 1) {
+      if (cuts > 0) most = std::max(most, ++rows_by_cuts[cuts]);
+      cuts = 0;
+      rows += text.starts_with("\r\n") ? 0 : 1;
+    }
+  }
+  return most;
+}
+
+char detect_delimiter(std::string_view text) {
+  char best = ',';
+  int most = 0;
+  for (const char delimiter : kDelimiters) {
+    if (const int rows = rows_that_agree(text, delimiter); rows > most) {
+      most = rows;
+      best = delimiter;
+    }
+  }
+  return best;
+}
+
+bool can_delimit(char letter) {
+  return letter == '\t' || (letter >= ' ' && letter <= '~' && letter != '"');
+}
+
+}  // namespace
+
+class CsvReader::Parser {
+ public:
+  Parser(const std::string& path, const CsvOptions& options)
+      : file_("CsvReader", path), source_(file_), block_(source_.read()) {
+    if (block_.starts_with("PK\x03\x04") || block_.starts_with("\xd0\xcf\x11\xe0")) {
+      file_.refuse("is a workbook or an archive, not text; save the sheet as CSV");
+    }
+    const std::optional<char> declared = take_sep_line();
+    delimiter =
+        options.delimiter ? *options.delimiter : declared.value_or(detect_delimiter(block_));
+    if (!can_delimit(delimiter)) {
+      detail::fail("[CsvReader] {} cannot be a delimiter", detail::quote({&delimiter, 1}));
+    }
+    for (const char letter : {delimiter, '\n', '\r', '\0'}) {
+      ends_plain_cell_[static_cast<unsigned char>(letter)] = true;
+    }
+  }
+
+  bool next() {
+    cells.clear();
+    do {
+      row_.clear();
+      cell_ends_.clear();
+      if (peek() == kEnd) return false;
+      read_row();
+    } while (row_.empty());
+    std::size_t start = 0;
+    for (const std::size_t end : cell_ends_) {
+      cells.emplace_back(row_.data() + start, end - start);
+      start = end;
+    }
+    return true;
+  }
+
+  char delimiter = ',';
+  std::vector<std::string_view> cells;
+  std::int64_t row_line = 0;
+
+ private:
+  std::optional<char> take_sep_line() {
+    const std::size_t length = std::min(block_.find_first_of("\r\n"), block_.size());
+    std::string_view text(block_.data(), length);
+    if (text.size() == 7 && text.front() == '"' && text.back() == '"') text = text.substr(1, 5);
+    const bool is_sep_line = text.starts_with("sep=") || text.starts_with("SEP=");
+    if (!is_sep_line || text.size() != 5 || !can_delimit(text.back())) return std::nullopt;
+    position_ = length;
+    return text.back();
+  }
+
+  int peek() {
+    if (position_ == block_.size()) {
+      block_ = source_.read();
+      position_ = 0;
+      if (source_.is_damaged()) refuse(line_, "the UTF-16 text is damaged or cut short");
+      if (block_.empty()) return kEnd;
+    }
+    return static_cast<unsigned char>(block_[position_]);
+  }
+
+  bool take(char letter) {
+    if (peek() != letter) return false;
+    ++position_;
+    return true;
+  }
+
+  bool take_line_end() {
+    const bool carriage_return = take('\r');
+    if (!take('\n') && !carriage_return) return false;
+    ++line_;
+    return true;
+  }
+
+  bool is_space(int letter) const {
+    return (letter == ' ' || letter == '\t') && letter != delimiter;
+  }
+
+  void skip_spaces() {
+    while (is_space(peek())) ++position_;
+  }
+
+  void read_row() {
+    row_line = line_;
+    do {
+      read_cell();
+      if (row_.size() > kMostRowBytes || cell_ends_.size() == kMostCells) {
+        refuse(row_line, "the row passes the limit of 64 MiB or 1048576 cells");
+      }
+      cell_ends_.push_back(row_.size());
+    } while (take(delimiter));
+    take_line_end();
+  }
+
+  void read_cell() {
+    const std::size_t start = row_.size();
+    skip_spaces();
+    if (take('"')) {
+      read_quoted(start);
+    } else {
+      read_plain(start);
+    }
+    if (peek() == '\0') refuse(line_, "there is a zero byte, so this is damaged or not text");
+
+    const std::string_view cell = std::string_view(row_).substr(start);
+    if (std::ranges::all_of(cell, [](unsigned char letter) { return letter < 0x80; })) return;
+    const std::optional<std::string> text = source_.to_utf8(cell);
+    if (!text) refuse(line_, "the text is neither UTF-8 nor Windows-1252; save the file as UTF-8");
+    row_.replace(start, cell.size(), *text);
+  }
+
+  void read_plain(std::size_t start) {
+    while (peek() != kEnd && !ends_plain_cell_[peek()]) {
+      const auto first = block_.begin() + static_cast<std::ptrdiff_t>(position_);
+      const auto length =
+          std::find_if(first, block_.end(),
+                       [this](unsigned char letter) { return ends_plain_cell_[letter]; }) -
+          first;
+      row_.append(block_, position_, length);
+      position_ += length;
+      if (row_.size() - start > kMostCellBytes) refuse(line_, "the cell passes the limit of 1 MiB");
+    }
+    while (row_.size() > start && is_space(row_.back())) row_.pop_back();
+  }
+
+  void read_quoted(std::size_t start) {
+    const std::int64_t opened = line_;
+    while (true) {
+      if (peek() == '\0') return;
+      if (peek() == kEnd) refuse(opened, "the quote that opens here is never closed");
+      if (take('"')) {
+        if (!take('"')) break;
+        row_ += '"';
+      } else {
+        row_ += take_line_end() ? '\n' : block_[position_++];
+      }
+      if (row_.size() - start > kMostCellBytes) {
+        refuse(opened, "the quote that opens here is not closed within the limit of 1 MiB");
+      }
+    }
+    skip_spaces();
+    if (peek() != delimiter && peek() != kEnd && !is_line_end(peek())) {
+      refuse(opened, "text follows the closing quote; a quote inside quotes is written twice");
+    }
+  }
+
+  [[noreturn]] void refuse(std::int64_t line, const char* problem) const {
+    file_.refuse(detail::message("line {}, column {}: {}", line, cell_ends_.size() + 1, problem));
+  }
+
+  detail::os::InputFile file_;
+  detail::TextSource source_;
+  std::array<bool, 256> ends_plain_cell_{};
+  std::string block_;
+  std::size_t position_ = 0;  ///< In `block_`.
+  std::int64_t line_ = 1;
+  std::string row_;  ///< The cells' text, end to end.
+  std::vector<std::size_t> cell_ends_;
+};
+
+CsvReader::CsvReader(const std::filesystem::path& path, const CsvOptions& options)
+    : parser_(std::make_unique<Parser>(path.string(), options)) {}
+CsvReader::CsvReader(CsvReader&&) noexcept = default;
+CsvReader& CsvReader::operator=(CsvReader&&) noexcept = default;
+CsvReader::~CsvReader() = default;
+
+bool CsvReader::next() { return parser_->next(); }
+std::span<const std::string_view> CsvReader::cells() const { return parser_->cells; }
+std::int64_t CsvReader::line() const { return parser_->row_line; }
+char CsvReader::delimiter() const { return parser_->delimiter; }
+
+}  // namespace lockstep::data

@@ -1,0 +1,262 @@
+// A safetensors file is the header's length in eight bytes, a JSON header that gives each tensor's
+// dtype, shape and byte range, and the elements with no gaps. Everything is little-endian.
+
+#include <set>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/data/io/safetensors_file.hpp>
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+using Json = nlohmann::json;
+using data::Metadata;
+using Entry = SafetensorsReader::Entry;
+using Header = SafetensorsReader::Header;
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr const char* kMetadataKey = "__metadata__";
+constexpr std::int64_t kLengthBytes = 8;
+constexpr int kMaxJsonDepth = 8;
+constexpr int kMaxEventsInEntry = 200;                  // A tensor of eight dimensions takes 18.
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+std::optional<StoredType> type_named(const std::string& name) {
+  using enum StoredType;
+  static const std::map<std::string, StoredType> kTypes{
+      {"BOOL", Bool},   {"U8", UInt8},      {"U16", UInt16},  {"U32", UInt32},
+      {"I8", Int8},     {"I16", Int16},     {"I32", Int32},   {"I64", Int64},
+      {"F16", Float16}, {"BF16", BFloat16}, {"F32", Float32}, {"F64", Float64}};
+  const auto found = kTypes.find(name);
+  return found == kTypes.end() ? std::nullopt : std::optional(found->second);
+}
+
+const char* name_of(DType dtype) {
+  switch (dtype) {
+    case DType::Bool: return "BOOL";
+    case DType::UInt8: return "U8";
+    case DType::Int64: return "I64";
+    case DType::BFloat16: return "BF16";
+    case DType::Float32: return "F32";
+    case DType::Float64: break;
+  }
+  return "F64";
+}
+
+Entry parse_entry(const os::InputFile& file, const std::string& name, const Json& fields) {
+  const auto sizes = [&](const char* key) {
+    const auto list = fields.find(key);
+    const auto is_size = [](const Json& size) {
+      return size.is_number_unsigned() && size.get<std::int64_t>() >= 0;
+    };
+    if (list == fields.end() || !list->is_array() || list->size() > Shape::kMaxDims ||
+        !std::all_of(list->begin(), list->end(), is_size)) {
+      file.refuse(message("is damaged: the {} of {} is not a list of at most {} sizes", key,
+                          quote(name), Shape::kMaxDims));
+    }
+    return Shape(list->get<std::vector<std::int64_t>>());
+  };
+  const Shape shape = sizes("shape");
+  const Shape range = sizes("data_offsets");
+  const auto dtype = fields.find("dtype");
+  const std::string type_name =
+      dtype != fields.end() && dtype->is_string() ? dtype->get<std::string>() : "";
+  const std::optional<StoredType> type = type_named(type_name);
+  if (!type) {
+    file.refuse(message("holds {} as {}, a dtype that Lockstep cannot represent", quote(name),
+                        quote(type_name)));
+  }
+  if (range.size() != 2 || stored_bytes(*type, shape) != range[1] - range[0]) {
+    file.refuse(message("is damaged: {} is {} {}, which does not fill its byte range {}",
+                        quote(name), type_name, shape, range));
+  }
+  return {name, *type, shape, range[0], range[1]};
+}
+
+/// The ranges must tile the rest of the file, so a header cannot ask for more memory than that.
+void require_exact_cover(const os::InputFile& file, const Header& header) {
+  std::vector<const Entry*> by_position;
+  by_position.reserve(header.entries.size());
+  for (const Entry& entry : header.entries) by_position.push_back(&entry);
+  std::ranges::sort(by_position, {}, [](const Entry* e) { return std::pair(e->begin, e->end); });
+  std::int64_t covered = 0;
+  for (const Entry* entry : by_position) {
+    if (entry->begin != covered) {
+      file.refuse(
+          message("is damaged: {} overlaps another tensor or follows a gap", quote(entry->name)));
+    }
+    covered = entry->end;
+  }
+  if (const std::int64_t present = file.size() - header.data_start; covered != present) {
+    file.refuse(message("is {}: its tensors take {} bytes, but {} follow the header",
+                        covered > present ? "truncated" : "damaged", covered, present));
+  }
+}
+
+Header read_header(const os::InputFile& file) {
+  std::uint64_t length = 0;
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  if (length > kMaxHeaderBytes || std::cmp_greater(length, file.size() - kLengthBytes)) {
+    file.refuse(
+        message("is truncated or is not safetensors: it has {} bytes, and claims a header of {}",
+                file.size(), length));
+  }
+  std::string text(length, ' ');
+  file.read(kLengthBytes, std::as_writable_bytes(std::span(text)));
+  // The parser would take a zero byte for the end, and ignore what follows it.
+  if (text.find('\0') != std::string::npos) {
+    file.refuse("is damaged or is not safetensors: its header holds a zero byte");
+  }
+
+  Header header{.entries = {}, .metadata = {}, .data_start = kLengthBytes + std::ssize(text)};
+  // Entries are taken as the parser meets them, which keeps their order and shows repeated names.
+  std::set<std::string> names;
+  std::string name;
+  int events_in_entry = 0;
+  const auto on_event = [&](int depth, Json::parse_event_t event, Json& parsed) {
+    using Event = Json::parse_event_t;
+    const bool is_object = event != Event::array_start && event != Event::value;
+    const bool is_absent_metadata = name == kMetadataKey && parsed.is_null();
+    if (depth > kMaxJsonDepth || (depth <= 1 && !is_object && !is_absent_metadata)) {
+      file.refuse("is not safetensors: its header is not an object of tensor descriptions");
+    }
+    // The parser's memory, and for nested objects its time, would grow out of all proportion.
+    const bool is_metadata_text = name == kMetadataKey && depth == 2 && parsed.is_string();
+    if (depth > 1 && !is_metadata_text && ++events_in_entry > kMaxEventsInEntry) {
+      file.refuse(message("is damaged: the description of {} is too long", quote(name)));
+    }
+    if (depth != 1) return true;
+    if (event == Event::key) {
+      events_in_entry = 0;
+      name = parsed.get<std::string>();
+      if (!names.insert(name).second) file.refuse(message("names {} twice", quote(name)));
+    } else if (event == Event::object_end && name == kMetadataKey) {
+      header.metadata = parsed.get<Metadata>();
+    } else if (event == Event::object_end) {
+      header.entries.push_back(parse_entry(file, name, parsed));
+    }
+    return event != Event::object_end;  // The parser need not keep what has been taken.
+  };
+  try {
+    std::ignore = Json::parse(text, on_event);
+  } catch (const Json::exception& error) {
+    file.refuse(message("is damaged or is not safetensors: its header gave {}",
+                        quote(std::string_view(error.what()).substr(0, 200))));
+  }
+  require_exact_cover(file, header);
+  return header;
+}
+
+std::string header_text(const StateDict& tensors, const Metadata& metadata) {
+  std::map<std::string, std::array<std::int64_t, 2>> ranges;
+  for (std::int64_t position = 0; const auto& [name, tensor] : in_file_order(tensors)) {
+    const std::int64_t bytes = product(whole_shape(tensor)) * element_size(tensor.dtype());
+    ranges[name] = {position, position + bytes};
+    position += bytes;
+  }
+  std::string text = "{";
+  const auto add = [&](const std::string& name, const Json& value) {
+    try {
+      text += (text.size() > 1 ? "," : "") + Json(name).dump() + ":" + value.dump();
+    } catch (const Json::exception&) {
+      fail("[save_safetensors] {} holds text that is not UTF-8", quote(name));
+    }
+  };
+  if (!metadata.empty()) add(kMetadataKey, metadata);
+  for (const auto& [name, tensor] : tensors) {
+    if (name == kMetadataKey) fail("[save_safetensors] the format reserves the name {}", name);
+    const Shape shape = whole_shape(tensor);
+    add(name, {{"dtype", name_of(tensor.dtype())},
+               {"shape", std::vector(shape.begin(), shape.end())},
+               {"data_offsets", ranges[name]}});
+  }
+  text += "}";
+  return text + std::string((8 - text.size() % 8) % 8, ' ');
+}
+
+}  // namespace
+
+SafetensorsReader::SafetensorsReader(const char* op, const std::filesystem::path& path)
+    : file_(op, path), header_(read_header(file_)) {}
+
+Tensor SafetensorsReader::read(const Entry& entry) const {
+  return wrap(read_array(
+      entry.type, std::endian::little, entry.shape,
+      [&](std::span<std::byte> out) { file_.read(header_.data_start + entry.begin, out); }));
+}
+
+// Widest elements first, after a padded header: every tensor is then aligned, for readers that map
+// the file.
+std::vector<NamedTensor> in_file_order(const StateDict& tensors) {
+  std::vector<NamedTensor> entries(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(
+      entries, {}, [](const NamedTensor& entry) { return -element_size(entry.second.dtype()); });
+  return entries;
+}
+
+void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                       const Metadata& metadata,
+                       const std::function<Array(const Tensor&)>& whole_of) {
+  const std::string header = header_text(tensors, metadata);
+  const std::uint64_t length = header.size();
+  if (length > kMaxHeaderBytes) {
+    fail("[save_safetensors] the header would take {} bytes; the format allows {}", length,
+         kMaxHeaderBytes);
+  }
+
+  os::ReplacingFile file("save_safetensors", path);
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(std::as_bytes(std::span(header)));
+  for (const auto& [name, tensor] : in_file_order(tensors)) {
+    const Array array = whole_of(tensor);
+    file.write(kernels::contiguous(kernels::to(array, array.dtype(), Device::cpu())).host_bytes());
+  }
+  file.commit();
+}
+
+}  // namespace detail
+
+namespace data {
+
+using namespace detail;
+
+void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
+                      const Metadata& metadata) {
+  constexpr const char* kOp = "save_safetensors";
+  for (const auto& [name, tensor] : tensors) {
+    if (shard_spec_of(tensor))
+      fail("[{}] {} is spread over the ranks; call dist::save_weights on all of them", kOp,
+           quote(name));
+  }
+  check_kernels_of_all_ranks(kOp);
+  write_safetensors(path, tensors, metadata,
+                    [](const Tensor& tensor) { return array_of(kOp, tensor); });
+}
+
+StateDict load_safetensors(const std::filesystem::path& path) {
+  const SafetensorsReader file("load_safetensors", path);
+  StateDict tensors;
+  for (const auto& entry : file.header().entries) tensors.insert(entry.name, file.read(entry));
+  return tensors;
+}
+
+Metadata load_safetensors_metadata(const std::filesystem::path& path) {
+  return SafetensorsReader("load_safetensors_metadata", path).header().metadata;
+}
+
+std::map<std::string, Shape> load_safetensors_shapes(const std::filesystem::path& path) {
+  const SafetensorsReader file("load_safetensors_shapes", path);
+  std::map<std::string, Shape> shapes;
+  for (const auto& entry : file.header().entries) shapes[entry.name] = entry.shape;
+  return shapes;
+}
+
+}  // namespace data
+}  // namespace lockstep

@@ -1,0 +1,188 @@
+#include <thread>
+#include <utility>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/backends/nccl/communicator.hpp>
+#include <lockstep/distributed/backends/nccl/nccl_thread.hpp>
+
+namespace lockstep::detail::nccl {
+namespace {
+
+using namespace std::chrono_literals;
+
+bool comes_within(std::chrono::milliseconds time, const std::future<void>& result) {
+  return result.wait_for(time) == std::future_status::ready;
+}
+
+[[noreturn]] void refuse(ncclResult_t status, ncclComm_t handle, const std::string& what,
+                         const std::string& advice) {
+  throw dist::CollectiveError(message("[NCCL] {} in {}: {}; NCCL_DEBUG=WARN tells more{}",
+                                      ncclGetErrorString(status), what, ncclGetLastError(handle),
+                                      advice.empty() ? "" : ". " + advice));
+}
+
+/// A non-blocking communicator can be aborted in the middle of a call, so it is the default. NCCL
+/// 2.26 can hang in that mode. NCCL_COMM_BLOCKING overrides this choice.
+bool prefers_blocking() {
+  int version = 0;
+  ncclGetVersion(&version);
+  return version >= NCCL_VERSION(2, 26, 0) && version < NCCL_VERSION(2, 27, 0);
+}
+
+}  // namespace
+
+/// What the communicator shares with its watchdog and with the NCCL thread.
+struct Communicator::State : std::enable_shared_from_this<State> {
+  explicit State(Context given) : context(std::move(given)) {}
+
+  // These two run on the NCCL thread.
+
+  ncclResult_t async_status() const {
+    ncclResult_t status = ncclSuccess;
+    const ncclResult_t asked = ncclCommGetAsyncError(handle, &status);
+    return asked == ncclSuccess ? status : asked;
+  }
+
+  /// Polls until the call that returned `status` is over, and throws if it failed.
+  void finalize_grad(ncclResult_t status, const CollectiveDesc& made) const {
+    if (status == ncclInProgress) {
+      context.gpu.poll_until(
+          [&] { return abandoned || (status = async_status()) != ncclInProgress; });
+      // Older NCCL tidies up after a non-blocking call only in the communicator's next one, and
+      // must do so before this thread turns to another communicator.
+      if (int ranks = 0; status == ncclSuccess) status = ncclCommCount(handle, &ranks);
+    }
+    if (status != ncclSuccess) refuse(status, handle, to_string(made), context.advice);
+  }
+
+  // These run on a thread that is waiting.
+
+  /// Throws what the NCCL thread threw. NCCL may notice a dead peer before the job does, and then
+  /// the job's news is the better error, so that gets a moment to arrive.
+  void take_result(std::future<void> result, const CollectiveDesc& made) const {
+    try {
+      result.get();
+    } catch (const dist::CollectiveError&) {
+      for (auto waited = 0ms; waited < 1s; waited += 10ms) {
+        context.host.check_alive(made, 0ms);
+        std::this_thread::sleep_for(10ms);
+      }
+      throw;
+    }
+  }
+
+  void watch(std::chrono::milliseconds waited) {
+    const std::scoped_lock lock(mutex);
+    cuda::Gpu& gpu = context.gpu;
+    if (!in_call) {
+      // During a capture the GPU cannot be asked, and the only waits are for a call in progress.
+      if (is_finished || cuda::is_capturing()) return;
+      if (gpu.has_passed(queued) && gpu.has_passed(gpu.last_graph())) return;
+      if (health.valid() && comes_within(0ms, health)) take_result(std::move(health), call);
+      if (!health.valid()) {
+        health = on_nccl_thread([self = shared_from_this(), made = call] {
+          if (self->handle != nullptr) self->finalize_grad(self->async_status(), made);
+        });
+      }
+    }
+    context.host.check_alive(call, waited);
+  }
+
+  const Context context;
+  ncclComm_t handle = nullptr;  ///< Only the NCCL thread uses it.
+  std::atomic<bool> abandoned = false;
+
+  std::mutex mutex;     ///< Guards the rest.
+  CollectiveDesc call;  ///< The latest.
+  bool in_call = false;
+  bool is_finished = false;
+  Event queued;              ///< The end of its work on the stream.
+  std::future<void> health;  ///< The answer to whether NCCL has had an error in the background.
+};
+
+ncclUniqueId Communicator::new_id(const Context& context) {
+  ncclUniqueId id;
+  // The caller holds the turn, and this call waits for no peer.
+  on_nccl_thread([&] {
+    context.gpu.select();
+    if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess)
+      refuse(status, nullptr, "start-up", context.advice);
+  }).get();
+  return id;
+}
+
+Communicator::Communicator(const Context& context, const CollectiveDesc& call,
+                           const ncclUniqueId& id, int rank, int size)
+    : state_(std::make_shared<State>(context)),
+      watchdog_(std::make_shared<cuda::Gpu::Watchdog>(
+          [state = state_](auto waited) { state->watch(waited); })) {
+  context.gpu.watch(watchdog_);
+  // If this throws, the half-made communicator is left to the end of the process: aborting it can
+  // hang, and the job does not know yet that this rank has failed.
+  call_nccl(call, [=](ncclComm_t& handle) {
+    ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+    config.blocking = prefers_blocking() ? 1 : 0;
+    return ncclCommInitRankConfig(&handle, size, id, rank, &config);
+  });
+}
+
+Communicator::~Communicator() {
+  if (state_->is_finished) return;
+  state_->abandoned = true;
+  // The NCCL thread may be stuck in a blocking call, and aborting can hang too.
+  on_nccl_thread([state = state_] {
+    if (state->handle != nullptr) ncclCommAbort(std::exchange(state->handle, nullptr));
+  }).wait_for(500ms);
+}
+
+void Communicator::call_nccl(const CollectiveDesc& call,
+                             std::function<ncclResult_t(ncclComm_t&)> function) {
+  const auto set_in_call = [&](bool in_call) {
+    const std::scoped_lock lock(state_->mutex);
+    state_->call = call;
+    state_->in_call = in_call;
+  };
+  set_in_call(true);
+  std::future<void> result = on_nccl_thread([state = state_, call, function = std::move(function)] {
+    if (state->abandoned) fail("[NCCL] an earlier call failed, so {} was not made", call);
+    state->context.gpu.select();
+    state->finalize_grad(function(state->handle), call);
+  });
+  try {
+    state_->context.gpu.wait_until([&] { return comes_within(1ms, result); });
+    state_->take_result(std::move(result), call);
+  } catch (...) {
+    state_->abandoned = true;
+    set_in_call(false);
+    throw;
+  }
+  set_in_call(false);
+}
+
+void Communicator::run(const CollectiveDesc& call, Enqueue enqueue) {
+  cuda::CudaStream& stream = state_->context.stream;
+  call_nccl(call, [&stream, enqueue = std::move(enqueue)](ncclComm_t& handle) {
+    return enqueue(handle, stream.use());
+  });
+  // Only now is the kernel sure to be on the stream. An earlier event could have missed it.
+  const std::scoped_lock lock(state_->mutex);
+  if (!cuda::is_capturing()) state_->queued = stream.record();
+}
+
+void Communicator::finish() {
+  const Context& context = state_->context;
+  context.stream.synchronize();
+  context.gpu.wait_for(context.gpu.last_graph());
+  const CollectiveDesc shutdown(CollectiveDesc::Kind::Barrier, {},
+                                "the shutdown of a communicator");
+  call_nccl(shutdown, [](ncclComm_t& handle) { return ncclCommFinalize(handle); });
+  call_nccl(shutdown, [](ncclComm_t& handle) {
+    // Nothing is left to poll once the handle is gone.
+    const ncclResult_t status = ncclCommDestroy(std::exchange(handle, nullptr));
+    return status == ncclInProgress ? ncclSuccess : status;
+  });
+  const std::scoped_lock lock(state_->mutex);
+  state_->is_finished = true;
+}
+
+}  // namespace lockstep::detail::nccl

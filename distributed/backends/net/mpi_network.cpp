@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <set>
+
+#include <mpi.h>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/backends/net/network.hpp>
+#include <lockstep/distributed/process_group.hpp>
+
+namespace lockstep::detail::net {
+namespace {
+
+/// No call waits, so the threads can take turns, and need only MPI_THREAD_SERIALIZED.
+std::mutex mpi_mutex;
+
+/// Keeps arrays that MPI may still read or write, to the very end of the process.
+void keep_for_good(const std::vector<Array>& arrays) {
+  static auto* const kept = new std::vector<Array>;
+  kept->insert(kept->end(), arrays.begin(), arrays.end());
+}
+
+void check(int status, const char* what) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  throw dist::CollectiveError(message("[MPI] cannot {}: {}", what, text.data()));
+}
+
+/// Such as "Open MPI v4.1.4".
+std::string library_name() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  const std::string version = text.data();
+  return version.substr(0, version.find_first_of(",\n"));
+}
+
+class MpiMessages final : public Messages {
+ public:
+  MpiMessages(MPI_Comm world, std::vector<Array> owners)
+      : world_(world), owners_(std::move(owners)) {}
+  MpiMessages(const MpiMessages&) = delete;
+  MpiMessages& operator=(const MpiMessages&) = delete;
+
+  ~MpiMessages() override {
+    if (pending_.empty()) return;
+    const std::scoped_lock lock(mpi_mutex);
+    keep_for_good(owners_);
+    for (Pending& one : pending_) {
+      if (one.request == MPI_REQUEST_NULL) continue;
+      if (one.is_receive) MPI_Cancel(&one.request);
+      MPI_Request_free(&one.request);
+    }
+  }
+
+  void send(int rank, int tag, Bytes bytes) override {
+    const std::scoped_lock lock(mpi_mutex);
+    pending_.push_back({rank, false});
+    check(MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, rank, tag, world_,
+                    &pending_.back().request),
+          "send");
+  }
+
+  void receive(int rank, int tag, Bytes bytes) override {
+    const std::scoped_lock lock(mpi_mutex);
+    pending_.push_back({rank, true});
+    check(
+        MPI_Irecv(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE,
+                  rank == kAnyRank ? MPI_ANY_SOURCE : rank, tag, world_, &pending_.back().request),
+        "receive");
+  }
+
+  bool are_done() override {
+    const std::scoped_lock lock(mpi_mutex);
+    // Each test moves all messages on, so the first that is not done is enough.
+    while (!pending_.empty() && test(pending_.back())) pending_.pop_back();
+    return pending_.empty();
+  }
+
+  std::vector<int> missing() override {
+    const std::scoped_lock lock(mpi_mutex);
+    std::set<int> ranks;
+    for (Pending& one : pending_) {
+      if (!test(one)) ranks.insert(one.rank);
+    }
+    return {ranks.begin(), ranks.end()};
+  }
+
+ private:
+  struct Pending {
+    int rank;
+    bool is_receive;
+    MPI_Request request = MPI_REQUEST_NULL;
+  };
+
+  static bool test(Pending& one) {
+    int done = 0;
+    check(MPI_Test(&one.request, &done, MPI_STATUS_IGNORE), "reach another rank");
+    return done != 0;
+  }
+
+  MPI_Comm world_;
+  std::vector<Array> owners_;
+  std::vector<Pending> pending_;
+};
+
+class MpiNetwork final : public Network {
+ public:
+  explicit MpiNetwork(const LaunchInfo& launch) {
+    int threads = 0;
+    MPI_Initialized(&started_by_program_);
+    if (started_by_program_ != 0) {
+      MPI_Query_thread(&threads);
+    } else {
+      check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threads), "start");
+    }
+    if (threads < (started_by_program_ != 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED)) {
+      fail(
+          "[dist::run] {} does not allow threads; a program that starts MPI itself must ask for "
+          "MPI_THREAD_MULTIPLE",
+          library_name());
+    }
+    int rank = 0;
+    int size = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    if (rank != launch.rank || size != launch.size) {
+      fail(
+          "[dist::run] {} takes this task for rank {} of {}, unlike the launcher; use the mpirun "
+          "of that MPI, or srun with the right --mpi; the variables are {}",
+          library_name(), rank, size, launch.variables);
+    }
+    // A copy keeps our tags apart from those of a program that uses MPI too.
+    check(MPI_Comm_dup(MPI_COMM_WORLD, &world_), "start");
+    MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN);
+    int* bound = nullptr;
+    int found = 0;
+    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found);
+    if (found != 0) last_tag_ = *bound;
+  }
+
+  std::unique_ptr<Messages> messages(std::vector<Array> owners) override {
+    return std::make_unique<MpiMessages>(world_, std::move(owners));
+  }
+
+  int last_tag() const override { return last_tag_; }
+
+  void shut_down() override {
+    const std::scoped_lock lock(mpi_mutex);
+    MPI_Comm_free(&world_);
+    if (started_by_program_ == 0) MPI_Finalize();
+  }
+
+ private:
+  int started_by_program_ = 0;
+  MPI_Comm world_ = MPI_COMM_NULL;
+  int last_tag_ = 32767;  // The least that MPI allows.
+};
+
+}  // namespace
+
+void require_support(const LaunchInfo& launch) {
+  // Open MPI has one way to meet its launcher and the MPICH family another. Given the wrong one,
+  // each starts as a job of one, or crashes.
+  const std::string library = library_name();
+  const bool is_open_mpi = library.find("Open MPI") != std::string::npos;
+  if (launch.kind == (is_open_mpi ? LaunchInfo::Kind::Mpich : LaunchInfo::Kind::OpenMpi)) {
+    fail(
+        "[dist::run] Lockstep was built with {}, but another MPI's launcher started it; use that "
+        "MPI's own mpirun; the variables are {}",
+        library, launch.variables);
+  }
+}
+
+std::shared_ptr<Network> start(const LaunchInfo& launch) {
+  return std::make_shared<MpiNetwork>(launch);
+}
+
+}  // namespace lockstep::detail::net

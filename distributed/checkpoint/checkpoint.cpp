@@ -1,0 +1,291 @@
+// In the file, rank 0's tensors are named "object/key". Another rank's that differ from those are
+// named "@rank/object/key".
+
+#include <charconv>
+#include <set>
+
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/file.hpp>
+#include <lockstep/core/threads.hpp>
+#include <lockstep/distributed/checkpoint.hpp>
+#include <lockstep/distributed/checkpoint/checkpoint_file.hpp>
+#include <lockstep/distributed/checkpoint/gathered_io.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
+#include <lockstep/distributed/ddp/drift_check.hpp>
+#include <lockstep/distributed/job/exit_report.hpp>
+
+namespace lockstep::dist {
+
+using namespace detail;
+namespace fs = std::filesystem;
+
+namespace {
+
+constexpr const char* kRandom = "random";
+constexpr const char* kRanks = "ranks";
+
+std::string of_rank(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
+
+StateDict state_of(const Tensor& tensor) {
+  return {{"value", wrap_like(array_of("Checkpoint", tensor), tensor)}};
+}
+
+struct Contents {
+  StateDict tensors;
+  std::map<std::string, std::uint64_t> checksums;
+};
+
+/// What the file will hold, as far as rank 0 is concerned. Pieces stay pieces.
+Contents gather(const StateDict& own, const ProcessGroup& world) {
+  std::string names;
+  for (const auto& [name, tensor] : own) names += quote(name) + '\n';
+  if (const auto difference = first_difference(names, world)) {
+    throw CollectiveError(
+        message("[Checkpoint] rank {} does not track the same things as rank 0: it has {} where "
+                "that has {}",
+                difference->rank, difference->of_other, difference->of_rank_0));
+  }
+  Contents all{own, {}};
+  for (const auto& [name, tensor] : own) {
+    const Tensor whole = wrap(whole_on_cpu(tensor));
+    const auto sums =
+        world.all_gather(lockstep::tensor({stored_checksum(whole)})).to_vector<std::uint64_t>();
+    all.checksums[name] = sums[0];
+    for (int rank = 1; rank < world.size(); ++rank) {
+      if (sums[rank] == sums[0]) continue;
+      const Tensor theirs = broadcast_any(whole, rank, world);
+      if (world.rank() == 0) all.tensors.insert(of_rank(rank, name), theirs);
+      all.checksums[of_rank(rank, name)] = sums[rank];
+    }
+  }
+  return all;
+}
+
+/// The parameter that an optimizer's "state.7.exp_avg" belongs to. Before its first step, the
+/// optimizer has no such tensor to show how it is spread.
+Tensor parameter_behind(std::string_view key, const std::vector<Tensor>& parameters) {
+  constexpr std::string_view kPrefix = "state.";
+  std::size_t index = parameters.size();
+  if (key.starts_with(kPrefix) && !key.ends_with(".step"))
+    std::from_chars(key.data() + kPrefix.size(), key.data() + key.size(), index);
+  return index < parameters.size() ? parameters[index] : Tensor();
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
+    : folder_(std::move(folder)), world_(std::move(world)) {
+  add(kRandom, {[] { return StateDict{{"state", get_rng_state()}}; },
+                [](const StateDict& state) { set_rng_state(state.at("state")); }});
+  mention_changes(kRanks, std::to_string(world_.size()));
+  mention_changes("threads", std::to_string(get_num_threads()));
+  mention_changes("device", world_.device().is_cpu() ? "cpu" : "cuda");
+  mention_changes("back end", world_.backend());
+  if (!world_.device().is_cpu() && world_.size() > 1) {
+    // These choose the order in which NCCL adds.
+    for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_ALGO", "NCCL_PROTO"})
+      mention_changes(name, os::get_env(name).value_or(""));
+  }
+  meet(world_, "a Checkpoint", site);
+  all_or_none(world_, [this] {
+    if (world_.rank() != 0) return;
+    std::error_code error;
+    fs::create_directories(folder_, error);
+    if (error)
+      fail("[Checkpoint] cannot make the folder {}: {}", quote(folder_.string()), error.message());
+    folder_lock_ =
+        os::lock_folder(folder_, std::chrono::seconds(3));  // A killed job takes a moment to go.
+    if (!folder_lock_) fail("[Checkpoint] another job is using {}", quote(folder_.string()));
+    const os::ReplacingFile trial("Checkpoint", file());
+  });
+}
+
+void Checkpoint::add(const std::string& name, Tracked tracked) {
+  if (name.empty() || name.find_first_of(std::string_view("/@\0", 3)) != std::string::npos) {
+    fail("[Checkpoint] {} cannot be a name: it must not be empty, or hold / or @", quote(name));
+  }
+  if (!tracked_.emplace(name, std::move(tracked)).second)
+    fail("[Checkpoint] the name {} is already taken", quote(name));
+}
+
+void Checkpoint::track(const std::string& name, Tensor& variable) {
+  const auto get = [&variable] { return variable.defined() ? state_of(variable) : StateDict{}; };
+  add(name, {get, [&variable, device = world_.device()](const StateDict& state) {
+               const Tensor value = state.empty() ? Tensor() : state.at("value");
+               if (value.defined() && variable.defined() && variable.shape() == value.shape()) {
+                 variable.detach().copy_(value);
+               } else {
+                 variable = value.defined()
+                                ? value.to(variable.defined() ? variable.device() : device)
+                                : value;
+               }
+             }});
+}
+
+void Checkpoint::track(const std::string& name, const Tensor& tensor) {
+  if (!tensor.defined()) fail("[Checkpoint] the tensor for {} is undefined", quote(name));
+  add(name, {[tensor] { return state_of(tensor); },
+             [tensor](const StateDict& state) {
+               tensor.detach().copy_(value_in(state, tensor.shape()));
+             }});
+}
+
+Tensor Checkpoint::value_in(const StateDict& state, const Shape& shape) {
+  Tensor value = state.at("value");
+  if (value.shape() != shape) fail("it has shape {} there, but {} here", value.shape(), shape);
+  return value;
+}
+
+void Checkpoint::require_same(const std::string& name, const std::string& value) {
+  facts_[name] = {value, true};
+}
+void Checkpoint::mention_changes(const std::string& name, const std::string& value) {
+  facts_[name] = {value, false};
+}
+
+StateDict Checkpoint::own_state() const {
+  StateDict state;
+  for (const auto& entry : tracked_) {
+    const Tracked& tracked = entry.second;
+    const auto refuse = [&](const std::string& key) {
+      fail("[Checkpoint] {} of {} is not finite on rank {}, so the last checkpoint was kept",
+           quote(key), quote(entry.first), world_.rank());
+    };
+    for (const auto& [key, weight] :
+         tracked.weights ? tracked.weights() : std::vector<NamedTensor>{}) {
+      if (isfinite(weight).all().item() == 0) refuse(key);
+    }
+    // A buffer may hold infinities on purpose, as a mask does.
+    for (const auto& [key, tensor] : tracked.get()) {
+      if (tracked.parameters && isnan(tensor).any().item() != 0) refuse(key);
+      state.insert(message("{}/{}", entry.first, key), tensor);
+    }
+  }
+  return state;
+}
+
+void Checkpoint::save(CallSite site) const {
+  meet(world_, "Checkpoint::save", site);
+  StateDict own;
+  all_or_none(world_, [&] {
+    check_kernels();
+    own = own_state();
+  });
+  for (const auto& [name, tracked] : tracked_) {
+    if (tracked.weights) DriftCheck::compare_those_of(tracked.weights());
+  }
+  const Contents contents = gather(own, world_);
+  data::Metadata facts;
+  for (const auto& [name, fact] : facts_) facts[name] = fact.value;
+  facts[kRanks] = std::to_string(world_.size());
+  if (world_.rank() == 0) os::ReplacingFile::remove_drafts(file());
+  write_together(file(), contents.tensors, checkpoint_metadata(facts, contents.checksums), world_);
+}
+
+/// This rank's part of each tensor in rank 0's file.
+StateDict Checkpoint::read(const CheckpointReader* saved) const {
+  const bool same_ranks =
+      world_.any(saved != nullptr && saved->fact(kRanks) == std::to_string(world_.size()));
+  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> now;
+  for (const auto& [name, tracked] : tracked_)
+    now[name] = {tracked.get(), tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
+
+  std::map<std::string, Tensor> chosen;
+  std::set<std::string> differing;
+  const auto receive = [&](const std::string& stored_name, const Tensor& whole) {
+    const bool is_common = !stored_name.starts_with('@');
+    const std::string name =
+        is_common ? stored_name : stored_name.substr(stored_name.find('/') + 1);
+    const std::string object = name.substr(0, name.find('/'));
+    if (!is_common && !same_ranks) differing.insert(object);
+    if (is_common ? chosen.contains(name)
+                  : !same_ranks || stored_name != of_rank(world_.rank(), name))
+      return;
+    const std::string key = name.substr(name.find('/') + 1);
+    const auto& [state, parameters] = now[object];
+    const Tensor like = state.contains(key) ? state.at(key) : parameter_behind(key, parameters);
+    chosen[name] = like.defined() ? part_to_keep(whole, like) : whole;
+  };
+  read_together(
+      saved != nullptr ? saved->names() : std::vector<std::string>{}, world_,
+      [saved](std::size_t i) { return saved->read(i); }, receive);
+  if (world_.rank() == 0 && !differing.empty())
+    report(message("the saved ranks differed in {}; all now get rank 0's",
+                   list_names({differing.begin(), differing.end()})));
+  StateDict own;
+  for (const auto& [name, tensor] : chosen) own.insert(name, tensor);
+  return own;
+}
+
+void Checkpoint::load(const StateDict& state) const {
+  const std::string refusal =
+      message("[Checkpoint] {} does not fit this run", quote(file().string()));
+  std::map<std::string, StateDict> objects;
+  for (const auto& [name, tensor] : state)
+    objects[name.substr(0, name.find('/'))].insert(name.substr(name.find('/') + 1), tensor);
+  for (const auto& [name, saved] : objects) {
+    if (!tracked_.contains(name))
+      fail("{}: it holds {}, which is not tracked", refusal, quote(name));
+  }
+  for (const auto& [name, tracked] : tracked_) {
+    if (!objects.contains(name) && !tracked.get().empty())
+      fail("{}: it has no {}", refusal, quote(name));
+  }
+  // What has been loaded is put back if a later object does not fit.
+  std::vector<std::pair<const Tracked*, StateDict>> undo;
+  for (const auto& [name, tracked] : tracked_) {
+    StateDict before;
+    for (const auto& [key, tensor] : tracked.get())
+      before.insert(
+          key,
+          wrap_like(array_of("Checkpoint", tensor.detach().to(Device::cpu()).clone()), tensor));
+    try {
+      tracked.set(objects[name]);
+    } catch (const std::exception& error) {
+      for (const auto& [earlier, old_state] : undo) earlier->set(old_state);
+      fail("{}, in {}: {}", refusal, quote(name), error.what());
+    }
+    undo.emplace_back(&tracked, std::move(before));
+  }
+}
+
+void Checkpoint::require_same_on_all_ranks() const {
+  std::string own;
+  for (const auto& [name, fact] : facts_)
+    own += fact.required ? message("{}: {}\n", name, quote(fact.value)) : "";
+  if (const auto difference = first_difference(own, world_)) {
+    throw CollectiveError(
+        message("[Checkpoint] the ranks differ: rank 0 has {}, where rank {} has {}",
+                difference->of_rank_0, difference->rank, difference->of_other));
+  }
+}
+
+bool Checkpoint::restore(CallSite site) {
+  meet(world_, "Checkpoint::restore", site);
+  require_same_on_all_ranks();
+  std::optional<CheckpointReader> saved;
+  std::string changes;
+  all_or_none(world_, [&] {
+    if (world_.rank() != 0 || !fs::exists(fs::symlink_status(file()))) return;
+    saved.emplace(file());
+    for (const auto& [name, fact] : facts_) {
+      if (saved->fact(name) == fact.value) continue;
+      const std::string change =
+          message("{} was {} and is now {}", name, quote(saved->fact(name)), quote(fact.value));
+      if (fact.required)
+        fail("[Checkpoint] {} does not fit this run: {}", quote(file().string()), change);
+      changes += (changes.empty() ? "" : "; ") + change;
+    }
+  });
+  const StateDict own = read(saved ? &*saved : nullptr);
+  if (own.empty()) return false;
+  all_or_none(world_, [&] { load(own); });
+  if (!changes.empty()) report("this run will not repeat the saved one's bits: " + changes);
+  return true;
+}
+
+}  // namespace lockstep::dist

@@ -1,0 +1,84 @@
+#include <lockstep/autograd/checksum.hpp>
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/checkpoint/checkpoint_file.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* kVersionKey = "lockstep-checkpoint";
+constexpr const char* kVersion = "1";
+constexpr const char* kOwnChecksumKey = "checksum";
+constexpr std::string_view kFact = "fact/";
+constexpr std::string_view kChecksumOf = "checksum/";
+
+std::string hex(std::uint64_t sum) { return message("{:016x}", sum); }
+
+/// Over all the other entries, and so over the tensors' names too.
+std::string checksum_of(const data::Metadata& metadata) {
+  std::string text;
+  for (const auto& [key, value] : metadata) {
+    if (key != kOwnChecksumKey) text += message("{}:{}{}:{}", key.size(), key, value.size(), value);
+  }
+  return hex(checksum(tensor(std::vector<std::uint8_t>(text.begin(), text.end()))));
+}
+
+}  // namespace
+
+// bfloat16 is read back as float32.
+std::uint64_t stored_checksum(const Tensor& whole) {
+  return checksum(whole.to(widened(whole.dtype())));
+}
+
+data::Metadata checkpoint_metadata(const data::Metadata& facts,
+                                   const std::map<std::string, std::uint64_t>& checksums) {
+  data::Metadata metadata{{kVersionKey, kVersion}};
+  for (const auto& [name, value] : facts) metadata[std::string(kFact) + name] = value;
+  for (const auto& [name, sum] : checksums) metadata[std::string(kChecksumOf) + name] = hex(sum);
+  metadata[kOwnChecksumKey] = checksum_of(metadata);
+  return metadata;
+}
+
+CheckpointReader::CheckpointReader(std::filesystem::path path)
+    : path_(std::move(path)), file_("Checkpoint", path_) {
+  const data::Metadata& metadata = file_.header().metadata;
+  if (!metadata.contains(kVersionKey))
+    refuse("is damaged, or is not a checkpoint: it has no format version");
+  if (entry(kVersionKey) != kVersion)
+    refuse(message("has format version {}, and this release reads {}", quote(entry(kVersionKey)),
+                   kVersion));
+  if (entry(kOwnChecksumKey) != checksum_of(metadata))
+    refuse("is damaged: its header does not match its checksum");
+  const auto is_checksum = [](const auto& item) { return item.first.starts_with(kChecksumOf); };
+  if (std::ranges::count_if(metadata, is_checksum) != std::ssize(file_.header().entries))
+    refuse("is damaged: its tensors are not those that it has checksums for");
+}
+
+std::vector<std::string> CheckpointReader::names() const {
+  std::vector<std::string> names;
+  for (const auto& tensor : file_.header().entries) names.push_back(tensor.name);
+  return names;
+}
+
+Tensor CheckpointReader::read(std::size_t index) const {
+  const SafetensorsReader::Entry& stored = file_.header().entries[index];
+  Tensor tensor = file_.read(stored);
+  if (hex(stored_checksum(tensor)) != entry(std::string(kChecksumOf) + stored.name))
+    refuse(message("is damaged: {} does not match its checksum", quote(stored.name)));
+  return tensor;
+}
+
+std::string CheckpointReader::fact(const std::string& name) const {
+  return entry(std::string(kFact) + name);
+}
+
+std::string CheckpointReader::entry(const std::string& key) const {
+  const auto found = file_.header().metadata.find(key);
+  return found != file_.header().metadata.end() ? found->second : "";
+}
+
+void CheckpointReader::refuse(const std::string& problem) const {
+  fail("[Checkpoint] {} {}", quote(path_.string()), problem);
+}
+
+}  // namespace lockstep::detail

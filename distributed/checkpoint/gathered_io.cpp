@@ -1,0 +1,59 @@
+#include <deque>
+
+#include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/distributed/checkpoint/gathered_io.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
+
+namespace lockstep::detail {
+
+Array whole_on_cpu(const Tensor& tensor) {
+  const Array own = kernels::to(array_of("save", tensor), tensor.dtype(), Device::cpu());
+  return shard_spec_of(tensor) ? kernels::contiguous(shard_spec_of(tensor)->join(own)) : own;
+}
+
+Tensor part_to_keep(const Tensor& whole, const Tensor& like) {
+  return whole.shape() == whole_shape(like) ? part_to_load("load", "", whole, like) : whole;
+}
+
+void write_together(const std::filesystem::path& path, const StateDict& tensors,
+                    const data::Metadata& metadata, const dist::ProcessGroup& world) {
+  std::deque<Tensor> unjoined;
+  for (const auto& [name, tensor] : in_file_order(tensors)) {
+    if (shard_spec_of(tensor)) unjoined.push_back(tensor);
+  }
+  std::exception_ptr failure;
+  try {
+    const auto join = [&](const Tensor& tensor) {
+      if (shard_spec_of(tensor)) unjoined.pop_front();
+      return whole_on_cpu(tensor);
+    };
+    if (world.rank() == 0) write_safetensors(path, tensors, metadata, join);
+  } catch (const dist::CollectiveError&) {
+    throw;
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  // The other ranks do all their joining here, and rank 0 what a full disk has left of it.
+  for (const Tensor& piece : unjoined) whole_on_cpu(piece);
+  all_or_none(world, [&] {
+    if (failure) std::rethrow_exception(failure);
+  });
+}
+
+void read_together(const std::vector<std::string>& names, const dist::ProcessGroup& world,
+                   const std::function<Tensor(std::size_t)>& read,
+                   const std::function<void(const std::string&, const Tensor&)>& receive) {
+  const auto count = static_cast<std::size_t>(
+      world.sum(world.rank() == 0 ? static_cast<double>(names.size()) : 0));
+  for (std::size_t i = 0; i < count; ++i) {
+    const std::string name = gather_text(world.rank() == 0 ? names[i] : "", world)[0];
+    Tensor whole;
+    all_or_none(world, [&] {
+      if (world.rank() == 0) whole = read(i);
+    });
+    receive(name, broadcast_any(whole, 0, world));
+  }
+}
+
+}  // namespace lockstep::detail

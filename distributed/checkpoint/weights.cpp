@@ -1,0 +1,59 @@
+#include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/checkpoint/gathered_io.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
+#include <lockstep/distributed/ddp/drift_check.hpp>
+#include <lockstep/distributed/weights.hpp>
+
+namespace lockstep::dist {
+
+using namespace detail;
+
+void save_weights(const std::filesystem::path& path, const nn::Module& module,
+                  const ProcessGroup& world, const data::Metadata& metadata,
+                  ProcessGroup::CallSite site) {
+  meet(world, "save_weights", site);
+  all_or_none(world, check_kernels);
+  DriftCheck::compare_those_of(module.named_parameters());
+  write_together(path, module.state_dict(), metadata, world);
+}
+
+void load_weights(const std::filesystem::path& path, nn::Module& module, const ProcessGroup& world,
+                  nn::LoadOptions options, ProcessGroup::CallSite site) {
+  meet(world, "load_weights", site);
+  std::optional<SafetensorsReader> file;
+  std::vector<std::string> names;
+  all_or_none(world, [&] {
+    if (world.rank() != 0) return;
+    for (const auto& entry : file.emplace("load_weights", path).header().entries)
+      names.push_back(entry.name);
+  });
+  const StateDict own = module.state_dict();
+  StateDict loaded;
+  read_together(
+      names, world, [&](std::size_t i) { return file->read(file->header().entries[i]); },
+      [&](const std::string& name, const Tensor& whole) {
+        loaded.insert(name, own.contains(name) ? part_to_keep(whole, own.at(name)) : whole);
+      });
+  all_or_none(world, [&] { module.load_state_dict(loaded, options); });
+}
+
+StateDict gather_state_dict(const StateDict& state) {
+  StateDict wholes;
+  for (const auto& [name, tensor] : state)
+    wholes.insert(name, wrap(kernels::clone(whole_on_cpu(tensor))));
+  return wholes;
+}
+
+Shape whole_shape(const Tensor& tensor) { return detail::whole_shape(tensor); }
+
+Tensor part_like(const Tensor& values, const Tensor& parameter) {
+  if (values.shape() != parameter.shape())
+    fail("[part_like] the values have shape {}, but the parameter {}", values.shape(),
+         parameter.shape());
+  return wrap_like(array_of("part_like", values), parameter);
+}
+
+}  // namespace lockstep::dist

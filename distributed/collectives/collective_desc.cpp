@@ -1,0 +1,139 @@
+#include <algorithm>
+
+#include <lockstep/core/hash.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/collectives/collective_desc.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using Kind = CollectiveDesc::Kind;
+
+bool belong_together(const CollectiveDesc& a, const CollectiveDesc& b) {
+  const bool same_shape = a.kind == Kind::AllGather && b.kind == Kind::AllGather
+                              ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
+                              : a.shape == b.shape;
+  return same_shape && a.kind == b.kind && a.reduction == b.reduction && a.dtype == b.dtype &&
+         a.device.type() == b.device.type() && a.peer == b.peer && a.tag == b.tag;
+}
+
+std::string describe_batch(const CollectiveDesc& call) {
+  if (!call.batch) return "no loader's batch";
+  const BatchId& id = call.batch->id;
+  return message("batch {} of epoch {} ({} samples in global batches of {}, {})", id.index,
+                 id.epoch, id.epoch_samples, id.global_batch_size,
+                 id.shuffled ? message("seed {}", id.seed) : "not shuffled");
+}
+
+/// One line for each distinct description, with the ranks that it fits.
+std::string table(std::span<const CollectiveDesc> calls,
+                  std::string (*describe)(const CollectiveDesc&)) {
+  std::vector<std::pair<std::string, std::vector<int>>> rows;
+  for (int rank = 0; rank < std::ssize(calls); ++rank) {
+    const std::string text = describe(calls[rank]);
+    auto row = std::ranges::find(rows, text, [](const auto& known) { return known.first; });
+    if (row == rows.end()) row = rows.insert(row, {text, {}});
+    row->second.push_back(rank);
+  }
+  std::string lines;
+  for (const auto& [text, ranks] : rows) lines += message("\n  {}: {}", list_ranks(ranks), text);
+  return lines;
+}
+
+}  // namespace
+
+CollectiveDesc::CollectiveDesc(Kind kind, const Array& data, std::string_view purpose)
+    : kind(kind) {
+  if (data.defined()) {
+    dtype = data.dtype();
+    device = data.device();
+    shape = data.shape();
+  }
+  // The end of a long path says the most.
+  purpose.remove_prefix(purpose.size() - std::min(purpose.size(), place.size() - 1));
+  std::ranges::copy(purpose, place.begin());
+}
+
+CollectiveDesc::CollectiveDesc(Kind kind, const Array& data, const std::source_location& where)
+    : CollectiveDesc(kind, data, where.file_name()) {
+  line = where.line();
+}
+
+const char* name_of(Kind kind) {
+  static constexpr std::array kNames{"all_reduce",     "broadcast", "all_gather",
+                                     "reduce_scatter", "barrier",   "split",
+                                     "send",           "recv",      "step"};
+  return kNames.at(static_cast<std::size_t>(kind));
+}
+
+std::string to_string(const CollectiveDesc& call) {
+  constexpr std::array kReductions{"Sum", "Avg", "Min", "Max", "Product"};
+  std::string text = name_of(call.kind);
+  if (call.kind == Kind::AllReduce || call.kind == Kind::ReduceScatter) {
+    text += message("({})", kReductions.at(static_cast<std::size_t>(call.reduction)));
+  }
+  if (call.kind == Kind::Broadcast) text += message("(root {})", call.peer);
+  if (call.kind == Kind::Send) text += message("(to rank {})", call.peer);
+  if (call.kind == Kind::Recv) text += message("(from rank {})", call.peer);
+  if (call.kind != Kind::Barrier && call.kind != Kind::Split && call.kind != Kind::Step) {
+    text += message(" of {} {}{}", call.dtype, call.shape, call.device.is_cpu() ? "" : " on cuda");
+  }
+  const std::string_view place = call.place.data();
+  return text +
+         (call.line != 0 ? message(" at {}:{}", place, call.line) : message(" for {}", place));
+}
+
+std::string list_ranks(const std::vector<int>& ranks) {
+  std::string text = ranks.size() == 1 ? "rank " : "ranks ";
+  for (std::size_t first = 0, last = 0; first < ranks.size(); first = ++last) {
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    text += message("{}{}", first == 0 ? "" : ", ", ranks[first]);
+    if (last > first) text += message("-{}", ranks[last]);
+  }
+  return text;
+}
+
+std::uint64_t digest_of(const CollectiveDesc& call) {
+  if (call.batch) return kNoDigest;
+  auto settings = static_cast<std::uint64_t>(call.peer);
+  for (const auto field :
+       {static_cast<std::uint8_t>(call.kind), static_cast<std::uint8_t>(call.reduction),
+        static_cast<std::uint8_t>(call.dtype), static_cast<std::uint8_t>(call.device.type())})
+    settings = settings << 8 | field;
+  std::uint64_t digest = mix(mix(0, call.tag), settings);
+  for (const std::int64_t size : call.shape) digest = mix(digest, size);
+  return digest;
+}
+
+void require_agreement(std::span<const CollectiveDesc> calls) {
+  const CollectiveDesc* with_batch = nullptr;
+  bool same_batch = true;
+  for (const CollectiveDesc& call : calls) {
+    if (!belong_together(call, calls[0])) {
+      const bool in_ddp = call.tag != 0 && calls[0].tag != 0 && call.kind != Kind::Step &&
+                          calls[0].kind != Kind::Step;
+      throw dist::CollectiveError(
+          message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", call.number,
+                  in_ddp ? "all must freeze the same parameters, and run the same backward passes"
+                         : "all must make the same calls in the same order",
+                  table(calls, to_string)));
+    }
+    if (!call.batch) continue;
+    if (with_batch == nullptr) with_batch = &call;
+    same_batch = same_batch && call.batch->id == with_batch->batch->id;
+    if (&call != with_batch && call.batch->rank == with_batch->batch->rank) {
+      throw dist::CollectiveError(
+          message("[DistributedDataParallel] several ranks train on the same samples, because "
+                  "their samplers were all given rank {}; give each its own rank",
+                  call.batch->rank));
+    }
+  }
+  if (!same_batch) {
+    throw dist::CollectiveError(
+        "[DistributedDataParallel] the ranks are not on the same batch; give their samplers and "
+        "loaders the same settings, and call backward({}, 0) instead of skipping a batch:" +
+        table(calls, describe_batch));
+  }
+}
+
+}  // namespace lockstep::detail

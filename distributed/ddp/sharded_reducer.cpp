@@ -1,0 +1,130 @@
+// ZeRO's exchange. An all-reduce is a reduce-scatter and then an all-gather; this is the first
+// half. Each rank is left with the gradient of its own shard, and lets go of the rest at once.
+// After the step, ShardedOptimizer does the second half, on the parameters.
+//
+// A FullySharded layer's parameters are shards already, and the layer scatters their gradients.
+// Those are only divided here.
+
+#include <lockstep/core/capture/graph_capture.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/ddp/reducer.hpp>
+#include <lockstep/distributed/mesh/mesh_shard_spec.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+/// Each holds a whole gradient in memory until it is done.
+constexpr std::size_t kMostInFlight = 2;
+
+/// A tensor of its own that views this rank's share of the parameter's elements.
+Tensor make_shard(const Tensor& parameter, const dist::ProcessGroup& world) {
+  const auto cut =
+      std::make_shared<const MeshShardSpec>(MeshShardSpec::Kind::Flat, parameter, world);
+  Array& values = impl_of(kDdp, parameter).data;
+  values = kernels::contiguous(values);
+  Tensor shard = wrap(cut->own_part(values));
+  impl_of(kDdp, shard).piece = cut;
+  return shard;
+}
+
+class ShardedReducer final : public Reducer {
+ public:
+  ShardedReducer(nn::Module& module, const dist::ProcessGroup& group,
+                 const dist::DataParallelOptions& options)
+      : Reducer(module, group, options) {
+    for (const Parameter& parameter : parameters_) {
+      if (MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter.tensor)) {
+        has_sharded_layers_ = true;
+      } else {
+        parameter.leaf().shard = make_shard(parameter.tensor, world);
+      }
+    }
+  }
+
+ private:
+  struct Scatter {
+    std::size_t index;
+    dist::Work work;
+  };
+
+  void prepare() override {
+    refuse_capture("has sharded gradients");
+    for (const Parameter& parameter : parameters_) {
+      const Tensor& shard = parameter.leaf().shard;
+      if (shard.defined() &&
+          &array_of(kDdp, shard).storage() != &array_of(kDdp, parameter.tensor).storage())
+        fail("[{}] {} was moved after it was sharded; call to() before wrapping", kDdp,
+             quote(parameter.name));
+    }
+  }
+
+  /// A rank that has not used a parameter gets here sooner than the others, which would change the
+  /// scatter's place among the collectives of sharded layers. So beside those, it waits for the
+  /// end.
+  void mark_ready(std::size_t index) override {
+    if (!has_sharded_layers_) scatter(index);
+  }
+
+  void scatter(std::size_t index) {
+    Parameter& parameter = parameters_[index];
+    Leaf& leaf = parameter.leaf();
+    if (!leaf.grad_is_partial || !leaf.shard.defined()) return;
+    if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
+    const Array term = leaf.grad.defined() ? array_of(kDdp, leaf.grad)
+                                           : Array::empty_like(array_of(kDdp, parameter.tensor));
+    parameter.write_local_grad(term);
+    scatters_.push_back({index, MeshShardSpec::find(MeshShardSpec::Kind::Flat, leaf.shard)
+                                    ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
+    parameter.sent = leaf.grad.defined();
+    leaf.grad = {};
+  }
+
+  void finish() override {
+    for (std::size_t index = parameters_.size(); has_sharded_layers_ && index > 0;)
+      scatter(--index);
+    for (const Scatter& started : scatters_) started.work.wait();
+    const std::vector<double> divisor_of = divisors();
+    for (const auto& [index, work] : std::exchange(scatters_, {})) {
+      const Tensor& shard = parameters_[index].leaf().shard;
+      if (divisor_of[index] > 0)
+        shard.set_grad(mean_plus(work.wait(), divisor_of[index], shard.grad()));
+      parameters_[index].finalize_grad({});
+    }
+    for (std::size_t index = 0; index < parameters_.size(); ++index) {
+      Parameter& parameter = parameters_[index];
+      if (!parameter.leaf().grad_is_partial) continue;
+      const Tensor& scattered = parameter.leaf().grad;
+      Tensor gradient = parameter.earlier_grad.defined() ? wrap(parameter.earlier_grad) : Tensor();
+      // The layer has divided by the number of ranks.
+      if (scattered.defined() && divisor_of[index] > 0)
+        gradient = mean_plus(scattered, divisor_of[index] / world.size(), gradient);
+      parameter.finalize_grad(gradient.defined() ? array_of(kDdp, gradient) : Array{});
+    }
+  }
+
+  void abandon() override {
+    for (const Scatter& started : std::exchange(scatters_, {})) GroupAccess::abandon(started.work);
+  }
+
+  /// In the memory of `sum`. `earlier` is a gradient that was not cleared, or undefined.
+  static Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier) {
+    kernels::update<functors::Div>(array_of(kDdp, sum), Scalar(divisor));
+    if (earlier.defined())
+      kernels::update<functors::Add>(array_of(kDdp, sum), array_of(kDdp, earlier));
+    return sum;
+  }
+
+  bool has_sharded_layers_ = false;
+  std::vector<Scatter> scatters_;
+};
+
+}  // namespace
+
+std::unique_ptr<Reducer> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world,
+                                              const dist::DataParallelOptions& options) {
+  return std::make_unique<ShardedReducer>(module, world, options);
+}
+
+}  // namespace lockstep::detail

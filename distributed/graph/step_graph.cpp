@@ -1,0 +1,244 @@
+// When to try a step, when to capture it, and when to replay it.
+//
+// The step's C++ runs at every call. The first calls are trials, which launch its kernels as usual.
+// After those, the kernels are only written to a command list. If the list is the one that the
+// graph was made from, the graph is launched. If not, the list itself is run. So a replay can never
+// miss a change in the step.
+//
+// The ranks vote before a call on whether to defer it, and after it on what to launch. So they all
+// do the same, and their collectives always match.
+
+#include <utility>
+
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/capture/captured_graph.hpp>
+#include <lockstep/core/capture/graph_capture.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/trace.hpp>
+#include <lockstep/core/tracing/tracer.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/step_graph.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* kStepGraph = "StepGraph";
+constexpr int kFewestTrials = 2;
+constexpr int kMostTrials = 1024;
+/// After so many calls that have not reused a graph, it is dropped and the trials start again.
+constexpr int kMostMisses = 8;
+
+enum Vote : std::uint8_t { kRun, kDefer, kCapture, kReplay };
+
+std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {
+  std::vector<Shape> shapes;
+  for (const Tensor& tensor : tensors) shapes.push_back(array_of(kStepGraph, tensor).shape());
+  return shapes;
+}
+
+std::uint64_t versions_of(std::span<const Tensor> tensors) {
+  std::uint64_t sum = 0;
+  for (const Tensor& tensor : tensors) sum += array_of(kStepGraph, tensor).storage().version();
+  return sum;
+}
+
+Array array_or_nothing(const Tensor& tensor) {
+  return tensor.defined() ? array_of(kStepGraph, tensor) : Array{};
+}
+
+/// Keeps a deferred step out of the trace, since none of its work happens while it is written down.
+class Untraced {
+ public:
+  Untraced() = default;
+  Untraced(const Untraced&) = delete;
+  Untraced& operator=(const Untraced&) = delete;
+  ~Untraced() { exchange_tracer(tracer_); }
+
+ private:
+  Tracer* tracer_ = exchange_tracer(nullptr);
+};
+
+}  // namespace
+
+class StepGraphBase::State {
+ public:
+  State(const dist::ProcessGroup& world, bool enabled)
+      : world_(world),
+        group_(GroupAccess::group(world)),
+        enabled_(enabled && !world.device().is_cpu()),
+        tag_(group_.next_tag()) {
+    std::erase_if(group_.owner().graphs, [](const auto& graph) { return graph.expired(); });
+    group_.owner().graphs.push_back(graph_);
+  }
+
+  Array call(const Body& body, std::span<const Tensor> inputs) {
+    if (!enabled_ || GraphCapture::current() != nullptr) return array_or_nothing(body(inputs));
+    const std::vector<Shape> shapes = shapes_of(inputs);
+    // A graph's launch has no place in the order of the sends and receives that are under way.
+    const bool is_ready = !group_.owner().has_messages_under_way() && shapes == shapes_ &&
+                          clean_trials_ >= trials_needed_;
+    const bool defer = vote(is_ready ? kDefer : kRun, "a StepGraph") == kDefer;
+    Outcome outcome = defer ? defer_step(body, inputs) : try_step(body, inputs, shapes);
+    for (const auto& work : outcome.afterwards) work();
+    return outcome.result;
+  }
+
+  std::int64_t replays = 0;
+  std::string obstacle;
+
+ private:
+  struct Outcome {
+    Array result;
+    std::vector<std::function<void()>> afterwards;
+    std::string obstacle;
+  };
+
+  /// Returns the most cautious of all ranks' votes.
+  Vote vote(Vote own, const char* purpose) {
+    CollectiveDesc ballot(CollectiveDesc::Kind::Step, {}, purpose);
+    ballot.tag = tag_;
+    ballot.note = own;
+    ballot.batch = current_training_batch(world_.size());
+    return static_cast<Vote>(std::ranges::min(group_.share_notes(ballot)));
+  }
+
+  static Outcome record(const Body& body, std::span<const Tensor> inputs, GraphCapture& recording) {
+    const std::uint64_t versions = versions_of(inputs);
+    Array result = array_or_nothing(body(inputs));
+    // A graph works on copies of its inputs.
+    if (versions_of(inputs) != versions) recording.obstruct("changes an input in place");
+    return {std::move(result), std::move(recording.afterwards), recording.obstacle()};
+  }
+
+  Outcome try_step(const Body& body, std::span<const Tensor> inputs,
+                   const std::vector<Shape>& shapes) {
+    if (*graph_) note_miss();
+    // A short batch does not replace the shapes that a graph was made for.
+    if (!*graph_ && std::exchange(shapes_, shapes) != shapes) clean_trials_ = 0;
+    GraphCapture trial;
+    Outcome outcome = record(body, inputs, trial);
+    if (*graph_) return outcome;
+    clean_trials_ = outcome.obstacle.empty() ? clean_trials_ + 1 : 0;
+    // The reason why the trials started again stays, unless there is a new one.
+    if (!outcome.obstacle.empty() || trials_needed_ == kFewestTrials) obstacle = outcome.obstacle;
+    return outcome;
+  }
+
+  Outcome defer_step(const Body& body, std::span<const Tensor> inputs) {
+    std::vector<Array> on_gpu;
+    for (const Tensor& input : inputs) {
+      if (input.device() == world_.device()) on_gpu.push_back(array_of(kStepGraph, input));
+    }
+    CommandList list(world_.device(), on_gpu);
+    bool has_voted = false;
+    Outcome outcome = write_list(body, inputs, list, has_voted);
+    const Vote own = choose(list, outcome.obstacle);
+    const Vote chosen = has_voted ? kRun : vote(own, "the end of a StepGraph's step");
+    if (chosen == kRun) {
+      note_miss();
+      const TraceScope traced("deferred step");
+      list.run();
+      return outcome;
+    }
+
+    const TraceScope traced("graph replay");
+    if (chosen == kCapture) {
+      graph_->reset();
+      *graph_ = std::make_unique<CapturedGraph>(list);
+    } else {
+      (*graph_)->replay(list);
+      misses_ = 0;
+      trials_needed_ = kFewestTrials;
+      obstacle.clear();
+    }
+    ++replays;
+    // The next replay overwrites the graph's own result.
+    if (outcome.result.defined()) outcome.result = kernels::clone(outcome.result);
+    return outcome;
+  }
+
+  Outcome write_list(const Body& body, std::span<const Tensor> inputs, CommandList& list,
+                     bool& has_voted) {
+    const Untraced untraced;
+    GraphCapture recording(list, [&] {
+      has_voted = true;
+      vote(kRun,
+           "a StepGraph's read between two collectives: read on all ranks, or after the step");
+    });
+    try {
+      return record(body, inputs, recording);
+    } catch (...) {
+      try {
+        recording.obstruct("throws");  // What the step did before must still happen.
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the cause.
+      }
+      throw;
+    }
+  }
+
+  /// A list is captured once it has come twice in a row. Running it the first time has also set up
+  /// all that it needs, which cannot be done during a capture.
+  Vote choose(CommandList& list, const std::string& obstructed) {
+    const CommandList::Signature& signature = list.close();
+    const bool is_first = last_signature_.empty();
+    const bool is_repeated = signature == last_signature_;
+    if (!is_repeated) last_signature_ = signature;
+    const bool fits = *graph_ && (*graph_)->has_signature_of(list);
+
+    if (!obstructed.empty()) {
+      obstacle = obstructed;
+      last_signature_.clear();
+    } else if (fits && (*graph_)->has_results_in_use()) {
+      obstacle = "the step keeps a tensor that it made; return it, or copy_ it into an older one";
+    } else if (!fits && is_repeated && !CapturedGraph::has_room_for(list)) {
+      obstacle = "the GPU has no room for the graph's copies of the inputs";
+    } else if (fits || is_repeated) {
+      return fits ? kReplay : kCapture;
+    } else if (!is_first) {
+      obstacle =
+          "the step launches other kernels, or gives them other numbers or tensors, than at the "
+          "call before; pass what changes as a tensor, or change it in place";
+    }
+    return kRun;
+  }
+
+  /// For a call that does not launch the graph.
+  void note_miss() {
+    if (++misses_ >= kMostMisses) {
+      // A step that keeps changing should not keep paying for its lists.
+      if (!obstacle.empty()) trials_needed_ = std::min(2 * trials_needed_, kMostTrials);
+      graph_->reset();
+      last_signature_.clear();
+      misses_ = clean_trials_ = 0;
+    }
+    // Such a call cannot use the graph's memory, and may not fit beside it.
+    if (*graph_ && free_memory(world_.device()) < (*graph_)->bytes()) graph_->reset();
+  }
+
+  dist::ProcessGroup world_;
+  GroupImpl& group_;
+  bool enabled_;
+  std::uint64_t tag_;
+
+  std::vector<Shape> shapes_;  ///< Of the inputs that the trials had.
+  int clean_trials_ = 0;
+  int trials_needed_ = kFewestTrials;
+  int misses_ = 0;
+  CommandList::Signature last_signature_;
+  std::shared_ptr<std::unique_ptr<CapturedGraph>> graph_ =
+      std::make_shared<std::unique_ptr<CapturedGraph>>();
+};
+
+StepGraphBase::StepGraphBase(const dist::ProcessGroup& world, const dist::StepGraphOptions& options)
+    : state_(std::make_unique<State>(world, options.enabled)) {}
+StepGraphBase::StepGraphBase(StepGraphBase&&) noexcept = default;
+StepGraphBase::~StepGraphBase() = default;
+
+Tensor StepGraphBase::call(const Body& body, std::span<const Tensor> inputs) {
+  const Array result = state_->call(body, inputs);
+  return result.defined() ? wrap(result) : Tensor();
+}
+std::int64_t StepGraphBase::replays() const { return state_->replays; }
+std::string StepGraphBase::obstacle() const { return state_->obstacle; }
+
+}  // namespace lockstep::detail

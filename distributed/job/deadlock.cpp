@@ -1,0 +1,106 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/job/deadlock.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// The ranks of a circle must all have been idle from `kLongAgo` until `kLately`.
+constexpr Clock::rep kLongAgo = Clock::duration(800ms).count();
+constexpr Clock::rep kLately = Clock::duration(250ms).count();
+
+Clock::rep now() { return Clock::now().time_since_epoch().count(); }
+
+struct Stuck {
+  std::string call;
+  std::vector<int> missing;
+};
+
+std::map<int, Stuck> stuck_ranks(const JobStore& job) {
+  const Clock::rep time = now();
+  std::map<int, Stuck> found;
+  for (int rank = 0; rank < job.size(); ++rank) {
+    const JobStore::Stall& stall = job.slot(rank).stall;
+    const Clock::rep since = stall.since;
+    if (since == 0 || since > time - kLongAgo || stall.until < time - kLately) continue;
+    Stuck stuck;
+    stuck.call.assign(stall.call.begin(), std::find(stall.call.begin(), stall.call.end(), '\0'));
+    for (int peer = 0; peer < job.size(); ++peer) {
+      if (stall.missing[peer]) stuck.missing.push_back(peer);
+    }
+    if (stall.since == since) found[rank] = stuck;  // Otherwise it has moved on meanwhile.
+  }
+  return found;
+}
+
+/// The stuck ranks that `first` waits for, directly or not.
+std::set<int> awaited_by(int first, const std::map<int, Stuck>& stuck) {
+  std::set<int> awaited;
+  for (std::vector<int> pending{first}; !pending.empty();) {
+    const auto entry = stuck.find(pending.back());
+    pending.pop_back();
+    if (entry == stuck.end()) continue;
+    for (const int rank : entry->second.missing) {
+      if (stuck.contains(rank) && awaited.insert(rank).second) pending.push_back(rank);
+    }
+  }
+  return awaited;
+}
+
+}  // namespace
+
+DeadlockWatch::DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& call)
+    : job_(job), rank_(rank), stall_(job.slot(rank).stall) {
+  const std::string text = to_string(call).substr(0, stall_.call.size() - 1);
+  std::copy_n(text.c_str(), text.size() + 1, stall_.call.begin());
+}
+
+DeadlockWatch::~DeadlockWatch() { stall_.since = 0; }
+
+void DeadlockWatch::publish(const std::vector<int>& missing) {
+  const Clock::rep time = now();
+  const std::chrono::duration<double> busy(static_cast<double>(std::clock() - cpu_time_at_since_) /
+                                           CLOCKS_PER_SEC);
+  const bool was_suspended = time - stall_.until > kLongAgo - kLately;
+  if (stall_.since == 0 || was_suspended ||
+      busy > Clock::duration(std::max(time - stall_.since, kLongAgo)) / 10) {
+    stall_.since = time;
+    cpu_time_at_since_ = std::clock();
+  }
+  for (int peer = 0; peer < job_.size(); ++peer) {
+    stall_.missing[peer] = std::ranges::count(missing, peer) > 0;
+  }
+  stall_.until = time;
+}
+
+void DeadlockWatch::check(const std::vector<int>& missing) {
+  publish(missing);
+  if (now() - stall_.since < kLongAgo) return;
+  const std::map<int, Stuck> stuck = stuck_ranks(job_);
+  const std::set<int> awaited = awaited_by(rank_, stuck);
+  if (!awaited.contains(rank_)) return;
+
+  std::map<std::string, std::vector<int>> ranks_by_wait;
+  for (const int rank : awaited) {
+    const Stuck& wait = stuck.at(rank);
+    ranks_by_wait[message("{}, waiting for {}", wait.call, list_ranks(wait.missing))].push_back(
+        rank);
+  }
+  std::map<int, std::string> lines;
+  for (const auto& [wait, ranks] : ranks_by_wait) {
+    lines[ranks[0]] = message("\n  {}: {}", list_ranks(ranks), wait);
+  }
+  std::string text =
+      "[ProcessGroup] the ranks wait for each other; all must make their calls in one order, "
+      "across groups too, and a ring must use send_async:";
+  for (const auto& [rank, line] : lines) text += line;
+  throw dist::CollectiveError(text);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,56 @@
+#include <cstdio>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/process.hpp>
+#include <lockstep/distributed/collectives/collective_desc.hpp>
+#include <lockstep/distributed/job/exit_report.hpp>
+
+namespace lockstep::detail {
+
+int exit_code_of(const os::Ending& ending) {
+  constexpr int kSignalExitBase = 128;
+  return ending.signal != 0 ? kSignalExitBase + ending.signal : ending.exit_code;
+}
+
+void note_ending(JobStore& job, int rank, const os::Ending& ending) {
+  if (ending.signal != 0) {
+    job.mark_failed(rank, "died of " + os::signal_name(ending.signal));
+  } else if (ending.exit_code != 0) {
+    job.mark_failed(rank, message("exited with code {}", ending.exit_code));
+  } else if (job.state(rank) == JobStore::State::Starting) {
+    job.mark_failed(rank,
+                    "exited before dist::run; the code before that call runs again in every rank");
+  } else {
+    job.mark_finished(rank);
+  }
+}
+
+void report(const std::string& text) {
+  std::fflush(stdout);
+  std::fputs(message("{}: {}\n", os::program_name(), text).c_str(), stderr);
+}
+
+void report_failure(const JobStore& job) {
+  std::map<std::string, std::vector<int>> ranks_by_failure;
+  std::vector<int> stopped;
+  for (int rank = 0; rank < job.size(); ++rank) {
+    if (job.state(rank) == JobStore::State::Failed)
+      ranks_by_failure[job.failure(rank)].push_back(rank);
+    if (job.state(rank) == JobStore::State::Stopped) stopped.push_back(rank);
+  }
+  // The first cause goes last, where a user looks.
+  const std::string cause = job.failure(*job.first_failed());
+  for (const auto& [failure, ranks] : ranks_by_failure) {
+    if (failure != cause) report(message("later, {} {}", list_ranks(ranks), failure));
+  }
+  const std::string consequence =
+      stopped.empty() ? "" : message("{} stopped because ", list_ranks(stopped));
+  report(message("{}{} {}", consequence, list_ranks(ranks_by_failure[cause]), cause));
+}
+
+int report_stop(int signal) {
+  report("stopped by " + os::signal_name(signal));
+  return exit_code_of({.signal = signal});
+}
+
+}  // namespace lockstep::detail

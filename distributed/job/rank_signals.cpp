@@ -1,0 +1,56 @@
+#include <lockstep/distributed/job/rank_signals.hpp>
+#include <lockstep/distributed/stop_request.hpp>
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+struct Membership {
+  std::shared_ptr<JobStore> job;
+  int rank;
+  RankSignals::Otherwise otherwise;
+};
+
+/// Never freed, since a handler or a StopRequest may look at any time.
+std::atomic<const Membership*> membership = nullptr;
+std::atomic<int> fatal_signal = 0;
+
+void count_stop_requests(int change) {
+  static std::mutex mutex;
+  static int living = 0;
+  const std::scoped_lock lock(mutex);
+  living += change;
+  if (const Membership* own = membership) own->job->slot(own->rank).has_stop_request = living > 0;
+}
+
+bool on_stop_signal(int signal) {
+  const Membership* own = membership;
+  if (own == nullptr) return false;
+  if (own->job->accepts_stop(signal)) return true;
+  if (own->otherwise == RankSignals::Otherwise::AsBefore) return false;
+  if (os::SignalHandlers::had_handler(signal)) return false;
+  fatal_signal = signal;
+  return true;
+}
+
+}  // namespace
+
+RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Otherwise otherwise)
+    : handlers_(os::SignalHandlers::for_stops(on_stop_signal)) {
+  membership = new Membership{job, rank, otherwise};
+  count_stop_requests(0);  // For those made before dist::run.
+}
+
+int RankSignals::fatal() { return fatal_signal; }
+
+}  // namespace detail
+
+dist::StopRequest::StopRequest() { detail::count_stop_requests(1); }
+dist::StopRequest::~StopRequest() { detail::count_stop_requests(-1); }
+
+bool dist::StopRequest::requested() const {
+  const detail::Membership* own = detail::membership;
+  return own != nullptr && own->job->stop_signal() != 0;
+}
+
+}  // namespace lockstep

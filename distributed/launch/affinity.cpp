@@ -1,0 +1,64 @@
+#include <algorithm>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/distributed/launch/affinity.hpp>
+#include <lockstep/distributed/launch/gpu_sharing.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+bool slurm_binds_gpus() {
+  return std::ranges::any_of(
+      std::array{"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"},
+      [](const char* name) { return !os::get_env(name).value_or("none").ends_with("none"); });
+}
+
+}  // namespace
+
+JobStore::RankResources own_allotment(int local_rank) {
+  JobStore::RankResources own{local_rank, {}, 0};
+  for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
+  std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");
+  // Slurm can hide the other tasks' GPUs, and then every task's own is number 0.
+  if (slurm_binds_gpus() && view == "0") view = message("task {}", local_rank);
+  own.gpu_view = std::hash<std::string>()(view);
+  return own;
+}
+
+int cores_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
+              std::optional<int> quota) {
+  double share = 1e-6;  // Three thirds must not round down.
+  for (std::size_t core = 0; core < own.cores.size(); ++core) {
+    if (!own.cores[core]) continue;
+    share += 1.0 / std::ranges::count_if(all, [&](const auto& rank) { return rank.cores[core]; });
+  }
+  const auto cores = static_cast<int>(share);
+  return quota ? std::min(cores, *quota / static_cast<int>(all.size())) : cores;
+}
+
+GpuChoice gpu_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
+                  int visible) {
+  int sharing = 0;
+  int before = 0;
+  for (const JobStore::RankResources& rank : all) {
+    if (rank.gpu_view != own.gpu_view) continue;
+    ++sharing;
+    if (rank.local_rank < own.local_rank) ++before;
+  }
+  if (!may_share_gpus() && sharing > visible) {
+    fail(
+        "[dist::run] {} ranks on this host need a GPU each, but CUDA sees {}; start fewer, or ask "
+        "for the cpu, or {}",
+        sharing, visible, kHowToShare);
+  }
+  return {before % visible, sharing > visible};
+}
+
+std::string advice_on_hidden_gpus(int local_size) {
+  if (local_size == 1 || !slurm_binds_gpus()) return "";
+  return "Slurm has bound a GPU to each task, which can hide the other GPUs of the host from NCCL; "
+         "use --gpus-per-node in place of --gpus-per-task, or add --tres-bind=gres/gpu:none";
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,96 @@
+#include <algorithm>
+#include <cstdio>
+#include <deque>
+#include <sstream>
+#include <thread>
+
+#include <lockstep/core/message.hpp>
+#include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/process.hpp>
+#include <lockstep/distributed/job/exit_report.hpp>
+#include <lockstep/distributed/launch/supervisor.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
+
+/// Holds "supervisor's-pid descriptor rank".
+constexpr const char* kAssignmentVariable = "LOCKSTEP_INTERNAL_ASSIGNMENT";
+constexpr auto kCheckRanksEvery = 5ms;
+
+// For the signal handler.
+std::atomic<JobStore*> supervised = nullptr;
+std::atomic<int> supervisor_signal = 0;
+
+bool note_signal(int signal) {
+  if (!supervised.load()->accepts_stop(signal)) supervisor_signal = signal;
+  return true;
+}
+
+/// At least one, if there are any.
+std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std::size_t ranks) {
+  if (cores.empty()) return cores;
+  return cores.subspan(rank * cores.size() / ranks, std::max<std::size_t>(1, cores.size() / ranks));
+}
+
+}  // namespace
+
+int supervise(JobStore& job) {
+  supervised = &job;
+  const auto signals = os::SignalHandlers::for_stops(note_signal);
+  const os::OwnChildren children;
+  std::fflush(nullptr);
+  const std::vector<int> bound_cores = os::openmp_bound_cores();
+  std::deque<os::ProgramCopy> processes;
+  const int descriptor = job.memory().descriptor();
+  for (int rank = 0; rank < job.size(); ++rank) {
+    processes.emplace_back(
+        message("{}={} {} {}", kAssignmentVariable, os::process_id(), descriptor, rank), descriptor,
+        share_of(bound_cores, rank, job.size()));
+  }
+
+  std::vector<int> exit_codes(job.size());
+  std::optional<Clock::time_point> kill_at;
+  while (std::ranges::any_of(processes, &os::ProgramCopy::running)) {
+    std::this_thread::sleep_for(kCheckRanksEvery);
+    for (int rank = 0; rank < job.size(); ++rank) {
+      if (const std::optional<os::Ending> ending = processes[rank].poll()) {
+        exit_codes[rank] = exit_code_of(*ending);
+        note_ending(job, rank, *ending);
+      }
+    }
+    const int signal = supervisor_signal;
+    if ((signal != 0 && job.stop_signal() != 0) || job.stop_is_overdue()) break;
+    if (!kill_at && (signal != 0 || job.first_failed())) {
+      kill_at = Clock::now() + kFailureGrace;
+      if (signal != 0) std::ranges::for_each(processes, [&](const auto& p) { p.send(signal); });
+    }
+    if (kill_at && Clock::now() > *kill_at) break;
+  }
+  processes.clear();
+  for (int rank = 0; rank < job.size(); ++rank) job.mark_stopped(rank);
+
+  if (supervisor_signal != 0) return report_stop(supervisor_signal);
+  const std::optional<int> first = job.first_failed();
+  if (!first) return job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0;
+  report_failure(job);
+  return std::max(1, exit_codes[*first]);
+}
+
+std::optional<Assignment> take_assignment() {
+  std::istringstream fields(os::get_env(kAssignmentVariable).value_or(""));
+  int supervisor = 0;
+  int descriptor = 0;
+  int rank = 0;
+  // A program that a rank started before dist::run sees the variable too, but has another parent.
+  if (!(fields >> supervisor >> descriptor >> rank) || supervisor != os::parent_process_id()) {
+    return std::nullopt;
+  }
+  os::unset_env(kAssignmentVariable);
+  os::restore_program_name();
+  return Assignment{std::make_shared<JobStore>(JobStore::Inherited{descriptor}), rank};
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,160 @@
+// The one-forward-one-backward schedule. With 3 stages and 4 micro-batches:
+//
+//   stage 0   F0 F1 F2 .. .. B0 F3 B1 .. B2 .. B3
+//   stage 1   .. F0 F1 .. B0 F2 B1 F3 B2 .. B3 ..
+//   stage 2   .. .. F0 B0 F1 B1 F2 B2 F3 B3 .. ..
+//
+// A stage runs ahead by one forward for each stage after it, and then alternates. So it holds the
+// activations of at most `stages` micro-batches, however many there are.
+//
+// Sends may block. Where two neighbours each have something for the other, the activation goes
+// first and the gradient second. So all ranks' messages have one order, which NCCL needs as well.
+
+#include <deque>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/data/micro_batch.hpp>
+#include <lockstep/distributed/model_parallel/stage_transfer.hpp>
+#include <lockstep/distributed/pipeline.hpp>
+
+namespace lockstep::dist {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* kPipeline = "Pipeline";
+
+/// Stands in for the later stages: a loss whose gradient by `output` is the one that they sent.
+Tensor loss_with_gradient(const Tensor& output, const Tensor& gradient) {
+  return record("the next stage", Array::empty({}, output.dtype(), output.device()), {&output},
+                {array_of(kPipeline, gradient)},
+                [](BackwardStep& step) { step.give(0, step.saved(0)); });
+}
+
+/// Gives the other stages' parameters an empty gradient wherever their owners have one, so that
+/// optimizers count the same steps on all stages.
+void mirror_gradients(const std::vector<Tensor>& parameters, const ProcessGroup& stages) {
+  std::vector<std::int64_t> used;
+  used.reserve(parameters.size());
+  for (const Tensor& parameter : parameters)
+    used.push_back(gradient_holder(parameter).grad().defined() ? 1 : 0);
+  const Tensor anywhere = tensor(used);
+  stages.all_reduce(anywhere, ReduceOp::Max);
+  used = anywhere.to_vector<std::int64_t>();
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& holder = gradient_holder(parameters[i]);
+    if (used[i] != 0 && !holder.grad().defined())
+      holder.set_grad(wrap(Array::empty_like(array_of(kPipeline, holder))));
+  }
+}
+
+}  // namespace
+
+class Pipeline::Step {
+ public:
+  Step(const Pipeline& pipeline, DataParallelBase& model, const LossFunction& loss,
+       const PipelineStepOptions& options)
+      : pipeline_(pipeline),
+        stages_(pipeline.mesh_.pipeline()),
+        model_(model),
+        loss_(loss),
+        options_(options) {}
+
+  /// Returns the mean loss, which only the last stage knows.
+  Tensor run(const Tensor& inputs, const Tensor& targets) {
+    const std::int64_t parts = options_.micro_batches;
+    const std::int64_t lead = std::min<std::int64_t>(stages_.size() - 1 - stages_.rank(), parts);
+    for (std::int64_t i = 0; i < parts + lead; ++i) {
+      if (i < parts) forward(data::MicroBatch(inputs.size(0), i, parts), inputs, targets);
+      if (i >= lead) backward();
+      if (i + 1 >= parts) send_gradient();
+    }
+    return loss_sum_ / items_;
+  }
+
+ private:
+  struct InFlight {
+    Tensor input;
+    Tensor output;  ///< On the last stage, the loss.
+    double items;
+  };
+
+  bool is_first() const { return stages_.rank() == 0; }
+  bool is_last() const { return stages_.rank() == stages_.size() - 1; }
+
+  void forward(const data::MicroBatch& part, const Tensor& inputs, const Tensor& targets) {
+    const Tensor input = is_first() ? part.of(inputs) : receive_activation(stages_);
+    send_gradient();
+    // A layer may write to its input, which a leaf forbids.
+    Tensor output = pipeline_.run_own_layers(is_first() ? input : input.clone());
+    const double items =
+        options_.count ? options_.count(part.of(targets)) : static_cast<double>(part.rows());
+    if (is_last()) {
+      output = loss_(output, part.of(targets));
+      if (items > 0)
+        loss_sum_ += output.detach().to(loss_sum_.device(), DType::Float64).sum() * items;
+    } else {
+      send_activation(output, stages_);
+    }
+    items_ += items;
+    in_flight_.push_back({input, output, items});
+  }
+
+  void backward() {
+    const auto [input, output, items] = std::move(in_flight_.front());
+    in_flight_.pop_front();
+    if (is_last()) {
+      model_.backward(output, items);
+    } else if (output.requires_grad()) {
+      const Tensor gradient = wrap(Array::empty_like(array_of(kPipeline, output)));
+      stages_.recv(gradient, stages_.rank() + 1);
+      model_.backward(loss_with_gradient(output, gradient), items);
+    }
+    if (!is_first() && input.requires_grad())
+      unsent_gradient_ = input.grad().defined() ? input.grad() : zeros_like(input);
+  }
+
+  void send_gradient() {
+    if (unsent_gradient_.defined())
+      stages_.send(std::exchange(unsent_gradient_, {}), stages_.rank() - 1);
+  }
+
+  const Pipeline& pipeline_;
+  const ProcessGroup& stages_;
+  DataParallelBase& model_;
+  const LossFunction& loss_;
+  const PipelineStepOptions& options_;
+  std::deque<InFlight> in_flight_;
+  Tensor unsent_gradient_;
+  Tensor loss_sum_ = zeros({}, {.dtype = DType::Float64, .device = stages_.device()});
+  double items_ = 0;
+};
+
+Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, const Tensor& inputs,
+                          const Tensor& targets, const LossFunction& loss,
+                          const PipelineStepOptions& options) {
+  const ProcessGroup& stages = mesh_.pipeline();
+  if (options.micro_batches < 1)
+    fail("[{}] micro_batches is {}; it must be 1 or more", kPipeline, options.micro_batches);
+  if (!loss) fail("[{}] the loss function is empty", kPipeline);
+  if (&wrapped != this)
+    fail("[{}] the model must be this pipeline's DistributedDataParallel", kPipeline);
+  require_agreement(inputs.size(0), options.micro_batches);
+
+  Tensor mean_loss;
+  {
+    const NoSyncGuard guard = model.no_sync();
+    mean_loss = Step(*this, model, loss, options).run(inputs, targets);
+  }
+  // Only now, so that no stage waits for its last gradient while the next one all-reduces.
+  model.backward({}, 0);
+  if (stages.size() == 1) return mean_loss;
+  mirror_gradients(parameters(), stages);
+  return share_last_activation(mean_loss, stages);
+}
+
+}  // namespace lockstep::dist

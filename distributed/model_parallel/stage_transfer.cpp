@@ -1,0 +1,65 @@
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/generator.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/distributed/model_parallel/stage_transfer.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+/// Goes ahead of the elements, as bytes.
+struct Header {
+  Shape shape;
+  DType dtype = DType::Float32;
+  bool on_cpu = true;
+  bool requires_grad = false;
+  /// So far in this forward. The next stage counts on from there, as one rank would.
+  std::uint64_t dropout_calls = 0;
+};
+static_assert(std::is_trivially_copyable_v<Header>);
+
+Tensor blank_header() { return zeros({sizeof(Header)}, {.dtype = DType::UInt8}); }
+
+Tensor header_of(const Tensor& output) {
+  const Header header{output.shape(), output.dtype(), output.device().is_cpu(),
+                      output.requires_grad(), default_generator().dropout_calls()};
+  return wrap(kernels::from_host(&header, {sizeof(header)}, DType::UInt8));
+}
+
+/// Calls `fill` on a tensor like the one that the header describes.
+template <class Fill>
+Tensor follow(const Tensor& bytes, const dist::ProcessGroup& stages, const Fill& fill) {
+  Header header;
+  kernels::to_host(array_of("Pipeline", bytes), &header);
+  default_generator().dropout_calls() = header.dropout_calls;
+  const Tensor tensor = wrap(
+      Array::empty(header.shape, header.dtype, header.on_cpu ? Device::cpu() : stages.device()));
+  fill(tensor);
+  return tensor.requires_grad_(header.requires_grad);
+}
+
+}  // namespace
+
+void send_activation(const Tensor& output, const dist::ProcessGroup& stages) {
+  stages.send(header_of(output), stages.rank() + 1);
+  stages.send(output, stages.rank() + 1);
+}
+
+Tensor receive_activation(const dist::ProcessGroup& stages) {
+  const Tensor header = blank_header();
+  stages.recv(header, stages.rank() - 1);
+  return follow(header, stages,
+                [&](const Tensor& tensor) { stages.recv(tensor, stages.rank() - 1); });
+}
+
+Tensor share_last_activation(const Tensor& output, const dist::ProcessGroup& stages) {
+  const int last = stages.size() - 1;
+  const Tensor header = stages.rank() == last ? header_of(output.detach()) : blank_header();
+  stages.broadcast(header, last);
+  if (stages.rank() != last)
+    return follow(header, stages, [&](const Tensor& tensor) { stages.broadcast(tensor, last); });
+  stages.broadcast(output, last);
+  return output;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,18 @@
+// The shared tests of collectives and DistributedDataParallel, as a job of processes on each back
+// end.
+
+#include "distributed/launch/launchers.hpp"
+
+using namespace test;
+using enum Launcher;
+
+TEST_CASE("every back end passes the same tests") {
+  for_each_available({Supervisor, MpirunOnMpi, MpirunOnTwoHosts}, [](Launcher launcher) {
+    Strings job{"env", "LOCKSTEP_TEST_JOB=1", program_path("conformance-job"), "--no-colors"};
+    // The longest test is the float32 one with more steps, and has just run on this back end.
+    if (launcher == MpirunOnTwoHosts) job.emplace_back("--test-case-exclude=float64*");
+    const Outcome outcome = run(launch(launcher, 8) + job);
+    CHECK_MESSAGE(outcome.code == 0, outcome.out, outcome.err);
+    CHECK(outcome.out == has(" passed, 0 failed, 0 skipped"));
+  });
+}

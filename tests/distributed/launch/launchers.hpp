@@ -1,0 +1,102 @@
+#pragma once
+
+// The ways in which the tests start a job.
+
+#include <algorithm>
+
+#include "support/subprocess.hpp"
+
+namespace test {
+
+inline Strings operator+(Strings first, const Strings& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+inline Strings sorted_lines(const Text& text) {
+  Strings lines = text.lines();
+  std::ranges::sort(lines);
+  return lines;
+}
+
+/// A process that nobody has waited for yet lingers as a zombie, which is ended too.
+inline bool has_ended(const std::string& pid) {
+  const Text status{read_file("/proc/" + pid + "/stat")};
+  return status.text.empty() || status == has(") Z ");
+}
+
+inline bool is_installed(const std::string& program) {
+  return run({"sh", "-c", "command -v \"$0\"", program}).code == 0;
+}
+
+enum class Launcher : std::uint8_t {
+  Supervisor,
+  LikeTorchrun,
+  LikeMpich,
+  LikeSrun,
+  Torchrun,
+  Mpirun,
+  MpirunOnMpi,
+  MpirunOnTwoHosts,
+};
+
+inline doctest::String name_of(Launcher launcher) {
+  constexpr std::array kNames{"supervisor", "torchrun", "mpich",         "srun",
+                              "torchrun",   "mpirun",   "mpirun on MPI", "mpirun on two hosts"};
+  return kNames.at(static_cast<std::size_t>(launcher));
+}
+
+/// Says why, if it is not.
+inline bool is_available(Launcher launcher) {
+  using enum Launcher;
+  const auto unless = [&](bool fine, const std::string& lack) {
+    if (!fine) skip(name_of(launcher).c_str() + (", since " + lack));
+    return fine;
+  };
+  if (launcher < Torchrun) return true;
+  if (launcher == Torchrun) return unless(is_installed("torchrun"), "it is not on the PATH");
+  static const bool has_open_mpi = run({"sh", "-c", "mpirun --version"}).out == has("Open MPI");
+  if (!unless(has_open_mpi, "Open MPI's mpirun is not on the PATH")) return false;
+  if (launcher == Mpirun) return true;
+  if (!unless(LOCKSTEP_HAS_MPI, "Lockstep was built without MPI")) return false;
+  return launcher == MpirunOnMpi ||
+         unless(run({source_path("tests/distributed/launch/two_hosts.sh")}).code == 0,
+                "this user cannot make network namespaces");
+}
+
+/// What comes before a program's name.
+inline Strings launch(Launcher launcher, int ranks) {
+  using enum Launcher;
+  const std::string count = std::to_string(ranks);
+  // MPI leaks by design, and its search for fast networks takes long. Lockstep's waits sleep, so a
+  // yield inside MPI only gives the core away for longer.
+  const Strings open_mpi =
+      Strings{"--allow-run-as-root", "--oversubscribe", "-n", count} +
+      Strings{"-x", "ASAN_OPTIONS=detect_leaks=0", "--mca", "mpi_yield_when_idle", "0"} +
+      Strings{"--mca", "pml", "ob1", "--mca", "osc", "pt2pt"};
+  switch (launcher) {
+    case Supervisor: return {"env", "LOCKSTEP_RANKS=" + count};
+    case Torchrun:
+      return {"torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=" + count,
+              "--no-python"};
+    case Mpirun: return Strings{"mpirun"} + open_mpi;
+    case MpirunOnMpi:
+      return Strings{"mpirun", "--mca", "btl", "self,vader", "-x", "LOCKSTEP_BACKEND=mpi"} +
+             open_mpi;
+    case MpirunOnTwoHosts:
+      return Strings{source_path("tests/distributed/launch/two_hosts.sh")} + open_mpi;
+    default: return {program_path("stand-in-launcher"), name_of(launcher).c_str(), count};
+  }
+}
+
+inline Strings scenario(const std::string& name) { return {program_path("rank-scenarios"), name}; }
+
+inline void for_each_available(std::initializer_list<Launcher> launchers,
+                               const std::function<void(Launcher)>& body) {
+  for (const Launcher launcher : launchers) {
+    INFO("launcher ", static_cast<int>(launcher), ", ", name_of(launcher));
+    if (is_available(launcher)) body(launcher);
+  }
+}
+
+}  // namespace test
