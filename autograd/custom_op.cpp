@@ -2,7 +2,8 @@
 #include <set>
 
 #include <lockstep/autograd/custom_op.hpp>
-#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -12,24 +13,48 @@ using namespace detail;
 
 namespace {
 
-/// Nodes and storages keep an op's name as a plain pointer.
-const char* kept_for_good(const std::string& name) {
+/// Returns a copy of `name` that is never freed, because nodes keep an op's name as a plain
+/// pointer.
+const char* intern(const std::string& name) {
   static std::mutex mutex;
   static auto* const names = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
   return names->insert(name).first->c_str();
 }
 
-/// The user's code may write to what it is given.
-Array unshared(const Array& array) {
-  return array.owns_storage_alone() ? array : kernels::clone(array);
+/// Calls the user's backward, and checks and gives the gradients that it returns.
+void run_user_backward(const char* op, const OpBackward& backward, std::size_t inputs,
+                       std::size_t saved, BackwardStep& step) {
+  // The values that the user saved have no history, so a second derivative would lack terms.
+  if (is_grad_enabled()) fail("[backward] the backward of {} cannot be differentiated again", op);
+  OpContext context;
+  for (std::size_t i = 0; i < saved; ++i) context.saved.push_back(step.saved(i));
+  for (std::size_t i = 0; i < inputs; ++i) context.needs_input_grad.push_back(step.wants(i));
+  // The user's code may write to the gradient, so it must not be one that another node shares.
+  const Tensor& grad = step.grad();
+  const std::vector<Tensor> gradients =
+      backward(context, is_sole_owner(grad) ? grad : grad.clone());
+  if (gradients.size() != inputs)
+    fail("[{}] backward returned {} gradients for {} inputs", op, gradients.size(), inputs);
+  for (std::size_t i = 0; i < inputs; ++i) {
+    if (!step.wants(i)) continue;
+    const Shape& shape = step.input_shape(i);
+    if (!gradients[i].defined()) {
+      step.give(i, zeros(shape, {grad.dtype(), grad.device()}));
+    } else if (broadcasts_to(shape, gradients[i].shape())) {
+      step.give(i, gradients[i].detach());
+    } else {
+      fail("[{}] backward returned shape {} for input {}, of shape {}", op, gradients[i].shape(), i,
+           shape);
+    }
+  }
 }
 
 }  // namespace
 
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const OpForward& forward, OpBackward backward) {
-  const char* op = kept_for_good(name);
+  const char* op = intern(name);
   OpContext context;
   std::vector<const Tensor*> pointers;
   for (const Tensor& input : inputs) {
@@ -46,37 +71,14 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
   };
   if (std::ranges::any_of(inputs, shares_memory)) result = kernels::clone(result);
 
-  Tensor output = record(
-      op, result, pointers, {},
-      [op, backward = std::move(backward), count = inputs.size(),
-       saved = context.saved.size()](BackwardStep& step) {
-        OpContext kept;
-        for (std::size_t i = 0; i < saved; ++i)
-          kept.saved.push_back(step.saved(i).defined() ? wrap(step.saved(i)) : Tensor());
-        for (std::size_t i = 0; i < count; ++i) kept.needs_input_grad.push_back(step.wants(i));
-        const std::vector<Tensor> gradients = backward(kept, wrap(unshared(step.grad())));
-        if (gradients.size() != count)
-          fail("[{}] backward returned {} gradients for {} inputs", op, gradients.size(), count);
-        for (std::size_t i = 0; i < count; ++i) {
-          if (!step.wants(i)) continue;
-          const Shape& shape = step.input_shape(i);
-          if (!gradients[i].defined()) {
-            step.give(i, kernels::full(shape, 0, step.grad().dtype(), step.grad().device()));
-          } else if (broadcasts_to(shape, gradients[i].shape())) {
-            step.give(i, array_of(op, gradients[i]));
-          } else {
-            fail("[{}] backward returned shape {} for input {}, of shape {}", op,
-                 gradients[i].shape(), i, shape);
-          }
-        }
-      });
-  if (const auto& node = impl_of(op, output).node) {
-    for (const Tensor& tensor : context.saved) {
-      const Array array = tensor.defined() ? array_of(op, tensor) : Array{};
-      node->saved.push_back({array, array.defined() ? array.storage().version() : 0});
-    }
-  }
-  return output;
+  const Array nothing;
+  std::vector<ToSave> saved;
+  saved.reserve(context.saved.size());
+  for (const Tensor& tensor : context.saved)
+    saved.emplace_back(tensor.defined() ? array_of(op, tensor) : nothing);
+  return record(
+      op, result, pointers, saved,
+      std::bind_front(run_user_backward, op, std::move(backward), inputs.size(), saved.size()));
 }
 
 }  // namespace lockstep

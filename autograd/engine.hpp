@@ -1,26 +1,31 @@
 #pragma once
 
-#include <functional>
-
 #include <lockstep/autograd/graph.hpp>
 
 namespace lockstep::detail {
 
-struct PassOptions {
-  bool retain_graph = false;
-  /// Set when the root is a mean over this many items, and the seed makes a sum of it.
-  std::optional<double> count = {};
-  /// A bool on the device. If it is there and false, the leaves get zeros.
-  Array has_items = {};
+/// Lets the caller of a backward pass see and change the gradient of every node.
+class BackwardPolicy {
+ public:
+  /// Called when the node's gradient is complete and its hooks have run. It may replace `grad`.
+  /// If it returns false for a leaf, the gradient is not added to the leaf's.
+  virtual bool filter(const Node& node, Tensor& grad) = 0;
+
+ protected:
+  ~BackwardPolicy() = default;
 };
 
-/// Runs the graph backward from `root`, whose gradient is `seed`.
-void run_backward(std::shared_ptr<Node> root, Array seed, const PassOptions& options);
+struct PassOptions {
+  bool retain_graph = false;  ///< Keeps the saved values, for another pass through the graph.
+  bool create_graph = false;  ///< Records the ops of the backward rules themselves.
+  BackwardPolicy* policy = nullptr;
+};
 
-/// From inside a pass: what it was started with.
-const PassOptions& running_pass();
+/// Runs a backward pass from `root`, which must require a gradient. `seed` is the gradient of
+/// `root`, and must have its shape, dtype and device.
+void run_backward(const Tensor& root, Tensor seed, const PassOptions& options);
 
-/// From inside a pass: calls `callback` if the pass ends in an exception. It must not throw.
+/// Has the running pass call `callback` if it ends in an exception. `callback` must not throw.
 void on_failed_backward(std::function<void()> callback);
 
 }  // namespace lockstep::detail

@@ -6,8 +6,9 @@
 namespace lockstep::detail {
 namespace {
 
-/// A node owns its inputs, so plain deletion would recurse as deep as the graph. Nodes that die
-/// during another's deletion, by whatever route, wait in a list for the outermost call instead.
+/// Deletes a node. A node owns its inputs, so a plain `delete` would recurse as deep as the graph
+/// and could overflow the stack. Instead, nodes that are released during another's deletion are put
+/// in a list, and the outermost call deletes them in a loop.
 void free_node(Node* node) {
   thread_local Node* waiting = nullptr;
   thread_local bool freeing = false;
@@ -38,11 +39,8 @@ std::shared_ptr<Node> make_node(const char* op, const Array& result) {
   return node;
 }
 
-TensorImpl& impl_of(const char* op, const Tensor& tensor) {
-  if (!tensor.defined()) {
-    fail("[{}] the tensor is undefined; grad() is, for one, until a backward pass reaches it", op);
-  }
-  return *TensorAccess::impl(tensor);
+void refuse_undefined(const char* op) {
+  fail("[{}] the tensor is undefined; grad() is, for one, until a backward pass reaches it", op);
 }
 
 Leaf& leaf_of(const char* op, const Tensor& tensor) {
@@ -57,10 +55,6 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
          impl.node->op);
   }
   return *impl.node->leaf;
-}
-
-Tensor wrap(Array array) {
-  return TensorAccess::handle(std::make_shared<TensorImpl>(std::move(array)));
 }
 
 void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype) {
@@ -80,24 +74,6 @@ const std::shared_ptr<Node>& node_of(TensorImpl& impl) {
 
 bool needs_grad(const Tensor* tensor) {
   return tensor != nullptr && is_grad_enabled() && tensor->defined() && tensor->requires_grad();
-}
-
-Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* const> inputs,
-                  std::initializer_list<Array> saved) {
-  TensorImpl& impl = impl_of(op, result);
-  impl.node = make_node(op, impl.data);
-  Node& node = *impl.node;
-  node.inputs.reserve(inputs.size());
-  for (const Tensor* input : inputs) {
-    node.inputs.push_back(needs_grad(input) ? node_of(impl_of(op, *input)) : nullptr);
-  }
-  if (std::ranges::any_of(saved, &Array::defined)) {
-    node.saved.reserve(saved.size());
-    for (const Array& array : saved) {
-      node.saved.push_back({array, array.defined() ? array.storage().version() : 0});
-    }
-  }
-  return node;
 }
 
 }  // namespace lockstep::detail

@@ -1,85 +1,98 @@
 #pragma once
 
-// What stands behind a Tensor, and how an op records itself for backward.
+// The autograd graph. A Tensor is a handle to a TensorImpl, which holds the elements and a Node.
+// The node is either a leaf, such as a parameter, or the record of the op that made the tensor.
 
 #include <functional>
-#include <initializer_list>
 #include <memory>
-#include <span>
 #include <vector>
 
 #include <lockstep/autograd/grad_mode.hpp>
+#include <lockstep/autograd/saved_tensor.hpp>
 #include <lockstep/autograd/tensor.hpp>
-#include <lockstep/core/array.hpp>
 
 namespace lockstep::detail {
 
+class BackwardPolicy;
 class BackwardStep;
 class ShardSpec;
 
+/// A user's gradient hook. Removing it only sets the flag, so that a hook may remove itself.
 struct Hook {
   std::function<Tensor(const Tensor&)> call;
   bool removed = false;
 };
 using Hooks = std::vector<std::shared_ptr<Hook>>;
 
-/// Where the gradients of a tensor that no op made end up.
+/// Follows what happens to one leaf's gradient. DistributedDataParallel attaches one to each
+/// parameter, and that is all that autograd knows of it.
+class LeafObserver {
+ public:
+  /// Called before a backward pass runs its first node, if the pass will reach the leaf. `policy`
+  /// is the one that the pass was started with, and may be null.
+  virtual void on_expected(const BackwardPolicy* policy) = 0;
+  /// Called when that pass has added to the leaf's gradient and has run the leaf's hooks.
+  virtual void on_ready() = 0;
+  /// Called when the gradient is cleared, as `zero_grad` does.
+  virtual void on_cleared() = 0;
+  /// Returns whether the gradient still has to be reduced before an optimizer may use it.
+  virtual bool grad_is_partial() const = 0;
+  /// Returns the tensor that ends up with the gradient. That is the leaf, or a shard of it.
+  virtual const Tensor& grad_holder() const = 0;
+
+ protected:
+  ~LeafObserver() = default;
+};
+
+/// The state of a tensor that no recorded op made. Only leaves keep a gradient.
 struct Leaf {
   bool requires_grad = false;
   Tensor grad;
   Hooks post_accumulate_hooks;
-  int registrations = 0;  ///< As a parameter. A tied weight has several.
-
-  // The rest belongs to whoever synchronises this gradient between ranks.
-  Array destination;                  ///< If defined, a new gradient is written here.
-  std::function<void()> on_expected;  ///< A pass that will reach this leaf is starting.
-  std::function<void()> on_ready;     ///< That pass is done with `grad`, hooks included.
-  bool sits_out = false;              ///< This pass adds nothing to `grad`.
-  bool grad_is_partial = false;       ///< `grad` is only this rank's part. Clearing it ends that.
-  Tensor shard;  ///< If defined, this view of the leaf gets its share of the gradient instead.
+  int registrations = 0;  ///< How many modules hold it as a parameter. A tied weight has several.
+  Array destination;      ///< If this is defined, a new gradient is written into its memory.
+  LeafObserver* observer = nullptr;
 };
 
-/// A value kept for backward, with the version that it had then.
-struct Saved {
-  Array array;
-  std::uint64_t version = 0;
-};
-
-/// One tensor's place in the graph: either a leaf, or the op that made it.
+/// One tensor's place in the graph. It is either a leaf or the op that made the tensor.
 struct Node {
   const char* op = "leaf";
-  // The engine brings each gradient to these, which undoes broadcasting and promotion.
+  // These describe the tensor. The engine converts each gradient to them, which undoes
+  // broadcasting and type promotion.
   Shape shape;
   DType dtype = DType::Float32;
   Device device;
 
-  std::vector<std::shared_ptr<Node>> inputs;  ///< Null where an input needs no gradient.
-  std::vector<Saved> saved;
+  std::vector<std::shared_ptr<Node>> inputs;  ///< An input that needs no gradient is null.
+  std::vector<SavedTensor> saved;
   bool saved_were_freed = false;
-  bool communicates = false;  ///< Its backward exchanges gradients with other ranks.
-  std::function<void(BackwardStep&)> backward;
+  bool communicates = false;  ///< Marks a differentiable collective. The engine does not read it.
+  std::function<void(BackwardStep&)> backward;  ///< The op's backward rule.
   Hooks hooks;
   std::unique_ptr<Leaf> leaf;
+  Node* next_to_free = nullptr;  ///< See `free_node` in graph.cpp.
 
-  Node* next_to_free = nullptr;
-
+  /// Copies the shape, dtype and device of `tensor`.
   void describe(const Array& tensor);
   bool requires_grad() const { return !leaf || leaf->requires_grad; }
 };
 
+/// What all copies of one Tensor handle share.
 struct TensorImpl {
   explicit TensorImpl(Array data = {}) : data(std::move(data)) {}
 
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
-  std::shared_ptr<const ShardSpec> piece;  ///< Set when the other ranks hold the rest of it.
+  std::shared_ptr<const ShardSpec> shard_spec;  ///< Set if `data` is a shard of a larger tensor.
 
-  // See in_place.cpp.
-  std::shared_ptr<TensorImpl> base;  ///< For a view, the tensor that owns the elements.
-  bool detached_view = false;        ///< It was cut under a NoGradGuard, so it has no history.
-  std::uint64_t rewrites = 0;  ///< How often `node` was replaced; in a view, the base's last seen.
+  // in_place.cpp explains these.
+  std::shared_ptr<TensorImpl> base;  ///< For a view, this is the tensor that owns the elements.
+  bool detached_view = false;        ///< The view was made under a NoGradGuard.
+  /// Counts the writes that have replaced `node`. A view keeps the count of its base that it saw.
+  std::uint64_t rewrites = 0;
 };
 
+/// Gives the library the private parts of Tensor and TensorOrScalar.
 struct TensorAccess {
   static const std::shared_ptr<TensorImpl>& impl(const Tensor& tensor) { return tensor.impl_; }
   static Tensor handle(std::shared_ptr<TensorImpl> impl) {
@@ -91,72 +104,45 @@ struct TensorAccess {
     tensor.registered_ = true;
     return tensor;
   }
-  /// Null for a number.
+  /// Returns null if `value` is a number.
   static const Tensor* tensor(const TensorOrScalar& value) { return value.tensor_; }
   static Scalar number(const TensorOrScalar& value) { return value.number_; }
 };
 
-// These throw, in the name of `op`, when the tensor is undefined.
-TensorImpl& impl_of(const char* op, const Tensor& tensor);
+/// Throws the error for an undefined tensor that was given to `op`.
+[[noreturn]] void refuse_undefined(const char* op);
+
+// The next three functions throw if the tensor is undefined. The message starts with `op`.
+inline TensorImpl& impl_of(const char* op, const Tensor& tensor) {
+  if (!tensor.defined()) refuse_undefined(op);
+  return *TensorAccess::impl(tensor);
+}
 inline const Array& array_of(const char* op, const Tensor& tensor) {
   return impl_of(op, tensor).data;
 }
-/// Also throws when a recorded op made the tensor.
+/// Makes the tensor a leaf if it has no node yet. Throws if a recorded op made it.
 Leaf& leaf_of(const char* op, const Tensor& tensor);
 
-/// A tensor with no history.
-Tensor wrap(Array array);
-/// Gives a leaf and its gradient another device or dtype, in a way that all its handles see.
+/// Returns a tensor that views `array` and has no history.
+inline Tensor wrap(Array array) {
+  return TensorAccess::handle(std::make_shared<TensorImpl>(std::move(array)));
+}
+
+/// Returns whether nothing else refers to this tensor or its memory, so that it may be overwritten.
+inline bool is_sole_owner(const Tensor& tensor) {
+  const std::shared_ptr<TensorImpl>& impl = TensorAccess::impl(tensor);
+  return impl.use_count() == 1 && !impl->node && impl->data.owns_storage_alone();
+}
+
+/// Moves a leaf and its gradient to another device or dtype. All its handles see the change.
 void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype);
 
+/// Returns the tensor's node, which is null if it has no history.
 const std::shared_ptr<Node>& node_of(TensorImpl& impl);
+/// Returns a node without inputs, for an op that gave `result`.
 std::shared_ptr<Node> make_node(const char* op, const Array& result);
-/// Whether an op on this tensor must be recorded now. False for null and for undefined.
+
+/// Returns whether an op on this tensor must be recorded. It is false for a null or undefined one.
 bool needs_grad(const Tensor* tensor);
-
-/// What an op's backward function is given.
-class BackwardStep {
- public:
-  /// The gradient of the op's result.
-  virtual const Array& grad() const = 0;
-  virtual const Array& saved(std::size_t index) const = 0;
-  virtual const Shape& input_shape(std::size_t input) const = 0;
-  /// False when nobody needs that input's gradient; then do not compute it.
-  virtual bool wants(std::size_t input) const = 0;
-  /// Contiguous memory, like the input, to compute its gradient in, which saves a copy; often
-  /// undefined.
-  virtual Array destination(std::size_t input) = 0;
-  /// `gradient` may still have a broadcast shape, or another dtype or device.
-  virtual void give(std::size_t input, Array gradient) = 0;
-  /// The sum of what the input has been given, or zeros, to add to in place. For a gradient that is
-  /// 0 in most places, this saves making and adding those zeros.
-  virtual const Array& running_total(std::size_t input) = 0;
-
- protected:
-  ~BackwardStep() = default;
-};
-
-Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* const> inputs,
-                  std::initializer_list<Array> saved);
-
-/// Makes an op's result a tensor and, if any input needs a gradient, records `backward` for it.
-/// `backward` must get at arrays through `saved`, never by capture: that is what frees them after
-/// the pass and notices changes in place.
-template <class Backward>
-Tensor record(const char* op, Array result, std::span<const Tensor* const> inputs,
-              std::initializer_list<Array> saved, Backward&& backward) {
-  Tensor tensor = wrap(std::move(result));
-  if (is_floating_point(tensor.dtype()) && std::ranges::any_of(inputs, needs_grad)) {
-    attach_node(op, tensor, inputs, saved).backward = std::forward<Backward>(backward);
-  }
-  return tensor;
-}
-
-template <class Backward>
-Tensor record(const char* op, Array result, std::initializer_list<const Tensor*> inputs,
-              std::initializer_list<Array> saved, Backward&& backward) {
-  return record(op, std::move(result), std::span(inputs.begin(), inputs.size()), saved,
-                std::forward<Backward>(backward));
-}
 
 }  // namespace lockstep::detail

@@ -34,7 +34,7 @@ HookHandle Tensor::register_post_accumulate_grad_hook(
     std::function<void(const Tensor&)> hook) const {
   constexpr const char* kOp = "register_post_accumulate_grad_hook";
   require_grad(kOp, *this);
-  // The tensor owns its hooks, so they must not own it in return.
+  // The tensor owns its hooks. So the hook holds it weakly, or neither would ever be freed.
   return add_hook(leaf_of(kOp, *this).post_accumulate_hooks,
                   [hook = std::move(hook), weak = std::weak_ptr(impl_)](const Tensor& /*unused*/) {
                     if (auto impl = weak.lock()) hook(TensorAccess::handle(std::move(impl)));

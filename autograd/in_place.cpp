@@ -1,10 +1,12 @@
-// Writing in place, differentiably.
+// Differentiable writes in place.
 //
-// A write gives the tensor that owns the elements, the base, a new node: "the old base, except
-// for this region, which came from the source". Its views notice when they are next used, and
-// become "this region of the new base". So a write through one view is seen through all.
+// The tensor that owns the elements is called the base. A write to the base or to one of its views
+// gives the base a new node, which means "the old base, with this region replaced by the source".
+// When a view is next used, it notices that and gets a node which means "this region of the new
+// base". So a write through one view is seen through all of them, in backward as in forward.
 
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -12,27 +14,63 @@ namespace lockstep {
 namespace detail {
 namespace {
 
-/// Where a view lies within its base.
+/// The position of a view's elements within its base.
 class Region {
  public:
-  Region(const Array& base, const Array& view) : base_(base.layout()), view_(view.layout()) {
+  Region(const Array& base, const Array& view)
+      : base_(base.layout()), view_(view.layout()), view_shape_(view.shape()) {
     view_.offset -= base_.offset;
     base_.offset = 0;
-    // An expanded view shows an element many times; here it counts once.
+    // An expanded view shows an element many times. The region holds it only once.
     for (std::size_t d = 0; d < view_.shape.size(); ++d) {
       if (view_.strides[d] == 0 && view_.shape[d] > 1) view_.shape[d] = 1;
     }
   }
 
-  /// Zeros that are laid out as the base is.
+  /// Returns the region's elements of `x`, which has the base's shape.
+  Tensor extract(const char* op, const Tensor& x) const {
+    return record_linear(op, x, std::bind_front(&Region::take, *this),
+                         std::bind_front(&Region::put, *this));
+  }
+  /// Returns a tensor of the base's shape, with `x` in the region and zeros elsewhere.
+  Tensor embed(const char* op, const Tensor& x) const {
+    return record_linear(op, x, std::bind_front(&Region::put, *this),
+                         std::bind_front(&Region::take, *this));
+  }
+  /// Returns `x`, which has the base's shape, with zeros in the region.
+  Tensor erase(const char* op, const Tensor& x) const {
+    const auto map = std::bind_front(&Region::clear, *this);
+    return record_linear(op, x, map, map);
+  }
+
+ private:
+  /// Returns zeros with the base's strides, so that the view's strides find the region in them.
   Array zeros(const Array& like) const {
     return kernels::full({base_.end()}, 0, like.dtype(), like.device()).with_layout(base_);
   }
-  Array within(const Array& laid_out_as_base) const { return laid_out_as_base.with_layout(view_); }
+  Array copy_as_base(const Array& x) const {
+    Array copy = zeros(x);
+    kernels::copy(x, copy);
+    return copy;
+  }
+  Array take(const Array& x) const {
+    const Array whole = x.layout() == base_ ? x : copy_as_base(x);
+    return kernels::clone(whole.with_layout(view_)).expand(view_shape_);
+  }
+  Array put(const Array& x) const {
+    Array out = zeros(x);
+    kernels::copy(kernels::sum_to(x, view_.shape), out.with_layout(view_));
+    return out;
+  }
+  Array clear(const Array& x) const {
+    Array out = copy_as_base(x);
+    kernels::fill(0, out.with_layout(view_));
+    return out;
+  }
 
- private:
   Layout base_;
   Layout view_;
+  Shape view_shape_;
 };
 
 void require_distinct_elements(const char* op, const Array& array) {
@@ -42,7 +80,8 @@ void require_distinct_elements(const char* op, const Array& array) {
   }
 }
 
-/// The view's base, unless `Module::to` has since given that other memory.
+/// Returns the base of a view, and otherwise the tensor itself. A view no longer counts as one once
+/// `Module::to` has moved its base to other memory.
 TensorImpl& owner_of(TensorImpl& impl) {
   return impl.base && &impl.base->data.storage() == &impl.data.storage() ? *impl.base : impl;
 }
@@ -61,12 +100,9 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
   auto node = make_node(op, base.data);
   node->inputs = {base_requires_grad ? base.node : nullptr,
                   needs_grad(&source) ? node_of(impl_of(op, source)) : nullptr};
-  node->backward = [region = Region(base.data, target.data)](BackwardStep& step) {
-    const Array gradient = region.zeros(step.grad());
-    kernels::copy(step.grad(), gradient);
-    if (step.wants(1)) step.give(1, kernels::clone(region.within(gradient)));
-    kernels::fill(0, region.within(gradient));
-    if (step.wants(0)) step.give(0, gradient);
+  node->backward = [op, region = Region(base.data, target.data)](BackwardStep& step) {
+    if (step.wants(1)) step.give(1, region.extract(op, step.grad()));
+    if (step.wants(0)) step.give(0, region.erase(op, step.grad()));
   };
   base.node = std::move(node);
   ++base.rewrites;
@@ -124,10 +160,7 @@ void follow_base(TensorImpl& view) {
   view.node = make_node("view", view.data);
   view.node->inputs = {base.node};
   view.node->backward = [region = Region(base.data, view.data)](BackwardStep& step) {
-    const Array gradient = region.zeros(step.grad());
-    const Array part = region.within(gradient);
-    kernels::copy(kernels::sum_to(step.grad(), part.shape()), part);
-    step.give(0, gradient);
+    step.give(0, region.embed("view", step.grad()));
   };
 }
 

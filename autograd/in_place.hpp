@@ -1,22 +1,25 @@
 #pragma once
 
+// Writing to a tensor in place, in a way that autograd notices. in_place.cpp explains how.
+
 #include <lockstep/autograd/graph.hpp>
 
 namespace lockstep::detail {
 
-/// The array of a tensor that `op` is about to overwrite without autograd's knowledge, as
-/// optimizers and collectives do. Counts the write.
+/// Returns the elements of a tensor that `op` is about to overwrite without recording it, as
+/// optimizers and collectives do. It raises the version, so that backward notices the change.
 const Array& writable(const char* op, const Tensor& tensor);
 
-/// Whether backward has to know of a write to `target`. `source` is null for a number.
+/// Returns whether a write to `target` must be recorded. `source` is null for a number.
 bool must_record_write(const char* op, const Tensor& target, const Tensor* source);
 
-/// Overwrites `target` with `source`, broadcast and converted, and records that if it must.
+/// Overwrites `target` with `source`, broadcast and converted. The write is recorded if need be.
 void assign(const char* op, const Tensor& target, const Tensor& source);
 
-/// Makes `view`, just cut from `source`, follow later writes to the elements that they share.
+/// Marks `view` as a view of `source`, so that it follows later writes to their shared elements.
 void link_view(const Tensor& view, const Tensor& source);
-/// Gives a view a new history after its base was written to.
+
+/// Gives a view a new node, after a recorded write to its base.
 void follow_base(TensorImpl& view);
 
 }  // namespace lockstep::detail

@@ -8,13 +8,13 @@ Shape whole_shape(const Tensor& tensor) {
 }
 
 const Tensor& gradient_holder(const Tensor& parameter) {
-  const Tensor& shard = leaf_of("grad", parameter).shard;
-  return shard.defined() ? shard : parameter;
+  const LeafObserver* observer = leaf_of("grad", parameter).observer;
+  return observer != nullptr ? observer->grad_holder() : parameter;
 }
 
 Tensor wrap_like(Array array, const Tensor& like) {
   Tensor tensor = wrap(std::move(array));
-  impl_of("wrap_like", tensor).piece = shard_spec_of(like);
+  impl_of("wrap_like", tensor).shard_spec = shard_spec_of(like);
   return tensor;
 }
 

@@ -1,46 +1,50 @@
 #pragma once
 
-// Parameters that are spread over several ranks. States, files and clipping deal with them through
-// this one interface, whichever strategy did the spreading.
+// Tensors of which each rank holds only a shard. State dicts, files and gradient clipping use this
+// one interface for them, whichever strategy made the shards.
+
+#include <string>
 
 #include <lockstep/autograd/graph.hpp>
 
 namespace lockstep::detail {
 
-/// Says which part of a larger tensor this rank holds.
+/// Describes which part of a larger tensor this rank holds.
 class ShardSpec {
  public:
   virtual ~ShardSpec() = default;
 
   virtual const Shape& whole_shape() const = 0;
-  /// A copy of this rank's part.
+  /// Returns a copy of this rank's shard of `whole`.
   virtual Array cut_from(const Array& whole) const = 0;
-  /// Collective. The whole, from each rank's part.
+  /// Gathers all ranks' shards, and returns the whole tensor. This is a collective.
   virtual Array join(const Array& own) const = 0;
-  /// Two pieces with equal results lie at the same place in their wholes.
+  /// Describes the shard's position in words. Shards at the same position give the same text.
   virtual std::string place() const = 0;
 
-  /// Equal for tensors that are spread over the same ranks.
+  /// Identifies the process groups that the tensor is sharded over, for comparing with another's.
   virtual std::vector<const void*> holders() const = 0;
-  /// Collective. Replaces `number` by its sum over those ranks, or by the largest.
+  /// Replaces `number` by its sum over those groups, or by its maximum. This is a collective.
   virtual void combine(const Tensor& number, bool largest) const = 0;
 };
 
-/// Null for a whole tensor.
+/// Returns null if the tensor is not a shard.
 inline const std::shared_ptr<const ShardSpec>& shard_spec_of(const Tensor& tensor) {
-  return impl_of("piece_of", tensor).piece;
+  return impl_of("shard_spec_of", tensor).shard_spec;
 }
 
+/// Returns the shape of the whole tensor that this is a shard of, or else the tensor's own shape.
 Shape whole_shape(const Tensor& tensor);
 
-/// The parameter, or its shard where that gets the gradient instead.
+/// Returns the tensor that ends up with a parameter's gradient. That is the parameter itself,
+/// unless the gradients are sharded.
 const Tensor& gradient_holder(const Tensor& parameter);
 
-/// `array` with no history, as the same piece that `like` is.
+/// Returns a tensor that views `array`, has no history, and has the ShardSpec of `like`.
 Tensor wrap_like(Array array, const Tensor& like);
 
-/// What `target` should hold when `source` is loaded into it. That is either the whole, or the same
-/// piece of it.
+/// Returns the values that `target` gets when the entry `source` of a state dict is loaded into
+/// it. Throws unless `source` is the whole tensor or the same shard as `target`.
 Tensor part_to_load(const char* op, const std::string& name, const Tensor& source,
                     const Tensor& target);
 

@@ -1,3 +1,5 @@
+// The methods of Tensor that read it or concern its gradient. The ops are in ops/.
+
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -80,9 +82,7 @@ void Tensor::set_grad(const Tensor& gradient) const {
   }
   Leaf& leaf = leaf_of("set_grad", *this);
   leaf.grad = std::move(stored);
-  if (gradient.defined()) return;
-  leaf.grad_is_partial = false;
-  if (leaf.shard.defined()) leaf.shard.set_grad({});
+  if (!gradient.defined() && leaf.observer != nullptr) leaf.observer->on_cleared();
 }
 
 void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
@@ -102,10 +102,10 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
     fail("[backward] the gradient has shape {}, but the tensor has shape {}", gradient.shape(),
          array.shape());
   }
-  run_backward(node_of(*impl_),
-               gradient.defined()
-                   ? kernels::to(array_of("backward", gradient), array.dtype(), array.device())
-                   : kernels::full(array.shape(), 1, array.dtype(), array.device()),
+  run_backward(*this,
+               wrap(gradient.defined()
+                        ? kernels::to(array_of("backward", gradient), array.dtype(), array.device())
+                        : kernels::full(array.shape(), 1, array.dtype(), array.device())),
                {.retain_graph = options.retain_graph});
 }
 

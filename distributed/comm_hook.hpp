@@ -1,6 +1,7 @@
 #pragma once
 
-// Sending DistributedDataParallel's gradients some other way, such as compressed.
+/// \file
+/// Communication hooks, which send DistributedDataParallel's gradients in a way of your own.
 
 #include <cstddef>
 #include <functional>
@@ -10,24 +11,29 @@
 
 namespace lockstep::dist {
 
+/// One bucket of gradients, as a communication hook gets it.
 struct GradBucket {
-  std::size_t index;  ///< Buckets go in the order 0, 1, 2, ... at every step.
-  Tensor gradients;   ///< This rank's, flat, and not divided by any count yet.
+  /// The bucket's number. At every step, the hook gets the buckets in the order 0, 1, 2, ...
+  std::size_t index;
+  /// This rank's gradients, as one flat tensor. They have not been divided by any count yet.
+  Tensor gradients;
 };
 
-/// A bucket's sum over the ranks, on its way.
+/// What a communication hook returns: a sum over the ranks that may still be under way.
 struct PendingSum {
-  /// Without one, the hook has finished, and its result is the bucket's own tensor.
+  /// The collective to wait for. If there is none, the hook has finished, and the bucket's own
+  /// tensor is taken as the result.
   std::optional<Work> work = {};
-
-  /// Makes the sum from the work's result. Without one, the result is the sum, in any dtype.
+  /// Turns the result into the sum. If there is none, the result is the sum, in any dtype. Backward
+  /// throws if the sum does not have the bucket's shape.
   std::function<Tensor(const Tensor& result)> decode = {};
 };
 
-/// Starts summing a bucket, during backward. Every rank must come to the same bits.
+/// Starts summing one bucket over the ranks, during backward. Every rank must get the same bits.
 using CommHook = std::function<PendingSum(const GradBucket& bucket, const ProcessGroup& world)>;
 
-/// Halves the bytes of float32 gradients, and keeps 8 bits of their precision.
+/// A hook that sums the gradients in bfloat16. That halves the bytes of float32 gradients, and
+/// keeps 8 bits of their precision.
 inline PendingSum bf16_compress_hook(const GradBucket& bucket, const ProcessGroup& world) {
   return {world.all_reduce_async(bucket.gradients.to(DType::BFloat16))};
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// DistributedDataParallel, which keeps a copy of a model on every rank and averages its gradients.
+
 #include <memory>
 #include <utility>
 
@@ -10,26 +13,31 @@
 namespace lockstep {
 
 namespace detail {
-class Reducer;
 class DataParallelBase;
+class Reducer;
+class Replicas;
 }  // namespace detail
 
 namespace dist {
 
+/// The options of DistributedDataParallel.
 struct DataParallelOptions {
-  /// After each synchronised backward, buffers that have changed are copied from rank 0.
+  /// If true, buffers that have changed are copied from rank 0 after each backward outside
+  /// `no_sync`.
   bool broadcast_buffers = true;
-  /// Gradients travel in buckets of about this many MiB. The first has at most 1, to start early.
+  /// Gradients are all-reduced in buckets of about this many MiB. The first bucket is closed at
+  /// 1 MiB, so that it can start early. It must not be negative.
   double bucket_cap_mb = 25;
-  /// The most steps between two calls of `check_replicas`. With 0 it is never called for you.
+  /// The replicas are compared at steps 2, 4, 8 and so on, until the gap is this many steps. With
+  /// 0, they are compared only when you call `check_replicas`.
   std::int64_t drift_check_every = 1000;
-  /// Each rank keeps only its shard of the gradients, for a `ShardedOptimizer`.
+  /// If true, each rank keeps only its shard of the gradients, for a ShardedOptimizer.
   bool sharded = false;
-  /// Takes the place of each bucket's all-reduce.
+  /// If set, it is called in place of each bucket's all-reduce. It cannot be used with `sharded`.
   CommHook comm_hook = {};
 };
 
-/// While it lives, backward passes add to this rank's gradients and exchange nothing.
+/// While this guard lives, backward passes add to this rank's gradients and do not communicate.
 class [[nodiscard]] NoSyncGuard {
  public:
   NoSyncGuard(NoSyncGuard&&) noexcept = default;
@@ -38,9 +46,9 @@ class [[nodiscard]] NoSyncGuard {
 
  private:
   friend class detail::DataParallelBase;
-  explicit NoSyncGuard(std::shared_ptr<void> hold) : hold_(std::move(hold)) {}
+  explicit NoSyncGuard(std::shared_ptr<void> token) : token_(std::move(token)) {}
 
-  std::shared_ptr<void> hold_;
+  std::shared_ptr<void> token_;
 };
 
 }  // namespace dist
@@ -50,19 +58,24 @@ namespace detail {
 /// The part of DistributedDataParallel that does not depend on the module's type.
 class DataParallelBase {
  public:
-  /// `loss` is this rank's mean over `count` items, such as rows or tokens. The parameters get the
-  /// gradient of the mean over all ranks' items, however unevenly those are spread.
+  /// Runs backward, and gives the parameters the gradient of the mean loss over all ranks' items.
+  /// `loss` is this rank's mean over `count` items, such as rows or tokens. The counts may differ
+  /// between ranks, and they add up across `no_sync` passes.
   ///
-  /// Counts add up across `no_sync` passes. A rank with nothing takes part with `backward({}, 0)`.
-  /// If every count is 0, the gradients stay as they were. Plain `loss.backward()` works too, and
-  /// weighs all ranks alike.
+  /// Every rank must call it. A rank that has no items calls `backward({}, 0)`. If every count is
+  /// 0, the gradients stay as they were. A plain `loss.backward()` also averages the gradients, but
+  /// gives all ranks the same weight.
+  ///
+  /// Throws Error if `loss` is not one element, or if `count` is negative or not finite. Throws
+  /// CollectiveError if the ranks are out of step, or if a check finds that the replicas differ.
   void backward(const Tensor& loss, const TensorOrScalar& count);
 
-  /// For gradient accumulation: hold the guard during all but the last backward before a step.
+  /// Returns a guard for gradient accumulation. Hold it during all but the last backward before a
+  /// step. If `enabled` is false, the guard does nothing.
   dist::NoSyncGuard no_sync(bool enabled = true);
 
-  /// Collective. Throws unless every rank has the same parameters, and names the first that
-  /// differs.
+  /// Compares all ranks' parameters, and throws a CollectiveError that names the first one that
+  /// differs. Every rank must call it.
   void check_replicas() const;
 
  protected:
@@ -72,6 +85,7 @@ class DataParallelBase {
   ~DataParallelBase();
 
  private:
+  std::unique_ptr<Replicas> replicas_;
   std::unique_ptr<Reducer> reducer_;
 };
 
@@ -79,32 +93,38 @@ class DataParallelBase {
 
 namespace dist {
 
-/// Keeps each rank's copy of a module identical: it starts them all from rank 0's values, and
+/// Keeps every rank's copy of a module identical. It starts them all from rank 0's values, and
 /// averages their gradients during backward.
 ///
-/// It works through hooks on the parameters, so unused, frozen and tied parameters need no flag,
-/// and neither does calling the module directly. Its forward adds no communication. Gradients are
-/// views of memory that the next step reuses; `clone()` one to keep it.
+/// It works through hooks on the parameters. So unused, frozen and tied parameters need no option,
+/// and you may call the module directly. Its forward adds no communication. Gradients are views of
+/// memory that the next step reuses, so `clone()` one that you want to keep.
 template <std::derived_from<nn::Module> Module>
 class DistributedDataParallel : public detail::DataParallelBase {
  public:
-  /// Collective. `module` must stay where it is for as long as this wrapper is used.
+  /// Wraps `module`, which must not be moved or destroyed while the wrapper is used. Every rank of
+  /// `world` must call it. Throws Error if an option is invalid or the module is wrapped already,
+  /// and CollectiveError if the ranks' modules differ in their names, shapes or dtypes.
   DistributedDataParallel(Module& module, const ProcessGroup& world,
                           const DataParallelOptions& options = {})
       : DataParallelBase(module, world, options), module_(&module) {}
 
+  /// Calls the module's `forward` with these arguments, and returns its result.
   template <class... Args>
   decltype(auto) operator()(Args&&... args) const {
     const TraceScope traced("forward");
     return module_->forward(std::forward<Args>(args)...);
   }
 
+  /// Returns the wrapped module.
   Module& module() const { return *module_; }
+  /// Returns the module's parameters.
   std::vector<Tensor> parameters() const { return module_->parameters(); }
+  /// Returns the module's parameters with their names.
   std::vector<NamedTensor> named_parameters() const { return module_->named_parameters(); }
-  /// The module's own names, with no prefix.
+  /// Returns the module's state dict. Unlike PyTorch, it adds no prefix to the names.
   StateDict state_dict() const { return module_->state_dict(); }
-  /// Call it on every rank.
+  /// Loads `state` into this rank's module, and throws if it does not fit. Call it on every rank.
   void load_state_dict(const StateDict& state) const { module_->load_state_dict(state); }
 
  private:

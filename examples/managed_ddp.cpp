@@ -1,5 +1,5 @@
 // Data parallelism with DistributedDataParallel, a sampler and a loader.
-// Run it alone, or with LOCKSTEP_RANKS=3: the losses are the same.
+// Run it alone, or with LOCKSTEP_RANKS=3. The losses are the same.
 
 #include <iostream>
 
@@ -20,6 +20,7 @@ struct Net : nn::Module {
 }  // namespace
 
 int main() {
+  // Each rank is a process that runs this function, with its own copy of the model.
   return dist::run([](dist::ProcessGroup& world) {
     manual_seed(0);
     const Tensor features = randn({1000, 20});
@@ -30,6 +31,7 @@ int main() {
     dist::DistributedDataParallel model(net, world);
     optim::SGD opt(net.parameters(), {.lr = 0.05, .momentum = 0.9});
 
+    // The loader gives each rank its share of every batch of 64. The shares may differ in size.
     data::TensorDataset dataset(features, labels);
     data::DistributedSampler sampler(dataset.size(), world.size(), world.rank());
     data::DataLoader loader(dataset, sampler, {.global_batch_size = 64, .device = world.device()});
@@ -38,6 +40,7 @@ int main() {
       for (const auto& [x, y] : loader.epoch(epoch)) {
         opt.zero_grad();
         Tensor loss = cross_entropy(model(x), y);
+        // After this call, every rank has the gradient of the mean loss over the whole batch.
         model.backward(loss, x.size(0));
         opt.step();
         epoch_loss.add(loss, x.size(0));

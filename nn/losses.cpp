@@ -1,4 +1,5 @@
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -17,7 +18,8 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
   return reduction == Reduction::Sum ? losses.sum() : losses.mean();
 }
 
-/// The input of an elementwise loss, once it is known to go with the target.
+/// Checks that an elementwise loss can compare `input` with `target`, and returns the input in
+/// float32 or float64.
 Tensor paired(const char* op, const Tensor& input, const Tensor& target) {
   kernels::require_same_device(op, array_of(op, input), array_of(op, target));
   if (input.shape() != target.shape()) {
@@ -40,6 +42,8 @@ Array class_weights_for(const Array& logits, const Tensor& weight) {
   return kernels::contiguous(kernels::to(weights, logits.dtype()));
 }
 
+/// Computes the loss for logits of shape [rows, classes]. One kernel gives each row's loss, its
+/// weight, and the derivative of its loss, so backward only has to scale that derivative.
 Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
                              const CrossEntropyOptions& options) {
   const Array scores = kernels::contiguous(array_of(kCrossEntropy, logits));
@@ -62,14 +66,14 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
     result = Array::empty_like(count);
     kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
   }
-  return record(kCrossEntropy, result, {&logits}, {job.slopes, count}, [](BackwardStep& step) {
-    Array gradient = Array::empty_like(step.saved(0));
-    const Array column = kernels::reshape(step.grad(), {step.grad().numel(), 1});
-    const Operand divisor = step.saved(1).defined() ? Operand(step.saved(1)) : Operand(Scalar(1));
-    kernels::map({functors::LossSlope{}}, gradient.dtype(), {step.saved(0), column, divisor},
-                 gradient);
-    step.give(0, std::move(gradient));
-  });
+  // The slopes are saved as input 0 because they depend on the logits.
+  return record(kCrossEntropy, result, {&logits}, {save_input(0, job.slopes), count},
+                [](BackwardStep& step) {
+                  const Tensor& grad = step.grad();
+                  step.give(0, fused_backward(kCrossEntropy, {functors::LossSlope{}}, step.saved(0),
+                                              grad.dim() == 0 ? grad : grad.unsqueeze(1),
+                                              saved_or(step.saved(1), 1)));
+                });
 }
 
 }  // namespace
@@ -111,7 +115,7 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
       fail("[{}] a weight's shape {} does not broadcast to {}", kOp, weight.shape(), x.shape());
   }
   const Tensor y = target.to(x.dtype());
-  // -log sigmoid(x) is softplus(-x).
+  // The loss uses -log(sigmoid(x)) = softplus(-x), which cannot overflow.
   Tensor losses = (options.pos_weight.defined() ? y * options.pos_weight : y) * softplus(-x) +
                   (1 - y) * softplus(x);
   if (options.weight.defined()) losses = losses * options.weight;

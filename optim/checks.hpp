@@ -1,8 +1,10 @@
 #pragma once
 
+// Checks that the optimizers and gradient clipping share.
+
 #include <cmath>
 
-#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
@@ -13,9 +15,11 @@ inline void require_non_negative(const char* op, const char* name, double value)
   }
 }
 
-/// A step on one rank's part of a gradient would make the replicas drift apart.
+/// Throws if the gradient has not been averaged over the ranks yet. A step with it would make the
+/// replicas drift apart.
 inline void require_exchanged(const char* op, const Tensor& parameter) {
-  if (leaf_of(op, parameter).grad_is_partial) {
+  const LeafObserver* observer = leaf_of(op, parameter).observer;
+  if (observer != nullptr && observer->grad_is_partial()) {
     fail(
         "[{}] the gradients are still this rank's own; the last backward before a step must be "
         "outside no_sync",
@@ -23,11 +27,12 @@ inline void require_exchanged(const char* op, const Tensor& parameter) {
   }
 }
 
-/// For an optimizer, which would also do nothing at all where the gradients have gone to shards.
+/// Checks the same for all of an optimizer's parameters. It also throws if their gradients go to
+/// shards, because the optimizer would find none and silently do nothing.
 inline void require_exchanged(const char* op, const std::vector<Tensor>& parameters) {
   for (const Tensor& parameter : parameters) {
     require_exchanged(op, parameter);
-    if (leaf_of(op, parameter).shard.defined())
+    if (!gradient_holder(parameter).is_same(parameter))
       fail("[{}] the gradients are sharded; use a dist::ShardedOptimizer", op);
   }
 }

@@ -1,3 +1,6 @@
+// Gradient clipping by norm. If the gradients are sharded, each rank computes the terms of the norm
+// for its shards, and the ranks that share those tensors combine them.
+
 #include <unordered_set>
 
 #include <lockstep/autograd/factories.hpp>
@@ -14,22 +17,23 @@ namespace {
 
 constexpr const char* kOp = "clip_grad_norm_";
 
-/// The terms of the norm that come from tensors which the same ranks hold.
+/// The terms of the norm that come from tensors which are sharded over the same groups.
 struct Terms {
-  std::shared_ptr<const ShardSpec> piece;  ///< Null for the whole tensors.
+  std::shared_ptr<const ShardSpec> spec;  ///< Null for the tensors that are not sharded.
   std::vector<Tensor> numbers;
 };
 
-Terms& terms_for(const std::shared_ptr<const ShardSpec>& piece, std::vector<Terms>& all) {
+Terms& terms_for(const std::shared_ptr<const ShardSpec>& spec, std::vector<Terms>& all) {
   for (Terms& terms : all) {
-    if (piece && terms.piece ? piece->holders() == terms.piece->holders() : piece == terms.piece)
+    if (spec && terms.spec ? spec->holders() == terms.spec->holders() : spec == terms.spec)
       return terms;
   }
-  all.push_back({piece, {}});
+  all.push_back({spec, {}});
   return all.back();
 }
 
-/// The gradient's largest magnitude, or the sum of its powers.
+/// Returns a gradient's term: its largest magnitude for the infinity norm, or the sum of its
+/// powers.
 Tensor term_of(const Tensor& gradient, double norm_type) {
   const Tensor wide = gradient.to(widened(gradient.dtype()));
   if (std::isinf(norm_type) && wide.numel() > 0) return abs(wide).max();
@@ -61,9 +65,9 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
     return by_largest ? stack(numbers).max() : stack(numbers).sum();
   };
   std::vector<Tensor> totals;
-  for (const auto& [piece, numbers] : all_terms) {
+  for (const auto& [spec, numbers] : all_terms) {
     totals.push_back(total_of(numbers));
-    if (piece) piece->combine(totals.back(), by_largest);
+    if (spec) spec->combine(totals.back(), by_largest);
   }
   Tensor norm = by_largest ? total_of(totals) : total_of(totals).pow(1 / norm_type);
   const Tensor factor = (max_norm / (norm + 1e-6)).clamp_max(1);

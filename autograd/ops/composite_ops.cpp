@@ -13,13 +13,14 @@ using namespace detail;
 
 namespace {
 
-Tensor truth(const char* op, const Tensor& x) {
+Tensor require_bool(const char* op, const Tensor& x) {
   if (array_of(op, x).dtype() != DType::Bool)
     fail("[{}] needs bool tensors, not {}", op, x.dtype());
   return x;
 }
 
-/// For each element of a matrix like the last two dimensions of `x`: its column less its row.
+/// Returns a matrix with the shape of the last two dimensions of `x`. Each element is its column
+/// number minus its row number, which says which diagonal it lies on.
 Tensor diagonals_of(const char* op, const Tensor& x) {
   if (array_of(op, x).dim() < 2) fail("[{}] shape {} has fewer than two dimensions", op, x.shape());
   return arange(x.size(-1), {.device = x.device()}) -
@@ -28,9 +29,13 @@ Tensor diagonals_of(const char* op, const Tensor& x) {
 
 }  // namespace
 
-Tensor operator&(const Tensor& a, const Tensor& b) { return truth("&", a) * truth("&", b); }
-Tensor operator|(const Tensor& a, const Tensor& b) { return truth("|", a) + truth("|", b); }
-Tensor operator~(const Tensor& x) { return truth("~", x) == false; }
+Tensor operator&(const Tensor& a, const Tensor& b) {
+  return require_bool("&", a) * require_bool("&", b);
+}
+Tensor operator|(const Tensor& a, const Tensor& b) {
+  return require_bool("|", a) + require_bool("|", b);
+}
+Tensor operator~(const Tensor& x) { return require_bool("~", x) == false; }
 
 // NOLINTNEXTLINE(misc-redundant-expression): only a NaN differs from itself.
 Tensor isnan(const Tensor& x) { return x != x; }
@@ -75,7 +80,7 @@ Tensor minimum(const Tensor& a, const Tensor& b) {
 
 Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
   const Array& array = array_of("masked_fill", *this);
-  if (!broadcasts_to(truth("masked_fill", mask).shape(), array.shape())) {
+  if (!broadcasts_to(require_bool("masked_fill", mask).shape(), array.shape())) {
     fail("[masked_fill] the mask's shape {} does not broadcast to {}", mask.shape(), array.shape());
   }
   if (is_floating_point(array.dtype())) return where(mask, value.real(), *this);

@@ -1,7 +1,7 @@
 // Ops that copy elements without computing on them.
 
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -11,6 +11,7 @@ using namespace detail;
 
 namespace {
 
+/// The rule of a copy. The engine converts the gradient back to the input's dtype and device.
 void pass_gradient_on(BackwardStep& step) { step.give(0, step.grad()); }
 
 Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim) {
@@ -35,15 +36,11 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
   Shape shape = first.shape();
   shape[d] = starts.back();
   const Array result = Array::empty(shape, dtype, first.device());
-  const auto part_of = [d, starts = std::move(starts)](const Array& whole, std::size_t i) {
-    return whole.slice(d, starts[i], starts[i + 1] - starts[i]);
-  };
-  for (std::size_t i = 0; i < tensors.size(); ++i) {
-    kernels::copy(array_of(op, tensors[i]), part_of(result, i));
-  }
-  return record(op, result, inputs, {}, [part_of, count = tensors.size()](BackwardStep& step) {
-    for (std::size_t i = 0; i < count; ++i) {
-      if (step.wants(i)) step.give(i, part_of(step.grad(), i));
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    kernels::copy(array_of(op, tensors[i]), result.slice(d, starts[i], starts[i + 1] - starts[i]));
+  return record(op, result, inputs, {}, [dim, starts = std::move(starts)](BackwardStep& step) {
+    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+      if (step.wants(i)) step.give(i, step.grad().slice(dim, starts[i], starts[i + 1]));
     }
   });
 }

@@ -1,5 +1,5 @@
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -8,16 +8,6 @@ namespace lockstep {
 
 using namespace detail;
 
-namespace {
-
-Array drop(const DropoutMask& mask, const Array& in) {
-  Array out = Array::empty_like(in);
-  if (out.numel() > 0) backend(in.device()).dropout({mask}, kernels::contiguous(in), out);
-  return out;
-}
-
-}  // namespace
-
 Tensor dropout(const Tensor& input, double p, bool training) {
   const Array& x = array_of("dropout", input);
   if (!(p >= 0 && p <= 1)) fail("[dropout] p is {}; it must lie in [0, 1]", p);
@@ -25,8 +15,13 @@ Tensor dropout(const Tensor& input, double p, bool training) {
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
   const DropoutMask mask = DropoutMask::next(x.numel(), p, BatchWindow::current());
-  return record("dropout", drop(mask, x), {&input}, {},
-                [mask](BackwardStep& step) { step.give(0, drop(mask, step.grad())); });
+  // Backward applies the same mask to the gradient. The kernel computes it again from its key.
+  const auto drop = [mask](const Array& in) {
+    Array out = Array::empty_like(in);
+    if (out.numel() > 0) backend(in.device()).dropout({mask}, kernels::contiguous(in), out);
+    return out;
+  };
+  return record_linear("dropout", input, drop, drop);
 }
 
 }  // namespace lockstep

@@ -1,9 +1,9 @@
 // Turns the functors of core/kernels/functors.hpp into differentiable ops.
 
 #include <lockstep/autograd/autocast.hpp>
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -14,12 +14,8 @@ using namespace detail::functors;
 
 namespace {
 
-Operand operand_of(const char* op, const TensorOrScalar& value) {
-  const Tensor* tensor = TensorAccess::tensor(value);
-  return tensor != nullptr ? Operand(array_of(op, *tensor)) : Operand(TensorAccess::number(value));
-}
-
-/// A CPU tensor without dimensions counts as a number, and so goes to the other operand's device.
+/// Returns both operands. A CPU tensor without dimensions counts as a number, so it is copied to
+/// the other operand's device.
 std::array<Operand, 2> operands_of(const char* op, const TensorOrScalar& left,
                                    const TensorOrScalar& right) {
   std::array operands{operand_of(op, left), operand_of(op, right)};
@@ -33,20 +29,22 @@ std::array<Operand, 2> operands_of(const char* op, const TensorOrScalar& left,
   return operands;
 }
 
-/// Bool, then integer, then floating-point.
+/// Ranks the kinds of dtype: bool is lowest, then integers, then floating-point numbers.
 int kind_of(DType dtype) { return is_floating_point(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
 
-/// PyTorch's promotion. The higher kind wins. Within a kind, a tensor with dimensions outranks one
-/// without, which outranks a plain number, so `x * 0.5` keeps x's dtype. Then the wider type wins.
+/// Returns the dtype of a result, by PyTorch's rules. The higher kind of dtype wins. Within a kind,
+/// a tensor with dimensions beats one without, and that beats a plain number, so `x * 0.5` keeps
+/// the dtype of x. If the operands are still level, the wider dtype wins.
 DType promote(const Operand& a, const Operand& b) {
-  const auto claim = [](const Operand& x) {
+  const auto priority = [](const Operand& x) {
     const bool real_number = x.is_number() && x.dtype() == DType::Float64;
-    const int standing = x.is_number() ? 0 : x.array.dim() == 0 ? 1 : 2;
-    return std::tuple(kind_of(x.dtype()), standing, real_number ? DType::Float32 : x.dtype());
+    const int form = x.is_number() ? 0 : x.array.dim() == 0 ? 1 : 2;
+    return std::tuple(kind_of(x.dtype()), form, real_number ? DType::Float32 : x.dtype());
   };
-  return std::get<DType>(std::max(claim(a), claim(b)));
+  return std::get<DType>(std::max(priority(a), priority(b)));
 }
 
+/// Returns the dtype that a functor computes in for inputs of `dtype`, or throws if it has none.
 DType fit_domain(const char* op, Domain domain, DType dtype) {
   if (domain == Domain::Floats && !is_floating_point(dtype)) return DType::Float32;
   if (domain == Domain::Numbers && dtype == DType::Bool) {
@@ -63,19 +61,12 @@ Array allocate_result(const char* op, const Operand& a, const Operand& b, DType 
   return Array::empty(broadcast_shapes(op, left.shape(), right.shape()), dtype, left.device());
 }
 
-void give_derivative(BackwardStep& step, std::size_t input, const Formula& formula,
-                     std::initializer_list<Operand> operands) {
-  const Array gradient = Array::empty_like(step.grad());
-  kernels::map(formula, gradient.dtype(), operands, gradient);
-  step.give(input, gradient);
-}
-
-/// What the templates below need to know of a functor, so that they share one compiled body.
+/// A functor's properties as plain values. Passing these lets all ops share one compiled function.
 struct Traits {
   Any functor;
   const char* name;
   Domain domain;
-  std::array<int, 2> reads;  ///< For the derivative by each input.
+  std::array<int, 2> reads;  ///< What the derivative by each input reads, as `Reads` flags.
 };
 
 template <class F>
@@ -92,9 +83,11 @@ Tensor unary(const Traits& op, const Tensor& x) {
   const Array result = Array::empty(input.shape(), dtype, input.device());
   kernels::map({op.functor}, dtype, {input}, result);
 
-  const Array kept = op.reads[0] == kA ? input : op.reads[0] == kResult ? result : Array{};
-  return record(op.name, result, {&x}, {kept}, [&op](BackwardStep& step) {
-    give_derivative(step, 0, {op.functor, Formula::Part::GradA}, {step.grad(), step.saved(0)});
+  const ToSave saved =
+      op.reads[0] == kResult ? save_result(result) : save_input(0, input, op.reads[0] == kA);
+  return record(op.name, result, {&x}, {saved}, [&op](BackwardStep& step) {
+    step.give(0, fused_backward(op.name, {op.functor, Formula::Part::GradA}, step.grad(),
+                                saved_or(step.saved(0), 0)));
   });
 }
 
@@ -108,35 +101,39 @@ Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar
   const Tensor* tensor_b = TensorAccess::tensor(right);
   const int reads =
       (needs_grad(tensor_a) ? op.reads[0] : 0) | (needs_grad(tensor_b) ? op.reads[1] : 0);
-  const auto backward = [&op, numbers = std::array{a.number, b.number}](BackwardStep& step) {
-    const auto kept = [&](std::size_t i) {
-      return step.saved(i).defined() ? Operand(step.saved(i)) : Operand(numbers[i]);
-    };
+  const auto backward = [&op, numbers = std::array{a.number.real(), b.number.real()}](
+                            BackwardStep& step) {
+    const std::array saved{step.saved(0), step.saved(1)};
+    const std::array operands{saved_or(saved[0], numbers[0]), saved_or(saved[1], numbers[1])};
     for (const std::size_t i : {0, 1}) {
       if (!step.wants(i)) continue;
+      const Formula derivative{op.functor, i == 0 ? Formula::Part::GradA : Formula::Part::GradB};
       if (op.reads[i] == kIsIdentity) {
         step.give(i, step.grad());
+      } else if (std::holds_alternative<Mul>(op.functor)) {
+        step.give(i, step.grad() * operands[1 - i]);
       } else {
-        give_derivative(step, i, {op.functor, i == 0 ? Formula::Part::GradA : Formula::Part::GradB},
-                        {step.grad(), kept(0), kept(1)});
+        step.give(i, fused_backward(op.name, derivative, step.grad(), operands[0], operands[1]));
       }
     }
   };
-  return record(op.name, result, {tensor_a, tensor_b},
-                {(reads & kA) != 0 ? a.array : Array{}, (reads & kB) != 0 ? b.array : Array{}},
-                backward);
+  return record(
+      op.name, result, {tensor_a, tensor_b},
+      {save_input(0, a.array, (reads & kA) != 0), save_input(1, b.array, (reads & kB) != 0)},
+      backward);
 }
 
 Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScalar& right) {
   const auto [a, b] = operands_of(op.name, left, right);
   DType dtype = promote(a, b);
-  // In uint8, `bytes == 300` would compare with 44.
+  // The comparison must not be in uint8, where `bytes == 300` would compare with 44.
   if (dtype == DType::UInt8 && a.dtype() != b.dtype()) dtype = DType::Int64;
   const Array result = allocate_result(op.name, a, b, DType::Bool);
   kernels::map({op.functor}, dtype, {a, b}, result);
   return wrap(result);
 }
 
+/// Computes `target op= other` in place.
 Tensor update(const char* name, const Traits& op, const Tensor& target,
               const TensorOrScalar& other) {
   const Array& a = array_of(name, target);
@@ -163,7 +160,7 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
   return target;
 }
 
-/// In uint8, a bound of -1 would be 255.
+/// Clamps on one side. For uint8, the bound is first brought into range, or -1 would become 255.
 Tensor limit(const Traits& op, const Tensor& x, const TensorOrScalar& bound) {
   const Operand given = operand_of(op.name, bound);
   if (array_of(op.name, x).dtype() != DType::UInt8 || !given.is_number() ||
@@ -172,8 +169,8 @@ Tensor limit(const Traits& op, const Tensor& x, const TensorOrScalar& bound) {
   return binary(op, x, std::clamp<std::int64_t>(given.number.whole(), 0, UINT8_MAX));
 }
 
-/// Under autocast, what would lose too much in bfloat16 is computed in float32.
-Tensor for_steep_function(const Tensor& x) {
+/// Converts `x` to float32 under autocast. It is for functions that lose too much in bfloat16.
+Tensor widen_under_autocast(const Tensor& x) {
   return is_autocast_enabled() && x.defined() ? x.to(widened(x.dtype())) : x;
 }
 
@@ -183,17 +180,17 @@ using Arg = const TensorOrScalar&;
 
 Tensor operator-(const Tensor& x) { return unary(kTraits<Neg>, x); }
 Tensor Tensor::relu() const { return unary(kTraits<Relu>, *this); }
-Tensor Tensor::exp() const { return unary(kTraits<Exp>, for_steep_function(*this)); }
-Tensor Tensor::log() const { return unary(kTraits<Log>, for_steep_function(*this)); }
+Tensor Tensor::exp() const { return unary(kTraits<Exp>, widen_under_autocast(*this)); }
+Tensor Tensor::log() const { return unary(kTraits<Log>, widen_under_autocast(*this)); }
 Tensor Tensor::sqrt() const { return unary(kTraits<Sqrt>, *this); }
-Tensor Tensor::square() const { return unary(kTraits<Square>, for_steep_function(*this)); }
+Tensor Tensor::square() const { return unary(kTraits<Square>, widen_under_autocast(*this)); }
 Tensor Tensor::abs() const { return unary(kTraits<Abs>, *this); }
 Tensor Tensor::sin() const { return unary(kTraits<Sin>, *this); }
 Tensor Tensor::cos() const { return unary(kTraits<Cos>, *this); }
 Tensor Tensor::tanh() const { return unary(kTraits<Tanh>, *this); }
 Tensor Tensor::sigmoid() const { return unary(kTraits<Sigmoid>, *this); }
 Tensor gelu(const Tensor& x) { return unary(kTraits<Gelu>, x); }
-Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, for_steep_function(x)); }
+Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, widen_under_autocast(x)); }
 
 Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }
 Tensor operator-(Arg a, Arg b) { return binary(kTraits<Sub>, a, b); }
@@ -201,7 +198,7 @@ Tensor operator*(Arg a, Arg b) { return binary(kTraits<Mul>, a, b); }
 Tensor operator/(Arg a, Arg b) { return binary(kTraits<Div>, a, b); }
 Tensor pow(Arg base, Arg exponent) {
   const Tensor* tensor = TensorAccess::tensor(base);
-  return tensor != nullptr ? binary(kTraits<Pow>, for_steep_function(*tensor), exponent)
+  return tensor != nullptr ? binary(kTraits<Pow>, widen_under_autocast(*tensor), exponent)
                            : binary(kTraits<Pow>, base, exponent);
 }
 Tensor Tensor::pow(Arg exponent) const { return lockstep::pow(*this, exponent); }
@@ -234,10 +231,9 @@ Tensor where(const Tensor& condition, Arg a, Arg b) {
   kernels::map({Where{}}, result.dtype(), {choice, first, second}, result);
   return record("where", result, {TensorAccess::tensor(a), TensorAccess::tensor(b)}, {choice},
                 [](BackwardStep& step) {
-                  if (step.wants(0))
-                    give_derivative(step, 0, {Where{}}, {step.saved(0), step.grad(), Scalar(0)});
-                  if (step.wants(1))
-                    give_derivative(step, 1, {Where{}}, {step.saved(0), Scalar(0), step.grad()});
+                  const Tensor chose_a = step.saved(0);
+                  if (step.wants(0)) step.give(0, where(chose_a, step.grad(), 0));
+                  if (step.wants(1)) step.give(1, where(chose_a, 0, step.grad()));
                 });
 }
 

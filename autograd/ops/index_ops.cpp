@@ -1,7 +1,8 @@
-// Ops that choose elements by index. Each backward adds the gradients up where they came from.
+// Ops that choose elements by index. In backward, each chosen element's gradient is added to the
+// position that the element came from.
 
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -11,7 +12,7 @@ using namespace detail;
 
 namespace {
 
-/// `index` as int64, for choosing along dimension `d` of `source`.
+/// Checks an index into dimension `d` of `source`, and returns it as int64.
 Array indices_into(const char* op, const Array& source, std::size_t d, const Tensor& index) {
   const Array& array = array_of(op, index);
   kernels::require_same_device(op, source, array);
@@ -22,17 +23,39 @@ Array indices_into(const char* op, const Array& source, std::size_t d, const Ten
   return kernels::to(array, DType::Int64);
 }
 
-Tensor select_slices(const char* op, BadIndex::Kind blame, const Tensor& x, std::size_t d,
+Tensor scatter_add(const char* op, const Tensor& x, std::size_t d, const Array& index,
+                   const Shape& shape);
+
+/// Gathering and scattering are each other's backward.
+Tensor gather_along(const char* op, const Tensor& x, std::size_t d, const Array& index) {
+  return record(
+      op, kernels::gather(array_of(op, x), d, index), {&x}, {index}, [op, d](BackwardStep& step) {
+        step.give(
+            0, scatter_add(op, step.grad(), d, array_of(op, step.saved(0)), step.input_shape(0)));
+      });
+}
+
+Tensor scatter_add(const char* op, const Tensor& x, std::size_t d, const Array& index,
+                   const Shape& shape) {
+  return record(op, kernels::scatter_add(array_of(op, x), d, index, shape), {&x}, {index},
+                [op, d](BackwardStep& step) {
+                  step.give(0, gather_along(op, step.grad(), d, array_of(op, step.saved(0))));
+                });
+}
+
+/// Returns the slices along `d` that `index` names. `kind` tells a bad index's error which op it
+/// was.
+Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::size_t d,
                      const Tensor& index) {
   const Array& source = array_of(op, x);
   const Array chosen = kernels::reshape(indices_into(op, source, d, index), {index.numel()});
-  const Array result = kernels::gather_rows(source.transpose(0, d), chosen, blame).transpose(0, d);
-  return record(op, kernels::contiguous(result), {&x}, {chosen}, [d](BackwardStep& step) {
-    Layout repeated{step.grad().shape(), step.grad().shape(), step.saved(0).layout().offset};
-    for (std::size_t i = 0; i < step.grad().dim(); ++i)
-      repeated.strides[i] = i == d ? step.saved(0).strides()[0] : 0;
-    step.give(0, kernels::scatter_add(step.grad(), d, step.saved(0).with_layout(repeated),
-                                      step.input_shape(0)));
+  const Array result = kernels::gather_rows(source.transpose(0, d), chosen, kind).transpose(0, d);
+  return record(op, kernels::contiguous(result), {&x}, {chosen}, [op, d](BackwardStep& step) {
+    // All elements of a slice have the same index, so it is broadcast to the gradient's shape.
+    Dims shape = step.grad().shape();
+    for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = i == d ? shape[i] : 1;
+    const Tensor repeated = step.saved(0).reshape(shape).expand(step.grad().shape());
+    step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
   });
 }
 
@@ -69,12 +92,7 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
     if (i != d && wanted[i] < whole[i])
       part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
   }
-  const Array chosen = indices_into(kOp, array_of(kOp, part), d, index);
-  return record(kOp, kernels::gather(array_of(kOp, part), d, chosen), {&part}, {chosen},
-                [d](BackwardStep& step) {
-                  step.give(
-                      0, kernels::scatter_add(step.grad(), d, step.saved(0), step.input_shape(0)));
-                });
+  return gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index));
 }
 
 }  // namespace lockstep

@@ -1,6 +1,8 @@
+// Matrix products, and the linear layer that is built on them.
+
 #include <lockstep/autograd/autocast.hpp>
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -10,6 +12,7 @@ using namespace detail;
 
 namespace {
 
+/// Returns the dtype that a product reads this operand in. Autocast makes float32 bfloat16.
 DType product_dtype(const Array& operand) {
   return is_autocast_enabled() && operand.dtype() == DType::Float32 ? DType::BFloat16
                                                                     : operand.dtype();
@@ -28,20 +31,61 @@ void require_alike(const char* op, const Array& a, const Array& b) {
   }
 }
 
-/// [..., k] as a matrix [rows, k].
+/// Returns an array of shape [..., k] as a matrix of shape [rows, k].
 Array as_rows(const Array& array) {
   if (array.dim() == 2) return array;
   const std::size_t last = array.dim() - 1;
   return kernels::reshape(array, {product(without_dim(array.shape(), last)), array.size(last)});
 }
 
-/// y = x wᵀ + b, so dx = dy w, dw = dyᵀ x, and db is dy summed over its rows.
+Tensor as_rows(const Tensor& x) {
+  if (x.dim() == 2) return x;
+  return x.reshape({product(without_dim(x.shape(), x.dim() - 1)), x.size(-1)});
+}
+
+/// Multiplies two matrices, or two batches of matrices. It writes to `out` if that is defined.
+Tensor matrix_product(const Tensor& left, const Tensor& right, Array out = {}) {
+  const Array a = operand("matmul", left);
+  const Array b = operand("matmul", right);
+  return record("matmul", kernels::matmul(a, b, {}, std::move(out)), {&left, &right},
+                {save_input(0, a, needs_grad(&right)), save_input(1, b, needs_grad(&left))},
+                [dtype = a.dtype()](BackwardStep& step) {
+                  const Tensor grad = step.grad().to(dtype);
+                  if (step.wants(0))
+                    step.give(0, matrix_product(grad, step.saved(1).transpose(-2, -1)));
+                  if (step.wants(1))
+                    step.give(1, matrix_product(step.saved(0).transpose(-2, -1), grad));
+                });
+}
+
+/// The rule of `affine`. For y = x wᵀ + b, it gives dx = dy w and dw = dyᵀ x. The gradient db is dy
+/// summed over its rows, which `give` does because b was broadcast.
+void affine_backward(BackwardStep& step, DType weight_dtype) {
+  Tensor dy = as_rows(step.grad());
+  if (const Tensor activated = step.saved(2); activated.defined())
+    dy = fused_backward("relu", {functors::Relu{}, Formula::Part::GradA}, dy, as_rows(activated));
+  if (step.wants(0)) {
+    const Tensor dx = matrix_product(dy, step.saved(1));
+    step.give(0, step.input_shape(0).size() == 2 ? dx : dx.reshape(step.input_shape(0)));
+  }
+  if (step.wants(1)) {
+    // The product is stored in the weight's own dtype, so autocast does not round it to bfloat16.
+    Array dw = step.destination(1);
+    if (!dw.defined() || dw.dtype() != weight_dtype)
+      dw = Array::empty(step.input_shape(1), weight_dtype, dy.device());
+    step.give(1, matrix_product(dy.transpose(0, 1), as_rows(step.saved(0)), std::move(dw)));
+  }
+  step.give(2, std::move(dy));
+}
+
+/// Computes x wᵀ + b, where the bias may be undefined, and applies ReLU to it if `then_relu`.
 Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const Tensor& bias,
               bool then_relu = false) {
   const Array x = as_rows(operand(op, input));
   const Array w = operand(op, weight);
   const Array b = operand(op, bias);
-  // The CPU adds a bias as it stores the product. On a GPU that takes a pass, which ReLU's can be.
+  // The CPU adds the bias while it stores the product. A GPU needs a kernel of its own for the
+  // bias, so there that kernel applies ReLU as well.
   const bool bias_with_relu = then_relu && b.defined() && !x.device().is_cpu();
   const Array y = kernels::matmul(x, w.transpose(), bias_with_relu ? Array{} : b);
   if (bias_with_relu) {
@@ -50,47 +94,17 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
     kernels::map({functors::Relu{}}, y.dtype(), {y}, y);
   }
 
-  const auto backward = [weight_dtype = weight.dtype()](BackwardStep& step) {
-    Array dy = as_rows(step.grad());
-    if (const Array& activated = step.saved(2); activated.defined()) {
-      Array before_relu = Array::empty_like(dy);
-      kernels::map({functors::Relu{}, Formula::Part::GradA}, dy.dtype(), {dy, activated},
-                   before_relu);
-      dy = std::move(before_relu);
-    }
-    if (step.wants(0))
-      step.give(0, kernels::reshape(kernels::matmul(dy, step.saved(1)), step.input_shape(0)));
-    if (step.wants(1)) {
-      // Under autocast, a float32 weight's gradient is never rounded to bfloat16.
-      Array dw = step.destination(1);
-      if (!dw.defined() || dw.dtype() != weight_dtype)
-        dw = Array::empty(step.input_shape(1), weight_dtype, dy.device());
-      step.give(1, kernels::matmul(dy.transpose(), step.saved(0), {}, std::move(dw)));
-    }
-    if (step.wants(2)) step.give(2, std::move(dy));
-  };
   Shape shape = input.shape();
   shape[shape.size() - 1] = w.size(0);
-  return record(op, kernels::reshape(y, shape), {&input, &weight, &bias},
-                {needs_grad(&weight) ? x : Array{}, needs_grad(&input) ? w : Array{},
-                 then_relu ? y : Array{}},
-                backward);
+  const Array result = kernels::reshape(y, shape);
+  return record(op, result, {&input, &weight, &bias},
+                {save_input(0, input.dim() == 2 ? x : kernels::reshape(x, input.shape()),
+                            needs_grad(&weight)),
+                 save_input(1, w, needs_grad(&input)), save_result(result, then_relu)},
+                [dtype = weight.dtype()](BackwardStep& step) { affine_backward(step, dtype); });
 }
 
-/// For [batch, m, k] and [batch, k, n].
-Tensor batched_product(const Tensor& left, const Tensor& right) {
-  const Array a = operand("matmul", left);
-  const Array b = operand("matmul", right);
-  return record("matmul", kernels::matmul(a, b), {&left, &right},
-                {needs_grad(&right) ? a : Array{}, needs_grad(&left) ? b : Array{}},
-                [](BackwardStep& step) {
-                  if (step.wants(0))
-                    step.give(0, kernels::matmul(step.grad(), step.saved(1).transpose(1, 2)));
-                  if (step.wants(1))
-                    step.give(1, kernels::matmul(step.saved(0).transpose(1, 2), step.grad()));
-                });
-}
-
+/// Multiplies batches of matrices whose leading dimensions broadcast against each other.
 Tensor broadcast_product(const Tensor& a, const Tensor& b) {
   const auto leading = [](const Tensor& x) {
     return without_dim(without_dim(x.shape(), x.dim() - 1), x.dim() - 2);
@@ -103,7 +117,7 @@ Tensor broadcast_product(const Tensor& a, const Tensor& b) {
     return x.expand(of_matrices(x.size(-2), x.size(-1)))
         .reshape({product(batch), x.size(-2), x.size(-1)});
   };
-  return batched_product(flat(a), flat(b)).view(of_matrices(a.size(-2), b.size(-1)));
+  return matrix_product(flat(a), flat(b)).view(of_matrices(a.size(-2), b.size(-1)));
 }
 
 void require_layer(const Tensor& input, const Tensor& weight, const Tensor& bias) {

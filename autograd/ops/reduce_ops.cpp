@@ -1,3 +1,5 @@
+// Ops that reduce dimensions: sums, means, variances and extremes.
+
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -8,7 +10,7 @@ using namespace detail;
 
 namespace {
 
-/// No `dims` means all of them.
+/// Sums over `dims`, or over all dimensions if that list is empty.
 Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim) {
   const Array& input = array_of(op, x);
   std::array<bool, Shape::kMaxDims> listed{};
@@ -34,7 +36,7 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
   }
   return record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
                 [kept](BackwardStep& step) {
-                  step.give(0, kernels::reshape(step.grad(), kept).expand(step.input_shape(0)));
+                  step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
                 });
 }
 
@@ -56,18 +58,19 @@ ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim
   return {values.squeeze(dim), indices.squeeze(dim)};
 }
 
-/// Equal extremes share the gradient.
+/// Returns the largest or smallest of all elements. If several are equal, they share the gradient.
 Tensor extreme(const char* op, const Tensor& x, bool largest) {
   const Array& input = array_of(op, x);
   const Array result =
       array_of(op, extreme_along(op, wrap(input).flatten(), 0, largest, false).values);
-  return record(op, result, {&x}, {input, result}, [op](BackwardStep& step) {
-    const Tensor all = wrap(step.saved(0));
-    const Tensor winners = (all == wrap(step.saved(1))) | isnan(all);
-    step.give(0, array_of(op, where(winners, wrap(step.grad()) / winners.sum(), 0)));
+  return record(op, result, {&x}, {input, result}, [](BackwardStep& step) {
+    const Tensor all = step.saved(0);
+    const Tensor winners = (all == step.saved(1)) | isnan(all);
+    step.give(0, where(winners, step.grad() / winners.sum(), 0));
   });
 }
 
+/// Returns how many elements of `input` went into each element of `total`.
 std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
   return input.numel() / std::max<std::int64_t>(total.numel(), 1);
 }
@@ -95,7 +98,8 @@ Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
   return like_input(squares / std::max(count - options.correction, 0.0), *this);
 }
 
-// The square root's slope at 0 is infinite, and would turn a constant row's gradient into NaN.
+// A variance of 0 is kept away from the square root. Its slope there is infinite, which would make
+// the gradient of a constant row NaN.
 Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
   const Tensor variance = var(dims, options);
   const Tensor constant = variance == 0;

@@ -11,7 +11,8 @@ using namespace detail;
 
 namespace {
 
-/// Runs `formula` on `x` and `g` cut into rows of `width`.
+/// Runs `formula` on each row of `width` elements of `x`. For a backward formula, `g` is the
+/// incoming gradient. `factors` holds one number for each row, if the formula needs any.
 Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, const Array& g,
                const Array& factors) {
   Array out = Array::empty_like(x);
@@ -25,11 +26,16 @@ Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, con
 Tensor row_op(const char* op, const rows::Any& forward, const rows::Any& backward, const Tensor& x,
               std::int64_t width, const Array& factors = {}) {
   const Array result = map_rows(forward, width, array_of(op, x), {}, factors);
-  return record(op, result, {&x}, {result, factors}, [backward, width](BackwardStep& step) {
-    step.give(0, map_rows(backward, width, step.saved(0), step.grad(), step.saved(1)));
+  return record(op, result, {&x}, {save_result(result), factors}, [=](BackwardStep& step) {
+    const Tensor y = step.saved(0);
+    const Tensor scales = step.saved(1);
+    const Array gradient = map_rows(backward, width, array_of(op, y), array_of(op, step.grad()),
+                                    scales.defined() ? array_of(op, scales) : Array{});
+    step.give(0, record_fused_backward(op, gradient, {&y, &step.grad()}));
   });
 }
 
+/// Applies a row op along `dim`, by making that the last dimension for the time being.
 Tensor along(const char* op, const rows::Any& forward, const rows::Any& backward,
              const Tensor& input, std::int64_t dim) {
   const Tensor x = precise(op, input);

@@ -1,7 +1,8 @@
-// Ops that show the same elements another way. Each backward is the opposite rearrangement.
+// Views: ops that show the same elements in another arrangement, without copying them. The backward
+// of each is the opposite rearrangement of the gradient.
 
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -19,7 +20,7 @@ Tensor record_view(const char* op, Array view, const Tensor& source, Backward ba
 }
 
 void reshape_backward(BackwardStep& step) {
-  step.give(0, kernels::reshape(step.grad(), step.input_shape(0)));
+  step.give(0, step.grad().reshape(step.input_shape(0)));
 }
 
 Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
@@ -28,14 +29,16 @@ Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   return record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
 }
 
-/// For a view of part of a tensor: `cut` finds that part in the gradient too. Touching only that
-/// keeps a loop over a tensor's rows from costing the square of their number.
-template <class Cut>
-Tensor record_part(const char* op, const Tensor& x, Cut cut) {
-  return record_view(op, cut(array_of(op, x)), x, [cut](BackwardStep& step) {
+/// Records a view of a part of `x`. `part_of` returns that part of any array of the same shape.
+///
+/// Backward adds to only that part of the gradient of `x`. If it built a whole gradient instead, a
+/// loop over the n rows of a tensor would take time in proportion to n squared.
+template <class PartOf>
+Tensor record_part(const char* op, const Tensor& x, PartOf part_of) {
+  return record_view(op, part_of(array_of(op, x)), x, [op, part_of](BackwardStep& step) {
     if (!step.wants(0)) return;
-    const Array part = cut(step.running_total(0));
-    kernels::update<functors::Add>(part, kernels::to(step.grad(), part.dtype(), part.device()));
+    const Tensor& total = step.running_total(0);
+    record_part(op, total, part_of) += step.grad().to(total.device(), total.dtype());
   });
 }
 
@@ -124,7 +127,7 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   const std::size_t a = resolve_dim("transpose", dim0, array.dim());
   const std::size_t b = resolve_dim("transpose", dim1, array.dim());
   return record_view("transpose", array.transpose(a, b), *this,
-                     [a, b](BackwardStep& step) { step.give(0, step.grad().transpose(a, b)); });
+                     [=](BackwardStep& step) { step.give(0, step.grad().transpose(dim0, dim1)); });
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,

@@ -12,8 +12,9 @@ namespace {
 
 thread_local std::vector<std::weak_ptr<DriftCheck>> checks_of_this_rank;
 
-/// On a GPU, the bytes are first summed in columns, so that only a few have to be read back. The
-/// width is a prime, so that rows which have changed places show.
+/// Returns a checksum of a parameter. On a GPU, the bytes are first arranged as a matrix and summed
+/// down its columns, so that only the sums have to be read back. The number of columns is a prime,
+/// so the sums also change if two rows of the parameter swap places.
 std::uint64_t digest(const Tensor& parameter) {
   constexpr std::int64_t kColumns = 1021;
   if (parameter.device().is_cpu()) return checksum(parameter);
@@ -55,10 +56,10 @@ void DriftCheck::count_step() {
   ++steps_;
   if (steps_ < next_) return;
   next_ = steps_ + std::min(steps_, interval_);
-  // Comparing reads from the GPU, which would keep the step from being a graph.
-  GraphCapture* recording = GraphCapture::current();
-  if (recording == nullptr) return compare();
-  recording->afterwards.emplace_back([self = shared_from_this()] { self->compare(); });
+  // A step that is being captured must not read from the GPU, so it is compared afterwards.
+  GraphCapture* capture = GraphCapture::current();
+  if (capture == nullptr) return compare();
+  capture->afterwards.emplace_back([self = shared_from_this()] { self->compare(); });
 }
 
 void DriftCheck::compare() const {

@@ -5,7 +5,8 @@
 
 namespace lockstep::detail {
 
-/// Notices replicas whose parameters have stopped being the same bits.
+/// Checks from time to time that the replicas' parameters still have the same bits, by comparing
+/// checksums. `remedy` is the advice that ends its error message.
 class DriftCheck : public std::enable_shared_from_this<DriftCheck> {
  public:
   DriftCheck(std::vector<NamedTensor> parameters, dist::ProcessGroup world, std::int64_t interval,
@@ -14,16 +15,17 @@ class DriftCheck : public std::enable_shared_from_this<DriftCheck> {
         world_(std::move(world)),
         interval_(interval),
         remedy_(remedy) {}
+  /// Makes a check, and registers it for `compare_those_of`. An `interval` of 0 switches it off.
   static std::shared_ptr<DriftCheck> create(std::vector<NamedTensor> parameters,
                                             dist::ProcessGroup world, std::int64_t interval,
                                             const char* remedy);
-  /// Runs the calling rank's checks that are switched on, and watch any of these parameters.
+  /// Runs every check of this rank that is switched on and covers one of these parameters.
   static void compare_those_of(const std::vector<NamedTensor>& parameters);
 
-  /// Collective. Compares at steps 2, 4, 8, ..., since most drift starts at once, and then at every
-  /// `interval`.
+  /// Counts a step, and compares if it is time to. Most drift starts at once, so that is at steps
+  /// 2, 4, 8 and so on, until the gap has grown to `interval`.
   void count_step();
-  /// Collective. Throws on every rank if there is a difference.
+  /// Throws on every rank if there is a difference. This is a collective.
   void compare() const;
 
  private:

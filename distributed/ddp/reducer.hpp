@@ -1,83 +1,103 @@
 #pragma once
 
 #include <lockstep/autograd/graph.hpp>
-#include <lockstep/distributed/ddp/replicas.hpp>
+#include <lockstep/distributed/data_parallel.hpp>
 
 namespace lockstep::detail {
 
-/// Follows a module's gradients through backward, and counts the items behind them. A subclass
-/// moves them between the ranks. exchange.cpp explains how.
+/// The name that starts the wrapper's error messages.
+inline constexpr const char* kDdp = "DistributedDataParallel";
+
+/// Follows a module's gradients through backward, and counts the items behind each of them. A
+/// subclass sums the gradients over the ranks. reducer.cpp explains the steps.
 class Reducer {
  public:
-  Reducer(nn::Module& module, const dist::ProcessGroup& group,
-          const dist::DataParallelOptions& options);
+  Reducer(nn::Module& module, const dist::ProcessGroup& group);
   Reducer(const Reducer&) = delete;
   Reducer& operator=(const Reducer&) = delete;
   virtual ~Reducer();
 
-  void backward(const Tensor& loss, double count);
-  /// Whether the next pass is the only one of its step.
+  /// Returns how many backward passes the reducer has taken part in.
+  std::int64_t passes() const { return passes_; }
+  /// Takes part in the other ranks' pass, although no gradient has been computed on this rank.
+  void run_empty_pass(double count);
+  /// Returns whether the next pass is the only one of its step, so that nothing is accumulated.
   bool is_between_steps() const { return is_syncing() && !is_accumulating(); }
 
   const dist::ProcessGroup world;
-  Replicas replicas;
-  /// Passes exchange nothing for as long as anyone else holds this.
+  /// Each `NoSyncGuard` holds a copy. While one exists, backward skips the all-reduce.
   const std::shared_ptr<void> no_sync_token = std::make_shared<char>();
+  /// Called at the end of each pass that has averaged the gradients.
+  std::function<void()> after_reduction;
 
  protected:
-  struct Parameter {
+  /// The reducer's state for one parameter. The engine calls it as the leaf's observer.
+  struct Parameter final : LeafObserver {
+    Parameter(Reducer& reducer, const NamedTensor& named)
+        : reducer(reducer), name(named.first), tensor(named.second), holder(named.second) {}
+
+    void on_expected(const BackwardPolicy* policy) override { reducer.on_expected(*this, policy); }
+    void on_ready() override { reducer.on_ready(*this); }
+    void on_cleared() override;
+    bool grad_is_partial() const override { return is_partial; }
+    const Tensor& grad_holder() const override { return holder; }
+
+    Leaf& leaf() const { return *TensorAccess::impl(tensor)->node->leaf; }
+    /// Writes this rank's term of the sum to `out`. Usually the engine has put it there already.
+    void write_local_grad(const Array& out) const;
+    /// Ends the accumulation, and makes `gradient` the parameter's. It may be undefined.
+    void finalize_grad(const Array& gradient);
+
+    Reducer& reducer;
     std::string name;
     Tensor tensor;
-    bool pending = false;  ///< The running pass has yet to reach it.
+    Tensor holder;            ///< The tensor that gets the averaged gradient.
+    bool is_pending = false;  ///< The running pass will reach it, but has not yet.
 
-    // What has gone into its gradient since that was last exchanged or cleared.
-    double items = 0;         ///< From `backward(loss, count)`.
-    bool has_plain = false;   ///< A pass came from `loss.backward()`.
-    Array earlier_grad = {};  ///< What `grad()` held before.
-    bool sent = false;        ///< It has been passed on, and freed.
-
-    const std::shared_ptr<Node>& node() const { return TensorAccess::impl(tensor)->node; }
-    Leaf& leaf() const { return *node()->leaf; }
-    /// Makes `place` hold this rank's term of the sum. Usually the engine has put it there already.
-    void write_local_grad(const Array& place) const;
-    /// Ends the accumulation with this gradient, which may be undefined.
-    void finalize_grad(const Array& gradient);
+    // An accumulation is a run of no_sync passes and the pass that ends it, or one pass alone.
+    bool is_partial = false;  ///< An accumulation is under way, so `grad` is only a local sum.
+    double items = 0;         ///< The sum of the counts of its passes.
+    bool has_plain = false;   ///< One of its passes came from `loss.backward()`, without a count.
+    bool is_used = false;     ///< This rank had a gradient when it launched the parameter.
+    Array earlier_grad = {};  ///< The gradient from before it, if that was not cleared.
   };
 
+  /// Called at the start of each pass.
   virtual void prepare() = 0;
-  /// Called for every parameter, last first, as soon as this rank's gradient for it is complete.
+  /// Called once for each parameter, from the last to the first, when its local gradient is final.
   virtual void mark_ready(std::size_t index) = 0;
-  /// Waits for the sums, divides them, and settles every parameter.
+  /// Waits for the sums, divides them, and finalizes every parameter's gradient.
   virtual void finish() = 0;
-  /// After an exception, when transfers may still be running.
+  /// Called after an exception, when collectives may still be running.
   virtual void abandon() = 0;
 
-  /// Collective. What to divide each parameter's sum by, or 0 if no rank has a gradient for it.
+  /// Returns what to divide each parameter's sum by, or 0 for a parameter that no rank has used.
+  /// This is a collective.
   std::vector<double> divisors() const;
   bool is_accumulating() const;
 
-  const std::uint64_t tag_;
+  const std::uint64_t tag_;  ///< Tells this model's collectives from another model's.
   std::vector<Parameter> parameters_;
 
  private:
   bool is_syncing() const { return no_sync_token.use_count() == 1; }
-  void on_expected(Parameter& parameter);
+  void on_expected(Parameter& parameter, const BackwardPolicy* policy);
   void begin_pass(std::optional<double> count);
-  void advance();
+  void on_ready(Parameter& parameter);
+  void launch_ready_parameters();
   void end_pass();
   void abandon_pass();
 
-  enum class Phase : std::uint8_t { Idle, Announcing, Arriving } phase_ = Phase::Idle;
-  bool pass_began_ = false;
-  bool syncing_ = false;
-  std::size_t incomplete_ = 0;  ///< The parameters from here on have been passed on.
+  enum class Phase : std::uint8_t { Idle, Expecting, Receiving } phase_ = Phase::Idle;
+  std::int64_t passes_ = 0;
+  bool syncing_ = false;        ///< The running pass is outside no_sync.
+  std::size_t unlaunched_ = 0;  ///< The parameters before this index have not been launched.
 };
 
-/// Every rank gets all of the averaged gradients.
+/// Returns the reducer that gives every rank all of the averaged gradients.
 std::unique_ptr<Reducer> make_bucket_reducer(nn::Module& module, const dist::ProcessGroup& world,
                                              const dist::DataParallelOptions& options);
-/// Every rank gets its own shard of them.
-std::unique_ptr<Reducer> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world,
-                                              const dist::DataParallelOptions& options);
+/// Returns the reducer that gives every rank only its own shard of them.
+std::unique_ptr<Reducer> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world);
 
 }  // namespace lockstep::detail

@@ -10,14 +10,13 @@ std::uint64_t version_of(const Tensor& tensor) {
   return array_of(kDdp, tensor).storage().version();
 }
 
-/// Each rank has its own shard of a FullySharded layer. The rest is replicated.
+/// Returns the parameters that are the same on all ranks. Those of FullySharded layers are not.
 std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
                                                const dist::ProcessGroup& world,
                                                bool shards_allowed) {
   std::vector<NamedTensor> replicated;
   for (const auto& [name, tensor] : module.named_parameters()) {
-    const auto cut = std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor));
-    if (cut && !cut->suits_replicas(world)) {
+    if (!MeshShardSpec::suits_replicas(tensor, world)) {
       fail(
           "[{}] {} is spread over ranks, and these are not its replicas; a sharded model is "
           "replicated over the group of its layers, and a split model is replicated over "
@@ -34,18 +33,19 @@ std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
   return replicated;
 }
 
-void require_alike(const std::vector<NamedTensor>& state, const dist::ProcessGroup& world) {
+}  // namespace
+
+void require_same_model(const char* op, const std::vector<NamedTensor>& state,
+                        const dist::ProcessGroup& world) {
   std::string description;
   for (const auto& [name, tensor] : state)
-    description += message("{}, {} {}\n", quote(name), tensor.dtype(), tensor.shape());
+    description += message("{}, {} {}\n", quote(name), tensor.dtype(), whole_shape(tensor));
   if (const auto difference = first_difference(description, world)) {
     throw dist::CollectiveError(
-        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}", kDdp,
+        message("[{}] the ranks' models differ: rank 0 has {}, where rank {} has {}", op,
                 difference->of_rank_0, difference->rank, difference->of_other));
   }
 }
-
-}  // namespace
 
 Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
                    const dist::DataParallelOptions& options)
@@ -57,7 +57,7 @@ Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
       state, world_, options.drift_check_every,
       "every rank must change the weights alike, with the same optimizer settings"));
   std::ranges::move(module.named_buffers(), std::back_inserter(state));
-  require_alike(state, world_);
+  require_same_model(kDdp, state, world_);
   for (const auto& [name, tensor] : state) world_.broadcast(tensor, 0);
   if (options.broadcast_buffers) {
     for (const Tensor& buffer : module.buffers()) buffers_.push_back({buffer, version_of(buffer)});
@@ -68,9 +68,9 @@ Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
 
 void Replicas::watch_unsplit_parameters(const nn::Module& module, std::int64_t interval) {
   for (const auto& [name, tensor] : module.named_parameters()) {
-    const auto cut = MeshShardSpec::find(MeshShardSpec::Kind::Dim, tensor);
-    if (cut && cut->group().size() > 1) tensor_group_ = cut->group();
-    if (!cut) unsplit_.emplace_back(name, tensor);
+    const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Dim, tensor);
+    if (spec && spec->group().size() > 1) tensor_group_ = spec->group();
+    if (!spec) unsplit_.emplace_back(name, tensor);
   }
   if (!tensor_group_) return unsplit_.clear();
   drift_checks_.push_back(
@@ -84,19 +84,21 @@ void Replicas::compare() const {
   for (const auto& check : drift_checks_) check->compare();
 }
 
-void Replicas::after_exchange() {
-  // Each rank of a tensor group has summed the same terms with other ranks. From three terms on,
-  // the order of addition, and so the last bits, may differ between them.
+void Replicas::after_reduction() {
+  // The ranks of a tensor group have each summed the same terms, but in different data groups. With
+  // three or more terms, those may add in different orders and round differently. So all take the
+  // gradient of the group's rank 0.
   for (std::size_t i = 0; world_.size() > 2 && i < unsplit_.size(); ++i) {
     const Tensor gradient = gradient_holder(unsplit_[i].second).grad();
     if (gradient.defined() && gradient.numel() > 0) tensor_group_->broadcast(gradient, 0);
   }
-  if (!buffers_.empty()) share_changed_buffers();
+  if (!buffers_.empty()) broadcast_changed_buffers();
   for (const auto& check : drift_checks_) check->count_step();
 }
 
-/// Buffers that no rank has changed are left alone, so a graph that saved one stays valid.
-void Replicas::share_changed_buffers() {
+/// Buffers that no rank has changed are not written to. That keeps their version, so an op that has
+/// saved one can still run its backward.
+void Replicas::broadcast_changed_buffers() {
   std::vector<double> changed;
   changed.reserve(buffers_.size());
   for (const auto& [buffer, version] : buffers_)

@@ -1,39 +1,45 @@
 #pragma once
 
-#include <lockstep/distributed/data_parallel.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
+#include <lockstep/distributed/ddp/reducer.hpp>
 
 namespace lockstep::detail {
 
-/// How the wrapper's errors begin.
-inline constexpr const char* kDdp = "DistributedDataParallel";
+/// Throws a CollectiveError on all ranks unless their tensors have the same names, dtypes and whole
+/// shapes. The message starts with `op`. This is a collective.
+void require_same_model(const char* op, const std::vector<NamedTensor>& state,
+                        const dist::ProcessGroup& world);
 
-/// Looks after all that equal gradients do not: an equal start, equal buffers, and noticing drift.
+/// Does what is needed, besides averaging the gradients, to keep the replicas equal. It gives them
+/// the same start, copies buffers from rank 0, and checks for drift. All its methods are
+/// collectives.
 class Replicas {
  public:
-  /// Collective. Checks that the ranks' modules are alike, and copies rank 0's values.
+  /// Checks that the ranks' modules have the same structure, and copies rank 0's values to all.
   Replicas(nn::Module& module, dist::ProcessGroup world, const dist::DataParallelOptions& options);
 
-  /// Collective.
-  void after_exchange();
-  /// Collective. Throws unless the parameters are the same on all ranks.
+  /// Runs after each backward that has averaged the gradients.
+  void after_reduction();
+  /// Throws unless the parameters are the same on all ranks.
   void compare() const;
 
  private:
   void watch_unsplit_parameters(const nn::Module& module, std::int64_t interval);
-  void share_changed_buffers();
+  void broadcast_changed_buffers();
 
   struct Buffer {
     Tensor tensor;
-    std::uint64_t synced_version;
+    std::uint64_t synced_version;  ///< Its version when it was last the same on all ranks.
   };
 
   dist::ProcessGroup world_;
   std::vector<Buffer> buffers_;
   std::vector<std::shared_ptr<DriftCheck>> drift_checks_;
-  // Under tensor parallelism, the layers that are not split are replicated within each replica too.
+  // Under tensor parallelism, each rank of a tensor group also has a copy of the parameters that
+  // are not split. Those copies must stay equal too.
   std::optional<dist::ProcessGroup> tensor_group_;
   std::vector<NamedTensor> unsplit_;
+  /// While this lives, the module refuses new parameters, whose gradients nothing would average.
   std::shared_ptr<void> seal_ = std::make_shared<char>();
 };
 

@@ -1,9 +1,11 @@
-// ZeRO's exchange. An all-reduce is a reduce-scatter and then an all-gather; this is the first
-// half. Each rank is left with the gradient of its own shard, and lets go of the rest at once.
-// After the step, ShardedOptimizer does the second half, on the parameters.
+// The reducer for sharded gradients, as in ZeRO.
 //
-// A FullySharded layer's parameters are shards already, and the layer scatters their gradients.
-// Those are only divided here.
+// An all-reduce is a reduce-scatter followed by an all-gather. This reducer does only the
+// reduce-scatter. That leaves each rank with the gradient of its own shard, and it frees the rest
+// at once. After the step, ShardedOptimizer does the all-gather, on the updated parameters.
+//
+// The parameters of a FullySharded layer are shards already, and the layer itself reduce-scatters
+// their gradients. This reducer only divides those by the count.
 
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -15,30 +17,28 @@
 namespace lockstep::detail {
 namespace {
 
-/// Each holds a whole gradient in memory until it is done.
+/// Limits the reduce-scatters under way, since each keeps a whole gradient in memory.
 constexpr std::size_t kMostInFlight = 2;
 
-/// A tensor of its own that views this rank's share of the parameter's elements.
+/// Returns a new leaf that views this rank's shard of the parameter's elements.
 Tensor make_shard(const Tensor& parameter, const dist::ProcessGroup& world) {
-  const auto cut =
+  const auto spec =
       std::make_shared<const MeshShardSpec>(MeshShardSpec::Kind::Flat, parameter, world);
   Array& values = impl_of(kDdp, parameter).data;
   values = kernels::contiguous(values);
-  Tensor shard = wrap(cut->own_part(values));
-  impl_of(kDdp, shard).piece = cut;
+  Tensor shard = wrap(spec->own_part(values));
+  impl_of(kDdp, shard).shard_spec = spec;
   return shard;
 }
 
 class ShardedReducer final : public Reducer {
  public:
-  ShardedReducer(nn::Module& module, const dist::ProcessGroup& group,
-                 const dist::DataParallelOptions& options)
-      : Reducer(module, group, options) {
-    for (const Parameter& parameter : parameters_) {
+  ShardedReducer(nn::Module& module, const dist::ProcessGroup& group) : Reducer(module, group) {
+    for (Parameter& parameter : parameters_) {
       if (MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter.tensor)) {
         has_sharded_layers_ = true;
       } else {
-        parameter.leaf().shard = make_shard(parameter.tensor, world);
+        parameter.holder = make_shard(parameter.tensor, world);
       }
     }
   }
@@ -52,17 +52,16 @@ class ShardedReducer final : public Reducer {
   void prepare() override {
     refuse_capture("has sharded gradients");
     for (const Parameter& parameter : parameters_) {
-      const Tensor& shard = parameter.leaf().shard;
-      if (shard.defined() &&
-          &array_of(kDdp, shard).storage() != &array_of(kDdp, parameter.tensor).storage())
+      if (&array_of(kDdp, parameter.holder).storage() !=
+          &array_of(kDdp, parameter.tensor).storage())
         fail("[{}] {} was moved after it was sharded; call to() before wrapping", kDdp,
              quote(parameter.name));
     }
   }
 
-  /// A rank that has not used a parameter gets here sooner than the others, which would change the
-  /// scatter's place among the collectives of sharded layers. So beside those, it waits for the
-  /// end.
+  /// FullySharded layers start collectives of their own during backward. A rank that has not used a
+  /// parameter gets here sooner than the others, so it would start this collective at another point
+  /// among those. So in a model with such layers, the reduce-scatters wait for the end of the pass.
   void mark_ready(std::size_t index) override {
     if (!has_sharded_layers_) scatter(index);
   }
@@ -70,14 +69,13 @@ class ShardedReducer final : public Reducer {
   void scatter(std::size_t index) {
     Parameter& parameter = parameters_[index];
     Leaf& leaf = parameter.leaf();
-    if (!leaf.grad_is_partial || !leaf.shard.defined()) return;
+    if (!parameter.is_partial || parameter.holder.is_same(parameter.tensor)) return;
     if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
     const Array term = leaf.grad.defined() ? array_of(kDdp, leaf.grad)
                                            : Array::empty_like(array_of(kDdp, parameter.tensor));
     parameter.write_local_grad(term);
-    scatters_.push_back({index, MeshShardSpec::find(MeshShardSpec::Kind::Flat, leaf.shard)
+    scatters_.push_back({index, MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter.holder)
                                     ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
-    parameter.sent = leaf.grad.defined();
     leaf.grad = {};
   }
 
@@ -87,17 +85,18 @@ class ShardedReducer final : public Reducer {
     for (const Scatter& started : scatters_) started.work.wait();
     const std::vector<double> divisor_of = divisors();
     for (const auto& [index, work] : std::exchange(scatters_, {})) {
-      const Tensor& shard = parameters_[index].leaf().shard;
+      const Tensor& shard = parameters_[index].holder;
       if (divisor_of[index] > 0)
         shard.set_grad(mean_plus(work.wait(), divisor_of[index], shard.grad()));
       parameters_[index].finalize_grad({});
     }
+    // The parameters that are left belong to FullySharded layers.
     for (std::size_t index = 0; index < parameters_.size(); ++index) {
       Parameter& parameter = parameters_[index];
-      if (!parameter.leaf().grad_is_partial) continue;
+      if (!parameter.is_partial) continue;
       const Tensor& scattered = parameter.leaf().grad;
       Tensor gradient = parameter.earlier_grad.defined() ? wrap(parameter.earlier_grad) : Tensor();
-      // The layer has divided by the number of ranks.
+      // The layer has already divided by the number of ranks, so the divisor makes up for that.
       if (scattered.defined() && divisor_of[index] > 0)
         gradient = mean_plus(scattered, divisor_of[index] / world.size(), gradient);
       parameter.finalize_grad(gradient.defined() ? array_of(kDdp, gradient) : Array{});
@@ -108,7 +107,8 @@ class ShardedReducer final : public Reducer {
     for (const Scatter& started : std::exchange(scatters_, {})) GroupAccess::abandon(started.work);
   }
 
-  /// In the memory of `sum`. `earlier` is a gradient that was not cleared, or undefined.
+  /// Computes sum / divisor + earlier, in the memory of `sum`. `earlier` is a gradient that was not
+  /// cleared, and may be undefined.
   static Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier) {
     kernels::update<functors::Div>(array_of(kDdp, sum), Scalar(divisor));
     if (earlier.defined())
@@ -122,9 +122,8 @@ class ShardedReducer final : public Reducer {
 
 }  // namespace
 
-std::unique_ptr<Reducer> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world,
-                                              const dist::DataParallelOptions& options) {
-  return std::make_unique<ShardedReducer>(module, world, options);
+std::unique_ptr<Reducer> make_sharded_reducer(nn::Module& module, const dist::ProcessGroup& world) {
+  return std::make_unique<ShardedReducer>(module, world);
 }
 
 }  // namespace lockstep::detail

@@ -1,4 +1,4 @@
-#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/sync_batch_norm.hpp>
@@ -8,8 +8,6 @@ namespace lockstep::dist {
 using namespace detail;
 
 namespace {
-
-constexpr const char* kSyncBatchNorm = "SyncBatchNorm1d";
 
 Array total_of(const Array& own, const ProcessGroup& world, const char* purpose) {
   Array total = kernels::clone(own);
@@ -21,16 +19,14 @@ Array total_of(const Array& own, const ProcessGroup& world, const char* purpose)
 
 }  // namespace
 
-// Every rank's loss depends on every rank's sums, so the backward of a sum over ranks is one too.
+// Every rank's loss depends on the total, and so on every rank's sums. That makes the backward of
+// this all-reduce an all-reduce too.
 Tensor SyncBatchNorm1d::over_batch(const Tensor& sums) {
-  Tensor total =
-      record(kSyncBatchNorm,
-             total_of(array_of(kSyncBatchNorm, sums), world_, "the forward of a SyncBatchNorm1d"),
-             {&sums}, {}, [world = world_](BackwardStep& step) {
-               step.give(0, total_of(step.grad(), world, "the backward of a SyncBatchNorm1d"));
-             });
-  if (const auto& node = impl_of(kSyncBatchNorm, total).node) node->communicates = true;
-  return total;
+  const auto all_reduce = [this](const char* purpose) {
+    return [world = world_, purpose](const Array& own) { return total_of(own, world, purpose); };
+  };
+  return record_linear("SyncBatchNorm1d", sums, all_reduce("the forward of a SyncBatchNorm1d"),
+                       all_reduce("the backward of a SyncBatchNorm1d"), /*communicates=*/true);
 }
 
 }  // namespace lockstep::dist

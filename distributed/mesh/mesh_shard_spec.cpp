@@ -6,7 +6,7 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kCut = "Cut";
+constexpr const char* kShardSpec = "ShardSpec";
 
 Array flat(const Array& array) {
   return kernels::reshape(kernels::contiguous(array), {array.numel()});
@@ -28,9 +28,9 @@ MeshShardSpec::MeshShardSpec(Kind kind, const Tensor& tensor, const dist::Proces
       replicas_(group),
       where_(where),
       tag_(GroupAccess::group(group).next_tag()),
-      earlier_(std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor))),
-      uncut_(tensor.shape()),
-      own_(uncut_) {
+      parent_(std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor))),
+      unsharded_(tensor.shape()),
+      own_(unsharded_) {
   const int rank = group.rank();
   if (kind == Kind::Stage) {
     for (int r = 0; r <= group.size(); ++r) starts_.push_back(r > where ? tensor.numel() : 0);
@@ -56,98 +56,101 @@ void MeshShardSpec::give_to_stage(const Tensor& tensor, int stage, const dist::D
   apply({Kind::Stage, tensor, mesh.pipeline(), stage}, tensor, mesh.data());
 }
 
-void MeshShardSpec::apply(MeshShardSpec cut, const Tensor& tensor,
+void MeshShardSpec::apply(MeshShardSpec spec, const Tensor& tensor,
                           const dist::ProcessGroup& replicas) {
-  Leaf& leaf = leaf_of(kCut, tensor);
-  if (leaf.on_ready)
+  Leaf& leaf = leaf_of(kShardSpec, tensor);
+  if (leaf.observer != nullptr)
     fail("[DistributedDataParallel] a wrapped module cannot be split or sharded; wrap it last");
-  cut.replicas_ = replicas;
-  TensorImpl& impl = impl_of(kCut, tensor);
-  // A copy, since a view would keep all of it in memory.
-  if (cut.own_ != cut.uncut_) impl.data = kernels::clone(cut.own_part(impl.data));
-  impl.piece = std::make_shared<const MeshShardSpec>(std::move(cut));
+  spec.replicas_ = replicas;
+  TensorImpl& impl = impl_of(kShardSpec, tensor);
+  // The shard is copied, because a view would keep the whole tensor in memory.
+  if (spec.own_ != spec.unsharded_) impl.data = kernels::clone(spec.own_part(impl.data));
+  impl.shard_spec = std::make_shared<const MeshShardSpec>(std::move(spec));
   impl.node->describe(impl.data);
   leaf.grad = {};
 }
 
 std::shared_ptr<const MeshShardSpec> MeshShardSpec::find(Kind kind, const Tensor& tensor) {
-  auto cut = std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor));
-  while (cut && cut->kind_ != kind) cut = cut->earlier_;
-  return cut;
+  auto spec = std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor));
+  while (spec && spec->kind_ != kind) spec = spec->parent_;
+  return spec;
 }
 
-bool MeshShardSpec::suits_replicas(const dist::ProcessGroup& ranks) const {
-  return &GroupAccess::group(ranks) == &GroupAccess::group(replicas_) &&
-         (!earlier_ || earlier_->suits_replicas(ranks));
+bool MeshShardSpec::suits_replicas(const Tensor& tensor, const dist::ProcessGroup& ranks) {
+  auto spec = std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(tensor));
+  while (spec && &GroupAccess::group(ranks) == &GroupAccess::group(spec->replicas_))
+    spec = spec->parent_;
+  return !spec;
 }
 
-Array MeshShardSpec::own_part(const Array& uncut) const {
-  const Array run = flat(in_cutting_order(uncut)).slice(0, starts_[group_.rank()], product(own_));
-  return in_cutting_order(kernels::reshape(run, in_cutting_order(own_)));
+Array MeshShardSpec::own_part(const Array& unsharded) const {
+  const Array run =
+      flat(split_dim_first(unsharded)).slice(0, starts_[group_.rank()], product(own_));
+  return split_dim_first(kernels::reshape(run, split_dim_first(own_)));
 }
 
-Array MeshShardSpec::gather(const Array& own, const Array& place) const {
-  const Array uncut =
-      place.defined() ? place : Array::empty(in_cutting_order(uncut_), own.dtype(), own.device());
-  // Not every back end lets the part lie inside the whole.
-  const Array part = flat(place.defined() ? kernels::clone(own) : in_cutting_order(own));
-  CollectiveDesc call(CollectiveDesc::Kind::AllGather, part,
-                      message("spread tensor {}, of shape {}", tag_, whole_shape()));
-  call.tag = tag_;
-  const auto transfer = [part, whole = flat(uncut), starts = starts_](
+Array MeshShardSpec::gather(const Array& own, const Array& out) const {
+  const Array unsharded =
+      out.defined() ? out : Array::empty(split_dim_first(unsharded_), own.dtype(), own.device());
+  // `own` may be a view of `out`. Not every backend allows that, so it is copied.
+  const Array part = flat(out.defined() ? kernels::clone(own) : split_dim_first(own));
+  CollectiveDesc desc(CollectiveDesc::Kind::AllGather, part,
+                      message("sharded tensor {}, of shape {}", tag_, whole_shape()));
+  desc.tag = tag_;
+  const auto transfer = [part, whole = flat(unsharded), starts = starts_](
                             Transport& transport, const CollectiveDesc& agreed,
                             std::span<const CollectiveDesc>) {
     transport.all_gather(agreed, part, whole, starts);
     return Tensor();
   };
-  GroupAccess::group(group_).start(call, transfer).wait();
-  return in_cutting_order(uncut);
+  GroupAccess::group(group_).start(desc, transfer).wait();
+  return split_dim_first(unsharded);
 }
 
-dist::Work MeshShardSpec::start_reduce_scatter(const Array& uncut, dist::ReduceOp op,
+dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
                                                bool in_background) const {
-  const Array whole = flat(uncut);
-  const Array part = Array::empty(own_, uncut.dtype(), uncut.device());
-  CollectiveDesc call(
+  const Array whole = flat(unsharded);
+  const Array part = Array::empty(own_, unsharded.dtype(), unsharded.device());
+  CollectiveDesc desc(
       CollectiveDesc::Kind::ReduceScatter, whole,
-      message("the gradient of spread tensor {}, of shape {}", tag_, whole_shape()));
-  call.reduction = op;
-  call.tag = tag_;
+      message("the gradient of sharded tensor {}, of shape {}", tag_, whole_shape()));
+  desc.reduction = op;
+  desc.tag = tag_;
   const auto transfer = [part, whole, starts = starts_](Transport& transport,
                                                         const CollectiveDesc& agreed,
                                                         std::span<const CollectiveDesc>) {
     transport.reduce_scatter(agreed, whole, part, starts);
     return wrap(part);
   };
-  return GroupAccess::group(group_).start(call, transfer,
+  return GroupAccess::group(group_).start(desc, transfer,
                                           {.in_background = in_background && group_.size() > 1});
 }
 
 Array MeshShardSpec::cut_from(const Array& whole) const {
-  return kernels::clone(own_part(earlier_ ? earlier_->cut_from(whole) : whole));
+  return kernels::clone(own_part(parent_ ? parent_->cut_from(whole) : whole));
 }
 
 Array MeshShardSpec::join(const Array& own) const {
-  return earlier_ ? earlier_->join(gather(own)) : gather(own);
+  return parent_ ? parent_->join(gather(own)) : gather(own);
 }
 
 std::string MeshShardSpec::place() const {
   const std::string part = kind_ == Kind::Flat  ? "shard"
                            : kind_ == Kind::Dim ? message("dimension {}, share", where_)
                                                 : message("for stage {}, on stage", where_);
-  return message("{}, {} {} of {}", earlier_ ? earlier_->place() : to_string(uncut_), part,
+  return message("{}, {} {} of {}", parent_ ? parent_->place() : to_string(unsharded_), part,
                  group_.rank(), group_.size());
 }
 
 std::vector<const void*> MeshShardSpec::holders() const {
-  std::vector<const void*> groups = earlier_ ? earlier_->holders() : std::vector<const void*>{};
+  std::vector<const void*> groups = parent_ ? parent_->holders() : std::vector<const void*>{};
   groups.push_back(&GroupAccess::group(group_));
   return groups;
 }
 
 void MeshShardSpec::combine(const Tensor& number, bool largest) const {
   group_.all_reduce(number, largest ? dist::ReduceOp::Max : dist::ReduceOp::Sum);
-  if (earlier_) earlier_->combine(number, largest);
+  if (parent_) parent_->combine(number, largest);
 }
 
 }  // namespace lockstep::detail

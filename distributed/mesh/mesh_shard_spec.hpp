@@ -5,46 +5,52 @@
 
 namespace lockstep::detail {
 
-/// Where each of `parts` equal shares of `count` begins, and then `count`. The first shares take
-/// what is left over.
+/// Divides `count` into `parts` shares, and returns where each begins, followed by `count`. If it
+/// does not divide evenly, the first shares get one more.
 std::vector<std::int64_t> even_starts(std::int64_t count, int parts);
 
-/// One way of dealing a tensor out among a group's ranks. Each gets one run of its elements, or of
-/// those of a transpose of it. A piece can be cut again, by another group.
+/// Describes how a tensor is sharded over the ranks of one group. Every strategy uses this class.
+///
+/// A shard can be sharded again over another group, as when a layer of one pipeline stage is also
+/// fully sharded. The new spec then points to the earlier one as its parent. In the methods below,
+/// "unsharded" means the tensor before this one step, and "whole" the tensor before all of them.
 class MeshShardSpec final : public ShardSpec {
  public:
   enum class Kind : std::uint8_t {
-    Flat,   ///< An equal share of the elements, as a flat tensor.
-    Dim,    ///< An equal share of dimension `where`.
-    Stage,  ///< All for rank `where`, and nothing for the others.
+    Flat,   ///< Each rank has an equal share of the elements, as a flat tensor.
+    Dim,    ///< Each rank has an equal share of the dimension `where`.
+    Stage,  ///< The rank `where` has all elements, and the others have none.
   };
 
-  /// The group's ranks must make their cuts in the same order.
+  /// All ranks of `group` must make their specs in the same order.
   MeshShardSpec(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group, int where = 0);
 
-  // These shrink a parameter or buffer to this rank's piece, in a way that all its handles see.
+  // These shrink a parameter or a buffer to this rank's shard. All its handles see the change.
   static void shard(const Tensor& tensor, const dist::ProcessGroup& group);
   static void split(const Tensor& tensor, int dim, const dist::DeviceMesh& mesh);
   static void give_to_stage(const Tensor& tensor, int stage, const dist::DeviceMesh& mesh);
 
-  /// The cut of that kind which the tensor has been through, or null.
+  /// Returns the tensor's spec of that kind, which may be a parent, or null if it has none.
   static std::shared_ptr<const MeshShardSpec> find(Kind kind, const Tensor& tensor);
+  /// Returns whether the tensor's gradients may be averaged over `ranks`. For a shard, those must
+  /// be the model's replicas, such as `mesh.data()`.
+  static bool suits_replicas(const Tensor& tensor, const dist::ProcessGroup& ranks);
 
   const dist::ProcessGroup& group() const { return group_; }
   int where() const { return where_; }
-  /// Whether the tensor's gradients may be averaged over these ranks.
-  bool suits_replicas(const dist::ProcessGroup& ranks) const;
 
-  // These make or undo only this cut. The last two are collective.
+  /// Returns this rank's part of `unsharded`, as a view where that is possible.
+  Array own_part(const Array& unsharded) const;
+  /// Gathers the group's shards, into `out` if that is defined. `out` must be contiguous. This is a
+  /// collective.
+  Array gather(const Array& own, const Array& out = {}) const;
+  /// Starts a reduce-scatter, for a Flat spec. Its result is this rank's shard of the sum or mean.
+  dist::Work start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
+                                  bool in_background) const;
 
-  /// A view where it can be.
-  Array own_part(const Array& uncut) const;
-  /// Into `place` if that is defined; it must be contiguous.
-  Array gather(const Array& own, const Array& place = {}) const;
-  /// For a Shard. The work's result is this rank's part of the ranks' sum or mean.
-  dist::Work start_reduce_scatter(const Array& uncut, dist::ReduceOp op, bool in_background) const;
-
-  const Shape& whole_shape() const override { return earlier_ ? earlier_->whole_shape() : uncut_; }
+  const Shape& whole_shape() const override {
+    return parent_ ? parent_->whole_shape() : unsharded_;
+  }
   Array cut_from(const Array& whole) const override;
   Array join(const Array& own) const override;
   std::string place() const override;
@@ -52,26 +58,27 @@ class MeshShardSpec final : public ShardSpec {
   void combine(const Tensor& number, bool largest) const override;
 
  private:
-  static void apply(MeshShardSpec cut, const Tensor& tensor, const dist::ProcessGroup& replicas);
+  static void apply(MeshShardSpec spec, const Tensor& tensor, const dist::ProcessGroup& replicas);
 
-  /// With the split dimension first, so that a share is one run. Twice is the original.
-  Array in_cutting_order(const Array& array) const {
+  /// Swaps the split dimension with dimension 0, so that each shard is contiguous once flattened.
+  /// It is its own inverse.
+  Array split_dim_first(const Array& array) const {
     return kind_ == Kind::Dim ? array.transpose(0, where_) : array;
   }
-  Shape in_cutting_order(Shape shape) const {
+  Shape split_dim_first(Shape shape) const {
     if (kind_ == Kind::Dim) std::swap(shape[0], shape[where_]);
     return shape;
   }
 
   Kind kind_;
   dist::ProcessGroup group_;
-  dist::ProcessGroup replicas_;
+  dist::ProcessGroup replicas_;  ///< The ranks that average this tensor's gradients.
   int where_;
-  std::uint64_t tag_;  ///< Keeps two tensors of one size from being taken for each other.
-  std::shared_ptr<const MeshShardSpec> earlier_;
-  Shape uncut_;
+  std::uint64_t tag_;  ///< Tells this tensor's collectives from those of another of the same size.
+  std::shared_ptr<const MeshShardSpec> parent_;
+  Shape unsharded_;
   Shape own_;
-  std::vector<std::int64_t> starts_;  ///< Each rank's first element, and then the end.
+  std::vector<std::int64_t> starts_;  ///< Each rank's first element, and then the number of all.
 };
 
 }  // namespace lockstep::detail

@@ -1,5 +1,11 @@
+// Collectives that autograd records. Each is a linear map, so its backward is its transpose, which
+// is another of these collectives:
+//
+//   replicate  <-> all_reduce      split <-> all_gather      reduce_scatter -> all_gather
+
 #include <numeric>
 
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/differentiable.hpp>
@@ -11,47 +17,58 @@ using namespace detail;
 
 namespace {
 
-Array summed(const Array& term, const ProcessGroup& group, const CallSite& site) {
-  Array total = kernels::clone(term);
-  group.all_reduce(wrap(total), ReduceOp::Sum, site);
-  return total;
+// The next four functions return the maps, as functions from an array to an array.
+
+auto sum_over_ranks(const ProcessGroup& group, const CallSite& site) {
+  return [=](const Array& term) {
+    Array total = kernels::clone(term);
+    group.all_reduce(wrap(total), ReduceOp::Sum, site);
+    return total;
+  };
 }
 
-/// The collectives work along dimension 0, so `dim` changes places with that.
-Array gathered(const Array& slice, std::size_t dim, const ProcessGroup& group,
-               const CallSite& site) {
-  return array_of("all_gather", group.all_gather(wrap(slice.transpose(0, dim)), site))
-      .transpose(0, dim);
+/// ProcessGroup gathers and scatters along dimension 0, so `axis` is swapped with that and back.
+auto gather_slices(std::size_t axis, const ProcessGroup& group, const CallSite& site) {
+  return [=](const Array& slice) {
+    const Tensor rows = group.all_gather(wrap(slice.transpose(0, axis)), site);
+    return kernels::contiguous(array_of("all_gather", rows).transpose(0, axis));
+  };
 }
 
-/// Where this rank's slice begins, when the slices have any lengths.
+auto scatter_sums(std::size_t axis, const ProcessGroup& group, const CallSite& site) {
+  return [=](const Array& term) {
+    const Tensor rows = group.reduce_scatter(wrap(term.transpose(0, axis)), ReduceOp::Sum, site);
+    return kernels::contiguous(array_of("reduce_scatter", rows).transpose(0, axis));
+  };
+}
+
+auto copy_slice(std::size_t axis, std::int64_t start, std::int64_t length) {
+  return [=](const Array& whole) { return kernels::clone(whole.slice(axis, start, length)); };
+}
+
+/// Returns where this rank's slice begins, given its length. This is a collective.
 std::int64_t start_of(std::int64_t length, const ProcessGroup& group, const CallSite& site) {
   const Array own = kernels::from_host(&length, {1}, DType::Int64);
   const auto lengths = group.all_gather(wrap(own), site).to_vector<std::int64_t>();
   return std::accumulate(lengths.begin(), lengths.begin() + group.rank(), std::int64_t{0});
 }
 
-template <class Backward>
-Tensor recorded(const char* op, const Array& result, const Tensor& input,
-                const Backward& backward) {
-  Tensor output = record(op, kernels::contiguous(result), {&input}, {},
-                         [backward](BackwardStep& step) { step.give(0, backward(step.grad())); });
-  if (const auto& node = impl_of(op, output).node) node->communicates = true;
-  return output;
+template <class Map, class Transpose>
+Tensor record_collective(const char* op, const Tensor& x, const Map& map,
+                         const Transpose& transpose) {
+  return record_linear(op, x, map, transpose, /*communicates=*/true);
 }
 
 }  // namespace
 
 Tensor replicate(const Tensor& whole, const ProcessGroup& group, CallSite site) {
   if (!needs_grad(&whole)) return whole;
-  // A copy, so that writing to the result cannot change `whole` behind autograd's back.
-  return recorded("replicate", kernels::clone(array_of("replicate", whole)), whole,
-                  [=](const Array& grad) { return summed(grad, group, site); });
+  // The result is a copy, so that a write to it cannot change `whole` without autograd noticing.
+  return record_collective("replicate", whole, &kernels::clone, sum_over_ranks(group, site));
 }
 
 Tensor all_reduce(const Tensor& partial, const ProcessGroup& group, CallSite site) {
-  return recorded("all_reduce", summed(array_of("all_reduce", partial), group, site), partial,
-                  [](const Array& grad) { return grad; });
+  return record_collective("all_reduce", partial, sum_over_ranks(group, site), std::identity{});
 }
 
 Tensor split(const Tensor& whole, std::int64_t dim, const ProcessGroup& group, CallSite site) {
@@ -59,27 +76,25 @@ Tensor split(const Tensor& whole, std::int64_t dim, const ProcessGroup& group, C
   const std::size_t axis = resolve_dim("split", dim, array.dim());
   const std::vector<std::int64_t> starts = even_starts(array.size(axis), group.size());
   const std::int64_t start = starts[group.rank()];
-  return recorded("split",
-                  kernels::clone(array.slice(axis, start, starts[group.rank() + 1] - start)), whole,
-                  [=](const Array& grad) { return gathered(grad, axis, group, site); });
+  return record_collective("split", whole,
+                           copy_slice(axis, start, starts[group.rank() + 1] - start),
+                           gather_slices(axis, group, site));
 }
 
 Tensor all_gather(const Tensor& slice, std::int64_t dim, const ProcessGroup& group, CallSite site) {
   const Array& array = array_of("all_gather", slice);
   const std::size_t axis = resolve_dim("all_gather", dim, array.dim());
   const std::int64_t length = array.size(axis);
-  const std::int64_t start = start_of(length, group, site);
-  return recorded("all_gather", gathered(array, axis, group, site), slice,
-                  [=](const Array& grad) { return grad.slice(axis, start, length); });
+  return record_collective("all_gather", slice, gather_slices(axis, group, site),
+                           copy_slice(axis, start_of(length, group, site), length));
 }
 
 Tensor reduce_scatter(const Tensor& partial, std::int64_t dim, const ProcessGroup& group,
                       CallSite site) {
-  const Array& array = array_of("reduce_scatter", partial);
-  const std::size_t axis = resolve_dim("reduce_scatter", dim, array.dim());
-  const Tensor rows = group.reduce_scatter(wrap(array.transpose(0, axis)), ReduceOp::Sum, site);
-  return recorded("reduce_scatter", array_of("reduce_scatter", rows).transpose(0, axis), partial,
-                  [=](const Array& grad) { return gathered(grad, axis, group, site); });
+  const std::size_t axis =
+      resolve_dim("reduce_scatter", dim, array_of("reduce_scatter", partial).dim());
+  return record_collective("reduce_scatter", partial, scatter_sums(axis, group, site),
+                           gather_slices(axis, group, site));
 }
 
 }  // namespace lockstep::dist::differentiable

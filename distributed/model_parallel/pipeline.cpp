@@ -1,4 +1,5 @@
-// Dealing the layers out, and evaluating. pipeline_step.cpp trains.
+// Assigns a pipeline's layers to its stages, and runs it for evaluation. Training is in
+// pipeline_step.cpp.
 
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
@@ -14,6 +15,7 @@ using namespace detail;
 
 namespace {
 
+/// Returns each stage's first layer, so that all get about as many layers with parameters.
 std::vector<std::size_t> even_stages(const nn::Sequential& layers, int stages) {
   std::vector<std::size_t> with_parameters;
   for (std::size_t i = 0; i < layers.size(); ++i) {

@@ -1,19 +1,21 @@
-// The one-forward-one-backward schedule. With 3 stages and 4 micro-batches:
+// A pipeline's training step, with the one-forward-one-backward (1F1B) schedule. Here it is for 3
+// stages and 4 micro-batches, where F0 is the forward of micro-batch 0, and B0 its backward:
 //
 //   stage 0   F0 F1 F2 .. .. B0 F3 B1 .. B2 .. B3
 //   stage 1   .. F0 F1 .. B0 F2 B1 F3 B2 .. B3 ..
 //   stage 2   .. .. F0 B0 F1 B1 F2 B2 F3 B3 .. ..
 //
-// A stage runs ahead by one forward for each stage after it, and then alternates. So it holds the
-// activations of at most `stages` micro-batches, however many there are.
+// A stage first runs one forward for each stage after it, and then alternates. So it holds the
+// activations of at most as many micro-batches as there are stages.
 //
-// Sends may block. Where two neighbours each have something for the other, the activation goes
-// first and the gradient second. So all ranks' messages have one order, which NCCL needs as well.
+// A send may block until the peer receives. So when two neighbours each have something for the
+// other, the activation always goes first and the gradient second, and they cannot deadlock.
 
 #include <deque>
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/micro_batch.hpp>
@@ -28,15 +30,16 @@ namespace {
 
 constexpr const char* kPipeline = "Pipeline";
 
-/// Stands in for the later stages: a loss whose gradient by `output` is the one that they sent.
+/// Returns a loss that stands in for the later stages. Its value is never read, and its backward
+/// gives `output` the gradient that the next stage has sent.
 Tensor loss_with_gradient(const Tensor& output, const Tensor& gradient) {
   return record("the next stage", Array::empty({}, output.dtype(), output.device()), {&output},
                 {array_of(kPipeline, gradient)},
                 [](BackwardStep& step) { step.give(0, step.saved(0)); });
 }
 
-/// Gives the other stages' parameters an empty gradient wherever their owners have one, so that
-/// optimizers count the same steps on all stages.
+/// On this stage, the other stages' parameters have no elements. This gives each of them an empty
+/// gradient if it has a gradient on its own stage, so that all optimizers count the same steps.
 void mirror_gradients(const std::vector<Tensor>& parameters, const ProcessGroup& stages) {
   std::vector<std::int64_t> used;
   used.reserve(parameters.size());
@@ -67,10 +70,10 @@ class Pipeline::Step {
   /// Returns the mean loss, which only the last stage knows.
   Tensor run(const Tensor& inputs, const Tensor& targets) {
     const std::int64_t parts = options_.micro_batches;
-    const std::int64_t lead = std::min<std::int64_t>(stages_.size() - 1 - stages_.rank(), parts);
-    for (std::int64_t i = 0; i < parts + lead; ++i) {
+    const std::int64_t warmup = std::min<std::int64_t>(stages_.size() - 1 - stages_.rank(), parts);
+    for (std::int64_t i = 0; i < parts + warmup; ++i) {
       if (i < parts) forward(data::MicroBatch(inputs.size(0), i, parts), inputs, targets);
-      if (i >= lead) backward();
+      if (i >= warmup) backward();
       if (i + 1 >= parts) send_gradient();
     }
     return loss_sum_ / items_;
@@ -79,7 +82,7 @@ class Pipeline::Step {
  private:
   struct InFlight {
     Tensor input;
-    Tensor output;  ///< On the last stage, the loss.
+    Tensor output;  ///< On the last stage, this is the loss.
     double items;
   };
 
@@ -89,7 +92,8 @@ class Pipeline::Step {
   void forward(const data::MicroBatch& part, const Tensor& inputs, const Tensor& targets) {
     const Tensor input = is_first() ? part.of(inputs) : receive_activation(stages_);
     send_gradient();
-    // A layer may write to its input, which a leaf forbids.
+    // A received input is a leaf, which must not be changed in place. A layer may do that, so it
+    // gets a copy.
     Tensor output = pipeline_.run_own_layers(is_first() ? input : input.clone());
     const double items =
         options_.count ? options_.count(part.of(targets)) : static_cast<double>(part.rows());
@@ -150,7 +154,8 @@ Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, co
     const NoSyncGuard guard = model.no_sync();
     mean_loss = Step(*this, model, loss, options).run(inputs, targets);
   }
-  // Only now, so that no stage waits for its last gradient while the next one all-reduces.
+  // The all-reduce comes only after the last gradient has been sent. Otherwise the previous stage
+  // would have to wait for it.
   model.backward({}, 0);
   if (stages.size() == 1) return mean_loss;
   mirror_gradients(parameters(), stages);

@@ -7,13 +7,14 @@
 namespace lockstep::detail {
 namespace {
 
-/// Goes ahead of the elements, as bytes.
+/// Describes an activation. It is sent first, so that the receiver can allocate the tensor.
 struct Header {
   Shape shape;
   DType dtype = DType::Float32;
   bool on_cpu = true;
   bool requires_grad = false;
-  /// So far in this forward. The next stage counts on from there, as one rank would.
+  /// The dropout calls of this forward so far. The next stage goes on counting from there, so that
+  /// it draws the masks that a model on one rank would.
   std::uint64_t dropout_calls = 0;
 };
 static_assert(std::is_trivially_copyable_v<Header>);
@@ -26,9 +27,9 @@ Tensor header_of(const Tensor& output) {
   return wrap(kernels::from_host(&header, {sizeof(header)}, DType::UInt8));
 }
 
-/// Calls `fill` on a tensor like the one that the header describes.
+/// Allocates the tensor that a header describes, calls `fill` to receive it, and returns it.
 template <class Fill>
-Tensor follow(const Tensor& bytes, const dist::ProcessGroup& stages, const Fill& fill) {
+Tensor receive_described(const Tensor& bytes, const dist::ProcessGroup& stages, const Fill& fill) {
   Header header;
   kernels::to_host(array_of("Pipeline", bytes), &header);
   default_generator().dropout_calls() = header.dropout_calls;
@@ -48,8 +49,8 @@ void send_activation(const Tensor& output, const dist::ProcessGroup& stages) {
 Tensor receive_activation(const dist::ProcessGroup& stages) {
   const Tensor header = blank_header();
   stages.recv(header, stages.rank() - 1);
-  return follow(header, stages,
-                [&](const Tensor& tensor) { stages.recv(tensor, stages.rank() - 1); });
+  return receive_described(header, stages,
+                           [&](const Tensor& tensor) { stages.recv(tensor, stages.rank() - 1); });
 }
 
 Tensor share_last_activation(const Tensor& output, const dist::ProcessGroup& stages) {
@@ -57,7 +58,8 @@ Tensor share_last_activation(const Tensor& output, const dist::ProcessGroup& sta
   const Tensor header = stages.rank() == last ? header_of(output.detach()) : blank_header();
   stages.broadcast(header, last);
   if (stages.rank() != last)
-    return follow(header, stages, [&](const Tensor& tensor) { stages.broadcast(tensor, last); });
+    return receive_described(header, stages,
+                             [&](const Tensor& tensor) { stages.broadcast(tensor, last); });
   stages.broadcast(output, last);
   return output;
 }

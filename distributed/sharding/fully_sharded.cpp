@@ -1,14 +1,15 @@
-// For the length of a forward, each parameter's handle is pointed at a gathered copy, whose
-// backward is a reduce-scatter. The ops in between know nothing of that, and save the copy for
-// their own backward as usual, which would keep it in memory. So afterwards they are given the
-// shard to keep instead, and gather it again when their turn comes.
+// A FullySharded layer keeps only a shard of each parameter, and gathers it when it is needed.
+//
+// During a forward, each parameter's handle points to a gathered copy, whose backward is a
+// reduce-scatter. The layer's ops know nothing of that, and save the copy for their backward as
+// usual. That would keep it in memory. So a pack hook saves the shard in its place, and the unpack
+// hook gathers it again in backward.
 
-#include <unordered_set>
-
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
-#include <lockstep/distributed/collectives/object_collectives.hpp>
+#include <lockstep/distributed/ddp/replicas.hpp>
 #include <lockstep/distributed/fully_sharded.hpp>
 #include <lockstep/distributed/mesh/mesh_shard_spec.hpp>
 
@@ -17,7 +18,8 @@ namespace {
 
 constexpr const char* kFullySharded = "FullySharded";
 
-/// Leaves out those that a FullySharded further down looks after.
+/// Collects the parameters of `module` and its children, except those of nested FullySharded
+/// layers.
 void collect_parameters(const nn::Module& module, std::vector<Tensor>& found) {
   if (dynamic_cast<const FullyShardedBase*>(&module) != nullptr) return;
   for (const auto& [name, tensor] : ModuleAccess::own_parameters(module)) found.push_back(tensor);
@@ -25,93 +27,69 @@ void collect_parameters(const nn::Module& module, std::vector<Tensor>& found) {
     collect_parameters(*child, found);
 }
 
-Tensor gather_with_gradient(const Tensor& shard, const std::shared_ptr<const MeshShardSpec>& cut) {
-  Tensor whole = record(
-      kFullySharded, cut->gather(array_of(kFullySharded, shard)), {&shard}, {},
-      [cut](BackwardStep& step) {
-        step.give(
-            0, array_of(kFullySharded,
-                        cut->start_reduce_scatter(step.grad(), dist::ReduceOp::Avg, false).wait()));
-      });
-  if (const auto& node = impl_of(kFullySharded, whole).node) node->communicates = true;
-  return whole;
-}
+/// Gathers one parameter again for backward. If several ops have saved it, it is gathered for the
+/// first that reads it, and freed after the last.
+struct Regather {
+  /// `has_read` is the flag of the op that reads it now.
+  Array read(const Array& shard, bool& has_read) {
+    Array result = whole = whole.defined() ? whole : spec->gather(shard);
+    has_read = true;
+    std::erase_if(readers, [](const auto& reader) { return reader.expired(); });
+    if (std::ranges::all_of(readers, [](const auto& reader) { return *reader.lock(); })) {
+      whole = {};
+      for (const auto& reader : readers) *reader.lock() = false;  // A retained graph may run again.
+    }
+    return result;
+  }
 
-/// A parameter as the backward of the ops that saved it gets it.
-struct Regathered {
-  std::shared_ptr<const MeshShardSpec> cut;
-  Saved shard;
-  int readers = 0;
-  int reads = 0;
-  Array whole = {};  ///< From the first reader until the last.
+  std::shared_ptr<const MeshShardSpec> spec;
+  std::vector<std::weak_ptr<bool>> readers = {};  ///< One flag for each op that has saved it.
+  Array whole = {};
 };
 
-/// Makes the node keep the shard in place of its saved value, which is a view of the whole.
-void save_shard_instead(Node& node, std::size_t slot,
-                        const std::shared_ptr<Regathered>& parameter) {
-  ++parameter->readers;
-  const Layout view = std::exchange(node.saved[slot], parameter->shard).array.layout();
-  node.backward = [&node, slot, view, parameter,
-                   backward = std::move(node.backward)](BackwardStep& step) {
-    if (!parameter->whole.defined())
-      parameter->whole = parameter->cut->gather(parameter->shard.array);
-    node.saved[slot] = {parameter->whole.with_layout(view)};
-    backward(step);
-    node.saved[slot] = parameter->shard;
-    if (++parameter->reads % parameter->readers == 0) parameter->whole = {};
-  };
-}
-
-/// While it lives, the parameters are whole.
-class WholeForNow {
+/// While this object lives, the parameters that were added to it are whole.
+class GatheredParameters {
  public:
-  WholeForNow() = default;
-  WholeForNow(const WholeForNow&) = delete;
-  WholeForNow& operator=(const WholeForNow&) = delete;
-  ~WholeForNow() {
-    for (const Lent& lent : lent_) swap(lent.handle, lent.other);
+  GatheredParameters() = default;
+  GatheredParameters(const GatheredParameters&) = delete;
+  GatheredParameters& operator=(const GatheredParameters&) = delete;
+  ~GatheredParameters() {
+    for (const Entry& entry : entries_) swap_contents(entry.parameter, entry.shard);
   }
 
   void add(const Tensor& parameter) {
-    const auto cut = MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter);
-    if (!cut) return;  // A tied weight, which is whole already.
-    const Array& shard = array_of(kFullySharded, parameter);
-    lent_.push_back(
-        {parameter, gather_with_gradient(parameter, cut),
-         std::make_shared<Regathered>(Regathered{cut, {shard, shard.storage().version()}})});
-    swap(parameter, lent_.back().other);
+    const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter);
+    if (!spec) return;  // The weight is tied, and has been gathered already.
+    const Tensor whole = record_linear(
+        kFullySharded, parameter, [spec](const Array& shard) { return spec->gather(shard); },
+        [spec](const Array& grad) {
+          const Tensor mean = spec->start_reduce_scatter(grad, dist::ReduceOp::Avg, false).wait();
+          return array_of(kFullySharded, mean);
+        },
+        /*communicates=*/true);
+    entries_.push_back({parameter, whole, std::make_shared<Regather>(Regather{spec})});
+    swap_contents(parameter, whole);
   }
 
-  /// Null unless `array` views one of the whole parameters.
-  std::shared_ptr<Regathered> find(const Array& array) const {
-    for (const Lent& lent : lent_) {
-      if (array.defined() && &array.storage() == &array_of(kFullySharded, lent.handle).storage())
-        return lent.for_backward;
-    }
-    return nullptr;
-  }
+  /// Returns whether `array` is a view of one of the gathered parameters.
+  bool contains(const Array& array) const { return find(array) != entries_.end(); }
 
-  /// Goes through the ops between `inputs` and `output`.
-  void release_from_graph(const std::vector<Tensor>& inputs, const Tensor& output) const {
-    std::unordered_set<const Node*> seen{nullptr};
-    for (const Tensor& input : inputs) {
-      if (input.defined()) seen.insert(node_of(impl_of(kFullySharded, input)).get());
-    }
-    for (std::vector<Node*> stack{node_of(impl_of(kFullySharded, output)).get()}; !stack.empty();) {
-      Node* node = stack.back();
-      stack.pop_back();
-      if (!seen.insert(node).second) continue;
-      for (std::size_t slot = 0; slot < node->saved.size(); ++slot) {
-        if (const auto parameter = find(node->saved[slot].array))
-          save_shard_instead(*node, slot, parameter);
-      }
-      for (const auto& input : node->inputs) stack.push_back(input.get());
-    }
+  /// The pack hook. In place of a view of a gathered parameter, it saves the shard.
+  std::optional<SavedTensor> pack(const Array& value) const {
+    const auto entry = find(value);
+    if (entry == entries_.end()) return std::nullopt;
+    const auto has_read = std::make_shared<bool>(false);
+    entry->regather->readers.push_back(has_read);
+    return SavedTensor{
+        array_of(kFullySharded, entry->shard),
+        [regather = entry->regather, has_read, view = value.layout()](const Array& shard) {
+          return regather->read(shard, *has_read).with_layout(view);
+        }};
   }
 
   void require_unchanged() const {
-    for (const Lent& lent : lent_) {
-      const Storage& storage = array_of(kFullySharded, lent.handle).storage();
+    for (const Entry& entry : entries_) {
+      const Storage& storage = array_of(kFullySharded, entry.parameter).storage();
       if (storage.version() != 0)
         fail("[{}] {} changed a parameter during forward, when it is only a copy", kFullySharded,
              storage.last_writer());
@@ -119,17 +97,23 @@ class WholeForNow {
   }
 
  private:
-  struct Lent {
-    Tensor handle;
-    Tensor other;  ///< Holds the shard meanwhile.
-    std::shared_ptr<Regathered> for_backward;
+  struct Entry {
+    Tensor parameter;  ///< The module's own handle, which points to the gathered copy for now.
+    Tensor shard;      ///< Holds what that handle pointed to before.
+    std::shared_ptr<Regather> regather;
   };
 
-  static void swap(const Tensor& a, const Tensor& b) {
+  std::vector<Entry>::const_iterator find(const Array& array) const {
+    return std::ranges::find(entries_, &array.storage(), [](const Entry& entry) {
+      return &array_of(kFullySharded, entry.parameter).storage();
+    });
+  }
+
+  static void swap_contents(const Tensor& a, const Tensor& b) {
     std::swap(*TensorAccess::impl(a), *TensorAccess::impl(b));
   }
 
-  std::vector<Lent> lent_;
+  std::vector<Entry> entries_;
 };
 
 }  // namespace
@@ -138,17 +122,9 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
                                    const dist::ProcessGroup& world)
     : module_(module.get()) {
   collect_parameters(*module, shards_);
-  std::string description;
-  for (const auto& [name, tensor] : module->named_parameters())
-    description += message("{}, {} {}\n", quote(name), tensor.dtype(), whole_shape(tensor));
-  if (const auto difference = first_difference(description, world)) {
-    throw dist::CollectiveError(
-        message("[{}] the ranks' modules differ: rank 0 has {}, where rank {} has {}",
-                kFullySharded, difference->of_rank_0, difference->rank, difference->of_other));
-  }
+  require_same_model(kFullySharded, module->named_parameters(), world);
   for (const Tensor& parameter : shards_) {
-    const auto cut = std::static_pointer_cast<const MeshShardSpec>(shard_spec_of(parameter));
-    if (cut && !cut->suits_replicas(world))
+    if (!MeshShardSpec::suits_replicas(parameter, world))
       fail(
           "[{}] a parameter is tied or split already, and must be sharded over the group of its "
           "replicas, such as mesh.data()",
@@ -160,17 +136,17 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
   ModuleAccess::adopt_unnamed(*this, std::move(module));
 }
 
-Tensor FullyShardedBase::with_whole_parameters(const std::vector<Tensor>& inputs,
+Tensor FullyShardedBase::with_whole_parameters(const std::vector<Tensor>& /*inputs*/,
                                                const std::function<Tensor()>& forward) {
   const TraceScope traced("forward");
   refuse_capture("gathers sharded parameters");
-  WholeForNow wholes;
-  for (const Tensor& parameter : shards_) wholes.add(parameter);
-  Tensor output = forward();
-  wholes.require_unchanged();
-  if (wholes.find(array_of(kFullySharded, output))) output = output.clone();
-  wholes.release_from_graph(inputs, output);
-  return output;
+  GatheredParameters gathered;
+  for (const Tensor& parameter : shards_) gathered.add(parameter);
+  const SavedTensorHooks hooks([&](const Array& value) { return gathered.pack(value); });
+  const Tensor output = forward();
+  gathered.require_unchanged();
+  // An output that views a parameter would keep the gathered copy in memory.
+  return gathered.contains(array_of(kFullySharded, output)) ? output.clone() : output;
 }
 
 void FullyShardedBase::refuse_one_input() {

@@ -1,3 +1,6 @@
+// ShardedOptimizer steps only this rank's shard of each parameter. A shard is a view of its
+// parameter, so afterwards one all-gather brings in the other ranks' updates.
+
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/distributed/mesh/mesh_shard_spec.hpp>
 #include <lockstep/distributed/sharded_optimizer.hpp>
@@ -9,8 +12,8 @@ namespace {
 constexpr const char* kShardedOptimizer = "ShardedOptimizer";
 
 const Tensor& shard_of(const Tensor& parameter) {
-  const Tensor& shard = leaf_of(kShardedOptimizer, parameter).shard;
-  if (!shard.defined()) {
+  const Tensor& shard = gradient_holder(parameter);
+  if (shard.is_same(parameter)) {
     fail(
         "[{}] a parameter of shape {} has no shards; its module must be in a "
         "DistributedDataParallel with {{.sharded = true}}, from before this optimizer is made",

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+
+#include <lockstep/autograd/record.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
+
+namespace lockstep::detail {
+
+/// Returns a tensor's elements or a number, as a kernel takes them.
+inline Operand operand_of(const char* op, const TensorOrScalar& value) {
+  const Tensor* tensor = TensorAccess::tensor(value);
+  return tensor != nullptr ? Operand(array_of(op, *tensor)) : Operand(TensorAccess::number(value));
+}
+
+/// Returns `saved` if it is defined, and otherwise `number`.
+inline TensorOrScalar saved_or(const Tensor& saved, double number) {
+  return saved.defined() ? TensorOrScalar(saved) : TensorOrScalar(number);
+}
+
+/// Computes the backward of `op` with one elementwise kernel, as an op of its own. The result has
+/// the shape and dtype of `x`.
+inline Tensor fused_backward(const char* op, const Formula& formula, const Tensor& x,
+                             const TensorOrScalar& y, std::optional<TensorOrScalar> z = {}) {
+  const Array& first = array_of(op, x);
+  Array out = Array::empty_like(first);
+  if (z) {
+    kernels::map(formula, out.dtype(), {first, operand_of(op, y), operand_of(op, *z)}, out);
+  } else {
+    kernels::map(formula, out.dtype(), {first, operand_of(op, y)}, out);
+  }
+  return record_fused_backward(
+      op, std::move(out), {&x, TensorAccess::tensor(y), z ? TensorAccess::tensor(*z) : nullptr});
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,50 @@
+#pragma once
+
+// The values that an op keeps from its forward for its backward, and hooks that change how they
+// are kept.
+
+#include <functional>
+#include <optional>
+
+#include <lockstep/core/array.hpp>
+
+namespace lockstep::detail {
+
+/// A value that a node keeps for backward. It is an array and not a tensor, because a node that
+/// held its own result would own itself and never be freed.
+struct SavedTensor {
+  static constexpr int kConstant = -1;
+  static constexpr int kResult = -2;
+
+  Array array;
+  /// If a pack hook has replaced the value by `array`, this rebuilds the value from it.
+  std::function<Array(const Array& packed)> unpack = {};
+  /// Where the value came from: the index of one of the op's inputs, `kResult` or `kConstant`.
+  /// Backward uses it to give the value its history back.
+  int source = kConstant;
+  /// The version of `array` when it was saved. Backward throws if it has changed since.
+  std::uint64_t version = 0;
+};
+
+/// Sees every value that the calling thread's ops save while this object lives, like PyTorch's
+/// `saved_tensors_hooks`. It can save memory by keeping something smaller in the value's place.
+class SavedTensorHooks {
+ public:
+  /// Returns the `array` to keep and the `unpack` function for it. If it returns nothing, the
+  /// enclosing hooks are asked, and without any the value is kept as it is.
+  using Pack = std::function<std::optional<SavedTensor>(const Array& value)>;
+
+  explicit SavedTensorHooks(Pack pack);
+  SavedTensorHooks(const SavedTensorHooks&) = delete;
+  SavedTensorHooks& operator=(const SavedTensorHooks&) = delete;
+  ~SavedTensorHooks();
+
+  /// Fills in `saved` for a defined `value`, through the calling thread's hooks.
+  static void save(const Array& value, int source, SavedTensor& saved);
+
+ private:
+  Pack pack_;
+  const SavedTensorHooks* outer_;
+};
+
+}  // namespace lockstep::detail
