@@ -11,14 +11,16 @@
 namespace lockstep::detail {
 namespace {
 
-/// Eight sizes per doubling: nearly equal requests share blocks, and at most an eighth is wasted.
+/// Rounds a request up to a block size. There are eight sizes from one power of two to the next, so
+/// nearly equal requests share blocks, and at most an eighth of a large block is wasted.
 std::int64_t block_size(std::int64_t bytes) {
   const auto step = std::max<std::int64_t>(
       64, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8));
   return (bytes + step - 1) & -step;  // `step` is a power of two.
 }
 
-/// Tells AddressSanitizer which bytes a tensor owns; the cache would otherwise hide wild accesses.
+/// Tells AddressSanitizer that only the first `usable` bytes of the block may be accessed. Without
+/// this, it would miss an access past a tensor's end or to a cached block.
 void mark_usable([[maybe_unused]] void* block, [[maybe_unused]] std::int64_t usable,
                  [[maybe_unused]] std::int64_t size) {
 #ifdef __SANITIZE_ADDRESS__
@@ -30,7 +32,7 @@ void mark_usable([[maybe_unused]] void* block, [[maybe_unused]] std::int64_t usa
 }  // namespace
 
 std::vector<void*>& CachingAllocator::FreeBlocks::operator[](std::int64_t size) {
-  // A block's size is told by its length in bits, and the first four of them.
+  // A block size has at most four significant bits. Those bits and their position give the index.
   const std::size_t shift = std::bit_width(static_cast<std::uint64_t>(size)) - 4;
   const std::size_t index = 8 * shift + (size >> shift);
   if (index >= lists.size()) lists.resize(index + 1);
@@ -42,17 +44,17 @@ void* CachingAllocator::allocate(std::int64_t bytes) {
   if (bytes == 0) return nullptr;
   const std::int64_t size = block_size(bytes);
   const std::scoped_lock lock(mutex_);
-  FreeBlocks* reserve = reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()
-                            ? reserving_
-                            : nullptr;
-  void* block = reserve != nullptr ? take_cached(*reserve, size) : nullptr;
+  FreeBlocks* pool = reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()
+                         ? reserving_
+                         : nullptr;
+  void* block = pool != nullptr ? take_cached(*pool, size) : nullptr;
   if (block == nullptr) block = take_block(size);
   if (block == nullptr) {
     const std::optional<std::int64_t> free_bytes = system_free_bytes();
     fail("[allocate] {} is out of memory: {} bytes were asked for, and tensors hold {}{}", device_,
          bytes, stats_.allocated_bytes, free_bytes ? message("; {} are free", *free_bytes) : "");
   }
-  if (reserve != nullptr) reserved_[block] = reserve;
+  if (pool != nullptr) reserved_[block] = pool;
   stats_.allocated_bytes += size;
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
   mark_usable(block, bytes, size);
@@ -72,7 +74,8 @@ void* CachingAllocator::take_block(std::int64_t size) {
   if (void* block = take_cached(free_blocks_, size)) return block;
   ++stats_.system_allocations;
   if (void* block = system_allocate(size)) return block;
-  // Freeing memory waits for the device, which a capture forbids.
+  // Empty the cache and try again, but not during a graph capture. Freeing memory waits for the
+  // device, and CUDA forbids that while it captures.
   if (reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()) return nullptr;
   release_cached_locked();
   return system_allocate(size);
@@ -108,13 +111,14 @@ std::shared_ptr<void> CachingAllocator::start_reserving() {
   if (reserving_ != nullptr) fail("[StepGraph] another step is being captured on {}", device_);
   reserving_ = new FreeBlocks;
   reserving_thread_ = std::this_thread::get_id();
-  return std::shared_ptr<FreeBlocks>(reserving_, [this](FreeBlocks* reserve) {
-    const std::scoped_lock giving_back(mutex_);
-    std::erase_if(reserved_, [&](const auto& entry) { return entry.second == reserve; });
-    for (const auto& [size, blocks] : reserve->lists) {
+  // When the graph drops the pool, its blocks go back to the shared cache.
+  return std::shared_ptr<FreeBlocks>(reserving_, [this](FreeBlocks* pool) {
+    const std::scoped_lock deleter_lock(mutex_);
+    std::erase_if(reserved_, [&](const auto& entry) { return entry.second == pool; });
+    for (const auto& [size, blocks] : pool->lists) {
       for (void* block : blocks) free_blocks_[size].push_back(block);
     }
-    delete reserve;
+    delete pool;
   });
 }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+// The layer under `Tensor`: memory on a device (`Storage`), and a strided view of it (`Array`).
+// Nothing here knows about gradients.
+
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -15,15 +18,19 @@ namespace lockstep::detail {
 /// A block of device memory, shared by all the arrays that view it.
 class Storage {
  public:
+  /// Allocates `bytes` on `device`. Throws if the device is out of memory.
   Storage(std::int64_t bytes, Device device);
-  /// Has no memory yet. The kernels that use it are deferred, and may never run as they are.
+  /// Selects the constructor that allocates nothing.
   struct Unallocated {};
+  /// Makes a storage with no memory yet, for graph capture. The kernels that use it are deferred,
+  /// and a graph may run in their place.
   Storage(std::int64_t bytes, Device device, Unallocated /*tag*/)
       : bytes_(bytes), device_(device) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
+  /// The first byte's address on the device. Null if the storage is empty or has no memory yet.
   std::byte* data() const { return data_; }
   std::int64_t bytes() const { return bytes_; }
   Device device() const { return device_; }
@@ -31,14 +38,17 @@ class Storage {
   /// Whether a deferred kernel has yet to write to it.
   bool is_pending() const { return is_pending_.load(std::memory_order_relaxed); }
   void set_pending(bool pending) { is_pending_.store(pending, std::memory_order_relaxed); }
-  /// Gives it memory, unless it has some.
+  /// Allocates the memory, unless that has been done.
   void allocate();
-  /// `other` has the same size and device.
+  /// Swaps memory with `other`, which must have the same size and device.
   void swap_memory(Storage& other) { std::swap(data_, other.data_); }
 
-  /// Counts in-place changes, so that autograd can tell when a value it saved is gone.
+  /// The number of in-place writes so far. Autograd compares it to find out whether a value that it
+  /// saved for backward has been overwritten.
   std::uint64_t version() const { return version_.load(std::memory_order_relaxed); }
+  /// The name of the op that last wrote in place, for error messages.
   const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
+  /// Counts an in-place write. `op` must outlive the storage, as a string literal does.
   void note_write(const char* op);
 
  private:
@@ -50,7 +60,8 @@ class Storage {
   std::atomic<const char*> last_writer_ = "";
 };
 
-/// Where a view's elements lie: element (i, j, ...) is at offset + i*strides[0] + j*strides[1] ...
+/// Where a view's elements lie in its storage. Element (i, j, ...) is at offset + i * strides[0] +
+/// j * strides[1] + ..., counted in elements.
 struct Layout {
   Shape shape;
   Strides strides;
@@ -59,47 +70,61 @@ struct Layout {
   bool operator==(const Layout&) const = default;
   /// One past the last element's position.
   std::int64_t end() const;
-  /// True after `expand`: several indices name one element, so it cannot be written to.
+  /// Whether several indices name the same element, as after `expand`. Such a view must not be
+  /// written to.
   bool repeats_elements() const;
 };
 
-/// Strided memory on a device. Copying an array copies the view, not the elements.
+/// A strided view of a `Storage`, with a dtype. Copying an array copies the view, not the elements.
 class Array {
  public:
+  /// Makes an undefined array, which has no storage.
   Array() = default;
+  /// Makes a view of `storage`.
   Array(std::shared_ptr<Storage> storage, const Layout& layout, DType dtype)
       : storage_(std::move(storage)), layout_(layout), dtype_(dtype) {}
-  /// Contiguous and uninitialised.
+  /// Makes a contiguous array and leaves its elements uninitialised. Throws if the shape is invalid
+  /// or the device is out of memory.
   static Array empty(const Shape& shape, DType dtype, Device device = {});
+  /// Calls `empty` with the shape, dtype and device of `like`.
   static Array empty_like(const Array& like) {
     return empty(like.shape(), like.dtype(), like.device());
   }
 
+  /// Whether the array has a storage.
   bool defined() const { return storage_ != nullptr; }
   const Layout& layout() const { return layout_; }
   const Shape& shape() const { return layout_.shape; }
   const Strides& strides() const { return layout_.strides; }
+  /// The number of dimensions.
   std::size_t dim() const { return shape().size(); }
   std::int64_t size(std::size_t dim) const { return shape()[dim]; }
+  /// The number of elements.
   std::int64_t numel() const { return product(shape()); }
+  /// The size of the view's elements in bytes. Its storage may be larger or smaller.
   std::int64_t bytes() const { return numel() * element_size(dtype_); }
   DType dtype() const { return dtype_; }
   Device device() const { return storage_->device(); }
   Storage& storage() const { return *storage_; }
   const std::shared_ptr<Storage>& shared_storage() const { return storage_; }
 
+  /// Whether the elements lie in row-major order with no gaps.
   bool is_contiguous() const;
+  /// Whether both arrays have the same storage and layout.
   bool is_same_view(const Array& other) const {
     return storage_ == other.storage_ && layout_ == other.layout_;
   }
+  /// Whether the two arrays' address ranges intersect. Interleaved views count as overlapping.
   bool may_overlap(const Array& other) const;
-  /// True when nothing else can see this array's memory, so it may be changed or kept.
+  /// Whether this array covers its whole storage and is the only owner. If so, the caller may
+  /// overwrite it or keep it without making a copy.
   bool owns_storage_alone() const {
     return storage_.use_count() == 1 && is_contiguous() && bytes() == storage_->bytes();
   }
 
-  /// The first element's address on the device. For kernels and back ends only. Null if the array
-  /// is undefined.
+  /// The first element's address on the device, for kernels and backends only. Null if the array is
+  /// undefined or has no memory. If a deferred kernel has yet to write the array, this runs the
+  /// deferred kernels first.
   template <class T = std::byte>
   T* data() const {
     if (!defined()) return nullptr;
@@ -110,19 +135,27 @@ class Array {
   /// The memory of a contiguous CPU array.
   std::span<std::byte> host_bytes() const { return {data(), static_cast<std::size_t>(bytes())}; }
 
-  // Views. Their arguments must be in range; the differentiable ops check the user's.
+  // The functions below return views, which share this array's storage. They do not check their
+  // arguments; the differentiable ops check the user's.
+
+  /// Views the same storage through another layout.
   Array with_layout(const Layout& layout) const;
+  /// Broadcasts to `shape`, by giving each new or stretched dimension a stride of 0.
   Array expand(const Shape& shape) const;
+  /// Reorders the dimensions: dimension d of the result is dimension `order[d]` of this array.
   Array permute(const Dims& order) const;
+  /// Swaps dimensions `a` and `b`.
   Array transpose(std::size_t a = 0, std::size_t b = 1) const;
+  /// Takes `length` indices along `dim`, beginning at `start` and `step` apart.
   Array slice(std::size_t dim, std::int64_t start, std::int64_t length,
               std::int64_t step = 1) const;
+  /// Takes one index along `dim`, and removes that dimension.
   Array select(std::size_t dim, std::int64_t index) const;
-  /// A contiguous array's elements, in another shape of the same size.
+  /// Gives a contiguous array another shape with the same number of elements.
   Array regrouped(const Shape& wanted) const { return {storage_, wanted, dtype_, layout_.offset}; }
-  /// Empty when the strides do not allow the shape without a copy.
+  /// Gives any array another shape. Returns nothing if its strides would make that need a copy.
   std::optional<Array> view(const Shape& wanted) const;
-  /// A contiguous array's memory, as one row of uint8.
+  /// Views a contiguous array's memory as a one-dimensional array of uint8.
   Array as_bytes() const;
 
  private:

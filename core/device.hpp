@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Devices, and the functions that wait for them and report on their memory.
+
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
@@ -8,21 +11,34 @@
 
 namespace lockstep {
 
-enum class DeviceType : std::uint8_t { CPU, CUDA };
+/// The kinds of device.
+enum class DeviceType : std::uint8_t {
+  CPU,   ///< The host's processor and memory.
+  CUDA,  ///< An NVIDIA GPU.
+};
 
-/// Where a tensor's memory lives and its kernels run.
+/// Where a tensor's memory lives and its kernels run: the CPU, or one GPU.
+///
+/// A `Device` is only a name. Whether its GPU exists is checked when the device is first used.
 class Device {
  public:
+  /// Makes the CPU device.
   constexpr Device() = default;
-  /// Reads "cpu", "cuda" or "cuda:N".
+  /// Parses "cpu", "cuda" or "cuda:N", where "cuda" means GPU 0. Throws `Error` for any other text.
   explicit Device(std::string_view name);
 
+  /// Returns the CPU device.
   static constexpr Device cpu() { return {}; }
+  /// Returns the GPU with that index, as CUDA numbers them.
   static constexpr Device cuda(int index = 0) { return {DeviceType::CUDA, index}; }
 
+  /// Returns the kind of device.
   constexpr DeviceType type() const { return type_; }
+  /// Returns the GPU's index, or 0 for the CPU.
   constexpr int index() const { return index_; }
+  /// Returns whether this is the CPU.
   constexpr bool is_cpu() const { return type_ == DeviceType::CPU; }
+  /// Returns whether both name the same device.
   constexpr bool operator==(const Device&) const = default;
 
  private:
@@ -32,33 +48,45 @@ class Device {
   int index_ = 0;
 };
 
+/// Returns "cpu" or "cuda:N".
 std::string to_string(Device device);
+/// Writes `to_string(device)` to `out`.
 std::ostream& operator<<(std::ostream& out, Device device);
 
-/// The number of GPUs that this process can use.
+/// Returns the number of GPUs that this process can use. It is 0 without a working driver, and in a
+/// build without CUDA.
 int cuda_device_count();
 
-/// Waits until the device has finished the work queued on it. Needed only for timing.
+/// Waits until the device has finished the kernels queued on it. Only timing needs this, since
+/// reading a tensor waits by itself. Throws `Error` if the GPU is not available or has failed.
 void synchronize(Device device = {});
 
-/// Lets GPUs round the inputs of float32 products to 10 bits of precision, which is several times
-/// faster from Ampere on. For the whole process; off by default.
+/// Sets whether GPUs may use TF32 for float32 matrix products. TF32 rounds the inputs to 10 bits of
+/// fraction, and is several times faster on Ampere and later GPUs. The setting applies to the whole
+/// process, and is off by default.
 void set_allow_tf32(bool allowed);
+/// Returns the setting of `set_allow_tf32`.
 bool allow_tf32();
 
-/// The counters of one device's caching allocator, for the whole process.
+/// The counters of one device's caching allocator, for the whole process. The byte counts are of
+/// whole blocks, which may be a little larger than their tensors.
 struct MemoryStats {
-  std::int64_t allocated_bytes = 0;       ///< Held by live tensors.
-  std::int64_t peak_allocated_bytes = 0;  ///< The most that live tensors have held.
-  std::int64_t cached_bytes = 0;          ///< Freed, and kept for reuse.
-  std::int64_t system_allocations = 0;    ///< Requests that the cache could not serve.
+  std::int64_t allocated_bytes = 0;       ///< The memory that tensors hold now.
+  std::int64_t peak_allocated_bytes = 0;  ///< The highest value of `allocated_bytes`.
+  std::int64_t cached_bytes = 0;          ///< The memory that was freed and is kept for reuse.
+  std::int64_t system_allocations = 0;    ///< The number of requests that missed the cache.
 };
 
+/// Returns the counters of the device's allocator. Throws `Error` if the device is not available.
 MemoryStats memory_stats(Device device = {});
+/// Sets the device's `peak_allocated_bytes` to its current `allocated_bytes`. Throws `Error` if the
+/// device is not available.
 void reset_peak_memory_stats(Device device = {});
-/// Returns cached blocks to the system.
+/// Gives the device's cached blocks back to the system. On a GPU, it first waits for all queued
+/// work. Throws `Error` if the device is not available.
 void empty_cache(Device device = {});
-/// The bytes that a GPU has left, not counting cached ones. Empty for the CPU.
+/// Returns the bytes that are free on a GPU, or nothing for the CPU. Cached blocks count as used.
+/// Throws `Error` if the device is not available.
 std::optional<std::int64_t> free_memory(Device device);
 
 }  // namespace lockstep

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The element types of tensors.
+
 #include <cstdint>
 #include <iosfwd>
 #include <string>
@@ -10,16 +13,27 @@
 namespace lockstep {
 
 /// The type of a tensor's elements.
-enum class DType : std::uint8_t { Bool, UInt8, Int64, BFloat16, Float32, Float64 };
+enum class DType : std::uint8_t {
+  Bool,      ///< True or false, stored in one byte.
+  UInt8,     ///< An unsigned 8-bit integer.
+  Int64,     ///< A signed 64-bit integer. Indices and class labels have this type.
+  BFloat16,  ///< A 16-bit float with the range of float32 and 8 bits of precision.
+  Float32,   ///< A C++ `float`.
+  Float64,   ///< A C++ `double`.
+};
 
+/// Returns the dtype's name in lower case, such as "float32".
 std::string to_string(DType dtype);
+/// Writes `to_string(dtype)` to `out`.
 std::ostream& operator<<(std::ostream& out, DType dtype);
 
+/// Returns whether `dtype` is bfloat16, float32 or float64.
 constexpr bool is_floating_point(DType dtype) { return dtype >= DType::BFloat16; }
 
 namespace detail {
 
-/// Calls `body` with a zero of the C++ type that stores `dtype`.
+/// Calls `body` with a zero of the C++ type that stores `dtype`. A generic lambda learns the type
+/// from that argument, so this turns a run-time dtype into a template argument.
 template <class Body>
 constexpr decltype(auto) with_type(DType dtype, Body&& body) {
   switch (dtype) {
@@ -33,20 +47,22 @@ constexpr decltype(auto) with_type(DType dtype, Body&& body) {
   return body(double{});
 }
 
-/// The same, for a dtype that is known to be float32 or float64.
+/// Like `with_type`, for a dtype that must be float32 or float64.
 template <class Body>
 constexpr decltype(auto) with_float_type(DType dtype, Body&& body) {
   return dtype == DType::Float32 ? body(float{}) : body(double{});
 }
 
-/// The dtype that elements of `dtype` are computed in.
+/// The dtype that kernels compute in: float32 for bfloat16, or else `dtype` itself.
 constexpr DType widened(DType dtype) { return dtype == DType::BFloat16 ? DType::Float32 : dtype; }
 
+/// The size of one element in bytes.
 constexpr std::int64_t element_size(DType dtype) {
   return with_type(dtype, [](auto zero) { return std::int64_t{sizeof(zero)}; });
 }
 
-/// The dtype that holds values of the C++ type `T`. Integers widen to int64.
+/// The dtype that holds values of the built-in type `T`. Every integer type but bool and uint8 maps
+/// to int64.
 template <class T>
 constexpr DType dtype_for() {
   if (std::is_same_v<T, bool>) return DType::Bool;

@@ -7,7 +7,8 @@ bool is_valid(const Shape& shape) {
   constexpr std::int64_t kMaxElements = std::int64_t{1} << 56;
   std::int64_t count = 1;
   for (const std::int64_t size : shape) {
-    // A zero does not excuse the other sizes: strides multiply them all the same.
+    // A size of 0 counts as 1 here. The array is then empty, but its strides are still products of
+    // the other sizes, and must not overflow.
     if (size < 0 || __builtin_mul_overflow(count, std::max<std::int64_t>(size, 1), &count)) {
       return false;
     }
@@ -97,8 +98,9 @@ std::optional<Strides> strides_for_view(const Shape& shape, const Strides& strid
   Strides result = contiguous_strides(wanted);
   if (product(shape) == 0) return result;
 
-  // From the innermost dimension out, each wanted size is cut from a run of evenly spaced
-  // elements. A run takes in the next old dimension only if that one continues its spacing.
+  // Work outwards from the innermost dimension. A run is a group of old dimensions whose elements
+  // are evenly spaced, and each new dimension must fit within one run. When the run is too short,
+  // add the next old dimension to it. If that breaks the spacing, no view exists.
   std::size_t unused_dims = shape.size();
   std::int64_t run_length = 1;
   std::int64_t run_stride = 1;

@@ -1,11 +1,13 @@
 #pragma once
 
+// Formatting of error messages, with fmt's `{}` syntax.
+
 #include <string>
 #include <type_traits>
 
 #include <lockstep/core/error.hpp>
 
-// Only fmt's light header is included here; message.cpp compiles the rest of it, once.
+// Only fmt's small header is included here. message.cpp compiles the rest of the library, once.
 #if __has_include(<fmt/base.h>)
 #include <fmt/base.h>
 #else
@@ -14,7 +16,8 @@
 
 namespace lockstep::detail {
 
-/// Lets a message hold anything that has a `to_string`: shapes, dtypes, devices.
+/// Converts `value` with its `to_string` if it has one, so that a message can contain shapes,
+/// dtypes and devices.
 template <class T>
 decltype(auto) printable(const T& value) {
   if constexpr (!std::is_arithmetic_v<T> && requires { to_string(value); }) {
@@ -24,12 +27,15 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+/// A format string that is checked against `Args` at compile time.
 template <class... Args>
 using Pattern = fmt::format_string<decltype(printable(std::declval<const Args&>()))...>;
 
+/// The part of `message` that is not a template.
 std::string format_message(fmt::string_view pattern, fmt::format_args args);
 
-// Messages are rarely made. Keeping them out of line makes their callers quicker to compile.
+/// Replaces each `{}` in `pattern` with the next argument. It is never inlined, because it seldom
+/// runs and inlining would slow the compilation of every caller.
 template <class... Args>
 [[gnu::noinline, gnu::cold]] std::string message(Pattern<Args...> pattern, const Args&... args) {
 #if FMT_VERSION >= 100000
@@ -42,13 +48,14 @@ template <class... Args>
   }(printable(args)...);
 }
 
+/// Throws an `Error` whose text is `message(pattern, args...)`.
 template <class... Args>
 [[noreturn, gnu::noinline, gnu::cold]] void fail(Pattern<Args...> pattern, const Args&... args) {
   throw Error(message<Args...>(pattern, args...));
 }
 
-/// Text from a file or a user, in quotes, with control characters escaped so that it stays on
-/// one line and cannot drive the terminal.
+/// Puts text from a file or a user in quotes, for a message. Control characters are escaped, so
+/// that the text stays on one line and cannot send commands to the terminal.
 std::string quote(std::string_view text);
 
 }  // namespace lockstep::detail

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// A number of any built-in type, for ops that take one in place of a tensor.
+
 #include <cstdint>
 #include <type_traits>
 
@@ -7,11 +10,14 @@
 
 namespace lockstep {
 
-/// Any C++ number. It remembers whether it was whole, so that large integers stay exact.
+/// A bool, an integer or a floating-point number. Integers are kept as int64, so that large ones
+/// stay exact.
 class Scalar {
  public:
+  /// Makes a floating-point zero.
   Scalar() = default;
 
+  /// Converts implicitly from any built-in number.
   template <class T>
     requires std::is_arithmetic_v<T>
   Scalar(T value) : real_(static_cast<double>(value)) {
@@ -21,10 +27,11 @@ class Scalar {
     }
   }
 
-  /// Bool, Int64 or Float64.
+  /// Returns `DType::Bool`, `DType::Int64` or `DType::Float64`, by the kind of number it holds.
   DType dtype() const { return dtype_; }
+  /// Returns the value as a double, which may round a large integer.
   double real() const { return real_; }
-  /// The value of a number that is not floating-point.
+  /// Returns the exact value of an integer or a bool. Returns 0 for a floating-point number.
   std::int64_t whole() const { return whole_; }
 
  private:

@@ -1,41 +1,47 @@
 #pragma once
 
+// Streams, events and graphs, as CUDA defines them, behind interfaces that the CPU can implement
+// too.
+
 #include <memory>
 
 namespace lockstep::detail {
 
-/// A point in a stream's work, as its back end marks it. Null when that work is already done.
+/// A point in a stream's work. The event has passed once all the work queued before it has
+/// finished. It holds the backend's own handle. A null event has always passed.
 using Event = std::shared_ptr<void>;
 
-/// An ordered queue of device work. A kernel call returns once its work is queued.
+/// A queue of device work, which runs in order. Launching a kernel returns as soon as the kernel is
+/// queued. Two streams run independently, unless one waits for an event of the other.
 class Stream {
  public:
   virtual ~Stream() = default;
 
-  /// Marks the work queued so far.
+  /// Returns an event that passes when the work queued so far has finished.
   virtual Event record() = 0;
-  /// Holds back this stream's later work until `event` has passed. The host does not wait.
+  /// Makes this stream's later work wait until `event` has passed. The host does not wait.
   virtual void wait(const Event& event) = 0;
-  /// For an event of this device. Does not wait.
+  /// Returns at once whether `event`, which must belong to this device, has passed.
   virtual bool has_passed(const Event& event) = 0;
   /// Makes the host wait for all work queued so far.
   virtual void synchronize() = 0;
 
-  /// A mark that also notes the device's time. It costs more than `record`.
+  /// Like `record`, but the event also keeps the time at which it passes. That makes it slower.
   virtual Event record_time() = 0;
-  /// For two such marks of this device that have passed.
+  /// The time between two events from `record_time`. Both must be this device's, and have passed.
   virtual double seconds_between(const Event& start, const Event& end) = 0;
 };
 
-/// Captured device work. It keeps for itself the memory that was allocated during the capture.
+/// Device work that was captured once and can be launched many times. The graph owns the memory
+/// that was allocated during its capture.
 class DeviceGraph {
  public:
   virtual ~DeviceGraph() = default;
-  /// Queues it all on the compute stream.
+  /// Queues all of the graph's work on the compute stream.
   virtual void launch() = 0;
 };
 
-/// The CPU's stream: its work is done by the time a call returns, so there is nothing to order.
+/// The CPU's stream. A CPU kernel has finished when its call returns, so nothing needs ordering.
 class ImmediateStream final : public Stream {
  public:
   Event record() override { return nullptr; }

@@ -8,17 +8,18 @@
 namespace lockstep::detail {
 namespace {
 
-/// A collective in a list. Running its command fills this in.
+/// What the event from `add_collective` points to. It is filled in when the collective is launched.
 struct PendingCollective {
   Event finished;
   std::vector<Array> arrays;
 };
-/// The type of its deleter is what tells such an Event from a device's own.
+/// An `Event` has no type, so `is_collective` recognises a `PendingCollective` by its deleter.
 using PendingDeleter = std::default_delete<PendingCollective>;
 
+/// The first setting of a join. It is negative, so that it differs from every kernel's.
 constexpr std::int64_t kJoinCommand = -1;
 
-/// All the bytes from the array's first element to its last.
+/// Views as uint8 all the memory from the array's first element to its last.
 Array byte_range(const Array& array) {
   const std::int64_t size = element_size(array.dtype());
   const Layout& layout = array.layout();
@@ -36,11 +37,12 @@ CommandList::CommandList(Device device, Arrays inputs) : device_(device) {
   }
 }
 
-// A tensor must have memory even if no command used it, or the list was never run.
+// Give memory to every temporary that outlives the list. It has none yet if no command used it, or
+// if the list never ran.
 CommandList::~CommandList() {
   clear_pending();
   try {
-    for (const auto& storage : survivors()) storage->allocate();
+    for (const auto& storage : surviving_temporaries()) storage->allocate();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): running the list has failed already.
   }
 }
@@ -54,7 +56,7 @@ std::shared_ptr<Storage> CommandList::make_temporary(std::int64_t bytes) {
 }
 
 CommandList::Operand CommandList::operand_for(const Array& array) {
-  Operand operand{Operand::Kind::Outside, 0, nullptr, array.layout(), array.dtype()};
+  Operand operand{Operand::Kind::External, 0, nullptr, array.layout(), array.dtype()};
   if (!array.defined()) return operand;
   if (const auto found = temporary_index_.find(&array.storage()); found != temporary_index_.end()) {
     operand.kind = Operand::Kind::Temporary;
@@ -73,7 +75,7 @@ CommandList::Operand CommandList::operand_for(const Array& array) {
     operand.layout.offset -= range.offset / size;
     return operand;
   }
-  operand.outside = array.shared_storage();
+  operand.external = array.shared_storage();
   return operand;
 }
 
@@ -89,12 +91,12 @@ void CommandList::add(std::span<const std::int64_t> settings, Arrays arrays, std
   Command command{{}, std::move(launch)};
   command.operands.reserve(arrays.size());
   for (const Array& array : arrays) {
-    const auto& [kind, index, outside, layout, dtype] =
+    const auto& [kind, index, external, layout, dtype] =
         command.operands.emplace_back(operand_for(array));
-    const std::int64_t which = outside ? reinterpret_cast<std::intptr_t>(outside->data())
-                                       : static_cast<std::int64_t>(index);
+    const std::int64_t identity = external ? reinterpret_cast<std::intptr_t>(external->data())
+                                           : static_cast<std::int64_t>(index);
     signature_.insert(signature_.end(),
-                      {static_cast<std::int64_t>(kind), which, static_cast<std::int64_t>(dtype),
+                      {static_cast<std::int64_t>(kind), identity, static_cast<std::int64_t>(dtype),
                        layout.offset, std::ssize(layout.shape)});
     signature_.insert(signature_.end(), layout.shape.begin(), layout.shape.end());
     signature_.insert(signature_.end(), layout.strides.begin(), layout.strides.end());
@@ -102,11 +104,11 @@ void CommandList::add(std::span<const std::int64_t> settings, Arrays arrays, std
   commands_.push_back(std::move(command));
 }
 
-std::size_t CommandList::add_live_bytes(std::span<const std::byte> value) {
+std::size_t CommandList::add_dynamic_bytes(std::span<const std::byte> value) {
   constexpr std::size_t kAlignment = 16;
-  const std::size_t offset = (live_values_.size() + kAlignment - 1) / kAlignment * kAlignment;
-  live_values_.resize(offset);
-  live_values_.insert(live_values_.end(), value.begin(), value.end());
+  const std::size_t offset = (dynamic_args_.size() + kAlignment - 1) / kAlignment * kAlignment;
+  dynamic_args_.resize(offset);
+  dynamic_args_.insert(dynamic_args_.end(), value.begin(), value.end());
   return offset;
 }
 
@@ -150,7 +152,7 @@ void CommandList::clear_pending() {
   }
 }
 
-std::vector<std::shared_ptr<Storage>> CommandList::survivors() const {
+std::vector<std::shared_ptr<Storage>> CommandList::surviving_temporaries() const {
   std::vector<std::shared_ptr<Storage>> alive;
   for (const Temporary& temporary : temporaries_) {
     if (auto storage = temporary.storage.lock()) alive.push_back(std::move(storage));
@@ -161,6 +163,8 @@ std::vector<std::shared_ptr<Storage>> CommandList::survivors() const {
 const CommandList::Signature& CommandList::close() {
   join_all();
   clear_pending();
+  // Which temporaries outlive the step is part of the signature, since a graph must not reuse their
+  // memory for anything else.
   for (const Temporary& temporary : temporaries_)
     signature_.push_back(temporary.storage.expired() ? 0 : 1);
   return signature_;
@@ -168,13 +172,14 @@ const CommandList::Signature& CommandList::close() {
 
 Array CommandList::array_for(const Operand& operand) {
   Layout layout = operand.layout;
-  if (operand.kind == Operand::Kind::Outside) return {operand.outside, layout, operand.dtype};
+  if (operand.kind == Operand::Kind::External) return {operand.external, layout, operand.dtype};
   if (operand.kind == Operand::Kind::Input) {
     const Array& input = inputs_[operand.index];
     layout.offset += input.layout().offset / element_size(operand.dtype);
     return {input.shared_storage(), layout, operand.dtype};
   }
   Temporary& temporary = temporaries_[operand.index];
+  // If the step has already dropped this temporary, make a new storage for the commands to use.
   if (!temporary.memory) temporary.memory = temporary.storage.lock();
   if (!temporary.memory) temporary.memory = std::make_shared<Storage>(temporary.bytes, device_);
   temporary.memory->allocate();
@@ -191,12 +196,13 @@ void CommandList::run() {
     arrays.reserve(command.operands.size());
     for (const Operand& operand : command.operands) arrays.push_back(array_for(operand));
     command.launch(arrays);
+    // Free each temporary after its last use, so that later commands can reuse its memory.
     for (const Operand& operand : command.operands) {
       if (operand.kind == Operand::Kind::Temporary && temporaries_[operand.index].last_command == i)
         temporaries_[operand.index].memory.reset();
     }
   }
-  for (const auto& storage : survivors()) storage->allocate();
+  for (const auto& storage : surviving_temporaries()) storage->allocate();
   temporaries_.clear();
   temporary_index_.clear();
   groups_.clear();

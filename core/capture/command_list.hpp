@@ -12,21 +12,23 @@
 
 namespace lockstep::detail {
 
-/// The GPU work of one call of a step, written down instead of launched.
+/// The GPU work of one call of a step, stored as commands instead of being launched.
 ///
-/// The list can be run, or captured as a graph. It also has a signature, which holds every kernel
-/// with its arguments. A graph may stand in for any list with the signature that it was made from.
+/// The list can then be run, or captured as a graph. Its signature is a sequence of integers that
+/// describes every kernel and argument. Two lists with equal signatures do the same work, so a
+/// graph that was captured from one can be launched in place of the other.
 ///
-/// An array that the step makes is a temporary. It gets memory only when the list runs, and the
-/// signature knows it by number. An input is known by its position, and all else by its address.
+/// An array that the step creates is called a temporary. It gets memory only when the list runs.
+/// The signature identifies a temporary by the order of its creation, an input of the step by its
+/// position, and any other array, such as a parameter, by its address.
 class CommandList {
  public:
   using Arrays = std::span<const Array>;
-  /// Queues one command on the GPU. It is given the command's arrays, now with memory.
+  /// Queues one command on the GPU. It receives the command's arrays, which have memory by then.
   using Launch = std::function<void(Arrays)>;
   using Signature = std::vector<std::int64_t>;
 
-  /// `inputs` are the step's arguments that lie on `device`.
+  /// Starts an empty list. `inputs` are those of the step's arguments that are on `device`.
   CommandList(Device device, Arrays inputs);
   CommandList(const CommandList&) = delete;
   CommandList& operator=(const CommandList&) = delete;
@@ -34,58 +36,61 @@ class CommandList {
 
   Device device() const { return device_; }
 
-  // Writing.
+  // Building the list.
 
+  /// Returns the storage for a new temporary. It has no memory yet.
   std::shared_ptr<Storage> make_temporary(std::int64_t bytes);
-  /// `settings` name the kernel and hold all its arguments that are not arrays. It writes to the
-  /// last `outputs` of the arrays.
+  /// Appends a command. `settings` identify the kernel, and hold every argument that is not an
+  /// array. The kernel writes to the last `outputs` of `arrays`.
   void add(std::span<const std::int64_t> settings, Arrays arrays, std::size_t outputs,
            Launch launch);
-  /// A setting for a floating-point number.
+  /// Encodes a floating-point number as a setting.
   static std::int64_t bits(double number) { return std::bit_cast<std::int64_t>(number); }
-  /// Stores an argument that may differ between replays, and so is left out of the signature. A
-  /// command calls the result, and passes what that returns to its kernel.
+  /// Stores an argument that may differ between replays, and leaves it out of the signature.
+  /// Returns a function that the command calls at launch, to get the `DynamicArg` for its kernel.
   template <class T>
-  auto add_live(const T& value) {
-    return [this, value, offset = add_live_bytes(std::as_bytes(std::span(&value, 1)))] {
-      const std::byte* values = live_on_device_.data();
+  auto add_dynamic_arg(const T& value) {
+    return [this, value, offset = add_dynamic_bytes(std::as_bytes(std::span(&value, 1)))] {
+      const std::byte* values = dynamic_args_on_device_.data();
       return DynamicArg<T>{
           value, values != nullptr ? reinterpret_cast<const T*>(values + offset) : nullptr};
     };
   }
 
-  /// Adds a command that writes to its last array on `stream`, beside the commands that follow. Its
-  /// arrays are kept until the result has been passed to `join`. A graph of the list will keep
-  /// `group` alive.
+  /// Appends a collective, which writes to the last of `arrays`. It runs on `stream`, and so
+  /// overlaps with the commands that follow. Its arrays are kept alive until the returned event is
+  /// passed to `join`. A graph captured from the list keeps `group` alive.
   Event add_collective(std::span<const std::int64_t> settings, Arrays arrays, Stream& stream,
                        std::shared_ptr<void> group, Launch launch);
-  /// Whether `event` came from `add_collective`, of any list.
+  /// Whether `event` was returned by `add_collective`, of this list or any other.
   static bool is_collective(const Event& event);
-  /// Makes the commands that follow wait for that collective.
+  /// Makes the commands that follow wait for that collective. Does nothing if it is already joined.
   void join(const Event& collective);
+  /// Whether a collective has been added since the list last ran.
   bool has_collectives() const { return !groups_.empty(); }
 
-  /// Ends the list, once the step has returned, and gives its signature.
+  /// Finishes the list and returns its signature. Call it once, after the step has returned.
   const Signature& close();
 
-  /// Queues the commands so far, and empties the list.
+  /// Launches the commands added so far, and removes them from the list.
   void run();
 
  private:
   friend class CapturedGraph;
 
   struct Temporary {
-    std::weak_ptr<Storage> storage;  ///< Expired once the step has dropped it.
+    std::weak_ptr<Storage> storage;  ///< Expires when the step drops the array.
     std::int64_t bytes;
-    std::size_t last_command = 0;
+    std::size_t last_command = 0;          ///< The index of the last command that uses it.
     std::shared_ptr<Storage> memory = {};  ///< Held while the list runs, up to `last_command`.
   };
+  /// One array of a command. An external array is one that is neither an input nor a temporary.
   struct Operand {
-    enum class Kind : std::uint8_t { Outside, Input, Temporary };
+    enum class Kind : std::uint8_t { External, Input, Temporary };
     Kind kind;
-    std::size_t index;  ///< Among the inputs, or the temporaries.
-    std::shared_ptr<Storage> outside;
-    Layout layout;  ///< An input's offset counts from that input's first byte.
+    std::size_t index;                  ///< Its index in `inputs_` or `temporaries_`.
+    std::shared_ptr<Storage> external;  ///< The storage of an external array.
+    Layout layout;  ///< For an input, the offset counts from that input's first element.
     DType dtype;
   };
   struct Command {
@@ -93,24 +98,24 @@ class CommandList {
     Launch launch;
   };
 
-  std::size_t add_live_bytes(std::span<const std::byte> value);
+  std::size_t add_dynamic_bytes(std::span<const std::byte> value);
   Operand operand_for(const Array& array);
   Array array_for(const Operand& operand);
   void join_all();
   void clear_pending();
-  /// The temporaries that outlive the step, such as its result and its gradients.
-  std::vector<std::shared_ptr<Storage>> survivors() const;
+  /// The temporaries that are still in use, such as the step's result and its gradients.
+  std::vector<std::shared_ptr<Storage>> surviving_temporaries() const;
 
   Device device_;
-  std::vector<Array> inputs_;  ///< The bytes from each input's first element to its last.
+  std::vector<Array> inputs_;  ///< Each input as bytes, from its first element to its last.
   std::vector<Temporary> temporaries_;
   std::unordered_map<const Storage*, std::size_t> temporary_index_;
   std::vector<Command> commands_;
-  std::vector<std::weak_ptr<Storage>> pending_;
-  std::vector<Event> unjoined_;
+  std::vector<std::weak_ptr<Storage>> pending_;  ///< The storages that commands will write to.
+  std::vector<Event> unjoined_;                  ///< The collectives that nothing waits for yet.
   std::vector<std::shared_ptr<void>> groups_;
-  std::vector<std::byte> live_values_;
-  Array live_on_device_;  ///< Defined only during a capture.
+  std::vector<std::byte> dynamic_args_;  ///< The bytes of all the dynamic arguments.
+  Array dynamic_args_on_device_;         ///< Defined only during a capture.
   Signature signature_;
 };
 

@@ -7,6 +7,7 @@
 namespace lockstep::detail {
 namespace {
 
+/// The first setting of each command, which tells the kernels apart in a signature.
 enum Kernel : std::uint8_t {
   kFill,
   kIota,
@@ -34,7 +35,8 @@ void append_number(std::vector<std::int64_t>& settings, Scalar number) {
                   {setting(number.dtype()), number.whole(), CommandList::bits(number.real())});
 }
 
-/// It is never destroyed, because a collective's `Work` may use it after its step.
+/// Returns the device's deferred compute stream. It is never destroyed, because a collective's
+/// `Work` may use it after the step has ended.
 Stream& deferred_compute_stream(Device device) {
   static std::mutex mutex;
   static auto* const streams = new std::map<int, DeferredStream>;
@@ -42,8 +44,9 @@ Stream& deferred_compute_stream(Device device) {
   return streams->try_emplace(device.index(), device).first->second;
 }
 
-/// Each method must put every argument into the command's settings or arrays, or else make it a
-/// live value. One that is left out could change without the signature changing.
+/// Each method must pass every argument as a setting, an array or a dynamic argument. An argument
+/// that is left out could change without changing the signature, and a replay would use its old
+/// value.
 class DeferringBackend final : public Backend {
  public:
   explicit DeferringBackend(CommandList& list)
@@ -54,7 +57,8 @@ class DeferringBackend final : public Backend {
   CachingAllocator& allocator() override { return gpu_.allocator(); }
   Stream& compute_stream() override { return stream_; }
 
-  // These cannot be deferred. The GPU's back end says so, which runs the list up to here.
+  // These calls cannot be deferred, so they go straight to the GPU's backend. Those that copy data
+  // call `refuse_capture` there, which first runs the commands deferred so far.
   std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override {
     return gpu_.capture(queue);
   }
@@ -129,7 +133,8 @@ class DeferringBackend final : public Backend {
   }
   void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                 const Array& factors) override {
-    // A formula has no member, or one number. With more, this would not compile.
+    // A row formula is empty or holds one double. The bit_cast does not compile for a larger one,
+    // so no member can be left out of the signature by mistake.
     const auto member = []<class Chosen>(const Chosen& chosen) -> std::int64_t {
       if constexpr (std::is_empty_v<Chosen>) {
         return 0;
@@ -142,9 +147,10 @@ class DeferringBackend final : public Backend {
         [formula](Backend& gpu, Arrays a) { gpu.map_rows(formula, a[0], a[1], a[2], a[3]); }, 2);
   }
   void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override {
-    add({kDropout}, {in, out}, [live = list_.add_live(mask.value)](Backend& gpu, Arrays a) {
-      gpu.dropout(live(), a[0], a[1]);
-    });
+    add({kDropout}, {in, out},
+        [dynamic_arg = list_.add_dynamic_arg(mask.value)](Backend& gpu, Arrays a) {
+          gpu.dropout(dynamic_arg(), a[0], a[1]);
+        });
   }
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override {
     std::vector<Array> arrays;
@@ -153,11 +159,11 @@ class DeferringBackend final : public Backend {
     const auto add_with = [&](const auto& chosen) {
       add(
           {kOptimizerStep, setting(rule.index())}, arrays,
-          [live = list_.add_live(chosen.value)](Backend& gpu, Arrays a) {
+          [dynamic_arg = list_.add_dynamic_arg(chosen.value)](Backend& gpu, Arrays a) {
             std::vector<StepSlot> with_memory;
             for (std::size_t i = 0; i < a.size(); i += 4)
               with_memory.push_back({a[i], a[i + 1], {a[i + 2], a[i + 3]}});
-            gpu.optimizer_step(live(), with_memory);
+            gpu.optimizer_step(dynamic_arg(), with_memory);
           },
           arrays.size());
     };
@@ -167,7 +173,7 @@ class DeferringBackend final : public Backend {
  private:
   using Arrays = CommandList::Arrays;
 
-  /// The kernel writes to the last `outputs` of the arrays.
+  /// Appends a command whose kernel writes to the last `outputs` of `arrays`.
   template <class Launch>
   void add(const std::vector<std::int64_t>& settings, const std::vector<Array>& arrays,
            Launch launch, std::size_t outputs = 1) {
@@ -188,7 +194,8 @@ std::unique_ptr<Backend> make_deferring_backend(CommandList& list) {
 void DeferredStream::wait(const Event& event) {
   if (!event) return;
   if (!CommandList::is_collective(event)) {
-    // This is work from before the step. Waiting now is early enough, since none is launched yet.
+    // The event marks work from before the step. The real stream can wait for it right now, because
+    // the deferred kernels are all launched later.
     cuda_backend(device_.index()).compute_stream().wait(event);
   } else if (CommandList* list = GraphCapture::list_for(device_)) {
     list->join(event);

@@ -5,11 +5,12 @@
 
 namespace lockstep::detail {
 
-/// A back end that writes each kernel to `list`, as a command for the GPU's own back end.
+/// Returns a backend that launches no kernels. It appends each one to `list`, as a command that
+/// will call the GPU's real backend.
 std::unique_ptr<Backend> make_deferring_backend(CommandList& list);
 
-/// Stands in for a stream of `device` while its work is deferred. The list keeps its commands in
-/// order by itself, so only the wait for a collective has to be written down.
+/// Replaces a stream of `device` while the device's work is deferred. A `CommandList` already keeps
+/// its commands in order, so the only wait that must be added to it is a wait for a collective.
 class DeferredStream final : public Stream {
  public:
   explicit DeferredStream(Device device) : device_(device) {}
@@ -21,6 +22,7 @@ class DeferredStream final : public Stream {
   Event record_time() override { return nullptr; }
   double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }
 
+  /// The event that `record` returns. Whoever defers a collective on this stream sets it.
   Event last_collective;
 
  private:

@@ -6,31 +6,31 @@
 namespace lockstep::detail {
 namespace {
 
-thread_local GraphCapture* running_capture = nullptr;
+thread_local GraphCapture* current_capture = nullptr;
 
 }  // namespace
 
-GraphCapture::GraphCapture() { running_capture = this; }
+GraphCapture::GraphCapture() { current_capture = this; }
 
 GraphCapture::GraphCapture(CommandList& list, std::function<void()> before_giving_up)
     : list_(&list),
       before_giving_up_(std::move(before_giving_up)),
       backend_(make_deferring_backend(list)) {
-  running_capture = this;
+  current_capture = this;
 }
 
-GraphCapture::~GraphCapture() { running_capture = nullptr; }
+GraphCapture::~GraphCapture() { current_capture = nullptr; }
 
-GraphCapture* GraphCapture::current() { return running_capture; }
+GraphCapture* GraphCapture::current() { return current_capture; }
 
 CommandList* GraphCapture::list_for(Device device) {
-  CommandList* list = running_capture != nullptr ? running_capture->list_ : nullptr;
+  CommandList* list = current_capture != nullptr ? current_capture->list_ : nullptr;
   return list != nullptr && list->device() == device ? list : nullptr;
 }
 
 void GraphCapture::obstruct(const char* what) {
   if (obstacle_.empty()) obstacle_ = std::string("the step ") + what;
-  // Kernels need no other rank, so one rank alone may run them and then go on deferring.
+  // A list without collectives involves no other rank, so this rank can run it and go on deferring.
   if (list_ != nullptr) run_list(list_->has_collectives());
 }
 
@@ -39,15 +39,16 @@ void GraphCapture::give_up(const char* what) {
   obstruct(what);
 }
 
-void GraphCapture::run_list(bool for_good) {
+void GraphCapture::run_list(bool stop_deferring) {
+  // Clear `list_` while the list runs, so that its commands reach the GPU's real backend.
   CommandList* list = std::exchange(list_, nullptr);
-  if (for_good) before_giving_up_();
+  if (stop_deferring) before_giving_up_();
   list->run();
-  if (!for_good) list_ = list;
+  if (!stop_deferring) list_ = list;
 }
 
 Backend& gpu_backend(Device device) {
-  return GraphCapture::list_for(device) != nullptr ? running_capture->deferring_backend()
+  return GraphCapture::list_for(device) != nullptr ? current_capture->deferring_backend()
                                                    : cuda_backend(device.index());
 }
 

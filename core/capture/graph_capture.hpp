@@ -1,5 +1,9 @@
 #pragma once
 
+// The entry point of graph capture. `dist::StepGraph` wraps each call of its step in a
+// `GraphCapture`, collects the step's kernels in a `CommandList`, and turns a list that repeats
+// into a `CapturedGraph`.
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -10,40 +14,46 @@ namespace lockstep::detail {
 
 class Backend;
 
-/// Watches the step that the calling thread runs while this object lives.
+/// Observes the step that the calling thread runs while this object lives. It has two modes.
 ///
-/// In a trial, the step's kernels are launched as usual, and the recording only notes what would
-/// keep them out of a graph. Otherwise they are deferred: `backend()` returns a back end that
-/// writes them to a command list.
+/// In a trial, kernels are launched as usual, and this object only notes whether the step does
+/// anything that a graph cannot do. Otherwise kernels are deferred: `backend()` returns a backend
+/// that appends them to a command list.
 class GraphCapture {
  public:
-  /// A trial.
+  /// Starts a trial.
   GraphCapture();
-  /// Defers the kernels. `before_giving_up` tells the other ranks that this one is about to run
-  /// its list, whose collectives need theirs to run too.
+  /// Starts deferring kernels to `list`. `before_giving_up` is called if deferring has to stop
+  /// before the step ends. It must tell the other ranks to run their lists too, since this rank's
+  /// collectives cannot finish without theirs.
   GraphCapture(CommandList& list, std::function<void()> before_giving_up);
   GraphCapture(const GraphCapture&) = delete;
   GraphCapture& operator=(const GraphCapture&) = delete;
   ~GraphCapture();
 
-  /// The calling thread's, or null.
+  /// The calling thread's capture, or null if it has none.
   static GraphCapture* current();
-  /// The list that the calling thread's kernels for `device` go to, or null if they are launched.
+  /// The list that the calling thread's kernels for `device` are deferred to, or null if they are
+  /// launched at once.
   static CommandList* list_for(Device device);
+  /// The backend that appends to the list. A trial has none.
   Backend& deferring_backend() { return *backend_; }
 
-  /// Notes that the step cannot be a graph, and runs the kernels that were deferred so far. `what`
+  /// Notes that this call of the step cannot be a graph, and runs the kernels deferred so far.
+  /// Later kernels are still deferred, unless the list had collectives. `what` is the reason, and
   /// completes the sentence "the step ...".
   void obstruct(const char* what);
-  /// The same, and defers no more kernels.
+  /// Like `obstruct`, but always stops deferring.
   void give_up(const char* what);
+  /// The first reason why the step cannot be a graph. Empty if there is none.
   const std::string& obstacle() const { return obstacle_; }
 
-  /// Work that is no part of the step, for the caller to do once the step has been queued.
+  /// Work that must stay out of the graph. The owner of this object runs it once the step's kernels
+  /// have been launched.
   std::vector<std::function<void()>> afterwards;
 
  private:
-  void run_list(bool for_good);
+  void run_list(bool stop_deferring);
 
   CommandList* list_ = nullptr;
   std::function<void()> before_giving_up_;
@@ -51,9 +61,11 @@ class GraphCapture {
   std::string obstacle_;
 };
 
-/// For whatever needs the GPU's work to have happened, such as reading a value.
+/// Call this before anything that a graph cannot do, such as reading a value on the host. It runs
+/// any deferred kernels, and marks this call of the step as not capturable. `what` completes the
+/// sentence "the step ...". It does nothing outside a `GraphCapture`.
 inline void refuse_capture(const char* what) {
-  if (GraphCapture* recording = GraphCapture::current()) recording->obstruct(what);
+  if (GraphCapture* capture = GraphCapture::current()) capture->obstruct(what);
 }
 
 }  // namespace lockstep::detail

@@ -1,3 +1,5 @@
+// The CPU kernels that fill and copy arrays.
+
 #include <cstring>
 #include <numeric>
 #include <utility>
@@ -9,6 +11,7 @@
 namespace lockstep::detail::cpu {
 namespace {
 
+/// Copies and converts `length` elements. The steps are the strides of the two sides.
 template <class To, class From>
 void copy_run(const From* in, std::int64_t in_step, To* out, std::int64_t out_step,
               std::int64_t length) {

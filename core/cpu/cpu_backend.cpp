@@ -19,7 +19,8 @@ std::unique_ptr<DeviceGraph> cpu::CpuBackend::capture(const std::function<void()
 
 Backend& cpu_backend() {
   static Backend* const instance = [] {
-    cpu::active_isa();  // A bad LOCKSTEP_CPU_ISA must throw here, not inside a kernel's threads.
+    // Read LOCKSTEP_CPU_ISA now. A bad value throws, which must not happen on a kernel's threads.
+    cpu::active_isa();
     return new cpu::CpuBackend;
   }();
   return *instance;

@@ -4,6 +4,7 @@
 
 namespace lockstep::detail::cpu {
 
+/// Allocates host memory, aligned to a cache line.
 class HostAllocator final : public CachingAllocator {
  public:
   HostAllocator() : CachingAllocator(Device::cpu()) {}
@@ -13,7 +14,8 @@ class HostAllocator final : public CachingAllocator {
   void system_release(void* block) override;
 };
 
-/// Each kernel is defined in the file of this folder that is named after its kind.
+/// The CPU's backend. Its kernels are defined in the other files of this folder, one file for each
+/// kind of kernel.
 class CpuBackend final : public Backend {
  public:
   CachingAllocator& allocator() override { return allocator_; }

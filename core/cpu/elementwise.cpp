@@ -1,7 +1,8 @@
-// The one CPU loop behind every elementwise op.
+// The CPU loop that runs every elementwise op.
 //
-// A functor is compiled for dense rows only. Strided and broadcast operands reach it through
-// small buffers, so that all cases are vectorised and a new functor adds little code.
+// Each functor is compiled only for contiguous rows. Strided and broadcast operands are copied
+// through small contiguous buffers. So every case is vectorised, and a new functor adds little
+// machine code.
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
@@ -23,13 +24,15 @@ void dense_row(const T* x, const T* y, const T* z, Out* out, std::int64_t length
   });
 }
 
-/// Shows one run of an operand as dense pieces.
+/// Reads one run of an operand in contiguous chunks. It copies to a buffer unless the stride is 1.
 template <class T>
 class DenseReader {
  public:
   // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): `read` fills what it hands out.
   DenseReader(const T* run, std::int64_t step) : run_(run), step_(step) {}
 
+  /// Returns elements [start, start + length). Calls must go in order from 0, because a broadcast
+  /// operand fills the buffer only at the first.
   const T* read(std::int64_t start, std::int64_t length) {
     if (step_ == 1) return run_ + start;
     if (step_ != 0) {
@@ -48,7 +51,7 @@ class DenseReader {
 
 template <class T, class Out>
 void map_runs(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array& out) {
-  // A formula with fewer than three inputs ignores the rest, so the first stands in for them.
+  // A formula with fewer than three inputs ignores the rest, so pass the first input again.
   const auto input = [&](std::size_t i) -> const Operand& {
     return inputs[i < inputs.size() ? i : 0];
   };
@@ -62,6 +65,7 @@ void map_runs(DenseRow<T, Out> row, std::span<const Operand> inputs, const Array
   const StridedLoop loop{&out, &input(0).array, &input(1).array, &input(2).array};
   const StridedLoop::PerArray& step = loop.step();
   Out* const results = out.data<Out>();
+  // If every array has stride 1, no buffers are needed.
   if (std::ranges::count(step.values, 1) == JointLayout::kMaxArrays) {
     return loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
       row(first[0] + at[1], first[1] + at[2], first[2] + at[3], results + at[0], length);

@@ -1,11 +1,14 @@
-// float32 matrix products in AVX2 registers.
+// float32 matrix products with AVX2.
 //
-// A tile of 6 x 16 results stays in 12 of the 16 registers while its sums grow. Each step loads 16
-// numbers of b and 6 of a for 96 multiply-adds, so the arithmetic never waits for memory. For that,
-// a block of b that fits the L2 cache is first copied into panels of 16 columns, in the order in
-// which the tiles read it. a is read where it lies.
+// The result is computed in tiles of 6 x 16. A tile's sums stay in 12 of the 16 vector registers.
+// Each step along k loads 16 numbers of b and 6 of a, and does 96 multiply-adds with them, so the
+// arithmetic does not wait for memory.
 //
-// Every result is summed in an order that k alone decides, whichever tile or thread it falls to.
+// To make those loads fast, b is processed in blocks that fit the L2 cache. Each block is first
+// packed: copied into panels of 16 columns, in the order in which the tiles read it. a is not
+// copied.
+//
+// The order of each element's additions depends only on k, and not on its tile or thread.
 
 #include <lockstep/core/cpu/gemm.hpp>
 
@@ -23,12 +26,13 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-constexpr std::int64_t kLanes = 8;
+constexpr std::int64_t kLanes = 8;  // The floats in one vector register.
 constexpr std::int64_t kTileRows = 6;
 constexpr std::int64_t kTileColumns = 2 * kLanes;
-constexpr std::int64_t kBlockDepth = 512;
-constexpr std::int64_t kBlockElements = 32 * 1024;
+constexpr std::int64_t kBlockDepth = 512;           // A block of b has at most this many rows,
+constexpr std::int64_t kBlockElements = 32 * 1024;  // and at most this many elements.
 
+/// A view of a matrix with any strides.
 struct Matrix {
   const float* data;
   std::int64_t row_step, column_step;
@@ -40,20 +44,21 @@ struct Matrix {
   const float* at(std::int64_t row, std::int64_t column) const {
     return data + row * row_step + column * column_step;
   }
+  /// The submatrix whose top left element is (row, column).
   Matrix from(std::int64_t row, std::int64_t column) const {
     return {at(row, column), row_step, column_step};
   }
 };
 
-std::int64_t pieces(std::int64_t count, std::int64_t piece) { return (count + piece - 1) / piece; }
+std::int64_t divide_up(std::int64_t count, std::int64_t step) { return (count + step - 1) / step; }
 
-/// Chooses the first `count` lanes, which may be none or all.
+/// Returns a mask that selects the first `count` lanes. `count` may be below 0 or above 8.
 LOCKSTEP_AVX2 __m256i first_lanes(std::int64_t count) {
   return _mm256_cmpgt_epi32(_mm256_set1_epi32(static_cast<int>(count)),
                             _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
 }
 
-/// Copies up to 16 columns of a row-major `b` into a panel.
+/// Packs up to 16 columns of a row-major `b` into a panel. Columns beyond `width` become zeros.
 LOCKSTEP_AVX2 void pack_rows(const float* b, std::int64_t pitch, std::int64_t depth,
                              std::int64_t width, float* panel) {
   const __m256i left = first_lanes(width);
@@ -65,8 +70,8 @@ LOCKSTEP_AVX2 void pack_rows(const float* b, std::int64_t pitch, std::int64_t de
   }
 }
 
-/// The same for a column-major `b`, which is transposed 4 rows by 8 columns at a time. The last
-/// column stands in for those that are missing.
+/// Packs up to 16 columns of a column-major `b` into a panel, transposing 4 rows by 8 columns at a
+/// time. Columns beyond `width` repeat the last one, and their results are never stored.
 LOCKSTEP_AVX2 void pack_columns(const float* b, std::int64_t pitch, std::int64_t depth,
                                 std::int64_t width, float* panel) {
   for (std::int64_t half = 0; half < kTileColumns; half += kLanes) {
@@ -96,18 +101,23 @@ LOCKSTEP_AVX2 void pack_columns(const float* b, std::int64_t pitch, std::int64_t
   }
 }
 
-/// out = start + a b, where b is in panels.
+/// The arguments of out = start + a b, for one packed block of b.
 struct Block {
   Matrix a;
   const float* panels;
   std::int64_t depth, width;
-  Matrix start;  ///< Read a tile's width at a time, as if its rows were dense.
+  /// The bias, zeros, or the sums of earlier blocks. A tile reads up to 16 adjacent floats from
+  /// each row, whatever `column_step` is.
+  Matrix start;
   float* out;
   std::int64_t out_pitch;
 };
 
-/// The tile from row `top` and column j on. Loops over its rows must be unrolled, or its sums would
-/// live in memory, and inlining it would leave too few registers for its addresses.
+/// Computes the tile whose top left element is (top, j).
+///
+/// The loops over its rows must be unrolled, or the sums would be kept in memory instead of in
+/// registers. The function must not be inlined, or too few registers would be left for its
+/// addresses.
 template <int kRows>
 [[gnu::noinline]] LOCKSTEP_AVX2 void multiply_tile(const Block& block, std::int64_t top,
                                                    std::int64_t j) {
@@ -159,12 +169,14 @@ constexpr std::array kTileOfRows{multiply_tile<1>, multiply_tile<2>, multiply_ti
                                  multiply_tile<4>, multiply_tile<5>, multiply_tile<6>};
 constexpr std::array<float, kTileColumns> kZeros{};
 
-/// A tile of one or two rows waits for its own sums, so the last two tiles share their rows evenly.
+/// Returns the height of the next tile. The last two tiles split their rows evenly, because a tile
+/// of one or two rows is slow: each multiply-add has to wait for the previous one.
 std::int64_t rows_for_tile(std::int64_t remaining) {
-  return remaining <= kTileRows ? remaining : std::min(kTileRows, pieces(remaining, 2));
+  return remaining <= kTileRows ? remaining : std::min(kTileRows, divide_up(remaining, 2));
 }
 
-/// On the heap: it would overflow a small stack, and a thread's static data comes out of that too.
+/// Returns this thread's buffer for a packed block. It is on the heap because it would overflow a
+/// small stack. A thread_local array would too, since it is taken from the thread's stack space.
 float* panels_of_this_thread() {
   struct Panels {
     alignas(64) std::array<float, kBlockElements> numbers;
@@ -182,7 +194,7 @@ void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t botto
   const Matrix bias = gemm.bias != nullptr ? Matrix{gemm.bias, 0, 1} : Matrix{kZeros.data(), 0, 0};
   const auto pack = gemm.b.column_major ? pack_columns : pack_rows;
   const std::int64_t block_depth =
-      gemm.k <= kBlockDepth ? gemm.k : pieces(gemm.k, pieces(gemm.k, kBlockDepth));
+      gemm.k <= kBlockDepth ? gemm.k : divide_up(gemm.k, divide_up(gemm.k, kBlockDepth));
   const std::int64_t block_width = kBlockElements / block_depth / kTileColumns * kTileColumns;
   for (std::int64_t j = left; j < right; j += block_width) {
     const std::int64_t width = std::min(block_width, right - j);
@@ -206,16 +218,17 @@ void multiply_part(const Gemm<float>& gemm, std::int64_t top, std::int64_t botto
 
 bool try_avx2_gemm(const Gemm<float>& gemm) {
   if (active_isa() < Isa::Avx2) return false;
-  // Threads share the longer side. This many multiply-adds take as long as an element elsewhere.
+  // Split the longer side of the result among the threads. `parallel_for` measures work in elements
+  // of an elementwise op, and one of those takes about as long as this many multiply-adds.
   constexpr std::int64_t kPerElement = 16;
   if (gemm.m > gemm.n) {
-    parallel_for(pieces(gemm.m, kTileRows), kTileRows * gemm.n * gemm.k / kPerElement,
+    parallel_for(divide_up(gemm.m, kTileRows), kTileRows * gemm.n * gemm.k / kPerElement,
                  [&](std::int64_t begin, std::int64_t end) {
                    multiply_part(gemm, begin * kTileRows, std::min(end * kTileRows, gemm.m), 0,
                                  gemm.n);
                  });
   } else {
-    parallel_for(pieces(gemm.n, kTileColumns), kTileColumns * gemm.m * gemm.k / kPerElement,
+    parallel_for(divide_up(gemm.n, kTileColumns), kTileColumns * gemm.m * gemm.k / kPerElement,
                  [&](std::int64_t begin, std::int64_t end) {
                    multiply_part(gemm, 0, gemm.m, begin * kTileColumns,
                                  std::min(end * kTileColumns, gemm.n));

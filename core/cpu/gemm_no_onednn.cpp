@@ -1,3 +1,5 @@
+// `tuned_gemm` for a build without oneDNN.
+
 #include <cstdio>
 #include <mutex>
 
@@ -7,8 +9,8 @@ namespace lockstep::detail::cpu {
 
 void tuned_gemm(const Gemm<float>& gemm) {
   if (try_avx2_gemm(gemm)) return;
-  static std::once_flag noticed;
-  std::call_once(noticed, [] {
+  static std::once_flag warned;
+  std::call_once(warned, [] {
     std::fputs(
         "lockstep: WARNING: built without oneDNN, so matrix products use a slow plain loop. "
         "Install oneDNN (libdnnl-dev) and build again.\n",

@@ -1,3 +1,5 @@
+// `tuned_gemm` for a build with oneDNN.
+
 #include <lockstep/core/cpu/onednn.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/message.hpp>
@@ -5,8 +7,9 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-/// Where Lockstep's kernel is the slower one: oneDNN has wider vectors on AVX-512, has special
-/// kernels for a matrix times a vector, and copies a tall column-major `a` before it reads it.
+/// Whether oneDNN is faster than Lockstep's AVX2 kernel. It is faster with AVX-512, whose wider
+/// vectors it uses. It is faster for a matrix times a vector, for which it has special kernels. And
+/// it is faster for a tall column-major `a`, which it packs before reading.
 bool suits_onednn(const Gemm<float>& gemm) {
   return active_isa() == Isa::Avx512 || gemm.m == 1 || gemm.n == 1 ||
          (gemm.a.column_major && gemm.a.pitch >= 256);

@@ -1,3 +1,5 @@
+// The CPU kernels that gather and scatter by index.
+
 #include <cstring>
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
@@ -6,7 +8,8 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-/// Calls `visit(dense, indexed)` with the offsets of [o, j, i] and of [o, index[o, j, i], i].
+/// Calls `visit(dense, indexed)` for each element of `index`, with the offsets of [o, j, i] and of
+/// [o, index[o, j, i], i]. Throws if an index is outside [0, limit).
 template <class Visit>
 void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) {
   const std::int64_t* values = index.data<std::int64_t>();
@@ -24,12 +27,13 @@ void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) 
   }
 }
 
-/// Short rows are copied too quickly for the next but one to have arrived.
+/// Returns how many rows ahead to prefetch. Short rows are copied quickly, so they must be
+/// prefetched further ahead to arrive in time.
 std::int64_t rows_ahead(std::int64_t row_bytes) {
   return std::clamp<std::int64_t>(2048 / row_bytes, 2, 16);
 }
 
-/// Asks for the start of a row. The CPU notices by itself that a longer one is being read.
+/// Prefetches the start of a row. The CPU's own prefetcher takes over for the rest of a long one.
 void prefetch(const std::byte* row, std::int64_t bytes) {
   constexpr std::int64_t kCacheLine = 64;
   for (std::int64_t at = 0; at < std::min(bytes, 16 * kCacheLine); at += kCacheLine)
@@ -55,7 +59,7 @@ void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& ou
   std::byte* to = out.data();
   parallel_for(out.size(0), row_bytes / 4, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      // Shuffled rows are far apart, so each would otherwise start with a wait for memory.
+      // Shuffled rows lie far apart, so without a prefetch each would start with a cache miss.
       if (i + ahead < end) prefetch(from + wanted[i + ahead] * pitch, row_bytes);
       std::memcpy(to + i * row_bytes, from + wanted[i] * pitch, row_bytes);
     }

@@ -1,3 +1,5 @@
+// The CPU's batched matrix product, and the simple kernel that it falls back on.
+
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
@@ -15,8 +17,9 @@ T element(const BlasMatrix<T>& matrix, std::int64_t row, std::int64_t column) {
 
 constexpr std::int64_t kTile = 64;
 
-/// Adds to rows [begin, end) of the output the part of the product that one tile of b gives.
-/// The tile is copied first, so that it is row-major and stays in the cache.
+/// Multiplies by the tile of b whose top left element is (top, left), and adds the result to rows
+/// [begin, end) of the output. It copies the tile first, so that the tile is row-major and stays in
+/// the cache.
 template <class T>
 void add_tile(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end, std::int64_t top,
               std::int64_t left) {
@@ -53,7 +56,8 @@ void plain_gemm(const Gemm<T>& gemm) {
 template void plain_gemm(const Gemm<float>& gemm);
 
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
-  if (a.dtype() == DType::BFloat16) {  // Only for its numbers: this is slower than float32.
+  // bfloat16 goes through float32. That rounds as bfloat16 should, but gains no speed.
+  if (a.dtype() == DType::BFloat16) {
     const Array wide =
         kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),
                         bias.defined() ? kernels::to(bias, DType::Float32) : bias);

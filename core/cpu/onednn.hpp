@@ -6,8 +6,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// Has oneDNN compute a b, and add that to `out` or else overwrite it. It ignores the bias. Defined
-/// by product_onednn2.cpp or product_onednn3.cpp, whichever suits the library's version.
+/// Computes a b with oneDNN, and ignores the bias. The product is added to `out` if `accumulate` is
+/// true, and otherwise overwrites it. The build takes the definition from product_onednn2.cpp or
+/// product_onednn3.cpp, by oneDNN's version.
 dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate);
 
 }  // namespace lockstep::detail::cpu

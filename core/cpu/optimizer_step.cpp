@@ -1,3 +1,5 @@
+// The CPU's optimizer step: one vectorised loop over each parameter.
+
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
 #include <lockstep/core/cpu/simd.hpp>

@@ -1,4 +1,4 @@
-// Threads come from OpenMP because oneDNN's do: two pools would fight over the cores.
+// The threads come from OpenMP because oneDNN's do. Two thread pools would compete for the cores.
 
 #include <omp.h>
 
@@ -18,11 +18,12 @@ void set_num_threads(int threads) {
   omp_set_num_threads(threads);
 }
 
-void detail::cpu::share_among_threads(std::int64_t count, std::int64_t max_threads,
-                                      const RangeBody& body) {
+void detail::cpu::run_in_parallel(std::int64_t count, std::int64_t max_threads,
+                                  const RangeBody& body) {
   const std::int64_t parts = std::min<std::int64_t>(max_threads, get_num_threads());
   if (parts == 1) return body(0, count);
-  // The team keeps its full size even for few parts: resizing it ends and starts threads.
+  // Use all of OpenMP's threads even if there are fewer parts. Changing their number would make it
+  // end and start threads.
 #pragma omp parallel for schedule(static, 1)
   for (std::int64_t part = 0; part < parts; ++part) {
     body(count * part / parts, count * (part + 1) / parts);

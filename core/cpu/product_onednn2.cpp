@@ -1,3 +1,5 @@
+// `onednn_product` for oneDNN 2.
+
 #include <lockstep/core/cpu/onednn.hpp>
 
 namespace lockstep::detail::cpu {

@@ -1,5 +1,5 @@
-// oneDNN 3 is going to remove dnnl_sgemm. Its matmul primitive does the same, but is slow to make,
-// so each thread keeps the ones that it has made.
+// `onednn_product` for oneDNN 3, which plans to remove dnnl_sgemm. Its matmul primitive does the
+// same job, but is slow to create, so each thread caches the primitives that it has made.
 
 #include <array>
 #include <map>
@@ -28,10 +28,10 @@ Primitive make_primitive(const Gemm<float>& gemm, bool accumulate, const dnnl::e
   const dnnl::memory::desc a = describe(gemm.m, gemm.k, gemm.a.column_major, gemm.a.pitch);
   const dnnl::memory::desc b = describe(gemm.k, gemm.n, gemm.b.column_major, gemm.b.pitch);
   const dnnl::memory::desc out = describe(gemm.m, gemm.n, false, gemm.n);
-  dnnl::post_ops afterwards;
-  if (accumulate) afterwards.append_sum();
+  dnnl::post_ops post_ops;
+  if (accumulate) post_ops.append_sum();
   dnnl::primitive_attr attributes;
-  attributes.set_post_ops(afterwards);
+  attributes.set_post_ops(post_ops);
   return {dnnl::matmul({engine, a, b, out, attributes}),
           {{DNNL_ARG_SRC, {a, engine, DNNL_MEMORY_NONE}},
            {DNNL_ARG_WEIGHTS, {b, engine, DNNL_MEMORY_NONE}},
@@ -41,7 +41,7 @@ Primitive make_primitive(const Gemm<float>& gemm, bool accumulate, const dnnl::e
 }  // namespace
 
 dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate) {
-  constexpr std::size_t kMostPrimitives = 256;
+  constexpr std::size_t kMaxPrimitives = 256;
   using Key = std::array<std::int64_t, 9>;
   try {
     thread_local const dnnl::engine engine(dnnl::engine::kind::cpu, 0);
@@ -49,12 +49,12 @@ dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate) {
     thread_local std::map<Key, Primitive> primitives;
 
     const auto& [m, n, k, a, b, bias, out] = gemm;
-    // A primitive divides its work for the number of threads at the time that it is made.
+    // The key includes the thread count, because a primitive fixes that when it is created.
     const Key key{
         m, n, k, a.column_major, a.pitch, b.column_major, b.pitch, accumulate, get_num_threads()};
     auto found = primitives.find(key);
     if (found == primitives.end()) {
-      if (primitives.size() == kMostPrimitives) primitives.clear();
+      if (primitives.size() == kMaxPrimitives) primitives.clear();
       found = primitives.emplace(key, make_primitive(gemm, accumulate, engine)).first;
     }
     auto& [matmul, arguments] = found->second;

@@ -1,3 +1,6 @@
+// The CPU's reductions. The order of a sum depends only on the shape, so its bits are the same with
+// any number of threads and any instruction set.
+
 #include <array>
 #include <numeric>
 #include <vector>
@@ -10,9 +13,10 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-/// Keeps a fixed number of running totals, which vector registers of any width can hold.
+/// Sums contiguous values. It always keeps 16 partial sums, so the order of the additions does not
+/// depend on the width of the vector registers.
 template <class T>
-SumAccumulator<T> sum_piece(const T* values, std::int64_t count) {
+SumAccumulator<T> sum_chunk(const T* values, std::int64_t count) {
   constexpr std::int64_t kLanes = 16;
   SumAccumulator<T> total = 0;
   vectorized([=, &total] {
@@ -27,34 +31,36 @@ SumAccumulator<T> sum_piece(const T* values, std::int64_t count) {
   return total;
 }
 
-/// Rows are cut into pieces of a fixed length, so the result does not depend on the thread count.
+/// Sums each row of [rows, n]. A long row is split into chunks of a fixed length, so the result
+/// does not depend on the number of threads.
 template <class T>
 void sum_rows(const T* in, std::int64_t rows, std::int64_t n, SumResult<T>* out) {
-  constexpr std::int64_t kPiece = kElementsPerThread;
-  const std::int64_t pieces = (n + kPiece - 1) / kPiece;
-  if (pieces == 1) {
+  constexpr std::int64_t kChunk = kElementsPerThread;
+  const std::int64_t chunks = (n + kChunk - 1) / kChunk;
+  if (chunks == 1) {
     return parallel_for(rows, n, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t row = begin; row < end; ++row)
-        out[row] = static_cast<SumResult<T>>(sum_piece(in + row * n, n));
+        out[row] = static_cast<SumResult<T>>(sum_chunk(in + row * n, n));
     });
   }
-  std::vector<SumAccumulator<T>> totals(rows * pieces);
-  parallel_for(rows * pieces, kPiece, [&](std::int64_t begin, std::int64_t end) {
+  std::vector<SumAccumulator<T>> totals(rows * chunks);
+  parallel_for(rows * chunks, kChunk, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      const std::int64_t start = i % pieces * kPiece;
-      totals[i] = sum_piece(in + i / pieces * n + start, std::min(kPiece, n - start));
+      const std::int64_t start = i % chunks * kChunk;
+      totals[i] = sum_chunk(in + i / chunks * n + start, std::min(kChunk, n - start));
     }
   });
   for (std::int64_t row = 0; row < rows; ++row) {
-    const auto first = totals.begin() + row * pieces;
+    const auto first = totals.begin() + row * chunks;
     out[row] =
-        static_cast<SumResult<T>>(std::accumulate(first, first + pieces, SumAccumulator<T>{0}));
+        static_cast<SumResult<T>>(std::accumulate(first, first + chunks, SumAccumulator<T>{0}));
   }
 }
 
 constexpr std::int64_t kBand = 256;
 
-/// Sums up to `kBand` columns. Four rows go in at a time, which spares loads and stores of totals.
+/// Sums each of up to `kBand` adjacent columns. It adds four rows at a time, which saves loads and
+/// stores of the totals.
 template <class T>
 void sum_band(const T* band, std::int64_t rows, std::int64_t pitch, std::int64_t width,
               SumResult<T>* out) {
@@ -76,6 +82,7 @@ void sum_band(const T* band, std::int64_t rows, std::int64_t pitch, std::int64_t
   });
 }
 
+/// Sums [outer, n, inner] over n. Each thread takes whole bands of columns.
 template <class T>
 void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t inner,
                  SumResult<T>* out) {

@@ -1,3 +1,5 @@
+// The CPU kernels that work row by row. Their formulas are in kernels/row_formulas.hpp.
+
 #include <cstring>
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
@@ -7,26 +9,27 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-/// One thread that takes several elements at a time. Their number is fixed, so that vectors of any
-/// width give the same bits.
+/// The CPU's team: one thread that handles several elements at a time in SIMD lanes. The number of
+/// lanes is fixed, so every instruction set gives the same bits.
 struct Lanes : OneThread {
   static constexpr int kLanes = 8;
 
   template <class T, class Term, class Function>
-  static T fold(std::int64_t count, T start, Term term, Function of_two) {
-    std::array<T, kLanes> own;
-    own.fill(start);
+  static T fold(std::int64_t count, T start, Term term, Function op) {
+    std::array<T, kLanes> partial;
+    partial.fill(start);
     std::int64_t i = 0;
     for (; i + kLanes <= count; i += kLanes) {
 #pragma omp simd
-      for (int lane = 0; lane < kLanes; ++lane) own[lane] = of_two(own[lane], term(i + lane));
+      for (int lane = 0; lane < kLanes; ++lane) partial[lane] = op(partial[lane], term(i + lane));
     }
-    for (; i < count; ++i) start = of_two(start, term(i));
-    const auto pair = [&](int lane) { return of_two(own[lane], own[lane + kLanes / 2]); };
-    return of_two(start, of_two(of_two(pair(0), pair(2)), of_two(pair(1), pair(3))));
+    for (; i < count; ++i) start = op(start, term(i));
+    const auto pair = [&](int lane) { return op(partial[lane], partial[lane + kLanes / 2]); };
+    return op(start, op(op(pair(0), pair(2)), op(pair(1), pair(3))));
   }
 
-  /// The last vector overlaps the one before, so no element is left over for slower code.
+  /// The last vector overlaps the one before it, so that no elements are left for a scalar loop. It
+  /// is computed first and stored last, because `value` may read `out`.
   template <class T, class Value>
   static void fill(T* out, std::int64_t count, Value value) {
     if (count < kLanes) return row_fill<OneThread>(out, count, value);
@@ -58,7 +61,7 @@ void CpuBackend::map_rows(const rows::Any& formula, const Array& x, const Array&
     const Row<T> first{x.size(1), x.data<T>(), g.data<T>(), out.data<T>(), factors.data<T>()};
     const auto run = [&](auto chosen) {
       for_each_row(x.size(0), x.size(1),
-                   [=](std::int64_t row) { chosen.template apply<Lanes>(first.number(row)); });
+                   [=](std::int64_t row) { chosen.template apply<Lanes>(first.nth(row)); });
     };
     std::visit(run, formula);
   });

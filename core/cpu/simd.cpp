@@ -16,7 +16,7 @@ Isa widest_allowed() {
   fail("[LOCKSTEP_CPU_ISA] {} is not one of portable, avx2 and avx512", quote(name));
 }
 
-// Out of line, so that `active_isa`, which every kernel calls, stays a few instructions.
+// This is not inlined, so that `active_isa`, which every kernel calls, stays a few instructions.
 [[gnu::noinline]] Isa default_isa() { return std::min(best_isa(), widest_allowed()); }
 
 std::atomic<Isa>& chosen_isa() {

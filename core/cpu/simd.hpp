@@ -1,25 +1,29 @@
 #pragma once
 
-// One plain loop, compiled for several instruction sets and chosen at run time.
+// Compiles a plain loop for several instruction sets, and chooses among them at run time.
 //
-// The library is built without fused multiply-add contraction, and no loop here reorders a sum,
-// so every instruction set gives the same bits. float32 matrix products are not made this way.
+// Every instruction set gives the same bits, because the compiler is not allowed to fuse a multiply
+// with an add, and no loop reorders a sum. The exception is float32 matrix products, which have
+// their own kernels.
 
 #include <cstdint>
 
 namespace lockstep::detail::cpu {
 
+/// The instruction sets, from the narrowest vectors to the widest.
 enum class Isa : std::uint8_t { Portable, Avx2, Avx512 };
 
-/// The widest set that this CPU runs.
+/// The widest instruction set that this CPU supports.
 Isa best_isa();
-/// The set in use: the best one, unless LOCKSTEP_CPU_ISA or `use_isa` has lowered it.
+/// The instruction set in use. It is `best_isa()`, unless LOCKSTEP_CPU_ISA or `use_isa` has chosen
+/// a narrower one. Throws if that variable has an unknown value.
 Isa active_isa();
+/// Switches the whole process to `isa`, or to `best_isa()` if that is narrower.
 void use_isa(Isa isa);
 
 #ifdef __x86_64__
 
-// `flatten` inlines the loop, and all that it calls, into a function built for the wider set.
+// `flatten` inlines the loop and everything that it calls, so all of it is compiled for `target`.
 template <class Loop>
 [[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(Loop loop) {
   loop();
@@ -31,7 +35,8 @@ template <class Loop>
   loop();
 }
 
-/// Runs `loop()`. It should capture by value, so that the compiler can keep those in registers.
+/// Runs `loop()`, compiled for the active instruction set. The lambda should capture by value, so
+/// that the compiler can keep its variables in registers.
 template <class Loop>
 void vectorized(Loop loop) {
   switch (active_isa()) {

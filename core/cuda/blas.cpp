@@ -8,8 +8,9 @@
 namespace lockstep::detail::cuda {
 namespace {
 
+/// The cuBLAS functions that are used, looked up by name in the loaded library.
 struct Cublas {
-  // The build's own copy if it is still there, else one that the system knows.
+  // Try the library that the build found, and then the system's search path.
   os::Library library{{LOCKSTEP_CUBLAS_PATH, message("libcublas.so.{}", CUBLAS_VER_MAJOR)}};
 
 // NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`.
@@ -59,7 +60,7 @@ cublasHandle_t Blas::handle_for(CudaStream& stream, Device device) {
         "keep its sums in float32");
   }
   if (stream_ != &stream) {
-    // In this order: setting the stream discards the workspace.
+    // Set the stream first, because doing so discards the workspace.
     check_blas(cublas().cublasSetStream_v2(handle_, raw), "take its stream");
     check_blas(cublas().cublasSetWorkspace_v2(handle_, workspace_.data(), kWorkspaceBytes),
                "take its workspace");
@@ -72,8 +73,8 @@ void Blas::multiply(const Array& a, const Array& b, const Array& out, bool accum
                     CudaStream& stream) {
   const std::scoped_lock lock(mutex_);
   cublasHandle_t handle = handle_for(stream, out.device());
-  // cuBLAS is column-major, and so reads a row-major matrix as its transpose. It is therefore
-  // asked for outᵀ = bᵀ aᵀ, which in memory is the row-major out.
+  // cuBLAS is column-major, so it reads a row-major matrix as its transpose. So ask it for
+  // outᵀ = bᵀ aᵀ. A column-major outᵀ has the same memory layout as a row-major out.
   const BlasMatrix<std::byte> first(b);
   const BlasMatrix<std::byte> second(a);
   const auto flag = [](const auto& matrix) {

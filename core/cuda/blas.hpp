@@ -9,11 +9,12 @@ struct cublasContext;
 
 namespace lockstep::detail::cuda {
 
-/// Matrix products on one GPU. cuBLAS is loaded at the first product: linking to it would cost
-/// every process, those on the CPU too, about 0.2 s and 150 MB.
+/// Matrix products on one GPU, through cuBLAS. The library is loaded at the first product. Linking
+/// to it would cost every process about 0.2 s and 150 MB, even one that uses only the CPU.
 class Blas {
  public:
-  /// out = a b, or out += a b. All streams share one workspace, so their work must not overlap.
+  /// Queues out = a b on `stream`, or out += a b if `accumulate` is true. All streams share one
+  /// workspace, so products on different streams must not run at the same time.
   void multiply(const Array& a, const Array& b, const Array& out, bool accumulate,
                 CudaStream& stream);
 

@@ -1,3 +1,5 @@
+// The CUDA kernels that fill and copy arrays.
+
 #include <lockstep/core/cuda/launch.cuh>
 #include <lockstep/core/kernels/joint_layout.hpp>
 

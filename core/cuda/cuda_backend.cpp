@@ -1,3 +1,5 @@
+// The parts of `CudaBackend` that need no kernel of their own: host copies and matrix products.
+
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/cuda/cuda_backend.hpp>
 
@@ -21,14 +23,15 @@ PinnedBuffer CudaBackend::pinned_buffer(std::int64_t bytes) {
 
 Event CudaBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
   refuse_capture("takes a batch from a loader");
-  copies_.wait(compute_.record());  // The blocks' last owners may still have work queued.
+  // The blocks of `out` may have been freed by tensors whose kernels are still queued.
+  copies_.wait(compute_.record());
   return batch_uploader_.upload(std::move(from), out, copies_);
 }
 
 void CudaBackend::download(const Array& in, void* host) {
   refuse_capture("reads a tensor's values, as item() and printing do");
   errors_.check();
-  // The stream is empty now, so this copy cannot block for long inside CUDA.
+  // That check waited for the stream, so this copy cannot block for long inside CUDA.
   check(cudaMemcpyAsync(host, in.data(), in.bytes(), cudaMemcpyDeviceToHost, compute_.use()));
   compute_.synchronize();
 }

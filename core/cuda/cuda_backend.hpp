@@ -8,10 +8,12 @@
 
 namespace lockstep::detail::cuda {
 
-/// One GPU's back end. Each kernel is defined in the .cu file that is named after its kind.
+/// One GPU's backend. Its kernels are defined in this folder's .cu files, one file for each kind of
+/// kernel.
 class CudaBackend final : public Backend {
  public:
   explicit CudaBackend(int index);
+  /// That GPU's real backend, even while kernels are being deferred.
   static CudaBackend& of(Device device) {
     return static_cast<CudaBackend&>(cuda_backend(device.index()));
   }
@@ -19,10 +21,11 @@ class CudaBackend final : public Backend {
   Gpu& gpu() { return gpu_; }
   KernelErrors& errors() { return errors_; }
   CachingAllocator& allocator() override { return allocator_; }
-  /// Capture has a stream of its own, so that other threads' work stays out of the graph.
+  /// A thread that is capturing a graph gets a separate stream, so that other threads' work stays
+  /// out of the graph.
   CudaStream& compute_stream() override { return is_capturing() ? capturing_ : compute_; }
-  /// All groups' collectives, sends and receives share it, which gives their communicators one
-  /// order.
+  /// The stream for the collectives, sends and receives of all groups. With one stream, the work of
+  /// different NCCL communicators runs in the order in which it was queued.
   CudaStream& collective_stream() { return collectives_; }
 
   std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
@@ -48,7 +51,8 @@ class CudaBackend final : public Backend {
   void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override;
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
-  /// Enough blocks to fill the GPU. Kernels loop over whatever is beyond that.
+  /// The most blocks to launch, which is enough to fill the GPU. If there is more work than that,
+  /// each block loops.
   std::int64_t max_blocks() const { return max_blocks_; }
 
  private:

@@ -1,4 +1,4 @@
-// Finding the GPUs, without making a context on any of them.
+// Finds the GPUs, which creates no CUDA context, and makes each GPU's backend at its first use.
 
 #include <array>
 #include <cstdio>
@@ -12,12 +12,12 @@ namespace {
 
 constexpr int kMaxGpus = 64;
 
-struct Census {
+struct GpuCount {
   int gpus = 0;
-  std::string shortage;  ///< Why there are no more.
+  std::string reason;  ///< Why a higher index is not available, for error messages.
 };
 
-Census take_census() {
+GpuCount count_gpus() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) {
@@ -33,27 +33,28 @@ Census take_census() {
                   : detail::message("{} (the driver has CUDA {}.{}, and this build has {}.{})",
                                     cudaGetErrorString(status), driver / 1000, driver % 1000 / 10,
                                     CUDART_VERSION / 1000, CUDART_VERSION % 1000 / 10);
+  // Warn only if the machine seems to have a GPU, since having none is normal.
   if (std::error_code error; driver != 0 || std::filesystem::exists("/dev/nvidiactl", error)) {
     std::fputs(("lockstep: WARNING: the GPU cannot be used: " + reason + "\n").c_str(), stderr);
   }
   return {0, reason};
 }
 
-const Census& census() {
-  static const Census result = take_census();
+const GpuCount& gpu_count() {
+  static const GpuCount result = count_gpus();
   return result;
 }
 
-/// Those of the GPUs that this process has used.
+/// The backend of each GPU that this process has used. The other entries are null.
 std::array<std::atomic<detail::cuda::CudaBackend*>, kMaxGpus> backends{};
 
 }  // namespace
 
-int cuda_device_count() { return census().gpus; }
+int cuda_device_count() { return gpu_count().gpus; }
 
 void detail::require_gpu(int index) {
-  if (index < 0 || index >= census().gpus) {
-    fail("[Device] cuda:{} is not available: {}", index, census().shortage);
+  if (index < 0 || index >= gpu_count().gpus) {
+    fail("[Device] cuda:{} is not available: {}", index, gpu_count().reason);
   }
 }
 

@@ -1,5 +1,5 @@
-// The two CUDA kernels behind every elementwise op: one for any strides, and one that moves 16
-// bytes at a time where the arrays are dense and aligned.
+// The two CUDA kernels that run every elementwise op. One handles any strides. The other is for
+// contiguous, aligned arrays, and loads 16 bytes at a time.
 
 #include <lockstep/core/cuda/launch.cuh>
 #include <lockstep/core/kernels/joint_layout.hpp>
@@ -10,12 +10,13 @@ namespace {
 template <class T>
 constexpr int kPackLength = 16 / sizeof(T);
 
+/// Adjacent elements, aligned so that one instruction can load or store them all.
 template <class T, int length>
 struct alignas(sizeof(T) * length) Pack {
   T values[length];
 };
 
-/// An array on the GPU, or else a number.
+/// A kernel's input: an array on the GPU, or `number` if `data` is null.
 template <class T>
 struct Input {
   const T* data;
@@ -54,12 +55,14 @@ __global__ void dense_kernel(std::int64_t count, Input<T> x, Input<T> y, Input<T
     }
     reinterpret_cast<Pack<Out, kLength>*>(out)[i] = results;
   }
+  // The first few threads handle the elements after the last whole pack.
   if (const std::int64_t i = packs * kLength + first_item(); i < count) {
     out[i] = Function{}(x.at(i), y.at(i), z.at(i));
   }
 }
 
-/// A view can start at any element, and a misaligned 16-byte access is fatal.
+/// Whether `dense_kernel` can use this array. A view can start at any element, and a misaligned
+/// 16-byte access is a fatal error on a GPU.
 bool takes_packs(const Array& array) {
   return !array.defined() ||
          (array.is_contiguous() && reinterpret_cast<std::uintptr_t>(array.data()) % 16 == 0);
@@ -88,7 +91,7 @@ void launch_map(CudaBackend& backend, const std::array<Operand, 3>& operands, co
 
 void CudaBackend::map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
                       const Array& out) {
-  std::array<Operand, 3> operands;  // Those that the formula does not take stay the number 0.
+  std::array<Operand, 3> operands;  // Those that the formula does not use stay the number 0.
   std::copy(inputs.begin(), inputs.end(), operands.begin());
   with_formula(formula, dtype, [&]<class Function, class T>(Function function, T zero) {
     launch_map<Function, T, decltype(function(zero, zero, zero))>(*this, operands, out);

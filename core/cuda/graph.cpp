@@ -1,3 +1,5 @@
+// Captures and launches CUDA graphs.
+
 #include <lockstep/core/cuda/cuda_backend.hpp>
 
 namespace lockstep::detail::cuda {
@@ -12,13 +14,13 @@ class CudaGraph final : public DeviceGraph {
   CudaGraph& operator=(const CudaGraph&) = delete;
   ~CudaGraph() override {
     cudaSetDevice(backend_.gpu().index());
-    if (runnable_ != nullptr) cudaGraphExecDestroy(runnable_);
+    if (executable_ != nullptr) cudaGraphExecDestroy(executable_);
     if (graph_ != nullptr) cudaGraphDestroy(graph_);
   }
 
   void capture(cudaStream_t stream, const std::function<void()>& queue) {
     memory_ = backend_.allocator().start_reserving();
-    // In the default mode, other threads too would be forbidden to allocate and to wait.
+    // Use thread-local mode. The default mode would also forbid other threads to allocate or wait.
     cudaError_t status = cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
     std::exception_ptr error;
     if (status == cudaSuccess) {
@@ -38,25 +40,26 @@ class CudaGraph final : public DeviceGraph {
     }
     check(status);
     // Without this flag, the collectives would lose the high priority of their stream.
-    check(
-        cudaGraphInstantiateWithFlags(&runnable_, graph_, cudaGraphInstantiateFlagUseNodePriority));
+    check(cudaGraphInstantiateWithFlags(&executable_, graph_,
+                                        cudaGraphInstantiateFlagUseNodePriority));
   }
 
   void launch() override {
     CudaStream& stream = backend_.compute_stream();
-    // The graph's collectives must come after those that are queued already, on every rank alike.
+    // Every rank must run its collectives in the same order. So the graph, which may contain some,
+    // waits for those that are already queued.
     stream.wait(backend_.collective_stream().record());
-    check(cudaGraphLaunch(runnable_, stream.use()));
+    check(cudaGraphLaunch(executable_, stream.use()));
     const Event end = stream.record();
     backend_.gpu().set_last_graph(end);
-    backend_.collective_stream().wait(end);  // And later ones must come after the graph's.
+    backend_.collective_stream().wait(end);  // Later collectives wait for the graph.
   }
 
  private:
   CudaBackend& backend_;
   std::shared_ptr<void> memory_;
   cudaGraph_t graph_ = nullptr;
-  cudaGraphExec_t runnable_ = nullptr;
+  cudaGraphExec_t executable_ = nullptr;
 };
 
 }  // namespace

@@ -1,3 +1,5 @@
+// The CUDA kernels that gather and scatter by index.
+
 #include <lockstep/core/cuda/launch.cuh>
 #include <lockstep/core/kernels/joint_layout.hpp>
 
@@ -20,7 +22,7 @@ __global__ void gather_rows_kernel(JointLayout row_layout, const T* in, std::int
   }
 }
 
-/// A strided index [outer, count, inner] into a dimension of size `limit`.
+/// A strided index array of shape [outer, count, inner], whose values must lie in [0, limit).
 struct Index {
   Index(const Array& index, std::int64_t limit)
       : values(index.data<std::int64_t>()),
@@ -53,9 +55,12 @@ __global__ void gather_kernel(Index index, const T* in, T* out, BadIndex* bad) {
   }
 }
 
-/// Each element of `out` belongs to one thread, which adds in the order of j. So there are no
-/// atomics, and a rerun repeats its bits. The targets are dealt out among `shares` threads, which
-/// is a power of two. The forward has reported any index out of range.
+/// Each element of `out` is written by only one thread, which adds its terms in order of j. That
+/// needs no atomics, so every run gives the same bits.
+///
+/// `shares` threads, a power of two, work on each (o, i). Each scans all the indices, and handles
+/// those that equal its own number modulo `shares`. An index out of range is skipped, since the
+/// forward pass has reported it.
 template <class T>
 __global__ void scatter_add_kernel(Index index, std::int64_t shares, const T* in, T* out) {
   for (std::int64_t item = first_item(); item < index.outer * shares * index.inner;

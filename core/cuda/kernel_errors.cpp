@@ -20,8 +20,8 @@ void KernelErrors::watch_other_ranks(const Array& flags) {
 }
 
 void KernelErrors::read(void* host, const void* on_gpu, std::size_t bytes) {
-  // A copy to ordinary memory may block inside CUDA, where no watchdog can end it, so the stream
-  // must be empty first.
+  // Wait for the stream before copying. A copy to memory that is not pinned may block inside CUDA
+  // until the earlier work is done, and no watchdog could interrupt it there.
   compute_.synchronize();
   cuda::check(cudaMemcpyAsync(host, on_gpu, bytes, cudaMemcpyDeviceToHost, compute_.use()));
   compute_.synchronize();

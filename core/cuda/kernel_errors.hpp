@@ -9,26 +9,27 @@
 
 namespace lockstep::detail::cuda {
 
-/// A kernel cannot throw. It notes an index out of range in device memory, and the host throws when
-/// it next reads from the GPU.
+/// Carries errors from kernels to the host. A kernel cannot throw, so it writes a `BadIndex` to
+/// device memory. The host throws it the next time that it reads from the GPU.
 ///
 /// The rank that saves a model may not be the one whose kernel failed. So every reduction across
-/// ranks also takes the maximum of the ranks' flags, and a save looks at the results.
+/// ranks also computes the maximum of their error flags, and a save checks that maximum first.
 class KernelErrors {
  public:
   explicit KernelErrors(CudaStream& compute);
 
-  /// Where kernels report, on the GPU.
+  /// The device memory that kernels write their error to.
   BadIndex* slot() const { return slot_; }
-  /// The int32 on the GPU that is not 0 while this rank has an error.
+  /// This rank's error flag: an int32 on the GPU that is nonzero while an error is unreported.
   const void* flag() const { return &slot_->kind; }
-  /// `flags` is where one group's reductions leave that maximum. It counts while it lives.
+  /// Registers the array to which one group's reductions write the maximum of the ranks' flags.
+  /// `check_other_ranks` reads it for as long as it lives.
   void watch_other_ranks(const Array& flags);
 
-  /// Waits for the compute stream, and throws this rank's error, once.
+  /// Waits for the compute stream. If a kernel has reported an error, clears it and throws it.
   void check();
-  /// Throws, once, if a group's latest reduction told of an error. The compute stream must have
-  /// waited for the collectives.
+  /// If any group's latest reduction carried an error flag, clears it and throws. The compute
+  /// stream must already have waited for the collectives.
   void check_other_ranks(const char* op);
 
  private:

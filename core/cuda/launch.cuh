@@ -1,7 +1,7 @@
 #pragma once
 
-// How kernels are launched and how they loop. They keep to a plain subset of CUDA that the
-// simulator in tests/sim can run: no <<<>>>, no inline PTX, and no waiting between blocks.
+// Helpers that launch kernels and loop inside them. Kernels must keep to the subset of CUDA that
+// the simulator in tests/sim can run: no <<<>>>, no inline PTX, and no waiting between blocks.
 
 #include <algorithm>
 
@@ -15,13 +15,15 @@ LOCKSTEP_HOST_DEVICE constexpr std::int64_t divide_up(std::int64_t count, std::i
   return (count + step - 1) / step;
 }
 
-// Widened before multiplying: CUDA's own indices are 32-bit.
+// A thread handles the items first_item(), first_item() + item_step(), and so on. This is known as
+// a grid-stride loop. CUDA's indices are 32-bit, so both functions widen them before multiplying.
 __device__ inline std::int64_t first_item() {
   return std::int64_t{blockIdx.x} * kBlockThreads + threadIdx.x;
 }
 __device__ inline std::int64_t item_step() { return std::int64_t{gridDim.x} * kBlockThreads; }
 
-/// Queues a kernel whose blocks share `tiles` pieces of work, at least one, between them.
+/// Launches a kernel in which each block handles one tile of work at a time. `tiles` must be at
+/// least 1.
 template <class... Parameters, class... Arguments>
 void launch_for_tiles(CudaBackend& backend, std::int64_t tiles, void (*kernel)(Parameters...),
                       const Arguments&... arguments) {
@@ -32,14 +34,14 @@ void launch_for_tiles(CudaBackend& backend, std::int64_t tiles, void (*kernel)(P
   check(cudaLaunchKernelEx(&config, kernel, arguments...));
 }
 
-/// Queues a kernel whose threads share `items`, at least one, between them.
+/// Launches a kernel in which each thread handles one item at a time. `items` must be at least 1.
 template <class Kernel, class... Arguments>
 void launch_for_items(CudaBackend& backend, std::int64_t items, Kernel kernel,
                       const Arguments&... arguments) {
   launch_for_tiles(backend, divide_up(items, kBlockThreads), kernel, arguments...);
 }
 
-/// The first thread to find a fault reports it.
+/// Writes an index that is out of range to `slot`, unless another thread has already reported one.
 __device__ inline void report(BadIndex* slot, BadIndex::Kind kind, std::int64_t position,
                               std::int64_t value, std::int64_t limit) {
   if (atomicCAS(&slot->kind, BadIndex::kNone, kind) != BadIndex::kNone) return;

@@ -8,8 +8,8 @@ namespace lockstep::detail::cuda {
 void* DeviceAllocator::system_allocate(std::int64_t bytes) {
   gpu_.select();
   void* block = nullptr;
-  // Capture forbids cudaMalloc because it is not replayed. The graph keeps the block, so here that
-  // is right.
+  // CUDA normally forbids cudaMalloc during a capture, because a replay does not repeat it. That is
+  // harmless here, since the graph keeps the block. So relax the rule for this one call.
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
   check(cudaThreadExchangeStreamCaptureMode(&mode));
   const cudaError_t status = cudaMalloc(&block, bytes);
@@ -35,7 +35,7 @@ std::optional<std::int64_t> DeviceAllocator::system_free_bytes() {
   return free_bytes;
 }
 
-// Pinning can wait for running kernels, so it is done before there are any.
+// Allocating pinned memory can wait for running kernels, so do it now, before there are any.
 Uploader::Uploader(const Gpu& gpu) : gpu_(gpu) {
   gpu.select();
   for (Buffer& buffer : ring_)
@@ -77,17 +77,17 @@ PinnedBuffer BatchUploader::buffer(std::int64_t bytes) {
           }};
 }
 
-void BatchUploader::retire(std::size_t most) {
+void BatchUploader::retire(std::size_t limit) {
   for (; !in_flight_.empty(); in_flight_.pop_front()) {
     const Event& copied = in_flight_.front().first;
-    if (in_flight_.size() <= most && !gpu_.has_passed(copied)) return;
+    if (in_flight_.size() <= limit && !gpu_.has_passed(copied)) return;
     gpu_.wait_for(copied);
   }
 }
 
 Event BatchUploader::upload(PinnedBuffer from, std::span<const Array> out, CudaStream& stream) {
   const std::scoped_lock lock(in_flight_mutex_);
-  retire(kMostInFlight - 1);
+  retire(kMaxInFlight - 1);
   const std::byte* next = from.get();
   for (const Array& array : out) {
     check(cudaMemcpyAsync(array.data(), next, array.bytes(), cudaMemcpyHostToDevice, stream.use()));

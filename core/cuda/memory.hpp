@@ -1,5 +1,7 @@
 #pragma once
 
+// GPU memory, and copies to it from the host.
+
 #include <array>
 #include <cstddef>
 #include <deque>
@@ -11,9 +13,11 @@
 
 namespace lockstep::detail::cuda {
 
-/// Every block belongs to the compute stream, which is what makes it safe to reuse a freed block
-/// at once: the new owner's kernels queue behind the old one's. Whoever lends a block to another
-/// stream must hold it until the compute stream has waited for that one.
+/// Allocates GPU memory. Every block belongs to the compute stream. So a freed block can be reused
+/// at once: its new owner's kernels are queued after its old owner's.
+///
+/// Code that uses a block on another stream must keep the block alive until the compute stream has
+/// waited for that work.
 class DeviceAllocator final : public CachingAllocator {
  public:
   explicit DeviceAllocator(const Gpu& gpu)
@@ -21,7 +25,7 @@ class DeviceAllocator final : public CachingAllocator {
 
  private:
   void* system_allocate(std::int64_t bytes) override;
-  /// cudaFree waits for the whole GPU, where no watchdog could end it.
+  /// cudaFree waits for the whole GPU, and no watchdog can interrupt it. So wait here first.
   void before_system_releases() override { gpu_.wait_until_idle(); }
   void system_release(void* block) override;
   std::optional<std::int64_t> system_free_bytes() override;
@@ -29,8 +33,8 @@ class DeviceAllocator final : public CachingAllocator {
   const Gpu& gpu_;
 };
 
-/// Copies from ordinary host memory without waiting for the GPU, through a ring of pinned buffers.
-/// The host waits only when it is a whole ring ahead.
+/// Copies ordinary host memory to the GPU through a ring of pinned buffers. The host waits for the
+/// GPU only when every buffer in the ring is still in use.
 class Uploader {
  public:
   explicit Uploader(const Gpu& gpu);
@@ -42,7 +46,7 @@ class Uploader {
 
   struct Buffer {
     void* pinned = nullptr;
-    Event read;  ///< The GPU reads it later, so it must not be refilled until this has passed.
+    Event read;  ///< Passes when the GPU has read the buffer, which may then be refilled.
   };
 
   const Gpu& gpu_;
@@ -52,26 +56,27 @@ class Uploader {
   std::size_t uses_ = 0;
 };
 
-/// Copies a loader's batches, each through a pinned buffer of its own. So however large a batch is,
+/// Copies a loader's batches to the GPU, each from its own pinned buffer. However large a batch is,
 /// the host waits only when it is several batches ahead of the GPU.
 class BatchUploader {
  public:
   explicit BatchUploader(const Gpu& gpu) : gpu_(gpu) {}
 
-  /// The buffer comes back for reuse when it is dropped. Pinned memory is never freed, since that
-  /// would wait for the whole GPU.
+  /// Returns a pinned buffer, which goes back to a pool when it is dropped. The pool is never
+  /// freed, because freeing pinned memory waits for the whole GPU.
   PinnedBuffer buffer(std::int64_t bytes);
+  /// Queues the copies on `stream`, and returns an event that passes when they are done.
   Event upload(PinnedBuffer from, std::span<const Array> out, CudaStream& stream);
 
  private:
-  static constexpr std::size_t kMostInFlight = 3;
+  static constexpr std::size_t kMaxInFlight = 3;
 
-  /// Drops the buffers that the GPU has finished reading, and waits until at most `most` are left.
-  void retire(std::size_t most);
+  /// Drops the buffers that the GPU has finished reading. Waits if more than `limit` would remain.
+  void retire(std::size_t limit);
 
   const Gpu& gpu_;
   std::mutex free_mutex_;
-  std::multimap<std::size_t, std::byte*> free_;  ///< By size.
+  std::multimap<std::size_t, std::byte*> free_;  ///< The unused buffers, by size.
   std::mutex in_flight_mutex_;
   std::deque<std::pair<Event, PinnedBuffer>> in_flight_;
 };

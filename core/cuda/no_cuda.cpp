@@ -1,4 +1,4 @@
-// Stands in for the CUDA back end in a build without it, so that no caller needs a conditional.
+// Replaces the CUDA backend in a build without CUDA, so that no caller needs an #ifdef.
 
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>

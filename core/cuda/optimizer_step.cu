@@ -1,4 +1,5 @@
-// One launch steps many parameters: each is cut into tiles, and a table says whose a tile is.
+// The GPU's optimizer step, which updates many parameters in one launch. Each parameter is split
+// into tiles. The kernel's argument is a table that tells a block which parameter its tile is in.
 
 #include <lockstep/core/cuda/launch.cuh>
 
@@ -9,7 +10,7 @@ constexpr std::int64_t kTileElements = std::int64_t{4} * kBlockThreads;
 
 template <class T>
 struct Table {
-  static constexpr int kCapacity = 80;  // A kernel's arguments may take 4 KiB.
+  static constexpr int kCapacity = 80;  // A kernel's arguments must fit in 4 KiB.
 
   struct Entry {
     StepPointers<T> pointers;
@@ -23,8 +24,8 @@ struct Table {
 };
 
 template <class Rule, class T>
-__global__ void step_kernel(DynamicArg<Rule> live_rule, Table<T> table) {
-  const Rule rule = live_rule.get();
+__global__ void step_kernel(DynamicArg<Rule> dynamic_rule, Table<T> table) {
+  const Rule rule = dynamic_rule.get();
   int owner = 0;
   for (std::int64_t tile = blockIdx.x; tile < table.tiles; tile += gridDim.x) {
     while (owner + 1 < table.size && table.entries[owner + 1].first_tile <= tile) ++owner;
@@ -37,8 +38,9 @@ __global__ void step_kernel(DynamicArg<Rule> live_rule, Table<T> table) {
   }
 }
 
+/// Updates the slots whose dtype is `T`, with one launch each time that the table fills up.
 template <class T, class Rule>
-void step_those_of_type(CudaBackend& backend, const DynamicArg<Rule>& rule,
+void step_slots_of_type(CudaBackend& backend, const DynamicArg<Rule>& rule,
                         std::span<const StepSlot> slots) {
   Table<T> table{};
   const auto launch = [&] {
@@ -59,8 +61,8 @@ void step_those_of_type(CudaBackend& backend, const DynamicArg<Rule>& rule,
 
 void CudaBackend::optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) {
   const auto launch = [&](const auto& chosen) {
-    step_those_of_type<float>(*this, chosen, slots);
-    step_those_of_type<double>(*this, chosen, slots);
+    step_slots_of_type<float>(*this, chosen, slots);
+    step_slots_of_type<double>(*this, chosen, slots);
   };
   std::visit(launch, rule);
 }

@@ -1,26 +1,27 @@
-// Kernels that work row by row. A short row gets one thread, and a long one a whole block.
+// The CUDA kernels that work row by row. A short row gets one thread, and a long row gets a block.
 
 #include <lockstep/core/cuda/launch.cuh>
 
 namespace lockstep::detail::cuda {
 namespace {
 
+/// The team in which all of a block's threads share a row. kernels/row_formulas.hpp explains teams.
 struct WholeBlock {
   __device__ static std::int64_t first() { return threadIdx.x; }
   __device__ static std::int64_t step() { return kBlockThreads; }
 
   template <class T, class Function>
-  __device__ static T combine(T own, Function of_two) {
+  __device__ static T combine(T partial, Function op) {
     __shared__ T values[kBlockThreads];
     const int thread = static_cast<int>(threadIdx.x);
-    values[thread] = own;
+    values[thread] = partial;
     __syncthreads();
     for (int half = kBlockThreads / 2; half > 0; half /= 2) {
-      if (thread < half) values[thread] = of_two(values[thread], values[thread + half]);
+      if (thread < half) values[thread] = op(values[thread], values[thread + half]);
       __syncthreads();
     }
     const T result = values[0];
-    __syncthreads();  // Before the next call overwrites it.
+    __syncthreads();  // Every thread must read the result before the next call overwrites it.
     return result;
   }
 };
@@ -49,7 +50,7 @@ template <class RowFormula, class T>
 struct FormulaJob {
   template <class Team>
   __device__ void run(std::int64_t row) const {
-    formula.template apply<Team>(first.number(row));
+    formula.template apply<Team>(first.nth(row));
   }
 
   RowFormula formula;
@@ -84,9 +85,9 @@ struct ExtremeJob {
 };
 
 template <class T>
-__global__ void dropout_kernel(DynamicArg<DropoutMask> live_mask, std::int64_t count, const T* in,
-                               T* out) {
-  const DropoutMask mask = live_mask.get();
+__global__ void dropout_kernel(DynamicArg<DropoutMask> dynamic_mask, std::int64_t count,
+                               const T* in, T* out) {
+  const DropoutMask mask = dynamic_mask.get();
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
     out[i] = mask.apply(in[i], mask.start_of(i / mask.sample_elements) + i % mask.sample_elements);
   }

@@ -19,20 +19,22 @@ bool is_ready(cudaError_t status) {
   return true;
 }
 
-/// Polls eagerly at first. After that it sleeps between polls, and calls `on_long_wait`.
+/// Polls until `done` returns true. It spins at first, so that a short wait ends promptly. After
+/// that, it sleeps and calls `on_long_wait` between polls.
 void poll(const std::function<bool()>& done, const Gpu::Watchdog& on_long_wait) {
-  constexpr auto kEagerFor = 2ms;
-  constexpr auto kThenEvery = 100us;
+  constexpr auto kSpinTime = 2ms;
+  constexpr auto kSleepTime = 100us;
   std::chrono::nanoseconds waited{0};
   for (auto last = std::chrono::steady_clock::now(); !done();) {
-    // A long gap means that the job was suspended, which is nobody's failure.
+    // Count at most 500 ms for each poll. A longer gap means that the job was suspended, and that
+    // should not cause a timeout.
     const auto now = std::chrono::steady_clock::now();
     waited += std::min<std::chrono::nanoseconds>(now - std::exchange(last, now), 500ms);
-    if (waited < kEagerFor) {
+    if (waited < kSpinTime) {
       std::this_thread::yield();
       continue;
     }
-    std::this_thread::sleep_for(kThenEvery);
+    std::this_thread::sleep_for(kSleepTime);
     on_long_wait(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
   }
 }
@@ -41,7 +43,7 @@ void poll(const std::function<bool()>& done, const Gpu::Watchdog& on_long_wait) 
 
 void check(cudaError_t status, const char* file, int line) {
   if (status == cudaSuccess) return;
-  cudaGetLastError();  // Or the user's own CUDA code would find it later.
+  cudaGetLastError();  // Clear the error, or the user's own CUDA code would find it later.
   const bool wrong_build =
       status == cudaErrorNoKernelImageForDevice || status == cudaErrorUnsupportedPtxVersion;
   fail("[cuda] {} ({}:{}){}", cudaGetErrorString(status), file, line,

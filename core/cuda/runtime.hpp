@@ -1,6 +1,7 @@
 #pragma once
 
-// The CUDA runtime, as the back end uses it. docs/gpu.md lists the rules that shape this folder.
+// Wrappers for the CUDA runtime's devices, streams and events. docs/gpu.md lists the rules that the
+// code in this folder follows.
 
 #include <chrono>
 #include <functional>
@@ -13,14 +14,18 @@
 
 namespace lockstep::detail::cuda {
 
-/// Throws unless `status` is success. nvcc knows std::source_location only from CUDA 12.2.
+/// Throws, with the caller's file and line, unless `status` is success. It does not use
+/// std::source_location, which nvcc supports only from CUDA 12.2.
 void check(cudaError_t status, const char* file = __builtin_FILE(), int line = __builtin_LINE());
 
-/// Whether the calling thread is capturing a graph. It may then not ask how far the GPU has got.
+/// Whether the calling thread is capturing a graph. If so, it must not query a stream or an event.
 bool is_capturing();
 
-/// One GPU. The current device belongs to the thread, so all that touches a GPU selects it first.
-/// Nothing restores the one before: that would make a context on GPU 0 in every rank.
+/// One GPU, and the ways to wait for it.
+///
+/// CUDA keeps a current device for each thread, so code must call `select` before it uses a GPU.
+/// The previous device is never restored, because that would create a context on GPU 0 in every
+/// rank.
 class Gpu {
  public:
   explicit Gpu(int index) : index_(index) {}
@@ -28,22 +33,25 @@ class Gpu {
   int index() const { return index_; }
   void select() const { check(cudaSetDevice(index_)); }
 
-  /// Is given the time waited so far, and throws to end a wait that can no longer succeed.
+  /// Receives the time waited so far, and throws if the wait can no longer succeed.
   using Watchdog = std::function<void(std::chrono::milliseconds waited)>;
-  /// `watchdog` is consulted during every wait for this GPU, for as long as it lives.
+  /// Has `watchdog` called repeatedly during every long wait for this GPU, until it is destroyed.
   void watch(const std::shared_ptr<Watchdog>& watchdog);
 
-  /// Polls until `done`. CUDA's own blocking waits are not used: behind a collective whose peer
-  /// has died, they would never return.
+  /// Polls until `done` returns true or a watchdog throws. CUDA's own blocking waits are not used,
+  /// because they never return if the GPU is in a collective whose peer has died.
   void wait_until(const std::function<bool()>& done) const;
-  /// The same without the watchdogs, for a thread whose work another one is watching.
+  /// Like `wait_until`, but calls no watchdogs. It is for a thread whose work another thread
+  /// watches.
   static void poll_until(const std::function<bool()>& done);
+  /// Makes the host wait until `event` has passed.
   void wait_for(const Event& event) const;
   bool has_passed(const Event& event) const;
-  /// For all its streams.
+  /// Makes the host wait until all of this GPU's streams have finished their work.
   void wait_until_idle() const;
 
-  /// The end of the latest graph that was launched. Collectives run in there too.
+  /// The event at the end of the last graph that was launched. A graph may contain collectives, so
+  /// code that waits for all collectives must wait for this too.
   Event last_graph() const;
   void set_last_graph(Event end);
 
@@ -58,7 +66,8 @@ class Gpu {
   std::vector<std::weak_ptr<Watchdog>> watchdogs_;
 };
 
-/// A non-blocking stream. The default stream is never used, since it has no order with these.
+/// A non-blocking CUDA stream. Lockstep never uses CUDA's default stream, whose work is not ordered
+/// with that of non-blocking streams.
 class CudaStream final : public Stream {
  public:
   enum class Priority : std::uint8_t { Normal, High };
@@ -68,7 +77,7 @@ class CudaStream final : public Stream {
   CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override;
 
-  /// Selects the stream's GPU, ready for a call that takes the result.
+  /// Selects the stream's GPU, and returns the handle to pass to a CUDA call.
   cudaStream_t use() const {
     gpu_.select();
     return stream_;

@@ -1,3 +1,5 @@
+// The functions of device.hpp. Those that need a device pass the call on to its backend.
+
 #include <charconv>
 #include <ostream>
 
@@ -38,7 +40,7 @@ std::ostream& operator<<(std::ostream& out, Device device) { return out << to_st
 void synchronize(Device device) { backend(device).compute_stream().synchronize(); }
 
 void set_allow_tf32(bool allowed) {
-  // Products that are deferred must run with the setting that they were asked for under.
+  // Run any deferred matrix products first, since they must use the old setting.
   if (allowed != tf32_allowed) refuse_capture("turns TF32 on or off");
   tf32_allowed = allowed;
 }

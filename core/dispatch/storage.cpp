@@ -1,4 +1,4 @@
-// The parts of Storage and Array that get memory from a device.
+// The parts of `Storage` and `Array` that call a backend or the graph capture.
 
 #include <lockstep/core/array.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
@@ -24,6 +24,7 @@ void Storage::note_write(const char* op) {
 Array Array::empty(const Shape& shape, DType dtype, Device device) {
   require_valid("empty", shape);
   const std::int64_t bytes = product(shape) * element_size(dtype);
+  // While a step's kernels are being deferred, a new array gets its memory only when they run.
   CommandList* deferred = device.is_cpu() ? nullptr : GraphCapture::list_for(device);
   return {deferred != nullptr ? deferred->make_temporary(bytes)
                               : std::make_shared<Storage>(bytes, device),

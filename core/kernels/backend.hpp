@@ -14,88 +14,109 @@
 
 namespace lockstep::detail {
 
+/// Pinned (page-locked) host memory, which a GPU can copy from while the host does other work.
 using PinnedBuffer = std::shared_ptr<std::byte[]>;
 
-/// Everything that one device must provide. Kernels are queued on its compute stream.
+/// Everything that a device must provide: memory, a stream, copies to and from the host, and
+/// kernels. Each kernel is queued on the compute stream.
 ///
-/// The caller, mostly kernels.cpp, prepares their arguments: all are on this
-/// device, outputs are allocated and not empty, and arrays are contiguous unless a comment says
-/// "strided".
+/// The kernels check no shapes. Their caller, usually kernels.cpp, makes sure that every array is
+/// on this device, that outputs are allocated and not empty, and that arrays are contiguous unless
+/// a comment says that they may be strided.
 class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// The allocator of this device's memory.
   virtual CachingAllocator& allocator() = 0;
+  /// The stream that kernels are queued on.
   virtual Stream& compute_stream() = 0;
 
-  /// Makes a graph of the work that `queue` queues on the calling thread, and runs none of it.
+  /// Calls `queue`, and returns a graph of the work that it queues from this thread. None of that
+  /// work runs until the graph is launched. Throws on the CPU.
   virtual std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) = 0;
 
-  /// The host memory may be reused as soon as this returns.
+  /// Copies host memory to `out`. The caller may reuse the host memory as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
-  /// Host memory that the device can copy from in the background. Any thread may ask for it.
+  /// Returns a buffer of at least `bytes` for `upload_ahead`. Any thread may call it.
   virtual PinnedBuffer pinned_buffer(std::int64_t bytes) = 0;
-  /// Copies one batch, whose arrays lie back to back in `from`, beside the kernels that are queued
-  /// next. Until the compute stream has waited for the result, `out` must be kept and left alone.
+  /// Starts copying a batch to `out`, whose arrays lie back to back in `from`. The copy overlaps
+  /// with the kernels that are queued next. The caller must keep `out` alive and unused until the
+  /// compute stream has waited for the returned event.
   virtual Event upload_ahead(PinnedBuffer from, std::span<const Array> out) = 0;
-  /// The only call here that waits for the device. A GPU reports an earlier kernel's error here.
+  /// Copies `in` to host memory, and so waits for the kernels queued before it. On a GPU, it throws
+  /// if one of those found an index out of range.
   virtual void download(const Array& in, void* host) = 0;
 
-  /// Strided.
+  /// Sets every element of `out`, which may be strided, to `value`.
   virtual void fill(Scalar value, const Array& out) = 0;
-  /// 0, 1, 2, ... in int64.
+  /// Fills the int64 array `out` with 0, 1, 2 and so on.
   virtual void iota(const Array& out) = 0;
-  /// Strided, of one shape. Converts the dtype.
+  /// Copies `in` to `out`, converting the dtype. They have the same shape, and may be strided.
   virtual void copy(const Array& in, const Array& out) = 0;
-  /// Strided, of one shape. The inputs have `dtype`; one of them may be `out` itself.
+  /// Applies `formula` elementwise. The input arrays have `dtype` and the shape of `out`, and one
+  /// of them may be `out` itself. All may be strided.
   virtual void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
                    const Array& out) = 0;
 
-  /// Both reduce the middle of [outer, n, inner], in an order that the shape alone decides.
+  /// Sums `in`, of shape [outer, n, inner], over n. The order of the additions depends only on the
+  /// shape, so every run gives the same bits.
   virtual void sum(const Array& in, const Array& out) = 0;
+  /// Finds the index along n of the largest or the smallest element of `in`, whose shape is [outer,
+  /// n, inner].
   virtual void arg_extreme(const Array& in, bool largest, const Array& out) = 0;
 
-  /// out = a b + bias, for a [batch, m, k] and b [batch, k, n] with k > 0, each row- or
-  /// column-major. `bias` is [n], or undefined. From bfloat16, `out` may be float32.
+  /// Computes out = a b + bias. `a` is [batch, m, k] and `b` is [batch, k, n], with k > 0. Each may
+  /// be row-major or column-major. `bias` is [n], or undefined. If the inputs are bfloat16, `out`
+  /// may be float32.
   virtual void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) = 0;
 
-  // An index or a label out of range is an error.
+  // In the next four kernels, an index or a label out of range is an error. The CPU throws at once.
+  // A GPU throws later, from `download` or `check_kernels`.
 
-  /// out[i] = in[rows[i]], where `in` is strided. `op` is who gets the blame.
+  /// Computes out[i] = in[rows[i]]. `in` may be strided. `op` is the op that an error names.
   virtual void gather_rows(const Array& in, const Array& rows, const Array& out,
                            BadIndex::Kind op) = 0;
-  /// out[o, j, i] = in[o, index[o, j, i], i], where `index` is strided.
+  /// Computes out[o, j, i] = in[o, index[o, j, i], i]. `index` may be strided.
   virtual void gather(const Array& in, const Array& index, const Array& out) = 0;
-  /// The opposite: out[o, index[o, j, i], i] += in[o, j, i], in the order of j.
+  /// The backward of `gather`: out[o, index[o, j, i], i] += in[o, j, i], in order of j. A GPU skips
+  /// a bad index here, since `gather` has reported it.
   virtual void scatter_add(const Array& in, const Array& index, const Array& out) = 0;
+  /// Computes each row's loss and, if the job asks for it, the gradient.
   virtual void cross_entropy(const CrossEntropyJob& job) = 0;
 
-  /// For matrices of float32 or float64. The arrays are a `Row`'s, and two may be undefined.
+  /// Applies `formula` to each row of a float32 or float64 matrix. `Row` describes the arrays. `g`
+  /// and `factors` are undefined if the formula does not use them.
   virtual void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                         const Array& factors) = 0;
+  /// Applies the dropout mask to `in`.
   virtual void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) = 0;
-  /// Steps all the parameters in one call, so that a GPU can do it in one launch.
+  /// Updates all the parameters in one call, so that a GPU can handle many in each launch.
   virtual void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) = 0;
 };
 
-// Back ends are never destroyed, so a tensor in a static variable can outlive `main`.
+/// The CPU's backend. No backend is ever destroyed, so a tensor in a static variable can outlive
+/// `main`.
 Backend& cpu_backend();
+/// That GPU's backend, which is made at the first call. Throws as `require_gpu` does.
 Backend& cuda_backend(int index);
-/// Throws, with the reason, unless that GPU can be used. Makes no context on it.
+/// Throws, with the reason, if that GPU cannot be used. It creates no CUDA context.
 void require_gpu(int index);
 
-/// That GPU's back end, or the one that defers its kernels for the calling thread's `Recording`.
+/// Returns `cuda_backend` for that GPU. But while this thread's `GraphCapture` is deferring the
+/// GPU's kernels, returns the backend that defers them.
 Backend& gpu_backend(Device device);
 
+/// The backend that this thread's kernels for `device` go to.
 inline Backend& backend(Device device) {
   return device.is_cpu() ? cpu_backend() : gpu_backend(device);
 }
 
-/// Waits for the GPUs that this process has used, and throws if a kernel found an index out of
-/// range that no read has reported yet.
+/// Waits for the GPUs that this process has used. Throws if a kernel found an index out of range
+/// and that has not been reported yet.
 void check_kernels();
-/// The same, and also throws if a rank that took part in a reduction with this one had such an
-/// error. `op` names the save that this prevents.
+/// Like `check_kernels`, but also throws if another rank had such an error before a reduction that
+/// it shared with this rank. Call it before saving a model. `op` names that save in the error.
 void check_kernels_of_all_ranks(const char* op);
 
 }  // namespace lockstep::detail

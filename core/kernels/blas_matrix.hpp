@@ -4,10 +4,11 @@
 
 namespace lockstep::detail {
 
-/// A matrix, or a batch of them, as BLAS libraries take it.
+/// A matrix, or a batch of matrices, in the form that BLAS libraries take.
 template <class T>
 struct BlasMatrix {
-  /// `array` is [batch, rows, columns], with dense rows or dense columns that do not overlap.
+  /// `array` is [batch, rows, columns]. Either its rows or its columns must be contiguous, and must
+  /// not overlap each other.
   explicit BlasMatrix(const Array& array)
       : data(array.data<T>()),
         column_major(array.strides()[2] != 1 || array.strides()[1] < array.size(2)),
@@ -16,7 +17,9 @@ struct BlasMatrix {
 
   const T* data;
   bool column_major;
-  std::int64_t pitch;  ///< Elements from one row to the next, or one column if `column_major`.
+  /// The distance in elements between rows, or between columns if `column_major`. BLAS calls it the
+  /// leading dimension.
+  std::int64_t pitch;
   std::int64_t batch_stride;
 };
 

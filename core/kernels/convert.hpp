@@ -4,8 +4,11 @@
 
 namespace lockstep::detail {
 
-/// Converts between dtypes. C++ leaves a float outside the integer's range undefined; here it is
-/// int64's lowest value, as on x86, and uint8 takes the low byte.
+/// Converts one element to another type, with the same result on every device.
+///
+/// In C++, converting a float that is outside the integer type's range is undefined. Here, a NaN or
+/// a float outside int64's range becomes int64's lowest value, as on x86. A conversion to uint8
+/// goes through int64 and keeps the low byte.
 template <class To, class From>
 LOCKSTEP_HOST_DEVICE To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
@@ -21,6 +24,7 @@ LOCKSTEP_HOST_DEVICE To convert(From value) {
   }
 }
 
+/// Converts a `Scalar`. An integer does not pass through double, so it stays exact.
 template <class To>
 To convert(Scalar value) {
   return is_floating_point(value.dtype()) ? convert<To>(value.real()) : convert<To>(value.whole());

@@ -1,25 +1,26 @@
 #pragma once
 
-// Cross-entropy for every device. One pass finds the losses and their derivatives, so that its
-// backward is a single multiplication.
+// The cross-entropy loss, written once for all devices. The forward pass computes the gradient
+// along with the loss, so the backward pass only has to scale it.
 
 #include <lockstep/core/array.hpp>
 #include <lockstep/core/kernels/row_formulas.hpp>
 
 namespace lockstep::detail {
 
+/// The inputs and outputs of `Backend::cross_entropy`.
 struct CrossEntropyJob {
-  Array logits;         ///< [rows, classes]
-  Array labels;         ///< [rows]
-  Array class_weights;  ///< [classes], or undefined.
-  std::int64_t ignore_index;
-  double smoothing;
+  Array logits;               ///< [rows, classes]
+  Array labels;               ///< [rows]
+  Array class_weights;        ///< [classes], or undefined.
+  std::int64_t ignore_index;  ///< A row with this label adds nothing to the loss.
+  double smoothing;           ///< Label smoothing, from 0 to 1.
 
-  Array losses = {};  ///< [2, rows]: each row's loss, then what each counts for in a mean.
-  Array slopes = {};  ///< Each loss's derivative by its row of logits, or undefined.
+  Array losses = {};  ///< Output, [2, rows]: each row's loss, then its weight in the mean.
+  Array slopes = {};  ///< Output: each loss's gradient by its logits. Undefined if not needed.
 };
 
-/// The job as a kernel takes it.
+/// A `CrossEntropyJob` with raw pointers in place of arrays, so that it can be a kernel's argument.
 template <class T>
 struct CrossEntropyRows {
   explicit CrossEntropyRows(const CrossEntropyJob& job)
@@ -37,50 +38,55 @@ struct CrossEntropyRows {
     return labels[row] != ignore_index && (labels[row] < 0 || labels[row] >= classes);
   }
 
+  /// Computes one row's outputs. row_formulas.hpp explains `Team`.
   template <class Team>
   LOCKSTEP_HOST_DEVICE void apply(std::int64_t row) const {
     const std::int64_t label = labels[row];
     const T* x = logits + row * classes;
-    T* slope = slopes != nullptr ? slopes + row * classes : nullptr;
-    const auto finish = [&](double loss, double weight) {
+    T* grad = slopes != nullptr ? slopes + row * classes : nullptr;
+    const auto write_loss = [&](double loss, double weight) {
       if (Team::first() != 0) return;
       losses[row] = T(loss);
       losses[rows + row] = T(weight);
     };
-    // On a GPU, steps may follow before the host hears of a bad label. They must spoil no weight.
+    // A GPU may run more training steps before the host learns of a bad label. So that row gets a
+    // zero gradient, which cannot corrupt the weights, and a NaN loss.
     if (label == ignore_index || has_bad_label(row)) {
-      if (slope != nullptr) row_fill<Team>(slope, classes, [](auto /*c*/) { return 0; });
-      return label == ignore_index ? finish(0, 0) : finish(NAN, 1);
+      if (grad != nullptr) row_fill<Team>(grad, classes, [](auto /*c*/) { return 0; });
+      return label == ignore_index ? write_loss(0, 0) : write_loss(NAN, 1);
     }
 
     const T largest = row_max<Team>(x, classes);
-    const auto share = [&](std::int64_t c) { return math::exp(x[c] - largest); };
-    if (slope != nullptr) row_fill<Team>(slope, classes, share);
-    const double total = slope != nullptr ? row_sum<Team>(classes, [&](auto c) { return slope[c]; })
-                                          : row_sum<Team>(classes, share);
+    const auto shifted_exp = [&](std::int64_t c) { return math::exp(x[c] - largest); };
+    if (grad != nullptr) row_fill<Team>(grad, classes, shifted_exp);
+    const double total = grad != nullptr ? row_sum<Team>(classes, [&](auto c) { return grad[c]; })
+                                         : row_sum<Team>(classes, shifted_exp);
     const double log_total = std::log(total);
-    const auto surprise = [&](std::int64_t c) { return log_total - (x[c] - largest); };
+    const auto neg_log_prob = [&](std::int64_t c) { return log_total - (x[c] - largest); };
     const auto weight = [&](std::int64_t c) {
       return class_weights != nullptr ? double{class_weights[c]} : 1.0;
     };
 
-    // The target puts `sharp` on the label, and spreads the rest over all classes.
-    const double sharp = (1 - smoothing) * weight(label);
-    const double spread = smoothing / classes;
-    double loss = sharp * surprise(label);
-    double mass = sharp;
+    // With label smoothing, the target distribution gives 1 - smoothing to the label, and spreads
+    // the rest evenly over all classes. Class weights scale both parts.
+    const double on_label = (1 - smoothing) * weight(label);
+    const double per_class = smoothing / classes;
+    double loss = on_label * neg_log_prob(label);
+    double mass = on_label;
     if (smoothing > 0) {
-      loss += spread * row_sum<Team>(classes, [&](auto c) { return weight(c) * surprise(c); });
-      mass += spread * row_sum<Team>(classes, weight);
+      loss +=
+          per_class * row_sum<Team>(classes, [&](auto c) { return weight(c) * neg_log_prob(c); });
+      mass += per_class * row_sum<Team>(classes, weight);
     }
-    finish(loss, weight(label));
-    if (slope == nullptr) return;
+    write_loss(loss, weight(label));
+    if (grad == nullptr) return;
+    // The gradient is softmax(x) * mass - target.
     const double scale = mass / total;
     const auto unsmoothed = [&](std::int64_t c) {
-      return slope[c] * scale - (c == label ? sharp : 0);
+      return grad[c] * scale - (c == label ? on_label : 0);
     };
-    if (smoothing == 0) return row_fill<Team>(slope, classes, unsmoothed);
-    row_fill<Team>(slope, classes, [&](auto c) { return unsmoothed(c) - spread * weight(c); });
+    if (smoothing == 0) return row_fill<Team>(grad, classes, unsmoothed);
+    row_fill<Team>(grad, classes, [&](auto c) { return unsmoothed(c) - per_class * weight(c); });
   }
 
   std::int64_t rows, classes, ignore_index;

@@ -1,10 +1,10 @@
 #pragma once
 
-// exp, log, tanh and erf for formulas.
+// exp, log, tanh and erf, for use in kernels.
 //
-// A loop that calls the C library handles one element at a time. The float32 versions here are
-// plain arithmetic without branches, which the compiler vectorises, and which gives the same bits
-// on every CPU. They are within 2 units in the last place. float64 and GPUs use their library's.
+// The compiler cannot vectorise a loop that calls the C library. So the CPU's float32 versions are
+// written here as arithmetic without branches. They vectorise, give the same bits on every CPU, and
+// are accurate to 2 units in the last place. float64 and GPU code call the standard library.
 
 #include <bit>
 #include <cmath>
@@ -33,9 +33,11 @@ LOCKSTEP_HOST_DEVICE T erf(T x) {
 
 #ifndef __CUDA_ARCH__
 
-/// The coefficients start with the constant. Unless a comment says otherwise, they are fitted to
-/// make the largest error of the function's result least.
-/// They are taken in pairs, which halves the chain of operations that wait for each other.
+/// Evaluates first + second x + ... It takes the coefficients in pairs, which halves the length of
+/// the chain of dependent operations.
+///
+/// The coefficients in this file are minimax fits, which minimise the largest error of the function
+/// that uses them. The exception is `log`, which uses a Taylor series.
 template <class... Rest>
 float polynomial(float x, float first, float second, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
@@ -47,38 +49,38 @@ float polynomial(float x, float first, float second, Rest... rest) {
   }
 }
 
-// ln 2 in two parts, the first so short that its product with an exponent is exact.
+// ln 2 = kLn2High + kLn2Low. The first has so few bits that multiplying it by an exponent is exact.
 constexpr float kLn2High = 355.0F / 512;
 constexpr float kLn2Low = static_cast<float>(0.6931471805599453 - 355.0 / 512);
 constexpr int kFractionBits = 23;
 
-/// For n from -126 to 127.
+/// Returns 2^n, for n from -126 to 127.
 inline float power_of_two(std::int32_t n) {
   return std::bit_cast<float>((static_cast<std::uint32_t>(n) + 127) << kFractionBits);
 }
 
-/// With x = n ln 2 + r, it is 2^n exp(r), and r is small.
+/// Writes x as n ln 2 + r, with an integer n and a small r. Then exp(x) = 2^n exp(r).
 inline float exp(float x) {
-  // These are kept out of the arithmetic, because an underflow is slow on many CPUs.
-  const bool vanishes = x < -104;
-  const float bounded = vanishes ? 0 : x > 89 ? 89 : x;
-  // Adding this rounds to a whole number, and leaves that in the low bits.
+  // An x whose result underflows to 0 skips the arithmetic, since underflow is slow on many CPUs.
+  const bool underflows = x < -104;
+  const float bounded = underflows ? 0 : x > 89 ? 89 : x;
+  // Adding this constant rounds a float to an integer, which ends up in the sum's low bits.
   constexpr float kRounder = 0x1.8p23F;
   const float rounded = bounded * 1.442695F + kRounder;
   const float n = rounded - kRounder;
   const float r = bounded - n * kLn2High - n * kLn2Low;
   const float curve =
       polynomial(r, 0.49999994F, 0.16666521F, 0.041668266F, 0.008368676F, 0.0013820744F);
-  // 2^n in two factors, since it need not be a float itself.
+  // Apply 2^n as two factors, because 2^n itself may be outside a float's range.
   const auto exponent = static_cast<std::int32_t>(std::bit_cast<std::uint32_t>(rounded) -
                                                   std::bit_cast<std::uint32_t>(kRounder));
   const std::int32_t half = exponent >> 1;
   const float result =
       (1 + (r + r * r * curve)) * power_of_two(half) * power_of_two(exponent - half);
-  return vanishes ? 0 : result;
+  return underflows ? 0 : result;
 }
 
-/// With x = 2^n (1 + f), it is n ln 2 + log(1 + f), and 1 + f lies within a factor √2 of 1.
+/// Writes x as 2^n (1 + f), with 1 + f between 1/√2 and √2. Then log(x) = n ln 2 + log(1 + f).
 inline float log(float x) {
   const bool denormal = x < 0x1p-126F;
   const auto bits = std::bit_cast<std::uint32_t>(x * (denormal ? 0x1p23F : 1));
@@ -95,6 +97,7 @@ inline float log(float x) {
   return x > 0 && x < INFINITY ? result : special;
 }
 
+/// Uses a polynomial near 0, and 1 - 2 / (exp(2x) + 1) elsewhere.
 inline float tanh(float x) {
   const float a = std::fabs(x);
   const float near = a + a * (a * a) *
@@ -108,7 +111,7 @@ inline float erf(float x) {
   const float a = std::fabs(x);
   const float near = a + a * polynomial(a * a, 0.12837917F, -0.3761263F, 0.11283618F, -0.026855126F,
                                         0.005190734F, -0.00080307614F, 7.920368e-05F);
-  // The logarithm of 1 - erf is nearly a parabola.
+  // Away from 0, log(1 - erf(x)) is nearly a parabola, so a short polynomial fits it well.
   const float far = 1 - exp(polynomial((a > 4 ? 4 : a) - 1, -1.8496056F, -2.63896F, -0.8432181F,
                                        -0.04104715F, 0.009046319F, -0.0011569681F));
   return std::copysign(a < 1 ? near : far, x);

@@ -1,12 +1,15 @@
 #pragma once
 
+// How a backend gets from an elementwise op chosen at run time to the code of its functor.
+
 #include <lockstep/core/array.hpp>
 #include <lockstep/core/kernels/convert.hpp>
 #include <lockstep/core/kernels/functors.hpp>
 
 namespace lockstep::detail {
 
-/// One of a functor's functions. The derivatives take the incoming gradient as their first input.
+/// Names what an elementwise kernel computes: a functor's value, or its gradient by input a or b. A
+/// gradient takes the incoming gradient as its first input.
 struct Formula {
   enum class Part : std::uint8_t { Value, GradA, GradB };
 
@@ -14,7 +17,7 @@ struct Formula {
   Part part = Part::Value;
 };
 
-/// An input of an elementwise kernel: an array, or a number that travels with the call.
+/// An input of an elementwise kernel: an array, or a number that is passed as a kernel argument.
 struct Operand {
   Operand() = default;
   Operand(Array array) : array(std::move(array)) {}
@@ -27,7 +30,8 @@ struct Operand {
   Scalar number = 0;
 };
 
-/// Gives every part of every functor the one signature that a device's loop calls.
+/// Wraps one part of functor `F` as a function of three inputs, and ignores those that it does not
+/// need. A backend can then use one loop for all functors.
 template <class F, Formula::Part part>
 struct Apply {
   template <class T>
@@ -50,8 +54,8 @@ struct Apply {
   }
 };
 
-/// Calls `launch(Apply<...>{}, T{})` for the formula and dtype that were chosen at run time.
-/// Only the combinations that a functor supports are compiled.
+/// Calls `launch(Apply<F, part>{}, T{})`, with the types that `formula` and `dtype` name. Only the
+/// combinations that a functor supports are compiled. For any other, it does nothing.
 template <class Launch>
 void with_formula(const Formula& formula, DType dtype, const Launch& launch) {
   using enum Formula::Part;

@@ -1,6 +1,6 @@
 #pragma once
 
-// Every elementwise formula, with its derivative, written once for all devices.
+// The formula of every elementwise op, with its derivative, written once for all devices.
 // docs/architecture.md shows how to add one.
 
 #include <cmath>
@@ -17,31 +17,35 @@
 
 namespace lockstep::detail::functors {
 
-/// The dtypes that a functor computes in. Integer inputs of a `Floats` functor become float32.
+/// The dtypes that a functor computes in. `Numbers` is all but bool. The integer inputs of a
+/// `Floats` functor are converted to float32.
 enum class Domain : std::uint8_t { All, Numbers, Floats };
 
-/// What a derivative reads besides the incoming gradient `g`; autograd saves nothing else.
+/// Flags for the values that a derivative needs besides the incoming gradient `g`. Autograd saves
+/// only those for the backward pass.
 enum Reads : std::uint8_t {
   kNothing = 0,
   kA = 1,
   kB = 2,
   kResult = 4,
-  kIsIdentity = 8,  ///< The derivative is 1, so `g` is passed on as it is.
+  kIsIdentity = 8,  ///< The derivative is 1, so `g` is passed on without running a kernel.
 };
 
-/// `value(a)`, and `grad_a(g, saved)`, where `saved` is `a` or the result, as `grad_a_reads` says.
+/// The base of functors that define `value(a)` and `grad_a(g, saved)`. `saved` is either `a` or the
+/// result, as `grad_a_reads` says.
 struct Unary {
   static constexpr int arity = 1;
   static constexpr Domain domain = Domain::Floats;
 };
 
-/// `value(a, b)`, `grad_a(g, a, b)` and `grad_b(g, a, b)`.
+/// The base of functors that define `value(a, b)`, `grad_a(g, a, b)` and `grad_b(g, a, b)`.
 struct Binary {
   static constexpr int arity = 2;
   static constexpr Domain domain = Domain::All;
 };
 
-/// `value(a, b, c)`. The op that uses it writes its backward.
+/// The base of functors that define only `value(a, b, c)`. An op that uses one must supply its own
+/// backward.
 struct Ternary {
   static constexpr int arity = 3;
   static constexpr Domain domain = Domain::All;
@@ -71,7 +75,7 @@ struct Relu : Unary {
   static constexpr const char* name = "relu";
   static constexpr Domain domain = Domain::Numbers;
   static constexpr int grad_a_reads = kResult;
-  // Compared this way round, a NaN passes through instead of turning into 0.
+  // A comparison with NaN is false, so this form returns NaN for NaN. `a > 0 ? a : 0` would not.
   LOCKSTEP_FORMULA T value(T a) { return a <= T{0} ? T{0} : a; }
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return result <= T{0} ? T{0} : g; }
 };
@@ -109,7 +113,7 @@ struct Abs : Unary {
   static constexpr const char* name = "abs";
   static constexpr Domain domain = Domain::Numbers;
   static constexpr int grad_a_reads = kA;
-  // 0 - a, unlike -a, turns both zeros into +0.
+  // 0 - a gives +0 for both +0 and -0, whereas -a would turn +0 into -0.
   LOCKSTEP_FORMULA T value(T a) { return a > T{0} ? a : T(T{0} - a); }
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * T((a > 0) - (a < 0)); }
 };
@@ -142,14 +146,14 @@ struct Sigmoid : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result) * result; }
 };
 
-/// a times the chance that a standard normal number is below a.
+/// a times the standard normal distribution's cumulative distribution function at a.
 struct Gelu : Unary {
   static constexpr const char* name = "gelu";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T chance(T a) { return (1 + math::erf(a * T(0.7071067811865476))) / 2; }
-  LOCKSTEP_FORMULA T density(T a) { return math::exp(-a * a / 2) * T(0.3989422804014327); }
-  LOCKSTEP_FORMULA T value(T a) { return a * chance(a); }
-  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (chance(a) + a * density(a)); }
+  LOCKSTEP_FORMULA T cdf(T a) { return (1 + math::erf(a * T(0.7071067811865476))) / 2; }
+  LOCKSTEP_FORMULA T pdf(T a) { return math::exp(-a * a / 2) * T(0.3989422804014327); }
+  LOCKSTEP_FORMULA T value(T a) { return a * cdf(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (cdf(a) + a * pdf(a)); }
 };
 
 struct Add : Binary {
@@ -200,6 +204,7 @@ struct Pow : Binary {
     if constexpr (std::is_floating_point_v<T>) {
       return std::pow(a, b);
     } else {
+      // Exponentiation by squaring. It is unsigned, so that an overflow wraps around.
       const std::int64_t exponent = b;
       if (exponent < 0 && a != T(1) && a != T(-1)) return 0;
       std::uint64_t result = 1;
@@ -216,7 +221,7 @@ struct Pow : Binary {
   }
 };
 
-/// The two halves of clamp. A NaN on either side gives NaN.
+/// The lower bound of `clamp`: max(a, b). If either is NaN, so is the result.
 struct AtLeast : Binary {
   static constexpr const char* name = "clamp";
   static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
@@ -225,6 +230,7 @@ struct AtLeast : Binary {
   LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a < b ? g : 0; }
 };
 
+/// The upper bound of `clamp`: min(a, b). If either is NaN, so is the result.
 struct AtMost : Binary {
   static constexpr const char* name = "clamp";
   static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
@@ -245,13 +251,14 @@ struct Where : Ternary {
   LOCKSTEP_FORMULA T value(T condition, T a, T b) { return condition != T{0} ? a : b; }
 };
 
-/// A layer's bias and ReLU in one pass.
+/// Adds a layer's bias and applies ReLU, in one pass over memory.
 struct AddRelu : Binary {
   static constexpr Domain domain = Domain::Floats;
   LOCKSTEP_FORMULA T value(T a, T b) { return Relu::value(a + b); }
 };
 
-/// The backward of a mean loss. What was ignored, or is the mean of nothing, gets exactly 0.
+/// The backward of a mean loss: `slope` is the gradient that the forward pass saved, and `count` is
+/// the mean's divisor. If either is 0, as for an ignored row, the result is exactly 0, never NaN.
 struct LossSlope : Ternary {
   static constexpr Domain domain = Domain::Floats;
   LOCKSTEP_FORMULA T value(T slope, T g, T count) {
@@ -259,7 +266,7 @@ struct LossSlope : Ternary {
   }
 };
 
-/// Comparisons give bool and have no derivative. `a > b` is `Less` with its operands swapped.
+/// Comparisons return bool and have no derivative. `a > b` is `Less` with its operands swapped.
 struct Comparison : Binary {};
 
 struct Equal : Comparison {
@@ -282,12 +289,13 @@ struct LessEqual : Comparison {
   LOCKSTEP_FORMULA bool value(T a, T b) { return a <= b; }
 };
 
-/// The functors that back ends compile into kernels.
+/// Every functor. Each backend compiles a kernel for each type in this list.
 using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
                          Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Where, AddRelu,
                          LossSlope, Equal, NotEqual, Less, LessEqual>;
 
-/// Those that run between one bfloat16 product and the next. The others go through float32.
+/// Whether `F` has a kernel for bfloat16. Only the functors that usually run between two matrix
+/// products do. For the others, `kernels::map` converts to float32 and back.
 template <class F>
 constexpr bool kHasBFloat16Kernel =
     std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||

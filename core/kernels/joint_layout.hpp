@@ -7,22 +7,26 @@
 
 namespace lockstep::detail {
 
-/// Where the elements of up to four arrays of one shape lie. Dimensions that continue each other
-/// in all of them are merged, so contiguous arrays have one, whatever their shape.
-/// It has plain arrays for members, so that it can be a kernel's argument.
+/// The strides of up to four arrays of the same shape, for a kernel that walks them together.
+///
+/// Two neighbouring dimensions are merged if their elements are evenly spaced in every array. So
+/// contiguous arrays end up with one dimension, whatever their shape. The members are C arrays, so
+/// that the struct can be a CUDA kernel's argument.
 struct JointLayout {
   static constexpr int kMaxArrays = 4;
   static constexpr int kMaxDims = Shape::kMaxDims;
 
+  /// One number for each of the arrays.
   struct PerArray {
     std::int64_t values[kMaxArrays];
     LOCKSTEP_HOST_DEVICE std::int64_t operator[](int array) const { return values[array]; }
   };
 
-  /// The first array gives the shape, which is not empty. An undefined one never advances.
+  /// The first array gives the shape, and must not be empty. An undefined array gets strides of 0.
   JointLayout(std::initializer_list<const Array*> arrays);
 
-  /// How far from its first element each array has the element with this flat number.
+  /// Returns each array's offset of the element with that row-major index. An offset counts
+  /// elements from the array's first.
   LOCKSTEP_HOST_DEVICE PerArray offsets_of(std::int64_t element) const {
     PerArray offsets{};
     for (int d = 0; d < kMaxDims && element > 0; ++d) {
@@ -35,7 +39,7 @@ struct JointLayout {
     return offsets;
   }
 
-  std::int64_t count;
+  std::int64_t count;  ///< The number of elements.
   // The merged dimensions, innermost first.
   int dims = 0;
   std::int64_t sizes[kMaxDims] = {1};

@@ -9,35 +9,37 @@ namespace {
 
 Backend& backend_of(const Array& array) { return backend(array.device()); }
 
-/// Whether writing `out` would change `in` half-way.
-bool is_at_risk(const Array& in, const Array& out) {
+/// Whether an elementwise kernel that writes `out` could overwrite an element of `in` before
+/// reading it. That cannot happen if the two are the same view.
+bool partly_overlaps(const Array& in, const Array& out) {
   return in.may_overlap(out) && !in.is_same_view(out);
 }
 
-/// `in` broadcast to `out`, and copied first if it is at risk.
-Array readable_while_writing(const Array& in, const Array& out) {
-  return is_at_risk(in, out) ? clone(in).expand(out.shape()) : in.expand(out.shape());
+/// Broadcasts `in` to the shape of `out`. It copies `in` first if writing `out` could overwrite it.
+Array broadcast_input(const Array& in, const Array& out) {
+  return partly_overlaps(in, out) ? clone(in).expand(out.shape()) : in.expand(out.shape());
 }
 
-/// `shape` as [outer, n, inner], where n spans the dimensions [first, last).
-Shape three_parts(const Shape& shape, std::size_t first, std::size_t last) {
+/// Collapses `shape` to [outer, n, inner], where n covers the dimensions [first, last).
+Shape shape_as_3d(const Shape& shape, std::size_t first, std::size_t last) {
   Shape parts{1, 1, 1};
   for (std::size_t d = 0; d < shape.size(); ++d) parts[(d >= first) + (d >= last)] *= shape[d];
   return parts;
 }
 
-Array around(const Array& in, std::size_t first, std::size_t last) {
-  const Shape parts = three_parts(in.shape(), first, last);
+/// Returns `in` as a contiguous [outer, n, inner], where n covers the dimensions [first, last).
+Array as_3d(const Array& in, std::size_t first, std::size_t last) {
+  const Shape parts = shape_as_3d(in.shape(), first, last);
   return in.is_contiguous() ? in.regrouped(parts) : clone(in).regrouped(parts);
 }
 
-/// The same for an index, which stays strided where it can.
-Array index_around(const Array& index, std::size_t dim) {
-  return reshape(index, three_parts(index.shape(), dim, dim + 1));
+/// Like `as_3d`, for an index. The kernels accept a strided index, so it is seldom copied.
+Array index_as_3d(const Array& index, std::size_t dim) {
+  return reshape(index, shape_as_3d(index.shape(), dim, dim + 1));
 }
 
-/// As [batch, rows, columns]. BLAS libraries take rows or columns that are dense and do not
-/// overlap.
+/// Returns `array` as [batch, rows, columns]. It is copied unless its rows or its columns are
+/// contiguous and do not overlap, which BLAS libraries require.
 Array blas_operand(const Array& array) {
   Array batch = array.dim() == 3 ? array : array.expand({1, array.size(0), array.size(1)});
   const Strides& strides = batch.strides();
@@ -47,13 +49,14 @@ Array blas_operand(const Array& array) {
   return batch;
 }
 
+/// Whether the functor has a bfloat16 kernel, and every number operand is exact in bfloat16.
 bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
-  const auto survives_rounding = [](const Operand& input) {
+  const auto is_exact = [](const Operand& input) {
     return !input.is_number() || widen(convert<BFloat16>(input.number)) == input.number.real();
   };
   return std::visit([]<class F>(F /*functor*/) { return functors::kHasBFloat16Kernel<F>; },
                     formula.functor) &&
-         std::ranges::all_of(inputs, survives_rounding);
+         std::ranges::all_of(inputs, is_exact);
 }
 
 }  // namespace
@@ -94,7 +97,7 @@ void to_host(const Array& in, void* host) {
 void copy(const Array& in, const Array& out) {
   if (out.numel() == 0 || in.is_same_view(out)) return;
   const Array local = to(in, in.dtype(), out.device());
-  backend_of(out).copy(readable_while_writing(local, out), out);
+  backend_of(out).copy(broadcast_input(local, out), out);
 }
 
 Array clone(const Array& in) {
@@ -106,6 +109,7 @@ Array clone(const Array& in) {
 Array contiguous(const Array& in) { return in.is_contiguous() ? in : clone(in); }
 
 Array to(const Array& in, DType dtype, Device device) {
+  // A copy between devices always goes through host memory.
   if (in.device() != device) {
     const Array staged = Array::empty(in.shape(), in.dtype());
     to_host(in, staged.data());
@@ -136,15 +140,14 @@ void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inp
   const auto is_ready = [&](const Operand& input) {
     const Array& in = input.array;
     return input.is_number() ||
-           (in.dtype() == dtype && in.shape() == out.shape() && !is_at_risk(in, out));
+           (in.dtype() == dtype && in.shape() == out.shape() && !partly_overlaps(in, out));
   };
   if (std::ranges::all_of(inputs, is_ready))
     return backend_of(out).map(formula, dtype, {inputs.begin(), inputs.size()}, out);
   std::array<Operand, 3> prepared;
   std::size_t count = 0;
   for (const Operand& input : inputs) {
-    prepared.at(count++) =
-        is_ready(input) ? input : readable_while_writing(to(input.array, dtype), out);
+    prepared.at(count++) = is_ready(input) ? input : broadcast_input(to(input.array, dtype), out);
   }
   backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }
@@ -155,12 +158,13 @@ Array masked(const Array& condition, const Array& values) {
   return out;
 }
 
-Array sum_to(const Array& in, const Shape& shape, const Array& place) {
+Array sum_to(const Array& in, const Shape& shape, const Array& destination) {
   if (in.shape() == shape) return in;
   const std::size_t lead = in.dim() - shape.size();
   const auto is_summed = [&](std::size_t d) { return d < lead || shape[d - lead] != in.size(d); };
 
-  // The kernel sums one block of dimensions, so gather the summed ones behind the first of them.
+  // The kernel sums over adjacent dimensions only. So reorder the dimensions, moving all the summed
+  // ones next to the first of them.
   Dims order;
   std::size_t first = 0;
   for (; first < in.dim() && !is_summed(first); ++first) order.push_back(std::ssize(order));
@@ -173,13 +177,14 @@ Array sum_to(const Array& in, const Shape& shape, const Array& place) {
   }
 
   const DType dtype = is_floating_point(in.dtype()) ? widened(in.dtype()) : DType::Int64;
-  const bool fits = place.defined() && place.dtype() == dtype && place.device() == in.device();
-  Array out = fits ? place : Array::empty(shape, dtype, in.device());
+  const bool fits =
+      destination.defined() && destination.dtype() == dtype && destination.device() == in.device();
+  Array out = fits ? destination : Array::empty(shape, dtype, in.device());
   if (in.numel() == 0) {
     fill(0, out);
   } else {
-    backend_of(in).sum(std::ranges::is_sorted(order) ? around(in, first, last)
-                                                     : around(in.permute(order), first, last),
+    backend_of(in).sum(std::ranges::is_sorted(order) ? as_3d(in, first, last)
+                                                     : as_3d(in.permute(order), first, last),
                        out);
   }
   return out;
@@ -189,7 +194,7 @@ Array arg_extreme(const Array& in, std::size_t dim, bool largest) {
   Shape shape = in.shape();
   shape[dim] = 1;
   Array out = Array::empty(shape, DType::Int64, in.device());
-  if (out.numel() > 0) backend_of(in).arg_extreme(around(in, dim, dim + 1), largest, out);
+  if (out.numel() > 0) backend_of(in).arg_extreme(as_3d(in, dim, dim + 1), largest, out);
   return out;
 }
 
@@ -201,7 +206,7 @@ Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
   if (out.numel() == 0) return out;
   if (a.size(last) > 0) {
     if (!bias.is_contiguous()) return matmul(a, b, clone(bias), std::move(out));
-    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, around(out, last - 1, last));
+    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, as_3d(out, last - 1, last));
   } else if (bias.defined()) {
     copy(bias, out);
   } else {
@@ -220,16 +225,15 @@ Array gather_rows(const Array& in, const Array& rows, BadIndex::Kind op) {
 
 Array gather(const Array& in, std::size_t dim, const Array& index) {
   Array out = Array::empty(index.shape(), in.dtype(), in.device());
-  if (out.numel() > 0)
-    backend_of(in).gather(around(in, dim, dim + 1), index_around(index, dim), out);
+  if (out.numel() > 0) backend_of(in).gather(as_3d(in, dim, dim + 1), index_as_3d(index, dim), out);
   return out;
 }
 
 Array scatter_add(const Array& in, std::size_t dim, const Array& index, const Shape& shape) {
   Array out = full(shape, 0, widened(in.dtype()), in.device());
   if (in.numel() > 0 && out.numel() > 0) {
-    backend_of(in).scatter_add(around(to(in, out.dtype()), dim, dim + 1), index_around(index, dim),
-                               around(out, dim, dim + 1));
+    backend_of(in).scatter_add(as_3d(to(in, out.dtype()), dim, dim + 1), index_as_3d(index, dim),
+                               as_3d(out, dim, dim + 1));
   }
   return out;
 }

@@ -1,10 +1,11 @@
 #pragma once
 
-// What the kernels of every device compute for one row.
+// The kernels that work on one row at a time, such as softmax, written once for all devices.
 //
-// A team of threads shares the row: each takes the elements first(), first() + step(), ..., and
-// `combine` gives all of them the total of what each found. On the CPU a team is one thread,
-// which shares the row among the lanes of a vector.
+// The template parameter `Team` is the group of threads that share a row. Each thread handles the
+// elements first(), first() + step(), and so on. `Team::combine` reduces the threads' partial
+// results, and returns the total to all of them. On a GPU, a team is one thread or a whole block.
+// On the CPU it is one thread, which spreads the row over SIMD lanes.
 
 #include <variant>
 
@@ -13,61 +14,68 @@
 
 namespace lockstep::detail {
 
+/// A team of one thread, which handles the whole row.
 struct OneThread {
   LOCKSTEP_HOST_DEVICE static std::int64_t first() { return 0; }
   LOCKSTEP_HOST_DEVICE static std::int64_t step() { return 1; }
   template <class T, class Function>
-  LOCKSTEP_HOST_DEVICE static T combine(T own, Function /*of_two*/) {
-    return own;
+  LOCKSTEP_HOST_DEVICE static T combine(T partial, Function /*op*/) {
+    return partial;
   }
 };
 
-/// Such a team has its own loops for `row_fold` and `row_fill`.
+/// A team that uses SIMD lanes. It supplies its own loops for `row_fold` and `row_fill`.
 template <class Team>
-concept WorksInLanes = Team::kLanes > 1;
+concept SimdTeam = Team::kLanes > 1;
 
-/// float32 is summed in double, so a long sum is still right to its last bit or so.
+/// The type that elements of `T` are summed in. float32 is summed in double, so that even a long
+/// sum is accurate to about its last bit.
 template <class T>
 using SumAccumulator = std::conditional_t<std::is_integral_v<T>, std::int64_t, double>;
+/// The type that a finished sum is stored in.
 template <class T>
 using SumResult = std::conditional_t<std::is_integral_v<T>, std::int64_t, Wide<T>>;
 
-/// Joins `start` and all the terms with `of_two`, in an order that the team and `count` decide.
-/// `start` may be joined in more than once.
+/// Reduces `start` and term(0), ..., term(count - 1) with the binary function `op`. The order
+/// depends only on the team and `count`. Every thread or lane begins with `start`, so including it
+/// twice must not change the result.
 template <class Team, class T, class Term, class Function>
-LOCKSTEP_HOST_DEVICE T row_fold(std::int64_t count, T start, Term term, Function of_two) {
-  if constexpr (WorksInLanes<Team>) {
-    return Team::fold(count, start, term, of_two);
+LOCKSTEP_HOST_DEVICE T row_fold(std::int64_t count, T start, Term term, Function op) {
+  if constexpr (SimdTeam<Team>) {
+    return Team::fold(count, start, term, op);
   } else {
-    for (std::int64_t i = Team::first(); i < count; i += Team::step())
-      start = of_two(start, term(i));
-    return Team::combine(start, of_two);
+    for (std::int64_t i = Team::first(); i < count; i += Team::step()) start = op(start, term(i));
+    return Team::combine(start, op);
   }
 }
 
+/// Returns term(0) + ... + term(count - 1).
 template <class Team, class Term>
 LOCKSTEP_HOST_DEVICE double row_sum(std::int64_t count, Term term) {
   return row_fold<Team>(count, 0.0, term, [](double a, double b) { return a + b; });
 }
 
-/// `value(i)` may read `out[i]`, and may be called twice.
+/// Sets out[i] = value(i) for each i. `value(i)` may read `out[i]`. It may be called twice for the
+/// same i, so it must have no side effects.
 template <class Team, class T, class Value>
 LOCKSTEP_HOST_DEVICE void row_fill(T* out, std::int64_t count, Value value) {
-  if constexpr (WorksInLanes<Team>) {
+  if constexpr (SimdTeam<Team>) {
     Team::fill(out, count, value);
   } else {
     for (std::int64_t i = Team::first(); i < count; i += Team::step()) out[i] = T(value(i));
   }
 }
 
-/// Subtracting it from a row keeps exp from overflowing.
+/// Returns the row's largest element. Softmax subtracts it from the row, so that exp cannot
+/// overflow.
 template <class Team, class T>
 LOCKSTEP_HOST_DEVICE T row_max(const T* x, std::int64_t count) {
   return row_fold<Team>(
       count, x[0], [=](std::int64_t i) { return x[i]; }, [](T a, T b) { return a > b ? a : b; });
 }
 
-/// The first of equal values wins, and a NaN beats every number, as in PyTorch.
+/// Returns the index of the largest or the smallest value. As in PyTorch, a NaN beats every number,
+/// and the first of equal values wins.
 template <class Team, class T>
 LOCKSTEP_HOST_DEVICE std::int64_t index_of_extreme(const T* values, std::int64_t count,
                                                    std::int64_t stride, bool largest) {
@@ -83,19 +91,20 @@ LOCKSTEP_HOST_DEVICE std::int64_t index_of_extreme(const T* values, std::int64_t
   return Team::combine(best, better);
 }
 
-/// The rows that a formula reads and writes. Those that it has no use for are null.
+/// Pointers to one row of each array that a formula uses. `g` and `factor` are null if unused.
 template <class T>
 struct Row {
-  LOCKSTEP_HOST_DEVICE Row number(std::int64_t row) const {
+  /// Returns the row that lies `row` rows after this one.
+  LOCKSTEP_HOST_DEVICE Row nth(std::int64_t row) const {
     return {width, x + row * width, g != nullptr ? g + row * width : g, out + row * width,
             factor != nullptr ? factor + row : factor};
   }
 
   std::int64_t width;
-  const T* x;  ///< The input; for a backward, the forward's result.
-  const T* g;  ///< For a backward, the incoming gradient.
+  const T* x;  ///< The input. In a backward formula, it is the forward's result.
+  const T* g;  ///< The incoming gradient, in a backward formula.
   T* out;
-  T* factor;  ///< One number that a forward leaves for its backward.
+  T* factor;  ///< One number for the row, which the forward saves for the backward.
 };
 
 namespace rows {
@@ -115,8 +124,8 @@ struct Softmax {
 
 struct SoftmaxBackward {
   LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
-    const T along = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i] * r.x[i]; }));
-    row_fill<Team>(r.out, r.width, [&](auto i) { return r.x[i] * (r.g[i] - along); });
+    const T dot = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i] * r.x[i]; }));
+    row_fill<Team>(r.out, r.width, [&](auto i) { return r.x[i] * (r.g[i] - dot); });
   }
 };
 
@@ -136,7 +145,7 @@ struct LogSoftmaxBackward {
   }
 };
 
-/// To mean 0 and variance 1.
+/// Shifts and scales a row to mean 0 and variance 1, as layer normalisation does.
 struct Standardize {
   double eps;
 
@@ -153,15 +162,15 @@ struct Standardize {
 struct StandardizeBackward {
   LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
     const T mean = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i]; }) / r.width);
-    const T along = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i] * r.x[i]; }) / r.width);
+    const T dot = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i] * r.x[i]; }) / r.width);
     const T factor = *r.factor;
-    row_fill<Team>(r.out, r.width,
-                   [&](auto i) { return (r.g[i] - mean - r.x[i] * along) * factor; });
+    row_fill<Team>(r.out, r.width, [&](auto i) { return (r.g[i] - mean - r.x[i] * dot) * factor; });
   }
 };
 
 #undef LOCKSTEP_ROW_FORMULA
 
+/// Every row formula. Each backend compiles a kernel for each type in this list.
 using Any = std::variant<Softmax, SoftmaxBackward, LogSoftmax, LogSoftmaxBackward, Standardize,
                          StandardizeBackward>;
 

@@ -18,7 +18,7 @@ namespace lockstep {
 namespace detail::os {
 namespace {
 
-/// Reads the quota of one cgroup folder, in the files of version 2 or of version 1.
+/// Reads the CPU quota of one cgroup folder, in cores. It understands cgroup versions 1 and 2.
 std::optional<int> quota_in(const std::string& folder) {
   std::int64_t quota = 0;
   std::int64_t period = 0;
@@ -91,7 +91,7 @@ std::optional<int> cgroup_core_limit(const std::string& root) {
     const bool version_1 = ("," + controllers + ",").find(",cpu,") != std::string::npos;
     if (!version_1 && !controllers.empty()) continue;
     const std::string mount = root + (version_1 ? "/sys/fs/cgroup/cpu" : "/sys/fs/cgroup");
-    // Every ancestor's quota binds too.
+    // The quota of every ancestor cgroup applies too, so walk up to the root.
     for (std::size_t end = path.size(); end != std::string::npos; end = path.rfind('/')) {
       path.resize(end);
       if (const auto quota = quota_in(mount + path))

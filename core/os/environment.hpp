@@ -1,6 +1,6 @@
 #pragma once
 
-// This folder holds the library's calls to the operating system.
+// Environment variables, and the cores that the process may use.
 
 #include <cstdint>
 #include <optional>
@@ -9,26 +9,31 @@
 
 namespace lockstep::detail::os {
 
-/// Empty when the variable is unset or blank.
+/// Returns the variable's value, or nothing if it is unset or empty.
 std::optional<std::string> get_env(const char* name);
-/// Throws when the variable is set to anything but a whole number from 1 to `most`.
+/// Returns the variable's value as an integer, or nothing if it is unset or empty. Throws if it
+/// holds anything but an integer from 1 to `most`.
 std::optional<int> get_env_count(const char* name, int most);
+/// Sets a variable, replacing any value that it had.
 void set_env(const char* name, const std::string& value);
-/// Sets a variable, unless the user has.
+/// Sets a variable only if it is unset, so that the user's own value wins.
 void suggest_env(const char* name, const char* value);
 void unset_env(const char* name);
 
-/// The text for the error of the last system call.
+/// Returns the message for the current `errno`.
 std::string last_error();
 
-/// Under OMP_PROC_BIND or OMP_PLACES, OpenMP pins the main thread to one core before `main`, and a
-/// new process would inherit that. These are then the cores that the process really has; else none.
+/// Returns the cores that OpenMP binds its threads to, or none if it does not bind them.
+///
+/// With OMP_PROC_BIND or OMP_PLACES set, OpenMP pins the main thread to one core before `main`. The
+/// affinity mask then no longer shows the process's cores, and a child would inherit that mask.
 std::vector<int> openmp_bound_cores();
-/// The cores that this process may run on, whatever OpenMP has done.
+/// Returns the cores that this process may run on, even if OpenMP has pinned the main thread.
 std::vector<int> allowed_cores();
 
-/// The cores that the calling process's cgroups allow, rounded down, if they set a quota.
-/// `root` is put before /proc and /sys, for tests.
+/// Returns the tightest CPU quota of this process's cgroups, or nothing if they set none. It is in
+/// cores, rounded down to at least 1. Tests pass a `root` folder that holds their own /proc and
+/// /sys.
 std::optional<int> cgroup_core_limit(const std::string& root = "");
 
 }  // namespace lockstep::detail::os

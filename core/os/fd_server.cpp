@@ -15,7 +15,7 @@
 namespace lockstep::detail::os {
 namespace {
 
-constexpr int kAnswerMilliseconds = 1000;
+constexpr int kReplyTimeoutMilliseconds = 1000;
 
 struct Address {
   explicit Address(const std::string& name) {
@@ -30,9 +30,10 @@ struct Address {
   socklen_t length;
 };
 
-/// One byte, with room for a descriptor beside it.
-struct Parcel {
-  Parcel() {
+/// A socket message with room for one descriptor. It also has one byte of data, because a
+/// descriptor cannot be sent alone.
+struct FdMessage {
+  FdMessage() {
     header.msg_iov = &body;
     header.msg_iovlen = 1;
     header.msg_control = control.data();
@@ -51,7 +52,8 @@ int new_socket() {
   return number;
 }
 
-/// An abstract name has no permissions, so both ends ask the kernel who the other is.
+/// Any user can bind or connect to an abstract name. So each end asks the kernel which user owns
+/// the other end.
 bool peer_is_this_user(const Descriptor& connection) {
   ucred peer{};
   socklen_t length = sizeof(peer);
@@ -62,11 +64,11 @@ bool peer_is_this_user(const Descriptor& connection) {
 }  // namespace
 
 std::unique_ptr<FdServer> FdServer::open(const std::string& name) {
-  auto handover = std::make_unique<FdServer>(new_socket());
+  auto server = std::make_unique<FdServer>(new_socket());
   const Address address(name);
-  const int number = handover->socket_.number();
+  const int number = server->socket_.number();
   if (bind(number, address.get(), address.length) == 0 && listen(number, SOMAXCONN) == 0) {
-    return handover;
+    return server;
   }
   if (errno == EADDRINUSE) return nullptr;
   fail("[dist::run] cannot listen for the other ranks: {}", last_error());
@@ -74,32 +76,33 @@ std::unique_ptr<FdServer> FdServer::open(const std::string& name) {
 
 void FdServer::serve(int descriptor) const {
   while (true) {
-    const Descriptor guest(accept4(socket_.number(), nullptr, nullptr, SOCK_CLOEXEC));
-    if (guest.number() < 0) return;
-    if (!peer_is_this_user(guest)) continue;
-    Parcel parcel;
-    cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+    const Descriptor client(accept4(socket_.number(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (client.number() < 0) return;
+    if (!peer_is_this_user(client)) continue;
+    FdMessage reply;
+    cmsghdr* rights = CMSG_FIRSTHDR(&reply.header);
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(sizeof(int));
     std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(int));
-    sendmsg(guest.number(), &parcel.header, MSG_NOSIGNAL);  // One that misses it asks again.
+    // A failure can be ignored, since a client that gets no reply asks again.
+    sendmsg(client.number(), &reply.header, MSG_NOSIGNAL);
   }
 }
 
 std::optional<int> FdServer::fetch(const std::string& name) {
-  const Descriptor holder(new_socket());
+  const Descriptor server(new_socket());
   const Address address(name);
-  if (connect(holder.number(), address.get(), address.length) != 0) return std::nullopt;
-  if (!peer_is_this_user(holder)) {
+  if (connect(server.number(), address.get(), address.length) != 0) return std::nullopt;
+  if (!peer_is_this_user(server)) {
     fail("[dist::run] another user's process holds this job's socket, {}; start the job again",
          quote(name));
   }
-  pollfd answer{holder.number(), POLLIN, 0};
-  poll(&answer, 1, kAnswerMilliseconds);
-  Parcel parcel;
-  if (recvmsg(holder.number(), &parcel.header, MSG_CMSG_CLOEXEC) != 1) return std::nullopt;
-  const cmsghdr* rights = CMSG_FIRSTHDR(&parcel.header);
+  pollfd readable{server.number(), POLLIN, 0};
+  poll(&readable, 1, kReplyTimeoutMilliseconds);
+  FdMessage reply;
+  if (recvmsg(server.number(), &reply.header, MSG_CMSG_CLOEXEC) != 1) return std::nullopt;
+  const cmsghdr* rights = CMSG_FIRSTHDR(&reply.header);
   if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) return std::nullopt;
   int descriptor = -1;
   std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));

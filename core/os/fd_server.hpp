@@ -1,7 +1,7 @@
 #pragma once
 
-// Passing a file descriptor between unrelated processes of one user on one host. They find each
-// other by a name in the abstract socket namespace, which needs no port and leaves no file.
+// Passes a file descriptor between unrelated processes of the same user on one host. They connect
+// through a Unix socket in Linux's abstract namespace, which needs no port and leaves no file.
 
 #include <memory>
 #include <optional>
@@ -11,18 +11,19 @@
 
 namespace lockstep::detail::os {
 
-/// Holds a name for as long as it lives.
+/// Listens on a named socket, and sends a descriptor to each client. The name is released when this
+/// object is destroyed.
 class FdServer {
  public:
-  /// Null if another process holds the name.
+  /// Starts listening on `name`. Returns null if the name is taken, and throws on any other error.
   static std::unique_ptr<FdServer> open(const std::string& name);
   explicit FdServer(int socket) : socket_(socket) {}
 
-  /// Gives `descriptor` to this user's processes that are asking for it now. Does not wait.
+  /// Sends `descriptor` to each waiting client that belongs to this user. It does not block.
   void serve(int descriptor) const;
 
-  /// Asks the holder of `name`, and returns nothing if there is none or it is slow to answer.
-  /// Throws if it is another user's.
+  /// Asks the server at `name` for its descriptor. Returns nothing if there is no server, or if it
+  /// does not reply within a second. Throws if the server belongs to another user.
   static std::optional<int> fetch(const std::string& name);
 
  private:

@@ -5,12 +5,13 @@
 
 namespace lockstep::detail::os {
 
-/// A shared library that is loaded at run time, and stays loaded.
+/// A shared library that is loaded at run time with `dlopen`. It is never unloaded.
 class Library {
  public:
-  /// Loads the first of the paths or names that can be loaded, or throws.
+  /// Loads the first of these paths or names that works. Throws if none does.
   explicit Library(const std::vector<std::string>& candidates);
 
+  /// Returns the library's function with that name. Throws if there is none.
   template <class Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(address_of(name));

@@ -20,7 +20,7 @@
 namespace lockstep::detail::os {
 namespace {
 
-/// Reads a file of /proc whose entries end in zero bytes.
+/// Reads a /proc file whose entries each end in a zero byte.
 std::vector<std::string> entries_of(const std::string& path) {
   std::ifstream file(path);
   std::vector<std::string> entries;
@@ -28,20 +28,21 @@ std::vector<std::string> entries_of(const std::string& path) {
   return entries;
 }
 
-/// 0 if there is none to be seen.
+/// Returns the parent's process id, or 0 if no parent is visible.
 int parent_of(int process) {
   std::string status;
   std::getline(std::ifstream(message("/proc/{}/stat", process)), status, '\0');
-  // "id (name) state parent ...", where the name may hold anything.
+  // The format is "id (name) state parent ...". The name may contain ')', so find the last one.
   char state = 0;
   int parent = 0;
   std::istringstream(status.substr(status.rfind(')') + 1)) >> state >> parent;
   return parent;
 }
 
-/// Noted before `main`, which may change both: the ranks must start as this process did.
-struct Start {
-  Start() {
+/// The arguments and working folder that this process started with, which the ranks must get too.
+/// They are read before `main`, because the program may change both.
+struct StartupState {
+  StartupState() {
     std::error_code ignored;
     folder = std::filesystem::current_path(ignored);
   }
@@ -49,7 +50,7 @@ struct Start {
   std::vector<std::string> arguments = entries_of("/proc/self/cmdline");
   std::string folder;
 };
-const Start kStart;
+const StartupState kStartup;
 
 std::vector<std::string> environment_with(const std::string& variable) {
   const std::string name = variable.substr(0, variable.find('=') + 1);
@@ -92,9 +93,9 @@ bool descends_from(int process) {
 
 ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
                          std::span<const int> cores) {
-  if (kStart.arguments.empty())
+  if (kStartup.arguments.empty())
     fail("[dist::run] cannot start ranks without /proc, or before main");
-  std::vector<std::string> arguments = kStart.arguments;
+  std::vector<std::string> arguments = kStartup.arguments;
   cpu_set_t affinity;
   CPU_ZERO(&affinity);
   for (const int core : cores) CPU_SET(core, &affinity);
@@ -106,12 +107,13 @@ ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
   const pid_t child = fork();
   if (child < 0) fail("[dist::run] cannot start a rank: {}", last_error());
   if (child == 0) {
-    // Only system calls until exec: another thread may have held a lock at the fork.
+    // Make only system calls until exec, since another thread may have held a lock at the fork.
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     fcntl(descriptor_to_inherit, F_SETFD, 0);
     if (!cores.empty()) sched_setaffinity(0, sizeof(affinity), &affinity);
-    // A folder that was unreachable at the start is inherited instead.
-    [[maybe_unused]] const int moved = chdir(kStart.folder.c_str());
+    // If this fails, the child stays in the parent's current folder.
+    [[maybe_unused]] const int moved = chdir(kStartup.folder.c_str());
+    // Check that the parent did not die before prctl, in which case no signal would come.
     if (getppid() == parent) execve("/proc/self/exe", argv.data(), envp.data());
     _exit(127);
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+// This process, its ancestors, and the child processes that run the ranks.
+
 #include <optional>
 #include <span>
 #include <string>
@@ -12,30 +14,38 @@ namespace lockstep::detail::os {
 int process_id();
 int parent_process_id();
 int user_id();
-/// The last part of argv[0].
+/// The file name in argv[0], without its folder.
 std::string program_name();
-/// Makes `ps` show `program_name()`; a copy of the program is called "exe" until then.
+/// Makes `ps` show `program_name()`. A `ProgramCopy` is started through /proc/self/exe, so it is
+/// shown as "exe" until it calls this.
 void restore_program_name();
 
-/// The nearest ancestor that did not start with all of these variables (NAME=value), and so the
-/// one that set them, past any wrapper scripts. 0 if it is out of sight, as from a container.
+/// Finds the process that set these variables, each given as NAME=value. That is the nearest
+/// ancestor which did not itself start with all of them, so wrapper scripts are skipped. Returns 0
+/// if that ancestor is not visible, as from inside a container.
 int ancestor_that_set(const std::vector<std::string>& variables);
-/// False once that process, or one between it and this one, has ended.
+/// Whether `process` is an ancestor of this one. It stops being one when it ends, or when any
+/// process between the two ends.
 bool descends_from(int process);
 
-/// A second run of this program, with the arguments and folder that this one began with. It is
-/// killed when this object, or the thread that made it, goes away, however that happens.
+/// A child process that runs this program again, with the arguments and working folder that this
+/// process started with. The child is killed when this object is destroyed, or when the thread that
+/// made it ends, even by a crash.
 class ProgramCopy {
  public:
-  /// `variable` is NAME=value, added to its environment. It is kept to `cores`, if any.
+  /// Starts the child, or throws. `variable`, given as NAME=value, is added to its environment. It
+  /// is pinned to `cores`, unless that is empty.
   ProgramCopy(const std::string& variable, int descriptor_to_inherit, std::span<const int> cores);
   ProgramCopy(const ProgramCopy&) = delete;
   ProgramCopy& operator=(const ProgramCopy&) = delete;
   ~ProgramCopy();
 
-  /// How it ended, the first time that this is asked after it has. Does not wait.
+  /// Returns how the child ended, or nothing if it is still running. It reports the end only once,
+  /// and does not block.
   std::optional<Ending> poll();
+  /// True until `poll` has reported the child's end.
   bool running() const { return pid_ != 0; }
+  /// Sends the child a signal, if it is running.
   void send(int signal) const;
 
  private:

@@ -33,7 +33,7 @@ SharedMemory::SharedMemory() : file_(memfd_create("lockstep", MFD_CLOEXEC)) {
 }
 
 SharedMemory::SharedMemory(int inherited_descriptor) : file_(inherited_descriptor) {
-  // Programs that this process starts must not inherit it in their turn.
+  // Set close-on-exec again, so that programs which this process starts do not inherit it.
   if (fcntl(file_.number(), F_SETFD, FD_CLOEXEC) != 0) {
     fail("[dist] the job's shared memory was closed before dist::run: {}", last_error());
   }
@@ -67,7 +67,7 @@ bool SharedMemory::is_held_by_another(int lock) const {
   return fcntl(file_.number(), F_GETLK, &byte) != 0 || byte.l_type != F_UNLCK;
 }
 
-// std::atomic::wait has no time limit and does not cross processes, hence the bare futex.
+// This calls futex directly, since std::atomic::wait has no timeout and works within one process.
 void sleep_on(std::atomic<std::uint32_t>& word, std::uint32_t seen,
               std::chrono::nanoseconds limit) {
   const timespec duration{limit.count() / std::nano::den, limit.count() % std::nano::den};

@@ -10,38 +10,45 @@
 
 namespace lockstep::detail::os {
 
-/// Growable memory that processes share by passing its descriptor on. It has no name, so other
-/// jobs and users cannot find it, it needs no room in /dev/shm, and it goes with its last process.
+/// Growable memory that processes share by passing on its file descriptor (a memfd). It has no
+/// name, so other jobs and users cannot find it. It takes no room in /dev/shm, and the kernel frees
+/// it when its last process ends.
 class SharedMemory {
  public:
-  /// Ranges start at multiples of this, which no page size exceeds.
+  /// A range's offset must be a multiple of this, which is a multiple of every page size.
   static constexpr std::int64_t kAlignment = 65536;
 
+  /// Creates new, empty shared memory, or throws.
   SharedMemory();
+  /// Takes ownership of shared memory that another process created. Throws if the descriptor is
+  /// closed.
   explicit SharedMemory(int inherited_descriptor);
 
   int descriptor() const { return file_.number(); }
 
-  /// Maps a range, which holds zeros when new. Its pages are reserved now, so that a lack of
-  /// memory is an error here and not a bus error later.
+  /// Maps a range until the result is dropped. A new range holds zeros. Its pages are reserved now,
+  /// so that a lack of memory throws here instead of causing a bus error later.
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes) const;
   /// Gives a range's pages back to the system.
   void discard(std::int64_t offset, std::int64_t bytes) const;
 
-  /// Takes a numbered lock, which the kernel gives up when this process ends, however it does.
-  /// False if another process has it.
+  /// Takes the lock with that number, or returns false if another process has it. The kernel
+  /// releases the lock when this process ends, even by a crash, so it shows that the process lives.
   bool hold(int lock) const;
+  /// Whether another process has the lock with that number.
   bool is_held_by_another(int lock) const;
 
  private:
   Descriptor file_;
 };
 
-/// Sleeps until woken or for `limit`, unless `word` has already changed from `seen`.
+/// Sleeps until `wake_all` is called on `word`, or `limit` has passed. Returns at once if `word` no
+/// longer equals `seen`. It may also return early, so call it in a loop.
 void sleep_on(std::atomic<std::uint32_t>& word, std::uint32_t seen, std::chrono::nanoseconds limit);
+/// Wakes every thread that sleeps on `word`, in any process.
 void wake_all(std::atomic<std::uint32_t>& word);
 
-/// Tells the CPU that this thread is only polling.
+/// Tells the CPU that this thread is in a spin loop.
 void spin_hint();
 
 }  // namespace lockstep::detail::os

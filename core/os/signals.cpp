@@ -14,20 +14,21 @@ namespace {
 
 using Action = struct sigaction;
 
-// By signal.
+// Both arrays are indexed by signal number.
 std::array<Action, NSIG> earlier_actions;
 std::array<std::atomic<SignalHandlers::Handler>, NSIG> handlers;
 
-/// A forked child inherits the handlers, but does not speak for its parent.
+/// The process that installed the handlers. A forked child inherits them, but must not run them or
+/// write its parent's note.
 std::atomic<pid_t> owner = 0;
-/// Holds minus a signal, or an exit code plus one.
-std::atomic<std::atomic<int>*> last_words = nullptr;
+/// Where the exit note goes. It holds -signal after a crash, and the exit code plus 1 after `exit`.
+std::atomic<std::atomic<int>*> exit_note = nullptr;
 
 void dispatch(int signal, siginfo_t* details, void* context) {
   const int error_before = errno;
-  const bool settled = getpid() == owner && handlers[signal].load()(signal);
+  const bool handled = getpid() == owner && handlers[signal].load()(signal);
   errno = error_before;
-  if (settled) return;
+  if (handled) return;
   const Action& earlier = earlier_actions[signal];
   if (earlier.sa_handler == SIG_DFL) {
     sigaction(signal, &earlier, nullptr);
@@ -39,8 +40,8 @@ void dispatch(int signal, siginfo_t* details, void* context) {
   }
 }
 
-void leave_note(int note) {
-  if (std::atomic<int>* place = last_words; place != nullptr && getpid() == owner) *place = note;
+void write_note(int note) {
+  if (std::atomic<int>* place = exit_note; place != nullptr && getpid() == owner) *place = note;
 }
 
 }  // namespace
@@ -72,7 +73,7 @@ SignalHandlers::~SignalHandlers() {
   for (const int signal : signals_) {
     Action current = {};
     sigaction(signal, nullptr, &current);
-    // A handler that the program has installed since is its to keep.
+    // Leave the handler in place if the program has installed its own in the meantime.
     if (current.sa_sigaction == dispatch) sigaction(signal, &earlier_actions[signal], nullptr);
   }
 }
@@ -91,14 +92,14 @@ OwnChildren::~OwnChildren() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], null
 
 ExitNote::ExitNote(std::atomic<int>& note)
     : crashes_(SignalHandlers::for_crashes([](int signal) {
-        leave_note(-signal);
+        write_note(-signal);
         return false;
       })) {
-  last_words = &note;
-  on_exit([](int code, void* /*unused*/) { leave_note((code & 0xff) + 1); }, nullptr);
+  exit_note = &note;
+  on_exit([](int code, void* /*unused*/) { write_note((code & 0xff) + 1); }, nullptr);
 }
 
-ExitNote::~ExitNote() { last_words = nullptr; }
+ExitNote::~ExitNote() { exit_note = nullptr; }
 
 std::optional<Ending> ExitNote::read(int note) {
   if (note == 0) return std::nullopt;

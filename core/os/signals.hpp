@@ -7,23 +7,26 @@
 
 namespace lockstep::detail::os {
 
-/// "signal 9 (Killed)"
+/// Returns text such as "signal 9 (Killed)".
 std::string signal_name(int signal);
 
-/// While it lives, some signals go to a function first. Ignored ones, as under nohup, stay ignored.
+/// Installs a handler for some signals, and restores the previous handlers when it is destroyed. A
+/// signal that is being ignored, as under nohup, stays ignored.
 class SignalHandlers {
  public:
-  /// Runs as a signal handler. If it returns false, the signal goes on to do what it did before.
+  /// Runs inside a signal handler, so it must be async-signal-safe. If it returns false, the signal
+  /// is passed on to the previous handler or to the default action.
   using Handler = bool (*)(int signal);
 
-  /// INT, TERM and HUP.
+  /// Handles SIGINT, SIGTERM and SIGHUP.
   static SignalHandlers for_stops(Handler handler);
+  /// Handles SIGSEGV, SIGBUS, SIGFPE, SIGILL and SIGABRT.
   static SignalHandlers for_crashes(Handler handler);
   SignalHandlers(const SignalHandlers&) = delete;
   SignalHandlers& operator=(const SignalHandlers&) = delete;
   ~SignalHandlers();
 
-  /// Whether the program had a handler of its own for a signal that one of these has taken.
+  /// Whether the program had its own handler for `signal` before a `SignalHandlers` replaced it.
   static bool had_handler(int signal);
 
  private:
@@ -32,7 +35,8 @@ class SignalHandlers {
   std::vector<int> signals_;
 };
 
-/// While it lives, the endings of child processes go to no handler of the program's.
+/// Resets SIGCHLD to its default action while this object lives. Otherwise the program's own
+/// handler, or SIG_IGN, could reap a child and lose its exit status.
 class OwnChildren {
  public:
   OwnChildren();
@@ -44,11 +48,12 @@ class OwnChildren {
 /// How a process ended.
 struct Ending {
   int exit_code = 0;
-  int signal = 0;  ///< Not 0 if a signal ended it.
+  int signal = 0;  ///< The signal that killed it, or 0 if it exited.
 };
 
-/// While it lives, a crash or a call to `exit` is written to `note`, for those who are not this
-/// process's parent. KILL and `_exit` leave no note.
+/// While this object lives, a crash or a call to `exit` is written to `note`, which is meant to be
+/// in shared memory. Only a parent can get a process's exit status from the system, so this is how
+/// other processes learn it. SIGKILL and `_exit` write nothing.
 class ExitNote {
  public:
   explicit ExitNote(std::atomic<int>& note);
@@ -56,6 +61,7 @@ class ExitNote {
   ExitNote& operator=(const ExitNote&) = delete;
   ~ExitNote();
 
+  /// Decodes the value of a note. Returns nothing if none has been written.
   static std::optional<Ending> read(int note);
 
  private:

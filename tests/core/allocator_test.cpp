@@ -17,7 +17,7 @@ TEST_CASE("freed memory is counted, cached and reused") {
   CHECK(memory_stats().peak_allocated_bytes == before.allocated_bytes + 4096);
   CHECK(memory_stats().cached_bytes == 4096);
 
-  zeros({1020});  // Nearly the same size.
+  zeros({1020});  // This rounds up to the same block size, so it comes from the cache.
   CHECK(memory_stats().system_allocations == before.system_allocations + 1);
   empty_cache();
   CHECK(memory_stats().cached_bytes == 0);
@@ -47,7 +47,7 @@ TEST_CASE("a steady-state training step gets no tensor memory from the system") 
 
 namespace {
 
-/// A device with room for one block.
+/// The allocator of a device that has room for only one block.
 class TinyAllocator final : public detail::CachingAllocator {
  public:
   TinyAllocator() : CachingAllocator(Device::cpu()) {}

@@ -7,7 +7,7 @@ TEST_CASE("a seed gives PyTorch's numbers") {
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     CAPTURE(dtype);
     const StateDict expected = section(reference("random"), to_string(dtype) + "/");
-    // Normal numbers go through log, sin and cos, whose last bits differ between libraries.
+    // Normal samples are computed with log, sin and cos, whose last bits differ between libraries.
     const double rounding = dtype == DType::Float32 ? 1e-6 : 1e-14;
     manual_seed(42);
     CHECK(gap(rand({7}, {dtype}), expected.at("rand")) == 0);

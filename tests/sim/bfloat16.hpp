@@ -4,7 +4,8 @@
 
 namespace sim {
 
-/// NVIDIA's own conversions, so that the simulator does not share the library's.
+/// A bfloat16 that uses NVIDIA's conversions, so that the simulator cannot share a bug in
+/// Lockstep's.
 struct BFloat16 {
   BFloat16() = default;
   BFloat16(float value) : stored(__float2bfloat16(value)) {}

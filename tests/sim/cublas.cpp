@@ -1,4 +1,4 @@
-// cuBLAS, from its column-major definition: C = alpha op(A) op(B) + beta C.
+// The simulated cuBLAS. It follows the column-major definition, C = alpha op(A) op(B) + beta C.
 
 #include <algorithm>
 #include <bit>
@@ -18,13 +18,15 @@ struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's heade
 namespace sim {
 namespace {
 
-/// op(X), with `rows` and `columns`, where X(i, j) of batch b is at data[b * stride + i + j * ld].
+/// Describes op(X), which has `rows` and `columns`. Element (i, j) of X in batch b is at data[b *
+/// stride + i + j * ld].
 struct Matrix {
   const void* data;
   cudaDataType type;
   cublasOperation_t op;
   std::int64_t rows, columns, ld, stride;
 
+  /// Checks the dimensions, and returns how many elements the batches span in memory.
   std::int64_t checked_elements(std::int64_t batches) const {
     const std::int64_t stored_rows = op == CUBLAS_OP_N ? rows : columns;
     const std::int64_t stored_columns = op == CUBLAS_OP_N ? columns : rows;
@@ -47,7 +49,7 @@ struct Product {
   double alpha, beta;
 };
 
-/// `Sum` is the type that it computes in.
+/// Computes the product, with its sums in the type `Sum`.
 template <class In, class Out, class Sum>
 void multiply(const Product& product) {
   const auto& [context, a, b, c, batches, precision, alpha, beta] = product;
@@ -59,6 +61,7 @@ void multiply(const Product& product) {
   if (batches > 1 && c.stride < c.checked_elements(1))
     fault("the outputs of a batched gemm overlap");
 
+  // TF32 rounds each input to 10 bits of fraction.
   const auto read = [tf32 = precision == CUBLAS_COMPUTE_32F_FAST_TF32](In value) -> Sum {
     if (!tf32) return value;
     return std::bit_cast<float>((std::bit_cast<std::uint32_t>(static_cast<float>(value)) + 0x1000) &

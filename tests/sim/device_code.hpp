@@ -1,6 +1,7 @@
 #pragma once
 
-// Included before every .cu file that the simulator compiles: what nvcc would have supplied.
+// Supplies what nvcc has built in. It is included before every .cu file that the simulator
+// compiles.
 
 #include <tuple>
 
@@ -8,11 +9,12 @@
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): CUDA's own names.
 
-// What a kernel calls is inlined, or the linker could pick the CPU code's unchecked copy of it.
+// Inline everything that a kernel calls. Otherwise the linker could pick the CPU backend's copy of
+// a function, whose memory accesses are not checked.
 #undef __global__
 #define __global__ __attribute__((flatten))
 
-// Blocks run one at a time, so one copy serves them all.
+// Blocks run one at a time, so they can all use the same static variable as shared memory.
 #undef __shared__
 #define __shared__ static
 
@@ -22,7 +24,7 @@ extern dim3 gridDim;
 
 void __syncthreads();
 
-// Threads switch only at barriers, so this needs no lock.
+// Simulated threads take turns, and switch only at barriers, so this needs no lock.
 inline int atomicCAS(int* place, int expected, int wanted) {
   const int found = *place;
   if (found == expected) *place = wanted;
@@ -33,11 +35,13 @@ inline int atomicCAS(int* place, int expected, int wanted) {
 
 namespace sim {
 
+/// Runs a kernel by calling `thread(closure)` once for each of its threads.
 cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_bytes,
                        void (*thread)(const void* closure), const void* closure,
                        std::size_t closure_bytes);
 
-/// CUDA's own launcher forgets the kernel's type, without which it cannot be called.
+/// Replaces cudaLaunchKernelEx. The real one erases the kernel's type, which the simulator needs in
+/// order to call it.
 template <class... Parameters, class... Arguments>
 cudaError_t launch(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
                    const Arguments&... arguments) {

@@ -1,4 +1,4 @@
-// The jobs on simulated GPUs that jobs_test.cpp starts. The first argument names one.
+// The jobs that jobs_test.cpp runs on simulated GPUs. The program's first argument names the job.
 
 #include <csignal>
 #include <cstdio>
@@ -13,7 +13,7 @@ using dist::ProcessGroup;
 
 namespace {
 
-/// The default MLP's step, counted after a warm-up.
+/// Prints the allocations, waits and launches of one step of the default MLP, after a warm-up.
 void count_a_step(ProcessGroup& world, bool captured) {
   nn::Sequential net{nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
                      nn::Linear(128, 10)};
@@ -42,7 +42,7 @@ void count_a_step(ProcessGroup& world, bool captured) {
               sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
 }
 
-/// The collective that never ends is inside a replayed graph.
+/// Reads a value after replaying a graph whose collective never ends.
 void read_behind_stuck_graph(ProcessGroup& world) {
   const Tensor loss = ones({}, {.device = world.device()});
   dist::StepGraph step(world, [&] { world.all_reduce(loss); });
@@ -53,19 +53,21 @@ void read_behind_stuck_graph(ProcessGroup& world) {
   loss.item();
 }
 
-/// Each rank reads a value behind a collective that never ends, and rank 1 does `mishap` first.
-dist::RankFunction read_behind_stuck_collective(void (*mishap)()) {
-  return [mishap](ProcessGroup& world) {
+/// Returns a job in which every rank reads a value after a collective that never ends. Rank 1 calls
+/// `inject_fault` just before its read.
+dist::RankFunction read_behind_stuck_collective(void (*inject_fault)()) {
+  return [inject_fault](ProcessGroup& world) {
     const Tensor loss = ones({}, {.device = world.device()});
     world.all_reduce(loss);
     world.barrier();
     sim::stall_gpus();
-    if (world.rank() == 1) mishap();
+    if (world.rank() == 1) inject_fault();
     loss.item();
   };
 }
 
-/// The tensors are freed, and their blocks reused, while only the dropped Work knows of them.
+/// Drops each `Work` while it is the only owner of its tensors, and then allocates tensors of the
+/// same size. Those must not get memory that the collective is still using.
 void drop_unfinished_work(ProcessGroup& world) {
   const auto fresh = [&] { return ones({64}, {.device = world.device()}); };
   world.all_reduce_async(fresh());
@@ -74,7 +76,8 @@ void drop_unfinished_work(ProcessGroup& world) {
   std::printf("%g\n", cat({fresh(), fresh()}).sum().item());
 }
 
-/// A loader's thread and a checkpoint from rank 0 are the usual ways onto another rank's GPU.
+/// Uses a checkpoint from rank 0 and a loader's worker threads. Those are the likeliest ways for a
+/// rank to touch another rank's GPU by mistake.
 void stay_on_own_gpu(ProcessGroup& world) {
   nn::Linear net(2, 1, {.device = world.device()});
   dist::Checkpoint checkpoint(std::filesystem::temp_directory_path() / "state", world);
@@ -90,7 +93,8 @@ void stay_on_own_gpu(ProcessGroup& world) {
   std::puts(sim::contexts() == std::set{world.rank()} ? "own GPU only" : "OTHER GPUS");
 }
 
-/// Its activations fit in memory once, but not twice.
+/// Ends with a short batch, which cannot use the graph. The activations fit in memory only once, so
+/// the graph must give up its memory.
 void end_on_short_batch(ProcessGroup& world) {
   dist::StepGraph step(world, [](const Tensor& x) { return (x.expand({-1, 1 << 16}) + 1).sum(); });
   for (const int rows : {8, 8, 8, 8, 8, 7}) step(ones({rows, 1}, {.device = world.device()}));
@@ -112,7 +116,7 @@ void make_and_drop_meshes(ProcessGroup& world) {
   std::printf("at most %ld, then %ld\n", most, sim::counters().communicators);
 }
 
-/// The step's group is replaced, while its graph still holds the old one's collective.
+/// Replaces the step's group while the step's graph still contains a collective of the old group.
 void replace_group_under_graph(ProcessGroup& world) {
   ProcessGroup group = world.split(0);
   const Tensor data = ones({}, {.device = world.device()});
@@ -126,7 +130,8 @@ void replace_group_under_graph(ProcessGroup& world) {
               sim::counters().communicators);
 }
 
-/// The first batch must come, with the second on its way, while the GPU gets nothing done.
+/// The loader must return the first batch, and start copying the second, although the GPU is
+/// stalled.
 void load_large_batches(ProcessGroup& world) {
   const data::DataLoader loader(data::TensorDataset(zeros({2, 10 << 20})),
                                 data::SequentialSampler(2), {.device = world.device()});
@@ -136,17 +141,19 @@ void load_large_batches(ProcessGroup& world) {
   std::_Exit(0);
 }
 
-/// Rank 1 is alive but never reaches NCCL, so rank 0 is stuck inside its call.
+/// Rank 1 is alive but its NCCL call never goes through, so rank 0 is stuck inside its own.
 void wait_inside_nccl(ProcessGroup& world) {
   if (world.rank() == 1) sim::stall_nccl();
   world.all_reduce(ones({}, {.device = world.device()}));
 }
 
+/// Rank 1 gives a kernel an index out of range, and then returns without reading from the GPU.
 void miss_a_bad_index(ProcessGroup& world) {
   const Tensor table = ones({2, 2}, {.device = world.device()});
   embedding(tensor({world.rank() == 1 ? 5 : 0}).to(world.device()), table);
 }
 
+/// Communicates, and prints the result, the rank's GPU and NCCL's NVLS setting.
 void print_surroundings(ProcessGroup& world) {
   const Tensor data = ones({}, {.device = world.device()});
   world.all_reduce(data);
@@ -157,7 +164,7 @@ void print_surroundings(ProcessGroup& world) {
               nvls != nullptr ? nvls : "unset");
 }
 
-/// The input fits beside the step's temporary, but a copy of it would not.
+/// The input and the step's temporary fit in memory, but a graph's copy of the input would not.
 void step_on_large_input(ProcessGroup& world) {
   const Tensor x = ones({300'000}, {.device = world.device()});
   dist::StepGraph step(world, [](const Tensor& input) { return (input + 1).sum(); });
@@ -165,6 +172,7 @@ void step_on_large_input(ProcessGroup& world) {
   std::printf("%g: %s\n", step(x).item(), step.obstacle().c_str());
 }
 
+/// Rank 0 alone reads a value between two collectives of a step that is being deferred.
 void read_between_collectives(ProcessGroup& world) {
   const Tensor data = zeros({}, {.device = world.device()});
   int calls = 0;
@@ -176,6 +184,7 @@ void read_between_collectives(ProcessGroup& world) {
   while (true) step();
 }
 
+/// Rank 0 returns while rank 1 still has a collective to do.
 void leave_early(ProcessGroup& world) {
   const Tensor data = ones({1}, {.device = world.device()});
   world.all_reduce(data);
@@ -219,7 +228,8 @@ int main(int /*argc*/, char** argv) {
   const std::string name = argv[1];
   const int code =
       dist::run({.timeout = name.starts_with("stuck") ? 3s : 600s}, scenarios.at(name));
-  // Under a launcher, which "surroundings" is for, this process is a rank.
+  // The supervisor must not create a CUDA context. "surroundings" is exempt, because it also runs
+  // under a launcher, where this process is a rank.
   if (name != "surroundings" && !sim::contexts().empty()) std::puts("the supervisor has a context");
   return code;
 }

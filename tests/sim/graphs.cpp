@@ -1,7 +1,8 @@
-// Stream capture, and graphs.
+// The simulated stream capture and graphs.
 //
-// A capture is the list of calls that were made on its streams. A launch makes them again, with the
-// arguments that they had, on streams of the graph's own, so all the other checks apply inside.
+// A capture stores the calls that are made on its streams. Launching the graph repeats those calls,
+// with the same arguments, on the launch's stream and on side streams that the graph owns. So all
+// the simulator's other checks apply inside a graph too.
 
 #include <algorithm>
 #include <utility>
@@ -11,19 +12,20 @@
 namespace sim {
 
 struct Capture {
+  /// One captured call: some work, the record of an event, or a wait for an event.
   struct Step {
-    int lane;                                     ///< Which captured stream; 0 is the origin.
-    std::function<void(cudaStream_t)> work = {};  ///< Or else an event's record, or a wait.
-    std::size_t waits_for = SIZE_MAX;             ///< The step that recorded the event.
+    int stream_index;  ///< The index in `streams`. The capture began on 0.
+    std::function<void(cudaStream_t)> work = {};  ///< Empty for a record or a wait.
+    std::size_t waits_for = SIZE_MAX;             ///< For a wait, the step that recorded the event.
     Clock clock = {};
   };
 
-  int lane_of(cudaStream_t stream) const {
+  int index_of(cudaStream_t stream) const {
     return static_cast<int>(std::ranges::find(streams, stream) - streams.begin());
   }
 
   std::vector<cudaStream_t> streams;
-  std::vector<Clock> clocks;  ///< For each lane, the work that comes before its next step.
+  std::vector<Clock> clocks;  ///< For each stream, the work that comes before its next step.
   std::vector<Step> steps;
 };
 
@@ -45,12 +47,12 @@ void forbid_during_capture(const char* call) {
     fault(std::string(call) + " is forbidden during capture");
 }
 
-bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> again) {
+bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> replay) {
   if (stream == nullptr || !stream->capture) return false;
   Capture& capture = *stream->capture;
-  const int lane = capture.lane_of(stream);
-  ++capture.clocks[lane].ticks[lane];
-  capture.steps.push_back({lane, std::move(again)});
+  const int stream_index = capture.index_of(stream);
+  ++capture.clocks[stream_index].ticks[stream_index];
+  capture.steps.push_back({stream_index, std::move(replay)});
   return true;
 }
 
@@ -61,8 +63,8 @@ bool capture_record(cudaEvent_t event, cudaStream_t stream) {
             .recorded = true,
             .capture = stream->capture,
             .step = capture.steps.size()};
-  capture.steps.push_back(
-      {.lane = capture.lane_of(stream), .clock = capture.clocks[capture.lane_of(stream)]});
+  capture.steps.push_back({.stream_index = capture.index_of(stream),
+                           .clock = capture.clocks[capture.index_of(stream)]});
   return true;
 }
 
@@ -72,8 +74,8 @@ bool capture_wait(cudaStream_t stream, cudaEvent_t event) {
   Capture& capture = *event->capture;
   if (capture.streams.empty()) fault("a stream waited for an event of a capture that has ended");
   if (!stream->capture) join(stream, event->capture);
-  capture.clocks[capture.lane_of(stream)].merge(capture.steps[event->step].clock);
-  capture.steps.push_back({.lane = capture.lane_of(stream), .waits_for = event->step});
+  capture.clocks[capture.index_of(stream)].merge(capture.steps[event->step].clock);
+  capture.steps.push_back({.stream_index = capture.index_of(stream), .waits_for = event->step});
   return true;
 }
 
@@ -85,7 +87,7 @@ using namespace sim;
 
 struct CUgraph_st {
   std::vector<Capture::Step> steps;
-  std::size_t lanes;
+  std::size_t stream_count;
   bool has_priorities;
 };
 
@@ -111,13 +113,13 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mo
 cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   const std::scoped_lock lock(machine().mutex);
   const std::shared_ptr<Capture> capture = stream->capture;
-  if (!capture || capture->lane_of(stream) != 0 || !std::exchange(capturing, false))
+  if (!capture || capture->index_of(stream) != 0 || !std::exchange(capturing, false))
     fault("a capture ended on another stream or thread than it began");
-  for (int lane = 0; lane < std::ssize(capture->streams); ++lane) {
-    const std::int64_t work = capture->clocks[lane].ticks[lane];
-    if (work > 0 && !capture->clocks[0].has_seen(lane, work))
+  for (int stream_index = 0; stream_index < std::ssize(capture->streams); ++stream_index) {
+    const std::int64_t work = capture->clocks[stream_index].ticks[stream_index];
+    if (work > 0 && !capture->clocks[0].has_seen(stream_index, work))
       fault("a capture ended before a side stream had rejoined it");
-    capture->streams[lane]->capture = nullptr;
+    capture->streams[stream_index]->capture = nullptr;
   }
   const bool has_priorities = std::ranges::any_of(capture->streams, &Stream::priority);
   *graph = new CUgraph_st{std::exchange(capture->steps, {}),
@@ -125,35 +127,36 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* runnable, cudaGraph_t graph,
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* executable, cudaGraph_t graph,
                                           unsigned long long flags) {
   if (graph->has_priorities && (flags & cudaGraphInstantiateFlagUseNodePriority) == 0)
     fault("a graph was instantiated without the priorities of its streams");
-  *runnable = new CUgraphExec_st{graph->steps, std::vector<cudaStream_t>(graph->lanes)};
-  for (cudaStream_t& stream : (*runnable)->streams)
+  *executable = new CUgraphExec_st{graph->steps, std::vector<cudaStream_t>(graph->stream_count)};
+  for (cudaStream_t& stream : (*executable)->streams)
     cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0);
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphLaunch(cudaGraphExec_t runnable, cudaStream_t stream) {
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
   std::unique_lock lock(machine().mutex);
-  if (stream->device != current_device() || stream->device != runnable->streams[0]->device)
+  if (stream->device != current_device() || stream->device != executable->streams[0]->device)
     fault("a graph was launched with the wrong current device");
   ++machine().counters.graph_launches;
   if (machine().stalled) return cudaSuccess;
   const std::int64_t launches = machine().counters.launches;
   std::map<std::size_t, Clock> events;
-  for (std::size_t i = 0; i < runnable->steps.size(); ++i) {
-    const Capture::Step& step = runnable->steps[i];
-    cudaStream_t lane = step.lane == 0 ? stream : runnable->streams[step.lane];
+  for (std::size_t i = 0; i < executable->steps.size(); ++i) {
+    const Capture::Step& step = executable->steps[i];
+    cudaStream_t stream_index =
+        step.stream_index == 0 ? stream : executable->streams[step.stream_index];
     if (step.work) {
       lock.unlock();
-      step.work(lane);
+      step.work(stream_index);
       lock.lock();
     } else if (step.waits_for == SIZE_MAX) {
-      events[i] = lane->clock;
+      events[i] = stream_index->clock;
     } else {
-      lane->clock.merge(events.at(step.waits_for));
+      stream_index->clock.merge(events.at(step.waits_for));
     }
   }
   machine().counters.launches = launches;
@@ -165,9 +168,9 @@ cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t runnable) {
-  for (cudaStream_t stream : runnable->streams) cudaStreamDestroy(stream);
-  delete runnable;
+cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
+  for (cudaStream_t stream : executable->streams) cudaStreamDestroy(stream);
+  delete executable;
   return cudaSuccess;
 }
 

@@ -1,4 +1,4 @@
-// Whole programs on simulated GPUs, as real processes.
+// Runs whole programs on simulated GPUs, with each rank in its own process.
 
 #include <deque>
 
@@ -92,7 +92,7 @@ TEST_CASE("the strategies' flags give one GPU's weights, with or without a graph
 
 TEST_CASE("a model that is too large for a GPU under DDP trains fully sharded, and pipelined") {
   const SmallImages folder;
-  // cuBLAS's workspace takes 32 of the 35 MB, and a replica with AdamW 4.1.
+  // Of each GPU's 35 MB, cuBLAS's workspace takes 32. A whole replica with AdamW needs 4.1 more.
   std::string hidden = "--hidden=128";
   for (int i = 0; i < 16; ++i) hidden += ",128";
   const auto train = [&](const std::string& flag) {

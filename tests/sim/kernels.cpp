@@ -1,8 +1,8 @@
-// Runs kernels on the CPU.
+// Runs CUDA kernels on the CPU.
 //
-// The .cu files are compiled with -fsanitize=kernel-address, which makes GCC call a function
-// before every load and store. Those functions are defined here, and not by a sanitizer, so the
-// simulator sees exactly what a kernel touches, pointers inside structs included.
+// The .cu files are compiled with -fsanitize=kernel-address, which makes GCC call a hook before
+// every load and store. This file defines those hooks itself, in place of a sanitizer. So the
+// simulator sees every address that a kernel touches, even through a pointer inside a struct.
 
 #include <algorithm>
 #include <array>
@@ -36,7 +36,8 @@ struct Range {
   bool holds(std::uintptr_t address) const { return address >= begin && address < end; }
 };
 
-/// The programs' statics and constants, which hold __shared__ arrays, indices and `stacks`.
+/// Returns the address ranges of all static variables and constants. A kernel may access them,
+/// because they include its __shared__ arrays, threadIdx and the like, and `stacks`.
 std::vector<Range> static_memory() {
   std::vector<Range> ranges;
   dl_iterate_phdr(
@@ -63,7 +64,7 @@ Range own_stack() {
   return {reinterpret_cast<std::uintptr_t>(start), reinterpret_cast<std::uintptr_t>(start) + bytes};
 }
 
-/// Lends a fiber one of `stacks`.
+/// A Boost.Context stack allocator that gives a fiber one of `stacks`.
 struct PooledStack {
   context::stack_context allocate() const {
     context::stack_context stack;
@@ -76,6 +77,7 @@ struct PooledStack {
   unsigned index;
 };
 
+/// One kernel launch, while it runs. Its threads take turns on the calling thread.
 class Launch {
  public:
   Launch(const cudaLaunchConfig_t& config, void (*thread)(const void*), const void* closure)
@@ -85,7 +87,8 @@ class Launch {
         closure_(closure) {}
 
   void run_block() {
-    // Threads get stacks of their own only if the first one turns out to meet a barrier.
+    // Run the first thread as a fiber. If it ends without reaching a barrier, the others can be
+    // plain calls. Otherwise each needs a fiber, so that it can pause at the barrier.
     std::vector<context::fiber> fibers;
     fibers.push_back(resume(0, start(0)));
     if (!fibers[0]) {
@@ -133,7 +136,8 @@ class Launch {
     fault("only some threads of a block reached __syncthreads");
   }
 
-  /// A missing barrier may show in only one order, so tests run in both.
+  /// A missing barrier may give a wrong result in only one order of threads, so tests run both
+  /// orders.
   unsigned thread_at(unsigned turn) const {
     static const bool kReversed = std::getenv("LOCKSTEP_SIM_REVERSE") != nullptr;
     return kReversed ? threads_ - 1 - turn : turn;
@@ -147,7 +151,7 @@ class Launch {
             }};
   }
 
-  /// Runs a thread up to its next barrier. The result is empty if it has ended instead.
+  /// Runs a thread up to its next barrier. Returns an empty fiber if the thread has ended instead.
   context::fiber resume(unsigned turn, context::fiber fiber) {
     threadIdx.x = thread_at(turn);
     fiber = std::move(fiber).resume();
@@ -168,7 +172,8 @@ class Launch {
   context::fiber* scheduler_ = nullptr;
 };
 
-// The host code in .cu files calls the hooks too, and so may other threads during a launch.
+// The launch that this thread is running, if any. The hooks ignore all other accesses, which come
+// from the host code in .cu files, possibly on another thread.
 [[gnu::tls_model("initial-exec")]] thread_local Launch* running = nullptr;
 
 void on_access(std::uintptr_t address, std::size_t bytes, bool write, bool must_be_aligned) {
@@ -190,15 +195,15 @@ cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_by
   if (grid.y * grid.z * block.y * block.z != 1 || config.dynamicSmemBytes != 0) {
     fault("only one-dimensional launches with static shared memory are simulated");
   }
-  const auto again = [=, bytes = std::string(static_cast<const char*>(closure), closure_bytes)](
-                         cudaStream_t stream) {
+  const auto replay = [=, bytes = std::string(static_cast<const char*>(closure), closure_bytes)](
+                          cudaStream_t stream) {
     alignas(16) std::array<char, 8192> on_stack{};  // A kernel may not read the heap.
     bytes.copy(on_stack.data(), bytes.size());
     cudaLaunchConfig_t replayed = config;
     replayed.stream = stream;
     run_kernel(replayed, argument_bytes, thread, on_stack.data(), closure_bytes);
   };
-  if (captured(config.stream, again)) return cudaSuccess;
+  if (captured(config.stream, replay)) return cudaSuccess;
   ++machine().counters.launches;
   Launch launch(config, thread, closure);
   gridDim = grid;

@@ -1,10 +1,11 @@
 #pragma once
 
-// What the simulator's parts share.
+// The state and helpers that the simulator's files share.
 //
-// Work runs at the moment it is queued, so results never show a missing wait. Instead each stream
-// has a vector clock, and each range of memory remembers who used it at what time. Two uses that no
-// chain of events orders are a fault, whichever way a real GPU would have happened to run them.
+// Simulated work runs as soon as it is queued, so a missing wait between streams never gives a
+// wrong result. The simulator detects it with vector clocks instead. Each stream has a clock, and
+// each range of memory remembers which streams used it, and when. If one of two uses is a write and
+// no chain of events orders them, that is a fault, even if a real GPU might have got lucky.
 
 #include <chrono>
 #include <cstddef>
@@ -21,7 +22,7 @@
 
 namespace sim {
 
-/// For each stream, the number of its operations that are known to have finished.
+/// A vector clock. For each stream, it holds the number of operations known to have finished.
 struct Clock {
   std::map<int, std::int64_t> ticks;
 
@@ -45,7 +46,7 @@ struct CUevent_st {  // NOLINT(readability-identifier-naming): CUDA's header nam
   bool recorded = false;
   bool polled = false;
   sim::Clock clock = {};
-  /// Set if it was last recorded during a capture: which one, and which of its steps.
+  /// If the event was last recorded during a capture, these give that capture and its step.
   std::shared_ptr<sim::Capture> capture = {};
   std::size_t step = 0;
 };
@@ -65,18 +66,19 @@ namespace sim {
 
 using Stream = CUstream_st;
 
-/// Prints the broken rule and aborts.
+/// Prints which rule was broken, and aborts.
 [[noreturn]] void fault(const std::string& what);
 
+/// The state of the simulated machine, as this process sees it.
 struct Machine {
   std::mutex mutex;  ///< Held by every entry point.
-  Clock host;        ///< What the host has waited for.
+  Clock host;        ///< The work that the host has waited for.
   Counters counters;
   std::set<int> contexts;
   bool stalled = false;
   bool nccl_stalled = false;
   bool network_broken = false;
-  /// To be done once the host has waited for a stream's operation.
+  /// An action to run once the host has waited for operation `tick` of `stream`.
   struct Deferred {
     int stream;
     std::int64_t tick;
@@ -86,9 +88,10 @@ struct Machine {
 };
 Machine& machine();
 
-/// The calling thread's. Asking makes a context on it, as almost every CUDA call does.
+/// Returns the calling thread's current device. Like almost every CUDA call, it creates a context
+/// on that device.
 int current_device();
-/// Makes another device current for a while.
+/// Makes another device current while this object lives.
 class AsDevice {
  public:
   explicit AsDevice(int device);
@@ -100,26 +103,28 @@ class AsDevice {
   int before_;
 };
 
-/// Keeps an error for cudaGetLastError, and returns it.
+/// Stores `error` for cudaGetLastError, and returns it.
 cudaError_t remember(cudaError_t error);
 
-/// One piece of queued work, while it runs. Device memory is unreadable outside of one.
+/// One piece of queued work, while it runs. Device memory can be accessed only during an operation.
+/// The destructor checks the operation's accesses for races with other streams.
 class Operation {
  public:
-  /// `stream` must be a real one, of the current device.
+  /// `stream` must belong to the current device, and must not be the default stream.
   Operation(const char* name, cudaStream_t stream);
   Operation(const Operation&) = delete;
   Operation& operator=(const Operation&) = delete;
   ~Operation();
 
-  /// These check a range of device memory, and make it accessible.
+  /// These three check a range of device memory, and make it accessible until the operation ends.
   void reads(const void* start, std::size_t bytes) { uses(start, bytes, false); }
   void writes(void* start, std::size_t bytes) { uses(start, bytes, true); }
   void uses(const void* start, std::size_t bytes, bool write, bool accessible = true);
-  /// Checks a range as if it were written, but leaves it protected. That is far quicker for a large
-  /// one.
+  /// Checks a range as if it were written, but leaves it inaccessible. That is much faster for a
+  /// large range.
   void claims(void* start, std::size_t bytes) { uses(start, bytes, true, false); }
 
+  /// Runs `action` once the host has waited for this operation.
   void when_host_has_waited(std::function<void()> action);
 
  private:
@@ -130,15 +135,15 @@ class Operation {
   std::vector<Use> uses_;
 };
 
-// Graphs. These are called with the mutex held.
+// Graph capture. Call these functions with the mutex held.
 
-/// If `stream` is being captured, keeps `again`, which makes the same call on another stream at
-/// each launch, and returns true.
-bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> again);
-/// These return true if the call belongs to a capture, and is thereby done.
+/// If `stream` is being captured, stores `replay` and returns true. Each launch of the graph calls
+/// `replay`, which must repeat the captured call on the stream that it is given.
+bool captured(cudaStream_t stream, std::function<void(cudaStream_t)> replay);
+/// These two return true if the call was added to a capture. The caller then has nothing to do.
 bool capture_record(cudaEvent_t event, cudaStream_t stream);
 bool capture_wait(cudaStream_t stream, cudaEvent_t event);
-/// Faults if the calling thread is capturing, and has not relaxed the rules.
+/// Reports a fault if the calling thread is capturing, unless it is in CUDA's relaxed capture mode.
 void forbid_during_capture(const char* call);
 
 bool is_device_address(const void* address);

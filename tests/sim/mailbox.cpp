@@ -14,8 +14,8 @@
 namespace sim {
 namespace {
 
-constexpr int kMostRanks = 32;
-constexpr std::size_t kLongestMessage = 128 << 20;
+constexpr int kMaxRanks = 32;
+constexpr std::size_t kMaxMessageBytes = 128 << 20;
 
 std::string own_descriptors() { return "/proc/" + std::to_string(getpid()) + "/fd/"; }
 
@@ -23,15 +23,15 @@ std::string own_descriptors() { return "/proc/" + std::to_string(getpid()) + "/f
 
 struct Mailbox::Slot {
   std::size_t length;
-  char bytes[kLongestMessage];
+  char bytes[kMaxMessageBytes];
 };
 
-/// Only the pages that are written to take memory.
+/// The layout of the shared memory. It is huge, but only the pages that are written take memory.
 struct Mailbox::Board {
-  /// Rounds use the two sides in turn. Whoever posts has seen all posts of the round before, so
-  /// every rank has finished reading the round before that.
+  /// Even and odd rounds have separate counters and slots. Two sets are enough: a rank posts round
+  /// r only after all have posted round r - 1, and so after all have finished reading round r - 2.
   std::atomic<unsigned> posts[2];
-  Slot slots[kMostRanks][2];
+  Slot slots[kMaxRanks][2];
 };
 
 std::string Mailbox::make_memory() {
@@ -41,10 +41,11 @@ std::string Mailbox::make_memory() {
 }
 
 Mailbox::Mailbox(const std::string& path, int rank, int size) : rank_(rank), size_(size) {
-  if (size > kMostRanks) fault("a communicator has more ranks than are simulated");
+  if (size > kMaxRanks) fault("a communicator has more ranks than are simulated");
   const int descriptor = open(path.c_str(), O_RDWR | O_CLOEXEC);
   void* memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  // The process that made the id may have died. NCCL would go on trying to reach it.
+  // The process that made the id may have died. Real NCCL would keep trying to reach it, so imitate
+  // that with private memory, where no other rank's message ever arrives.
   if (memory == MAP_FAILED) {
     memory = mmap(nullptr, sizeof(Board), PROT_READ | PROT_WRITE,
                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -63,7 +64,7 @@ Mailbox::~Mailbox() {
 Mailbox::Slot& Mailbox::slot(int rank) const { return board_->slots[rank][round_ % 2]; }
 
 void Mailbox::post(const std::string& message) {
-  if (message.size() > kLongestMessage) fault("a collective is longer than those simulated");
+  if (message.size() > kMaxMessageBytes) fault("a collective is longer than those simulated");
   ++round_;
   slot(rank_).length = message.copy(slot(rank_).bytes, message.size());
   std::atomic<unsigned>& posts = board_->posts[round_ % 2];

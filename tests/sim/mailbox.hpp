@@ -6,12 +6,12 @@
 
 namespace sim {
 
-/// How the processes of one simulated communicator reach each other: through shared memory, in
-/// rounds in which each posts one message.
+/// Connects the processes of one simulated communicator through shared memory. They communicate in
+/// rounds. In each round, every rank posts one message and then collects all the ranks' messages.
 class Mailbox {
  public:
-  /// Makes the memory, and returns the path by which other processes can open it. That works until
-  /// this process's own mailbox for it is gone.
+  /// Creates the shared memory, and returns a path by which other processes can open it. The path
+  /// works until this process destroys its own `Mailbox` on that memory.
   static std::string make_memory();
 
   Mailbox(const std::string& path, int rank, int size);
@@ -19,10 +19,11 @@ class Mailbox {
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
 
+  /// Starts this rank's next round with `message`.
   void post(const std::string& message);
-  /// Every rank's message of this round, once all have posted theirs.
+  /// Returns every rank's message of this round, or nothing if some rank has not posted yet.
   std::optional<std::vector<std::string>> collect() const;
-  /// Sleeps until they have, but for a millisecond at most.
+  /// Sleeps until every rank has posted, or for a millisecond at most.
   void await_round() const;
 
  private:
@@ -33,7 +34,7 @@ class Mailbox {
 
   int rank_;
   int size_;
-  int own_descriptor_ = -1;  ///< In the process that made the memory.
+  int own_descriptor_ = -1;  ///< Set only in the process that created the memory.
   Board* board_;
   unsigned round_ = 0;
 };

@@ -1,4 +1,4 @@
-// Device and pinned memory, who used it when, and copies.
+// The simulated device memory, pinned memory and copies, and the check for races between streams.
 
 #include <algorithm>
 #include <csignal>
@@ -43,7 +43,8 @@ struct Block {
   void protect(int protection) const { mprotect(start, bytes, protection); }
 };
 
-/// Addresses are never reused, and blocks lie apart, so a stale or stray pointer hits nothing.
+/// The address range that all blocks come from. Addresses are never reused, and there are gaps
+/// between blocks, so a dangling or out-of-bounds pointer does not land in another block.
 struct Arena {
   std::byte* base = static_cast<std::byte*>(
       mmap(nullptr, kArenaBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
@@ -74,7 +75,7 @@ struct Arena {
     used += (bytes / kGap + 2) * kGap;
     if (used > kArenaBytes) fault("the simulator has run out of addresses");
     block.protect(PROT_READ | PROT_WRITE);
-    std::memset(block.start, 0xff, bytes);  // NaN, so that reading it before writing shows.
+    std::memset(block.start, 0xff, bytes);  // All ones is NaN, which exposes a read before a write.
     if (device >= 0) block.protect(PROT_NONE);
     blocks.emplace(block.start, block);
     return block.start;
@@ -111,6 +112,7 @@ Stream& checked_stream(const std::string& name, cudaStream_t stream) {
   return *stream;
 }
 
+/// The pinned buffer stays read-only until the host has waited, so refilling it too early faults.
 void upload(Operation& copy, void* to, const void* from, std::size_t bytes) {
   Block* pinned = arena().find(from);
   if (pinned == nullptr || !pinned->holds(static_cast<const std::byte*>(from), bytes) ||
@@ -126,7 +128,7 @@ void upload(Operation& copy, void* to, const void* from, std::size_t bytes) {
   });
 }
 
-/// The host gets garbage until it has waited.
+/// The destination holds garbage until the host has waited for the copy.
 void download(Operation& copy, void* to, const void* from, std::size_t bytes) {
   copy.reads(from, bytes);
   const auto* first = static_cast<const std::byte*>(from);
@@ -140,7 +142,7 @@ void download(Operation& copy, void* to, const void* from, std::size_t bytes) {
 
 bool is_device_address(const void* address) { return arena().contains(address); }
 
-/// The stretch of one block that an operation reads, or writes.
+/// The range of one block that an operation reads or writes.
 struct Operation::Use {
   Block* block;
   std::byte* begin;

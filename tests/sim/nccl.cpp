@@ -1,8 +1,8 @@
-// NCCL between real processes, in both of its blocking modes.
+// The simulated NCCL. It connects real processes, in blocking or non-blocking mode.
 //
-// In non-blocking mode every call returns ncclInProgress, and is put on its stream only by a later
-// poll, so a caller that records an event too early gets a race. In blocking mode a call returns
-// only once all ranks have made it, so it never does if one of them has died.
+// In non-blocking mode, every call returns ncclInProgress, and reaches its stream only during a
+// later poll. So a caller that records an event too early gets a race. In blocking mode, a call
+// returns only when all ranks have made it, so it hangs if one of them has died.
 
 #include <algorithm>
 #include <cmath>
@@ -25,7 +25,7 @@ using Messages = std::vector<std::string>;
 
 struct Collective {
   std::string name;
-  /// Must be the same on every rank.
+  /// The call's arguments as text. They must be the same on every rank.
   std::string arguments;
   cudaStream_t stream;
   const void* input;
@@ -53,8 +53,8 @@ std::size_t bytes_of(std::size_t count, ncclDataType_t type) {
   return count * with_type(type, [](auto zero) { return sizeof(zero); });
 }
 
-/// Last rank first: NCCL's order is its own, and nothing may rely on the CPU back end's. A
-/// minimum or a maximum drops a NaN.
+/// Reduces from the last rank to the first. Real NCCL chooses its own order, so no test may rely on
+/// the CPU backend's. A minimum or a maximum ignores NaN.
 std::string reduce(const Messages& inputs, ncclDataType_t type, ncclRedOp_t op) {
   return with_type(type, [&]<class T>(T /*zero*/) {
     const auto element = [&](std::size_t rank, std::size_t at) {
@@ -87,11 +87,11 @@ std::string listed(std::initializer_list<std::size_t> numbers) {
 }
 
 thread_local int group_depth = 0;
-/// The communicator of the calls since ncclGroupStart.
+/// The communicator that the calls since ncclGroupStart have used.
 thread_local ncclComm_t grouped = nullptr;
 thread_local std::string nccl_error_text = "simulated";
 
-/// For each GPU: the thread that calls NCCL, and the communicator that it called last.
+/// For each GPU, the thread that calls NCCL, and the communicator that it used last.
 std::map<int, std::thread::id> calling_threads;
 std::map<int, ncclComm_t> latest;
 
@@ -116,7 +116,7 @@ namespace {
 
 bool advance(ncclComm& comm);
 
-/// Does what it can of the queued calls, and returns the state that this leaves.
+/// Completes as many queued calls as it can, and returns the communicator's status.
 ncclResult_t make_progress(ncclComm& comm) {
   {
     const std::scoped_lock lock(machine().mutex);
@@ -125,7 +125,7 @@ ncclResult_t make_progress(ncclComm& comm) {
       comm.queue.pop_front();
     if (comm.error != ncclSuccess || comm.queue.empty()) return comm.error;
   }
-  comm.mailbox.await_round();  // This leaves the core to the other ranks.
+  comm.mailbox.await_round();  // Sleep, so that the other ranks can use the core.
   return ncclInProgress;
 }
 
@@ -158,7 +158,8 @@ ncclResult_t submit(ncclComm_t comm, Collective collective) {
   return ncclSuccess;
 }
 
-/// Ranks connect at their first transfer, so that is where a hidden GPU shows.
+/// Sets the communicator's error and returns true if its ranks cannot connect. NCCL connects GPUs
+/// at the first transfer, so a hidden GPU fails only then.
 bool is_refused(ncclComm& comm, bool moves_data) {
   using enum Obstacle::Kind;
   const Obstacle::Kind kind = comm.obstacle.kind;
@@ -170,7 +171,8 @@ bool is_refused(ncclComm& comm, bool moves_data) {
   return true;
 }
 
-/// The rest of a call, which NCCL does on a thread of its own, with the communicator's device.
+/// Runs `body` as an operation on the collective's stream. It switches to the communicator's
+/// device, as NCCL does on its own thread.
 void on_stream(ncclComm& comm, const Collective& collective,
                const std::function<void(Operation&)>& body) {
   if (collective.stream == nullptr || collective.stream->device != comm.device) {
@@ -181,11 +183,11 @@ void on_stream(ncclComm& comm, const Collective& collective,
   body(operation);
 }
 
-/// True once the first queued call is done.
+/// Advances the first queued call, and returns true once it is done.
 bool advance(ncclComm& comm) {
   if (machine().nccl_stalled) return false;
   Collective& collective = comm.queue.front();
-  const auto again = [&comm, hold = comm.held_by_graphs](Collective kept) {
+  const auto make_replay = [&comm, hold = comm.held_by_graphs](Collective kept) {
     return [&comm, hold, kept = std::move(kept)](cudaStream_t stream) {
       Collective replayed = kept;
       replayed.stream = stream;
@@ -198,7 +200,7 @@ bool advance(ncclComm& comm) {
     };
   };
   if (collective.stream != nullptr && collective.stream->capture)
-    return captured(collective.stream, again(collective));
+    return captured(collective.stream, make_replay(collective));
   const std::string header = collective.name + collective.arguments + "\n";
   const bool moves_data = collective.name != "init" && collective.name != "finalize";
   if (is_refused(comm, moves_data)) return true;
@@ -237,11 +239,12 @@ bool advance(ncclComm& comm) {
   return true;
 }
 
-Collective meeting(const char* name) {
+/// Returns a collective that moves no data, and only waits for all ranks.
+Collective barrier_named(const char* name) {
   return {name, "", nullptr, nullptr, 0, nullptr, 0, nullptr};
 }
 
-/// One rank's data goes to `output`, on the ranks where that is given.
+/// Copies the root's `input` to `output` on every rank whose `output` is not null.
 ncclResult_t transfer(const char* name, const void* input, void* output, std::size_t count,
                       ncclDataType_t type, int root, ncclComm_t comm, cudaStream_t stream) {
   const std::size_t bytes = bytes_of(count, type);
@@ -278,7 +281,7 @@ ncclResult_t ncclGetVersion(int* version) {
 }
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
-  // It starts with a zero byte, to catch anyone who takes it for a string.
+  // The id starts with a zero byte, to catch code that treats it as a C string.
   *id = {};
   Mailbox::make_memory().copy(id->internal + 1, sizeof(id->internal) - 2);
   return ncclSuccess;
@@ -297,7 +300,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int size, ncclUniqueId id,
     *comm =
         new ncclComm{Mailbox(id.internal + 1, rank, size), rank, size, current_device(), blocking};
   }
-  return submit(*comm, meeting("init"));
+  return submit(*comm, barrier_named("init"));
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* status) {
@@ -318,7 +321,7 @@ ncclResult_t ncclCommFinalize(ncclComm_t comm) {
   if (comm->held_by_graphs.use_count() > 1)
     fault("a communicator was finalized while a graph still used it");
   comm->finalized = true;
-  return submit(comm, meeting("finalize"));
+  return submit(comm, barrier_named("finalize"));
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
@@ -384,7 +387,7 @@ ncclResult_t ncclAllGather(const void* input, void* output, std::size_t count, n
 
 ncclResult_t ncclBroadcast(const void* input, void* output, std::size_t count, ncclDataType_t type,
                            int root, ncclComm_t comm, cudaStream_t stream) {
-  // A root that broadcasts in place only reads.
+  // A root that broadcasts in place only reads its buffer.
   const bool stays = comm->rank == root && input == output;
   return transfer("ncclBroadcast", input, stays ? nullptr : output, count, type, root, comm,
                   stream);

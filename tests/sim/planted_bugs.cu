@@ -1,5 +1,5 @@
-// One bug for each check of the simulator, and the correct program beside them. The first
-// argument names one; simulator_test.cpp runs them.
+// Small CUDA programs that test the simulator: a few correct ones, and one with a bug for each of
+// its checks. The first argument names the program. simulator_test.cpp runs them.
 
 #include <cstdint>
 #include <cstdio>
@@ -30,7 +30,7 @@ __global__ void copy_four(const Four* in, Four* out) { *out = *in; }
 __global__ void diverge() {
   if (threadIdx.x < 3) __syncthreads();
 }
-/// Each thread reads what the one before it wrote.
+/// Each thread reads what the previous thread wrote, which is right only with the barrier.
 __global__ void pass_on(float* out, bool with_barrier) {
   __shared__ float values[kCount];
   values[threadIdx.x] = 1;
@@ -73,7 +73,8 @@ struct Gpu {
   float* pinned = nullptr;
 };
 
-ncclResult_t settle(ncclComm_t comm) {
+/// Polls until the communicator's calls have finished.
+ncclResult_t wait_for_nccl(ncclComm_t comm) {
   ncclResult_t status = ncclInProgress;
   while (status == ncclInProgress) ncclCommGetAsyncError(comm, &status);
   return status;
@@ -88,10 +89,10 @@ void on_two_gpus(const std::function<void(int rank, const Gpu&, ncclComm_t)>& bo
     config.blocking = 0;
     ncclComm_t comm = nullptr;
     ncclCommInitRankConfig(&comm, 2, id, rank, &config);
-    settle(comm);
+    wait_for_nccl(comm);
     gpu.fill();
     body(rank, gpu, comm);
-    settle(comm);
+    wait_for_nccl(comm);
     if (rank == 0) gpu.print_element(gpu.first, true);
   };
   const std::jthread other(run_rank, 1);
@@ -192,7 +193,7 @@ int main(int /*argc*/, char** argv) {
       {"graph_outlives_nccl",
        [] {
          on_two_gpus([](int, const Gpu& g, ncclComm_t c) {
-           as_graph(g, [&] { all_reduce(g, c, kCount, g.first), settle(c); });
+           as_graph(g, [&] { all_reduce(g, c, kCount, g.first), wait_for_nccl(c); });
            ncclCommFinalize(c);
          });
        }},

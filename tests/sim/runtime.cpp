@@ -1,4 +1,4 @@
-// Devices, errors, streams and events.
+// The simulated CUDA runtime's devices, errors, streams and events.
 
 #include <cstdio>
 #include <cstdlib>
@@ -23,7 +23,8 @@ Stream& real_stream(cudaStream_t stream) {
   return *stream;
 }
 
-/// The first poll of new work says "not yet", so that a caller who does not loop is found out.
+/// Answers a query of a stream or an event. The first query of new work always returns "not ready",
+/// to catch a caller that does not loop.
 cudaError_t poll(const Clock& clock, bool polled_before) {
   if (machine().stalled || !polled_before) return cudaErrorNotReady;
   machine().host.merge(clock);
@@ -115,7 +116,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
   if (attribute != cudaDevAttrMultiProcessorCount) fault("that attribute is not simulated");
-  *value = 1;  // So few that even small tests make kernels loop.
+  *value = 1;  // A tiny GPU, so that kernels have to loop even in small tests.
   return cudaSuccess;
 }
 

@@ -17,7 +17,7 @@ std::string variable(const char* name, const std::string& otherwise) {
   return value != nullptr ? value : otherwise;
 }
 
-/// NCCL's sockets need an interface that is up and has an address. This takes only IPv4.
+/// Whether an interface is up and has an address, as NCCL's sockets require. Only IPv4 counts here.
 bool has_network() {
   const std::string wanted = variable("NCCL_SOCKET_IFNAME", "");
   ifaddrs* all = nullptr;
@@ -48,8 +48,7 @@ struct RankInfo {
 std::vector<int> visible_gpus() {
   std::vector<int> allowed(std::stoi(variable("LOCKSTEP_SIM_GPUS", "8")));
   std::iota(allowed.begin(), allowed.end(), 0);
-  // A cgroup, as Slurm makes for a task, leaves the process one GPU, which it then sees as number
-  // 0.
+  // Imitate the cgroup that Slurm makes for a task. It leaves the process one GPU, as device 0.
   if (const char* only = std::getenv("LOCKSTEP_SIM_CGROUP_GPU")) allowed = {std::stoi(only)};
 
   const std::string listed = variable("CUDA_VISIBLE_DEVICES", "all");

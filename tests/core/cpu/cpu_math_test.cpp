@@ -1,4 +1,4 @@
-// The CPU's tuned arithmetic, against plain references.
+// Compares the CPU's optimised arithmetic with simple reference versions.
 
 #include <bit>
 #include <cmath>
@@ -27,26 +27,27 @@ bool has_avx2() {
   return cpu::active_isa() >= cpu::Isa::Avx2;
 }
 
-/// Also checks that the kernel writes nothing beside its result.
+/// Returns a b + bias as `kernel` computes it. Also checks that it writes nothing outside its
+/// result.
 Tensor product_by(Kernel kernel, const Tensor& a, const Tensor& b, const Tensor& bias = {}) {
   const std::int64_t m = a.size(0);
   const std::int64_t n = b.size(1);
-  const Tensor fenced = full({m * n + 32}, NAN);
-  Tensor out = fenced.slice(0, 16, -16).view({m, n});
+  const Tensor padded = full({m * n + 32}, NAN);
+  Tensor out = padded.slice(0, 16, -16).view({m, n});
   const auto matrix = [](const Tensor& x) {
     return BlasMatrix<float>(array_of("test", x.unsqueeze(0)));
   };
   kernel({m, n, a.size(1), matrix(a), matrix(b),
           bias.defined() ? array_of("test", bias).data<float>() : nullptr,
           array_of("test", out).data<float>()});
-  REQUIRE(isnan(cat({fenced.slice(0, 0, 16), fenced.slice(0, -16)})).all().item() == 1);
+  REQUIRE(isnan(cat({padded.slice(0, 0, 16), padded.slice(0, -16)})).all().item() == 1);
   return out;
 }
 
-/// Small whole numbers, so that a product is exact in any order.
-Tensor whole(const Shape& shape) { return randint(-4, 5, shape).to(DType::Float32); }
+/// Returns random small integers as float32. Their products and sums are exact in any order.
+Tensor small_integers(const Shape& shape) { return randint(-4, 5, shape).to(DType::Float32); }
 
-/// The same matrix by rows and by columns, dense and with NaN in the gaps.
+/// Returns `x` in four layouts: row-major and column-major, each with and without NaN padding.
 std::vector<Tensor> layouts_of(const Tensor& x) {
   const auto spaced = [](const Tensor& y) {
     return full({y.size(0), y.size(1) + 3}, NAN).slice(1, 1, -2).copy_(y);
@@ -57,7 +58,7 @@ std::vector<Tensor> layouts_of(const Tensor& x) {
 
 void check_product(Kernel kernel, const Tensor& a, const Tensor& b) {
   INFO(a.shape(), " times ", b.shape());
-  const Tensor bias = whole({b.size(1)});
+  const Tensor bias = small_integers({b.size(1)});
   const Tensor expected = (a.unsqueeze(2) * b).sum(1);
   for (const Tensor& left : layouts_of(a)) {
     for (const Tensor& right : layouts_of(b)) {
@@ -70,22 +71,23 @@ void check_product(Kernel kernel, const Tensor& a, const Tensor& b) {
 void check_products(Kernel kernel) {
   for (const std::int64_t m : {1, 2, 3, 4, 5, 6, 13}) {
     for (const std::int64_t n : {1, 7, 8, 9, 16, 35}) {
-      for (const std::int64_t k : {1, 4, 7}) check_product(kernel, whole({m, k}), whole({k, n}));
+      for (const std::int64_t k : {1, 4, 7})
+        check_product(kernel, small_integers({m, k}), small_integers({k, n}));
     }
   }
-  // Several blocks deep, several wide, and tall.
+  // These sizes span several blocks along k, several blocks along n, and many tiles along m.
   for (const Shape& size : {Shape{7, 1031, 115}, {3, 512, 65}, {2, 17, 2000}, {300, 9, 20}})
-    check_product(kernel, whole({size[0], size[1]}), whole({size[1], size[2]}));
+    check_product(kernel, small_integers({size[0], size[1]}), small_integers({size[1], size[2]}));
 
-  const Tensor a = whole({7, 5});
-  const Tensor b = whole({5, 19});
+  const Tensor a = small_integers({7, 5});
+  const Tensor b = small_integers({5, 19});
   a[6][4].fill_(INFINITY);
   a[1][0].fill_(NAN);
   b[2][18].fill_(-INFINITY);
   check_product(kernel, a, b);
 }
 
-/// Floats of every sign and size, and the special ones.
+/// Returns the special floats, and a sample of floats of every sign and magnitude.
 std::vector<float> all_kinds_of_floats() {
   std::vector<float> all{0.0F,      -0.0F,     1,      -1,       INFINITY, -INFINITY, NAN,
                          0x1p-149F, 0x1p-126F, 0.625F, 88.7228F, 88.7229F, -103.97F,  -103.98F};
@@ -94,7 +96,7 @@ std::vector<float> all_kinds_of_floats() {
   return all;
 }
 
-/// In units of float32's last place.
+/// Returns the error of `found`, in float32 units in the last place.
 double ulps_from(float found, double exact) {
   if (std::isnan(exact) || std::isnan(found))
     return std::isnan(exact) && std::isnan(found) ? 0 : INFINITY;

@@ -1,3 +1,5 @@
+// Checks that the CPU's results do not depend on the instruction set or the number of threads.
+
 #include <lockstep/core/cpu/simd.hpp>
 
 #include "core/kernels/all_kernels.hpp"
@@ -10,10 +12,10 @@ namespace {
 StateDict run_cpu_kernels() {
   StateDict results = run_kernels(Device::cpu());
   const Tensor x = (randn({301, 517}) * 8).requires_grad_();
-  const Tensor curves = gelu(x) + tanh(x) + sigmoid(x) + log(abs(x)) + exp(-x * x);
+  const Tensor elementwise = gelu(x) + tanh(x) + sigmoid(x) + log(abs(x)) + exp(-x * x);
   const Tensor rows = softmax(x, 1) + log_softmax(x, 1) + layer_norm(x, {517});
-  (curves * rows).sum().backward();
-  results.insert("curves", curves);
+  (elementwise * rows).sum().backward();
+  results.insert("curves", elementwise);
   results.insert("normalized", rows);
   results.insert("their gradient", x.grad());
   return results;

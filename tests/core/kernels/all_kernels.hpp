@@ -4,8 +4,8 @@
 
 namespace test {
 
-/// Every vectorised or threaded kernel, at sizes above the threading threshold and with ragged
-/// ends.
+/// Runs every vectorised or threaded kernel, and returns the results. The sizes are large enough to
+/// use several threads, and are not multiples of the vector width.
 inline lockstep::StateDict run_kernels(lockstep::Device device) {
   using namespace lockstep;
   manual_seed(0);

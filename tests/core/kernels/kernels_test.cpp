@@ -1,3 +1,5 @@
+// Checks the kernels of the device under test against their definitions.
+
 #include <cmath>
 
 #include "core/kernels/all_kernels.hpp"
@@ -6,15 +8,16 @@ using namespace lockstep;
 using namespace test;
 
 TEST_CASE("matrix products match the definition in every layout") {
-  // Small whole numbers, so that the product is exact in any order.
-  const auto whole = [](const Shape& shape, DType dtype) {
+  // Use small integers, so that the product is exact in any order of summation.
+  const auto small_integers = [](const Shape& shape, DType dtype) {
     return (here(randn(shape)) * 3).to(DType::Int64).to(dtype);
   };
   const auto layouts = [&](std::int64_t rows, std::int64_t columns, DType dtype) {
-    return std::vector{whole({rows, columns}, dtype), whole({columns, rows}, dtype).transpose(0, 1),
-                       whole({rows, columns + 3}, dtype).slice(1, 3),
-                       whole({rows, 2 * columns}, dtype).slice(1, 0, 2 * columns, 2),
-                       whole({columns}, dtype).expand({rows, columns})};
+    return std::vector{small_integers({rows, columns}, dtype),
+                       small_integers({columns, rows}, dtype).transpose(0, 1),
+                       small_integers({rows, columns + 3}, dtype).slice(1, 3),
+                       small_integers({rows, 2 * columns}, dtype).slice(1, 0, 2 * columns, 2),
+                       small_integers({columns}, dtype).expand({rows, columns})};
   };
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     for (const Shape& size : {Shape{1, 1, 1}, {1, 5, 3}, {4, 1, 3}, {4, 5, 1}, {9, 70, 131}}) {
@@ -28,7 +31,7 @@ TEST_CASE("matrix products match the definition in every layout") {
 }
 
 TEST_CASE("long float32 sums do not lose small terms") {
-  // A float32 running total stops growing at 2^24.
+  // A sum kept in float32 would stop growing at 2^24, where adding 1 no longer changes it.
   const Tensor terms = here(ones({100'001, 2}));
   terms[0].fill_(1 << 24);
   CHECK(terms.sum().item() == 2 * ((1 << 24) + 100'000));
@@ -68,7 +71,7 @@ TEST_CASE("sums over any dimension match the definition") {
   for (const Shape& shape : {Shape{3, 700, 33}, {2, 20'000, 1}, {70, 3, 5}}) {
     const Tensor x = here(arange(shape[0] * shape[1] * shape[2])).view(shape);
     const double n = shape[1];
-    // Each is the sum of an arithmetic sequence.
+    // Along dimension 1, the elements form an arithmetic sequence, whose sum has a closed form.
     CHECK(gap(x.sum(1), x.select(1, 0).to(DType::Float64) * n + shape[2] * n * (n - 1) / 2) == 0);
   }
 }
@@ -76,13 +79,13 @@ TEST_CASE("sums over any dimension match the definition") {
 TEST_CASE("ops along rows match their definitions at every width") {
   const auto results = [](const Tensor& input, const Tensor& labels, bool by_definition) {
     const Tensor x = input.clone().requires_grad_();
-    const Tensor chances = exp(x) / exp(x).sum(1).unsqueeze(1);
+    const Tensor probabilities = exp(x) / exp(x).sum(1).unsqueeze(1);
     const Tensor centred = x - x.mean(1).unsqueeze(1);
-    const Tensor surprise = -log(chances).gather(1, labels.unsqueeze(1)).sum();
+    const Tensor nll = -log(probabilities).gather(1, labels.unsqueeze(1)).sum();
     std::vector<Tensor> parts =
         by_definition
-            ? std::vector{chances, log(chances),
-                          centred / sqrt(square(centred).mean(1).unsqueeze(1) + 1), surprise}
+            ? std::vector{probabilities, log(probabilities),
+                          centred / sqrt(square(centred).mean(1).unsqueeze(1) + 1), nll}
             : std::vector{softmax(x, 1), log_softmax(x, 1), layer_norm(x, {x.size(1)}, {}, {}, 1),
                           cross_entropy(x, labels, {.reduction = Reduction::Sum})};
     for (std::size_t i = 0; i < 4; ++i) {

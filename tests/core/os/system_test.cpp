@@ -42,21 +42,23 @@ TEST_CASE("a descriptor is handed to this user's processes, and to no other's") 
   using detail::os::FdServer;
   const std::string name = "lockstep-test-" + std::to_string(getpid());
   CHECK(FdServer::fetch(name) == std::nullopt);
-  const std::unique_ptr<FdServer> holder = FdServer::open(name);
-  REQUIRE(holder != nullptr);
+  const std::unique_ptr<FdServer> server = FdServer::open(name);
+  REQUIRE(server != nullptr);
   CHECK(FdServer::open(name) == nullptr);
 
+  // Runs `claim` in a child process while this one serves, and returns its result.
   const auto holds_in_child = [&](const std::function<bool()>& claim) {
     const pid_t child = fork();
     if (child == 0) _exit(claim() ? 0 : 1);
     int status = 1;
     eventually([&] {
-      holder->serve(STDERR_FILENO);
+      server->serve(STDERR_FILENO);
       return waitpid(child, &status, WNOHANG) == child;
     });
     return status == 0;
   };
-  // Asks without first checking whose socket it is.
+  // Connects directly, because `fetch` would refuse another user's server before the server could
+  // refuse the client.
   const auto is_answered = [&] {
     sockaddr_un address{AF_UNIX, {}};
     const socklen_t length =
