@@ -1,17 +1,26 @@
 #pragma once
 
+/// \file
+/// Automatic mixed precision with bfloat16.
+
 namespace lockstep {
 
+/// Returns whether an `AutocastGuard` has turned mixed precision on for the calling thread.
 bool is_autocast_enabled();
 
-/// Mixed precision on the calling thread, while it lives. Matrix products take bfloat16 copies of
-/// float32 inputs and give bfloat16; sums, softmax, normalisation and losses give float32. Weights
-/// and their gradients stay float32, so no loss scaling is needed. Put it around forward.
+/// Turns mixed precision on for the calling thread while the guard exists. Put it around the
+/// forward pass.
+///
+/// Matrix products then convert float32 inputs to bfloat16 and return bfloat16. Sums, softmax,
+/// normalisation and losses return float32. Weights and their gradients stay float32. No loss
+/// scaling is needed, because bfloat16 has the same range as float32.
 class AutocastGuard {
  public:
+  /// Turns mixed precision on, or off if `enabled` is false. Guards may be nested.
   explicit AutocastGuard(bool enabled = true);
   AutocastGuard(const AutocastGuard&) = delete;
   AutocastGuard& operator=(const AutocastGuard&) = delete;
+  /// Restores the previous setting.
   ~AutocastGuard();
 
  private:

@@ -9,7 +9,7 @@ namespace lockstep {
 
 using namespace detail;
 
-// Checkpoints hold its results, so this must never change.
+// Checkpoint files store these checksums, so the algorithm must never change.
 std::uint64_t checksum(const Tensor& tensor) {
   const Array& source = array_of("checksum", tensor);
   const Array array = kernels::contiguous(kernels::to(source, source.dtype(), Device::cpu()));

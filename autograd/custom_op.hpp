@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Defining a differentiable op with its own backward function, and checking that function.
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -8,20 +11,23 @@
 
 namespace lockstep {
 
-/// What the forward of a `custom_op` hands to its backward.
+/// The state that the forward function of a `custom_op` passes to its backward function.
 struct OpContext {
-  /// Put tensors here instead of capturing them: they are then freed after backward, and a change
-  /// in place is noticed.
+  /// The tensors that the backward function needs. Store them here instead of capturing them in the
+  /// lambda. Autograd then frees them after the pass, and throws if one was changed in place.
   std::vector<Tensor> saved;
-  /// For each input, whether anyone wants its gradient.
+  /// Says for each input whether its gradient is needed.
   std::vector<bool> needs_input_grad;
 };
 
+/// The forward function of a `custom_op`. It returns the op's result.
 using OpForward = std::function<Tensor(OpContext& context)>;
-/// Returns a gradient for each input, in its shape. An undefined one counts as zeros.
+/// The backward function of a `custom_op`. It takes the gradient of the result, and returns one
+/// gradient for each input, in that input's shape. An undefined gradient counts as zeros.
 using OpBackward = std::function<std::vector<Tensor>(const OpContext& context, const Tensor& grad)>;
 
-/// Runs `forward` without recording, and makes `backward` the result's derivative by `inputs`:
+/// Runs `forward` under a `NoGradGuard`, and records its result as one op of `inputs` whose
+/// gradients `backward` computes:
 ///
 ///     Tensor cube(const Tensor& x) {
 ///       return custom_op("cube", {x},
@@ -30,18 +36,27 @@ using OpBackward = std::function<std::vector<Tensor>(const OpContext& context, c
 ///             return std::vector{3 * square(op.saved[0]) * grad};
 ///           });
 ///     }
+///
+/// `name` appears in error messages. Throws if `forward` returns an undefined tensor. The backward
+/// pass throws if `backward` returns the wrong number of gradients, or one of the wrong shape.
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const OpForward& forward, OpBackward backward);
 
+/// Options for `gradcheck`. A derivative passes if it is within `atol + rtol * abs(estimate)` of
+/// the numerical estimate.
 struct GradcheckOptions {
-  double eps = 1e-6;
-  double atol = 1e-5;
-  double rtol = 1e-3;
-  bool raise_exception = true;  ///< If false, a difference gives false instead of an error.
+  double eps = 1e-6;            ///< How far each input element is moved in each direction.
+  double atol = 1e-5;           ///< The absolute tolerance.
+  double rtol = 1e-3;           ///< The tolerance relative to the numerical estimate.
+  bool raise_exception = true;  ///< If false, a mismatch returns false instead of throwing.
 };
 
-/// Compares every derivative that backward finds with a central difference, for the inputs that
-/// require a gradient. Those must be float64. It works on copies, so they keep their gradients.
+/// Checks the gradients of `function` at `inputs` against central finite differences, and returns
+/// true if they all agree. It checks the inputs that require a gradient, and works on copies, so
+/// the inputs and their gradients do not change.
+///
+/// Throws on a mismatch, if no input requires a gradient, if one that does is not float64, or if a
+/// `NoGradGuard` is active.
 bool gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
                const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
 

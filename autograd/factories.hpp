@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Functions that make new tensors, and the random number generator that some of them draw from.
+
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -9,9 +12,12 @@
 
 namespace lockstep {
 
+/// The dtype, device and gradient setting of a new tensor. Every function that takes these options
+/// throws `Error` if a size is negative.
 struct TensorOptions {
-  std::optional<DType> dtype = {};  ///< float32, unless a function says otherwise.
-  Device device = {};
+  std::optional<DType> dtype = {};  ///< If unset, it is float32 unless the function says otherwise.
+  Device device = {};               ///< Where the elements are stored; the CPU by default.
+  /// Whether backward computes a gradient for the tensor. This needs a floating-point dtype.
   bool requires_grad = false;
 };
 
@@ -19,8 +25,11 @@ namespace detail {
 Tensor copy_from_host(const void* values, std::int64_t count, DType dtype, const Shape& shape);
 }
 
-/// Copies `values` into a CPU tensor of their type: float, double, bool, uint8_t, or any other
-/// integer as int64. One size of `shape` may be -1.
+/// Copies `values`, in row-major order, into a CPU tensor of `shape`. One size may be -1, and is
+/// then inferred. Throws if the number of values does not fit the shape.
+///
+/// The dtype follows `T`: `float` gives float32, `double` float64, `bool` bool, `uint8_t` uint8 and
+/// any other integer int64.
 template <class T>
   requires std::is_arithmetic_v<T>
 Tensor tensor(const std::vector<T>& values, const Shape& shape = {-1}) {
@@ -38,39 +47,53 @@ Tensor tensor(const std::vector<T>& values, const Shape& shape = {-1}) {
   }
 }
 
+/// Does the same for a braced list, as in `tensor({1.0F, 2.0F})`.
 template <class T>
   requires std::is_arithmetic_v<T>
 Tensor tensor(std::initializer_list<T> values, const Shape& shape = {-1}) {
   return tensor(std::vector<T>(values), shape);
 }
 
+/// Returns a tensor filled with 0.
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+/// Returns a tensor filled with 1.
 Tensor ones(const Shape& shape, const TensorOptions& options = {});
-/// The dtype follows the value: bool, int64 or float32.
+/// Returns a tensor filled with `value`. By default the dtype follows the value: bool, int64 or
+/// float32.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+/// Returns a tensor filled with 0 that has the shape, dtype and device of `like`.
 Tensor zeros_like(const Tensor& like);
+/// Returns a tensor filled with 1 that has the shape, dtype and device of `like`.
 Tensor ones_like(const Tensor& like);
+/// Returns a tensor filled with `value` that has the shape, dtype and device of `like`.
 Tensor full_like(const Tensor& like, Scalar value);
+/// Returns the identity matrix of shape [size, size].
 Tensor eye(std::int64_t size, const TensorOptions& options = {});
 
-/// start, start + step, ... up to but not including `end`. int64 if all three are whole.
+/// Returns the vector `start`, `start + step` and so on, up to but not including `end`. By default
+/// it is int64 if all three are integers. Throws if `step` is 0 or leads away from `end`.
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
+/// Returns `arange(0, end, 1, options)`.
 Tensor arange(Scalar end, const TensorOptions& options = {});
 
-/// Seeds the calling thread's generator, which then draws what PyTorch's does after
-/// `torch.manual_seed(seed)`. A thread that never calls this has seed 0.
+/// Seeds the calling thread's random number generator. A thread that never calls this has seed 0.
+/// The generator draws the same sequence as PyTorch's does after `torch.manual_seed(seed)`.
 void manual_seed(std::uint64_t seed);
-/// All that decides the calling thread's next random numbers, dropout's too, as int64.
+/// Returns the state of the calling thread's generator as an int64 tensor. The state determines all
+/// of the thread's later random numbers, including dropout masks.
 Tensor get_rng_state();
+/// Restores a state from `get_rng_state`. Throws if the tensor does not have the form of one.
 void set_rng_state(const Tensor& state);
-/// Uniform on [0, 1).
+/// Returns numbers drawn uniformly from [0, 1). Throws unless the dtype is float32 or float64.
 Tensor rand(const Shape& shape, const TensorOptions& options = {});
-/// Standard normal.
+/// Returns numbers drawn from the normal distribution with mean 0 and variance 1. Throws unless the
+/// dtype is float32 or float64.
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
-/// Whole numbers from `low` up to but not including `high`, as int64.
+/// Returns integers drawn uniformly from `low` up to but not including `high`, as int64 by default.
+/// Throws unless `low` is less than `high`.
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options = {});
-/// 0 to count - 1 in a random order, as int64.
+/// Returns the integers from 0 to `count - 1` in a random order, as int64 by default.
 Tensor randperm(std::int64_t count, const TensorOptions& options = {});
 
 }  // namespace lockstep

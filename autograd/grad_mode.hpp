@@ -1,16 +1,22 @@
 #pragma once
 
+/// \file
+/// Turning off the recording of ops for backward.
+
 namespace lockstep {
 
-/// Whether ops on the calling thread are recorded for backward.
+/// Returns whether ops on the calling thread are recorded for backward.
 bool is_grad_enabled();
 
-/// Turns recording off on the calling thread while it lives.
+/// Stops ops on the calling thread from being recorded for backward while the guard exists. Use it
+/// for evaluation, and to change parameters in place.
 class NoGradGuard {
  public:
+  /// Turns recording off. Guards may be nested.
   NoGradGuard();
   NoGradGuard(const NoGradGuard&) = delete;
   NoGradGuard& operator=(const NoGradGuard&) = delete;
+  /// Restores the previous setting.
   ~NoGradGuard();
 
  private:

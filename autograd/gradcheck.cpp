@@ -14,32 +14,35 @@ namespace {
 using Function = std::function<Tensor(const std::vector<Tensor>&)>;
 using Matrix = std::vector<std::vector<double>>;
 
-/// [output element][input element], from one backward pass for each output element.
-Matrix by_backward(const Tensor& output, const Tensor& input) {
-  Matrix slopes;
+/// Computes the Jacobian, indexed by [output element][input element]. Each row takes one backward
+/// pass.
+Matrix analytic_jacobian(const Tensor& output, const Tensor& input) {
+  Matrix derivatives;
   for (std::int64_t row = 0; row < output.numel(); ++row) {
     const Tensor seed = zeros({output.numel()}, {output.dtype(), output.device()});
     seed[row].fill_(1);
     input.set_grad({});
     if (output.requires_grad()) output.backward(seed.view(output.shape()), {.retain_graph = true});
-    slopes.push_back(
+    derivatives.push_back(
         (input.grad().defined() ? input.grad() : zeros_like(input)).to_vector<double>());
   }
-  return slopes;
+  return derivatives;
 }
 
-/// The derivatives of all output elements by one input element.
-std::vector<double> by_difference(const Function& function, const std::vector<Tensor>& inputs,
-                                  const Tensor& element, double eps) {
+/// Estimates one column of the Jacobian by a central difference. `element` is a view of the one
+/// input element to vary.
+std::vector<double> numeric_column(const Function& function, const std::vector<Tensor>& inputs,
+                                   const Tensor& element, double eps) {
   const NoGradGuard no_grad;
   const double middle = element.item();
   element.fill_(middle + eps);
-  std::vector<double> slopes = function(inputs).to_vector<double>();
+  std::vector<double> derivatives = function(inputs).to_vector<double>();
   element.fill_(middle - eps);
   const std::vector<double> below = function(inputs).to_vector<double>();
   element.fill_(middle);
-  for (std::size_t i = 0; i < slopes.size(); ++i) slopes[i] = (slopes[i] - below.at(i)) / (2 * eps);
-  return slopes;
+  for (std::size_t i = 0; i < derivatives.size(); ++i)
+    derivatives[i] = (derivatives[i] - below.at(i)) / (2 * eps);
+  return derivatives;
 }
 
 }  // namespace
@@ -59,11 +62,11 @@ bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) continue;
     copies[i].requires_grad_();
-    const Matrix found = by_backward(function(copies), copies[i]);
+    const Matrix found = analytic_jacobian(function(copies), copies[i]);
     const Tensor elements = copies[i].requires_grad_(false).view({copies[i].numel()});
     for (std::int64_t column = 0; column < elements.numel(); ++column) {
       const std::vector<double> expected =
-          by_difference(function, copies, elements[column], options.eps);
+          numeric_column(function, copies, elements[column], options.eps);
       for (std::size_t row = 0; row < found.size(); ++row) {
         if (std::abs(found[row][column] - expected.at(row)) <=
             options.atol + options.rtol * std::abs(expected[row]))

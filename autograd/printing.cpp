@@ -1,4 +1,4 @@
-// Prints tensors by PyTorch's rules: one notation and one width for all elements that are shown.
+// Prints tensors in PyTorch's format. All elements that are shown share one notation and one width.
 
 #include <cmath>
 #include <ostream>
@@ -17,13 +17,16 @@ constexpr std::int64_t kEdgeItems = 3;
 constexpr std::size_t kLineWidth = 80;
 constexpr std::string_view kOpening = "tensor(";
 
+/// Formats the elements of a tensor as nested lists. A large tensor is summarised: only the first
+/// and last `kEdgeItems` entries of each dimension are shown.
 class Printer {
  public:
   explicit Printer(const Tensor& tensor)
-      : shape_(tensor.shape()), shortened_(tensor.numel() > kMostPrintedInFull) {
+      : shape_(tensor.shape()), summarised_(tensor.numel() > kMostPrintedInFull) {
     Tensor shown = tensor;
     for (std::int64_t d = 0; d < tensor.dim(); ++d) {
-      if (is_cut(d)) shown = cat({shown.slice(d, 0, kEdgeItems), shown.slice(d, -kEdgeItems)}, d);
+      if (is_elided(d))
+        shown = cat({shown.slice(d, 0, kEdgeItems), shown.slice(d, -kEdgeItems)}, d);
     }
     if (is_floating_point(tensor.dtype())) {
       format_reals(shown.to_vector<double>());
@@ -37,7 +40,7 @@ class Printer {
     }
   }
 
-  /// The next elements, nested from dimension `d` on.
+  /// Formats one nested list that starts at dimension `d`, and consumes its elements from `texts_`.
   std::string text(std::size_t d = 0) {
     if (d == shape_.size()) return message("{:>{}}", texts_[next_++], width_);
     const bool innermost = d + 1 == shape_.size();
@@ -47,61 +50,64 @@ class Printer {
     const std::string new_line =
         std::string(innermost ? 1 : shape_.size() - d - 1, '\n') + std::string(indent + 1, ' ');
     std::string joined = "[";
-    for (std::int64_t i = 0; i < (is_cut(d) ? 2 * kEdgeItems + 1 : shape_[d]); ++i) {
+    for (std::int64_t i = 0; i < (is_elided(d) ? 2 * kEdgeItems + 1 : shape_[d]); ++i) {
       if (i > 0) joined += innermost && i % per_line != 0 ? ", " : "," + new_line;
-      joined += !is_cut(d) || i != kEdgeItems ? text(d + 1) : innermost ? " ..." : "...";
+      joined += !is_elided(d) || i != kEdgeItems ? text(d + 1) : innermost ? " ..." : "...";
     }
     return joined + "]";
   }
 
  private:
-  bool is_cut(std::size_t d) const { return shortened_ && shape_[d] > 2 * kEdgeItems; }
+  bool is_elided(std::size_t d) const { return summarised_ && shape_[d] > 2 * kEdgeItems; }
 
   void format_reals(const std::vector<double>& values) {
-    const auto decides = [](double value) { return std::isfinite(value) && value != 0; };
+    // Zeros, infinities and NaNs affect neither the notation nor the width.
+    const auto sets_format = [](double value) { return std::isfinite(value) && value != 0; };
     double least = INFINITY;
     double most = 0;
-    bool whole = true;
+    bool integral = true;
     for (const double value : values) {
-      if (!decides(value)) continue;
+      if (!sets_format(value)) continue;
       least = std::min(least, std::abs(value));
       most = std::max(most, std::abs(value));
-      whole = whole && value == std::ceil(value);
+      integral = integral && value == std::ceil(value);
     }
     const bool scientific = most / least > 1000 || most > 1e8 || least < 1e-4;
     for (const double value : values) {
-      texts_.push_back(std::isnan(value)               ? "nan"
-                       : scientific                    ? message("{:.4e}", value)
-                       : whole && std::isfinite(value) ? message("{:.0f}.", value)
-                                                       : message("{:.4f}", value));
-      if (decides(value)) width_ = std::max(width_, texts_.back().size());
+      texts_.push_back(std::isnan(value)                  ? "nan"
+                       : scientific                       ? message("{:.4e}", value)
+                       : integral && std::isfinite(value) ? message("{:.0f}.", value)
+                                                          : message("{:.4f}", value));
+      if (sets_format(value)) width_ = std::max(width_, texts_.back().size());
     }
   }
 
   Shape shape_;
-  bool shortened_;
+  bool summarised_;
   std::vector<std::string> texts_;
   std::size_t width_ = 1;
   std::size_t next_ = 0;
 };
 
-std::vector<std::string> notes_on(const Tensor& tensor) {
-  std::vector<std::string> notes;
-  if (!tensor.device().is_cpu()) notes.push_back(message("device='{}'", tensor.device()));
+/// Returns the suffixes that follow the values, such as "dtype=float64". Defaults are left out.
+std::vector<std::string> suffixes_of(const Tensor& tensor) {
+  std::vector<std::string> suffixes;
+  if (!tensor.device().is_cpu()) suffixes.push_back(message("device='{}'", tensor.device()));
   const bool empty = tensor.numel() == 0;
   if (empty && tensor.dim() != 1) {
     const std::string sizes = to_string(tensor.shape());
-    notes.push_back("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
+    suffixes.push_back("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
   }
-  const bool evident = !empty && (tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Bool);
-  if (tensor.dtype() != DType::Float32 && !evident)
-    notes.push_back(message("dtype={}", tensor.dtype()));
+  const bool dtype_is_implied =
+      !empty && (tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Bool);
+  if (tensor.dtype() != DType::Float32 && !dtype_is_implied)
+    suffixes.push_back(message("dtype={}", tensor.dtype()));
   if (!tensor.is_leaf()) {
-    notes.push_back(message("grad_fn=<{}>", node_of(detail::impl_of("<<", tensor))->op));
+    suffixes.push_back(message("grad_fn=<{}>", node_of(detail::impl_of("<<", tensor))->op));
   } else if (tensor.requires_grad()) {
-    notes.emplace_back("requires_grad=True");
+    suffixes.emplace_back("requires_grad=True");
   }
-  return notes;
+  return suffixes;
 }
 
 }  // namespace
@@ -110,11 +116,11 @@ std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
   if (!tensor.defined()) return out << "tensor(undefined)";
   std::string text =
       std::string(kOpening) + (tensor.numel() == 0 ? "[]" : Printer(tensor.detach()).text());
-  for (const std::string& note : notes_on(tensor)) {
+  for (const std::string& suffix : suffixes_of(tensor)) {
     const std::size_t last_line = text.size() - (text.rfind('\n') + 1);
-    text +=
-        last_line + note.size() + 4 > kLineWidth ? ",\n" + std::string(kOpening.size(), ' ') : ", ";
-    text += note;
+    text += last_line + suffix.size() + 4 > kLineWidth ? ",\n" + std::string(kOpening.size(), ' ')
+                                                       : ", ";
+    text += suffix;
   }
   return out << text << ')';
 }

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `StateDict`, the named tensors in which modules, optimizers and loaders save their state.
+
 #include <string>
 #include <unordered_map>
 #include <utility>
@@ -9,26 +12,36 @@
 
 namespace lockstep {
 
+/// A name and a tensor.
 using NamedTensor = std::pair<std::string, Tensor>;
 
-/// Tensors by name, in the order they were inserted. It shares their elements: a module's
-/// `state_dict()` goes on changing as the module trains, until it is cloned.
+/// A map from names to tensors that keeps the order of insertion.
+///
+/// It holds handles, not copies. So the values in a module's `state_dict()` keep changing as the
+/// module trains; use `clone()` to take a snapshot.
 class StateDict {
  public:
   StateDict() = default;
+  /// Inserts the entries in order. Throws as `insert` does.
   StateDict(std::initializer_list<NamedTensor> entries);
 
-  /// Throws if the name is taken.
+  /// Appends an entry. Throws if the name is taken or the tensor is undefined.
   void insert(const std::string& name, const Tensor& tensor);
+  /// Returns whether an entry has this name.
   bool contains(const std::string& name) const { return positions_.contains(name); }
+  /// Returns the tensor with this name. Throws if there is none.
   Tensor at(const std::string& name) const;
 
+  /// Returns the number of entries.
   std::size_t size() const { return entries_.size(); }
+  /// Returns whether there are no entries.
   bool empty() const { return entries_.empty(); }
+  /// Returns an iterator to the first entry, which is a `NamedTensor`.
   auto begin() const { return entries_.begin(); }
+  /// Returns the iterator past the last entry.
   auto end() const { return entries_.end(); }
 
-  /// A snapshot: copies of all elements.
+  /// Returns a snapshot, in which every tensor is a copy with its own elements.
   StateDict clone() const;
 
  private:
@@ -37,7 +50,7 @@ class StateDict {
 };
 
 namespace detail {
-/// "'a', 'b' and 7 more", for messages.
+/// Lists names for an error message. A long list is shortened, as in "'a', 'b' and 7 more".
 std::string list_names(const std::vector<std::string>& names);
 }  // namespace detail
 

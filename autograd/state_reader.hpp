@@ -1,5 +1,7 @@
 #pragma once
 
+// Helpers for writing `state_dict` and `load_state_dict` methods.
+
 #include <set>
 
 #include <lockstep/autograd/factories.hpp>
@@ -9,15 +11,17 @@
 
 namespace lockstep::detail {
 
-/// A number as an entry of a state.
+/// Returns `number` as a scalar tensor for a state dict, with no loss of precision.
 inline Tensor stored(Scalar number) { return full({}, number, {.dtype = number.dtype()}); }
 
-/// Takes entries from a state that is to be loaded, and says what is wrong with it.
+/// Reads the entries of a state dict that is being loaded. It throws, in the name of `op`, if an
+/// entry is missing or has the wrong shape.
 class StateReader {
  public:
   StateReader(const char* op, const StateDict& state) : op_(op), state_(state) {}
 
-  /// What should be loaded into a tensor like that one.
+  /// Returns the values to load into the tensor `like`. If `like` is a shard, they are its shard of
+  /// the entry.
   Tensor take_for(const std::string& name, const Tensor& like) {
     if (!state_.contains(name))
       fail("[{}] the state has no {}; was it saved from another kind?", op_, quote(name));
@@ -29,6 +33,7 @@ class StateReader {
   std::int64_t whole(const std::string& name) {
     return take(name, {}).to_vector<std::int64_t>()[0];
   }
+  /// Reads an integer that must not be negative.
   std::int64_t count(const std::string& name) {
     const std::int64_t value = whole(name);
     if (value < 0)
@@ -36,6 +41,7 @@ class StateReader {
     return value;
   }
 
+  /// Throws if the state has an entry that was never read.
   void require_all_taken() const {
     std::vector<std::string> left;
     for (const auto& [name, tensor] : state_) {

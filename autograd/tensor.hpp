@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The `Tensor` class: a multi-dimensional array that records its history for backward.
+
 #include <concepts>
 #include <cstdint>
 #include <functional>
@@ -23,177 +26,321 @@ struct TensorAccess;
 class TensorOrScalar;
 struct ValuesAndIndices;
 
+/// Options for `Tensor::backward`.
 struct BackwardOptions {
-  bool retain_graph = false;  ///< Keep the saved values, for another backward through this graph.
+  /// Keeps the values that the ops saved, so that backward can run through the same graph again.
+  bool retain_graph = false;
 };
 
+/// Options for `Tensor::var` and `Tensor::std`.
 struct VarianceOptions {
+  /// The sum of squared deviations of n elements is divided by n - `correction`. Use 1 for the
+  /// variance of a sample and 0 for that of a population.
   double correction = 1;
-  bool keepdim = false;
+  bool keepdim = false;  ///< Keeps each reduced dimension, with size 1.
 };
 
-/// A cheap handle to elements on a device, and to the record of how they were computed.
+/// A multi-dimensional array on a device, together with the record of how it was computed.
 ///
-/// Copies of a handle share everything; `clone()` copies the elements. As with a pointer, `const`
-/// protects the handle and not the elements.
+/// A `Tensor` is a cheap handle. Copies of it share the elements, the gradient and the history;
+/// `clone()` copies the elements. As with a pointer, `const` protects the handle and not the
+/// elements.
+///
+/// These rules hold for the methods below and for the functions of ops.hpp. A call that breaks one
+/// throws `Error`.
+///
+/// **Undefined tensors.** A default-constructed tensor is undefined. It may be copied, assigned,
+/// printed, and tested with `defined` and `is_same`. As an argument it is accepted only where it
+/// stands for "none".
+///
+/// **Dimensions.** A `dim` argument of a tensor with n dimensions must lie in [-n, n), and a
+/// negative one counts from the end. A tensor has at most 8 dimensions.
+///
+/// **Devices.** All tensors in one op must be on one device. As an exception, elementwise ops
+/// accept a CPU tensor with no dimensions beside a GPU tensor.
+///
+/// **Broadcasting.** Elementwise ops align their operands' shapes at the last dimension. Each pair
+/// of sizes must be equal, or one of the two must be 1 or missing, and that operand is then
+/// repeated.
+///
+/// **Promotion.** When dtypes differ, floating-point wins over integer, and integer over bool.
+/// Within one of those kinds, a tensor with dimensions wins over a tensor without, which wins over
+/// a C++ number; otherwise the wider dtype wins. So `x * 0.5` keeps the dtype of a floating-point
+/// `x`, and is float32 for an integer `x`.
+///
+/// **Gradients.** An op is recorded for backward if its result is floating-point, one of its inputs
+/// requires a gradient, and no `NoGradGuard` is active.
 class Tensor {
  public:
-  /// An undefined tensor.
+  /// Makes an undefined tensor.
   Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): GCC rejects `= {}` below with it.
+  /// Makes another handle to the same tensor. No elements are copied.
   Tensor(const Tensor& other) : impl_(other.impl_) {}
   Tensor(Tensor&&) noexcept = default;
-  /// Throws on a handle that a module's `add_parameter` or `add_buffer` returned, since the module
-  /// would go on training and saving the old tensor.
+  /// Makes this handle refer to `other`. No elements are copied; use `copy_` for that.
+  ///
+  /// Throws if this handle came from a module's `add_parameter` or `add_buffer` and `other` is a
+  /// different tensor, because the module would go on training and saving the old one.
   Tensor& operator=(Tensor other) &;
   ~Tensor() = default;
 
+  /// Returns whether this handle refers to a tensor.
   bool defined() const { return impl_ != nullptr; }
-  /// Whether both handles are the same tensor.
+  /// Returns whether both handles refer to the same tensor. A view is a different tensor.
   bool is_same(const Tensor& other) const { return impl_ == other.impl_; }
+  /// Returns the size of each dimension, outermost first.
   Shape shape() const;
+  /// Returns the number of dimensions, which is 0 for a scalar.
   std::int64_t dim() const;
+  /// Returns the size of dimension `dim`.
   std::int64_t size(std::int64_t dim) const;
+  /// Returns the number of elements.
   std::int64_t numel() const;
+  /// Returns the type of the elements.
   DType dtype() const;
+  /// Returns the device that holds the elements.
   Device device() const;
+  /// Returns whether the elements lie in memory in row-major order, with no gaps.
   bool is_contiguous() const;
 
-  // Reading values waits for the device.
+  // Reading values.
 
-  /// The value of a tensor with one element.
+  /// Waits for the device and returns the only element. Throws unless there is exactly one.
   double item() const;
-  /// All elements, last dimension fastest, converted to `T`.
+  /// Waits for the device and returns all elements in row-major order, converted to `T`.
   template <class T>
   std::vector<T> to_vector() const;
 
   // Gradients.
 
+  /// Returns whether backward computes a gradient for this tensor.
   bool requires_grad() const;
+  /// Sets whether this leaf requires a gradient, and returns it. Throws if the setting would change
+  /// on a tensor that is not a leaf or not floating-point.
   Tensor requires_grad_(bool required = true) const;
-  /// True unless a recorded op made this tensor. Only leaves keep a gradient.
+  /// Returns true unless a recorded op made this tensor. Only leaves keep their gradient.
   bool is_leaf() const;
-  /// Undefined when there is none.
+  /// Returns the gradient that has accumulated in this leaf, or an undefined tensor if it has none.
   Tensor grad() const;
-  /// An undefined `gradient` clears it.
+  /// Replaces this leaf's gradient; an undefined `gradient` clears it. Throws if this tensor is not
+  /// a leaf, or if `gradient` has another shape, dtype or device.
   void set_grad(const Tensor& gradient) const;
-  /// Adds this tensor's derivative to the `grad()` of every leaf that it depends on. `gradient`
-  /// may be left out when this tensor has one element.
+  /// Runs a backward pass from this tensor, and adds the result to the `grad()` of every leaf that
+  /// it depends on and that requires a gradient.
+  ///
+  /// `gradient` is the gradient of the loss with respect to this tensor, and must have its shape.
+  /// It may be left out if this tensor has one element, and is then 1. Throws if this tensor does
+  /// not require a gradient, or if a value that an op saved has since been changed in place or
+  /// freed by an earlier pass.
   void backward(const Tensor& gradient = {}, BackwardOptions options = {}) const;
-  /// The same elements with no history.
+  /// Returns a tensor that shares these elements but has no history and requires no gradient.
   Tensor detach() const;
 
-  /// Calls `hook(gradient)` once this tensor's gradient is complete in a backward pass. A tensor
-  /// that the hook returns is used in its place.
+  /// Calls `hook(gradient)` in each backward pass, once this tensor's gradient is complete. The
+  /// hook may return a tensor to replace the gradient. Throws if this tensor does not require a
+  /// gradient.
   template <std::invocable<const Tensor&> Hook>
   HookHandle register_hook(Hook hook) const;
-  /// Calls `hook(*this)` after a backward pass has added to this leaf's `grad()`.
+  /// Calls `hook(*this)` each time a backward pass has added to this leaf's `grad()`. Throws unless
+  /// this tensor is a leaf that requires a gradient.
   HookHandle register_post_accumulate_grad_hook(std::function<void(const Tensor&)> hook) const;
 
-  // Copies. `to` and `contiguous` return this very tensor when nothing has to change.
+  // Copies. Gradients flow back through all of them.
 
+  /// Returns a contiguous copy with its own elements.
   Tensor clone() const;
+  /// Returns this tensor if it is contiguous, and a contiguous copy otherwise.
   Tensor contiguous() const;
+  /// Returns a copy converted to `dtype`, or this tensor if it has that dtype already.
   Tensor to(DType dtype) const;
+  /// Returns a copy on `device`, or this tensor if it is there already.
   Tensor to(Device device) const;
+  /// Returns a copy on `device` with `dtype`, or this tensor if nothing has to change.
   Tensor to(Device device, DType dtype) const;
 
-  // Views share this tensor's elements. `reshape` and `flatten` copy only when they must.
+  // Views. A view shares this tensor's elements, so a write to one shows in the other.
 
+  /// Returns a view with another shape, in which one size may be -1 and is then inferred. Throws if
+  /// the number of elements differs, or if their layout in memory would need a copy.
   Tensor view(const Shape& shape) const;
+  /// Works like `view`, but returns a copy where no view is possible.
   Tensor reshape(const Shape& shape) const;
+  /// Merges the dimensions from `start_dim` to `end_dim`, inclusive, into one. Like `reshape`, it
+  /// copies only if it must. Throws if `start_dim` comes after `end_dim`.
   Tensor flatten(std::int64_t start_dim = 0, std::int64_t end_dim = -1) const;
-  /// Without the dimensions of size 1.
+  /// Returns a view without the dimensions of size 1.
   Tensor squeeze() const;
+  /// Returns a view without dimension `dim` if its size is 1, and of the same shape otherwise.
   Tensor squeeze(std::int64_t dim) const;
+  /// Returns a view with a new dimension of size 1, which is dimension `dim` of the result.
   Tensor unsqueeze(std::int64_t dim) const;
+  /// Returns a view that is broadcast to `shape`, in which -1 keeps a size. Throws if this tensor
+  /// does not broadcast to it. A view that repeats elements cannot be written to.
   Tensor expand(const Shape& shape) const;
+  /// Returns a view whose dimension i is dimension `order[i]` of this tensor. Throws unless `order`
+  /// names each dimension once.
   Tensor permute(const Dims& order) const;
+  /// Returns a view with the two dimensions swapped.
   Tensor transpose(std::int64_t dim0, std::int64_t dim1) const;
-  /// Python's `start:end:step` along `dim`.
+  /// Returns a view of the positions from `start` up to but not including `end` along `dim`, `step`
+  /// apart. Negative bounds count from the end, and bounds out of range are clamped. Throws if
+  /// `step` is less than 1.
   Tensor slice(std::int64_t dim, std::int64_t start, std::int64_t end = INT64_MAX,
                std::int64_t step = 1) const;
+  /// Returns a view of position `index` along `dim`, without that dimension. A negative `index`
+  /// counts from the end. Throws if it is out of range.
   Tensor select(std::int64_t dim, std::int64_t index) const;
+  /// Returns `select(0, index)`.
   Tensor operator[](std::int64_t index) const { return select(0, index); }
-  /// Parts of `size` along `dim`; the last may be smaller.
+  /// Splits the tensor along `dim` into views of `size` each; the last may be smaller. Throws if
+  /// `size` is less than 1.
   std::vector<Tensor> split(std::int64_t size, std::int64_t dim = 0) const;
+  /// Splits the tensor along `dim` into views of the given sizes. Throws if a size is negative, or
+  /// if they do not add up to the size of that dimension.
   std::vector<Tensor> split_with_sizes(const std::vector<std::int64_t>& sizes,
                                        std::int64_t dim = 0) const;
-  /// At most `count` parts, of equal size but for the last.
+  /// Splits the tensor along `dim` into at most `count` views. Their size is `size(dim) / count`
+  /// rounded up; the last may be smaller. Throws if `count` is less than 1.
   std::vector<Tensor> chunk(std::int64_t count, std::int64_t dim = 0) const;
 
-  // Choosing elements. Indices are int64, and do not count from the end.
+  // Choosing elements. These return copies.
 
-  /// The slices along `dim` that `index`, which has one dimension, names.
+  /// Returns the slices along `dim` at the positions in `index`, an int64 tensor with one
+  /// dimension. An index outside [0, `size(dim)`) throws; on a GPU, the error comes at a later wait
+  /// for the device.
   Tensor index_select(std::int64_t dim, const Tensor& index) const;
-  /// For dim 1: result[i][j] = this[i][index[i][j]].
+  /// Picks one element along `dim` for each entry of the int64 tensor `index`, whose shape the
+  /// result takes. For `dim` 1, `result[i][j]` is `(*this)[i][index[i][j]]`.
+  ///
+  /// `index` must have as many dimensions as this tensor, and be no larger in any of them except
+  /// `dim`. An index out of range throws as in `index_select`.
   Tensor gather(std::int64_t dim, const Tensor& index) const;
-  /// With `value` wherever the bool `mask`, which is broadcast, is true.
+  /// Returns a copy that has `value` wherever `mask` is true. `mask` must be bool and broadcast to
+  /// this tensor's shape. `value` must be finite unless this tensor is floating-point.
   Tensor masked_fill(const Tensor& mask, Scalar value) const;
-  /// Zeros above that diagonal of the last two dimensions; for `triu`, below it.
+  /// Returns the lower triangle of the last two dimensions, with zeros above the given diagonal.
+  /// The main diagonal is 0, and those above it are positive. Throws on fewer than two dimensions.
   Tensor tril(std::int64_t diagonal = 0) const;
+  /// Returns the upper triangle, with zeros below the given diagonal. The rules are those of
+  /// `tril`.
   Tensor triu(std::int64_t diagonal = 0) const;
 
-  // Mathematics. ops.hpp has the operators, and these again as free functions.
+  // Mathematics. ops.hpp has the operators, and most of these methods again as free functions.
 
+  /// Returns max(x, 0) for each element x. Throws on a bool tensor.
   Tensor relu() const;
+  /// Returns e to the power of each element. Integers give float32.
   Tensor exp() const;
+  /// Returns the natural logarithm of each element. Integers give float32.
   Tensor log() const;
+  /// Returns the square root of each element. Integers give float32.
   Tensor sqrt() const;
+  /// Returns the square of each element. Throws on a bool tensor.
   Tensor square() const;
+  /// Returns the absolute value of each element. Throws on a bool tensor.
   Tensor abs() const;
+  /// Returns the sine of each element, taken in radians. Integers give float32.
   Tensor sin() const;
+  /// Returns the cosine of each element, taken in radians. Integers give float32.
   Tensor cos() const;
+  /// Returns the hyperbolic tangent of each element. Integers give float32.
   Tensor tanh() const;
+  /// Returns 1 / (1 + exp(-x)) for each element x. Integers give float32.
   Tensor sigmoid() const;
+  /// Raises each element to the power `exponent`. Two integers give an integer, truncated towards 0
+  /// if the exponent is negative. Throws if both operands are bool.
   Tensor pow(const TensorOrScalar& exponent) const;
+  /// Limits each element to the range from `min` to `max`. Where `min` exceeds `max`, `max` wins.
   Tensor clamp(const TensorOrScalar& min, const TensorOrScalar& max) const;
+  /// Raises each element that is below `min` to `min`. A NaN on either side gives NaN.
   Tensor clamp_min(const TensorOrScalar& min) const;
+  /// Lowers each element that is above `max` to `max`. A NaN on either side gives NaN.
   Tensor clamp_max(const TensorOrScalar& max) const;
+  /// Returns exp(x) divided by its sum along `dim`, computed so that large values do not overflow.
+  /// Throws unless the tensor is floating-point.
   Tensor softmax(std::int64_t dim) const;
+  /// Returns the logarithm of `softmax(dim)`, and stays accurate where that rounds to 0. Throws
+  /// unless the tensor is floating-point.
   Tensor log_softmax(std::int64_t dim) const;
+  /// Returns the matrix product of this tensor, [..., m, k], and `other`, [..., k, n], as
+  /// [..., m, n]. The leading dimensions are broadcast. Either operand may be a vector [k], and the
+  /// result then lacks m or n. Throws unless the shapes fit and both operands have the same
+  /// floating-point dtype.
   Tensor matmul(const Tensor& other) const;
+  /// Returns the sum of all elements, as a scalar. Integers and bools give int64.
   Tensor sum() const;
+  /// Sums over `dims`, or over all dimensions if it is empty. The summed dimensions are dropped, or
+  /// with `keepdim` kept with size 1. Throws if a dimension is named twice.
   Tensor sum(const Dims& dims, bool keepdim = false) const;
+  /// Sums over dimension `dim`, which is dropped unless `keepdim` is set.
   Tensor sum(std::integral auto dim, bool keepdim = false) const {
     return sum(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
+  /// Returns the mean of all elements, as a scalar. Throws unless the tensor is floating-point.
   Tensor mean() const;
+  /// Averages a floating-point tensor over `dims`. `dims` and `keepdim` work as in `sum`.
   Tensor mean(const Dims& dims, bool keepdim = false) const;
+  /// Averages a floating-point tensor over `dim`, which is dropped unless `keepdim` is set.
   Tensor mean(std::integral auto dim, bool keepdim = false) const {
     return mean(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
-  /// Over `dims`, or all of them. The squares are divided by their number less `correction`.
+  /// Returns the variance over `dims`, or over all dimensions if it is empty. Throws unless the
+  /// tensor is floating-point.
   Tensor var(const Dims& dims = {}, const VarianceOptions& options = {}) const;
+  /// Returns the variance of a floating-point tensor over dimension `dim`.
   Tensor var(std::integral auto dim, const VarianceOptions& options = {}) const {
     return var(Dims{static_cast<std::int64_t>(dim)}, options);
   }
+  /// Returns the standard deviation, which is the square root of `var(dims, options)`. Where it is
+  /// 0, its gradient is 0.
   Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const;
+  /// Returns the standard deviation of a floating-point tensor over dimension `dim`.
   Tensor std(std::integral auto dim, const VarianceOptions& options = {}) const {
     return std(Dims{static_cast<std::int64_t>(dim)}, options);
   }
-  // A NaN counts as the largest and as the smallest. Of equal elements, the first is named.
+  /// Returns the largest element as a scalar, or NaN if there is a NaN. Elements that tie share the
+  /// gradient equally. Throws on an empty tensor.
   Tensor max() const;
+  /// Returns the smallest element as a scalar. The rules are those of `max()`.
   Tensor min() const;
+  /// Returns the largest elements along `dim` and their positions. The first NaN wins, or else the
+  /// first of equal elements. `dim` is dropped unless `keepdim` is set. Throws if its size is 0.
   ValuesAndIndices max(std::int64_t dim, bool keepdim = false) const;
+  /// Returns the smallest elements along `dim` and their positions, by the rules of `max(dim)`.
   ValuesAndIndices min(std::int64_t dim, bool keepdim = false) const;
-  /// Without `dim`: the position in the flattened tensor.
+  /// Returns the position of the largest element in the flattened tensor, as an int64 scalar.
   Tensor argmax() const;
+  /// Returns the position of the smallest element in the flattened tensor, as an int64 scalar.
   Tensor argmin() const;
+  /// Returns the `indices` of `max(dim, keepdim)`.
   Tensor argmax(std::int64_t dim, bool keepdim = false) const;
+  /// Returns the `indices` of `min(dim, keepdim)`.
   Tensor argmin(std::int64_t dim, bool keepdim = false) const;
-  /// Whether any element, or every one, is not 0; as a bool tensor.
+  /// Returns a bool scalar that says whether any element is nonzero.
   Tensor any() const;
+  /// Returns a bool scalar that says whether every element is nonzero.
   Tensor all() const;
 
-  // In-place changes. They are differentiable, but a leaf that requires a gradient may be changed
-  // only under a NoGradGuard.
+  // In-place changes.
 
+  /// Overwrites the elements with those of `source`, and returns this tensor. `source` must
+  /// broadcast to this shape, and may have any dtype and device.
+  ///
+  /// All in-place methods are differentiable. They throw on a view that repeats elements. They also
+  /// throw on a leaf that requires a gradient, or a view of one, unless a `NoGradGuard` is active.
   Tensor copy_(const Tensor& source) const;
+  /// Sets every element to `value`, and returns this tensor. See `copy_` for what throws.
   Tensor fill_(Scalar value) const;
+  /// Sets every element to 0, and returns this tensor. See `copy_` for what throws.
   Tensor zero_() const { return fill_(0); }
+  /// Adds `other` in place, and returns this tensor. Throws where `copy_` would, and if the result
+  /// is of a higher kind than this tensor, such as floating-point for an integer tensor.
   Tensor operator+=(const TensorOrScalar& other) const;
+  /// Subtracts `other` in place, by the rules of `+=`. Throws on a bool tensor.
   Tensor operator-=(const TensorOrScalar& other) const;
+  /// Multiplies by `other` in place, by the rules of `+=`.
   Tensor operator*=(const TensorOrScalar& other) const;
+  /// Divides by `other` in place, by the rules of `+=`. This tensor must be floating-point.
   Tensor operator/=(const TensorOrScalar& other) const;
 
  private:
@@ -203,19 +350,24 @@ class Tensor {
   HookHandle add_gradient_hook(std::function<Tensor(const Tensor&)> hook) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
-  bool registered_ = false;  ///< This handle is a module's member. Moves carry it; copies do not.
+  /// Whether `add_parameter` or `add_buffer` returned this handle, which forbids assigning another
+  /// tensor to it. A move keeps the flag, and a copy does not.
+  bool registered_ = false;
 };
 
+/// The result of `max` or `min` along a dimension.
 struct ValuesAndIndices {
-  Tensor values;
-  Tensor indices;
+  Tensor values;   ///< The largest or smallest elements.
+  Tensor indices;  ///< Their positions along that dimension, as int64.
 };
 
-/// The parameter type of ops that take a tensor or a number. It only refers to the tensor, so do
-/// not keep one.
+/// The parameter type of ops that take either a tensor or a number; both convert to it implicitly.
+/// It holds only a pointer to the tensor, so do not store one.
 class TensorOrScalar {
  public:
+  /// Refers to `tensor`, which must outlive this object.
   TensorOrScalar(const Tensor& tensor) : tensor_(&tensor) {}
+  /// Holds a copy of `number`.
   template <class T>
     requires std::is_arithmetic_v<T>
   TensorOrScalar(T number) : number_(number) {}
@@ -227,14 +379,15 @@ class TensorOrScalar {
   Scalar number_;
 };
 
-/// Prints the values as PyTorch does.
+/// Waits for the device and prints the tensor, as in `tensor([1., 2.])`. A tensor of more than 1000
+/// elements shows only the first and last 3 entries of each dimension.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 template <class T>
 std::vector<T> Tensor::to_vector() const {
   static_assert(std::is_arithmetic_v<T>, "to_vector<T>() needs a number type");
   constexpr DType kDType = detail::dtype_for<T>();
-  // std::vector<bool> packs its bits, so booleans travel as bytes.
+  // std::vector<bool> packs its bits and has no data(), so booleans are copied as bytes first.
   using Stored = std::conditional_t<
       kDType == DType::Int64, std::int64_t,
       std::conditional_t<kDType == DType::Float64, double,

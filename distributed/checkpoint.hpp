@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Checkpoint`, which saves a training run and resumes it.
+
 #include <filesystem>
 #include <functional>
 #include <map>
@@ -15,7 +18,8 @@ class CheckpointReader;
 
 namespace lockstep::dist {
 
-/// Saves and restores all that a run needs to go on as if it had never stopped:
+/// Saves and restores the state of a training run, so that the run can continue as if it had never
+/// stopped:
 ///
 ///     dist::Checkpoint checkpoint("run1", world);
 ///     checkpoint.track("model", net);
@@ -24,19 +28,25 @@ namespace lockstep::dist {
 ///     checkpoint.restore();
 ///     for (auto epoch = loader.position().epoch; epoch < 10; ++epoch) { ...; checkpoint.save(); }
 ///
-/// Each rank's random state goes along by itself. Only rank 0 touches the folder. Tensors that are
-/// spread over the ranks are stored whole, so another strategy can go on from them.
+/// Each rank's random state is tracked automatically. Only rank 0 reads and writes the folder.
+/// Sharded tensors are stored whole, so a run can resume with another parallel strategy. State that
+/// differs between ranks is stored for each rank; if the number of ranks has changed, all of them
+/// get rank 0's.
+///
+/// The checkpoint refers to the objects that it tracks, so they must not be moved or destroyed
+/// while it is in use. Every rank must track the same names. `track` throws if a name is empty, is
+/// taken, or contains a slash or an at sign. The name "random" is taken from the start.
 class Checkpoint {
  public:
+  /// The caller's place in the source, which error messages show. Leave it at its default.
   using CallSite = ProcessGroup::CallSite;
 
-  /// Collective. Makes the folder, and throws if it cannot be written to, or another job has it.
+  /// Creates `folder` if needed, and locks it. This is a collective. Throws on all ranks if the
+  /// folder cannot be written to, or if another job is using it.
   Checkpoint(std::filesystem::path folder, ProcessGroup world, CallSite site = CallSite::current());
 
-  // What is tracked must stay where it is for as long as this is used. What differs between ranks
-  // is kept for each; on another number of ranks, all get rank 0's.
-
-  /// A module, optimizer, schedule, loader, or anything else with these two functions.
+  /// Tracks a module, optimizer, schedule or loader, or any other object that has `state_dict` and
+  /// `load_state_dict`.
   template <class T>
     requires requires(T& object) { object.load_state_dict(object.state_dict()); }
   void track(const std::string& name, T& object) {
@@ -49,6 +59,7 @@ class Checkpoint {
     add(name, std::move(entry));
   }
 
+  /// Tracks a variable that holds a number, such as a step counter.
   template <class T>
     requires std::is_arithmetic_v<T>
   void track(const std::string& name, T& number) {
@@ -58,40 +69,57 @@ class Checkpoint {
                }});
   }
 
-  /// The variable, whatever tensor it holds at each save, or none.
+  /// Tracks a `Tensor` variable, which may be undefined or hold a different tensor at each save.
+  /// `restore` copies into its tensor if the shape matches, and assigns to the variable otherwise.
   void track(const std::string& name, Tensor& variable);
-  /// This very tensor. It is restored in place, so it keeps its shape.
+  /// Tracks one tensor, which must be defined. `restore` copies into it, and throws if the saved
+  /// shape differs.
   void track(const std::string& name, const Tensor& tensor);
 
-  /// `restore` throws if the checkpoint or another rank has another `value`. It can name the data
-  /// set.
+  /// Stores a setting that must not change, such as the name of the data set. `restore` throws if
+  /// the saved checkpoint or another rank has a different `value` for `name`.
   void require_same(const std::string& name, const std::string& value);
-  /// Restoring one that has another `value` says so on stderr.
+  /// Stores a setting that may change. `restore` prints a note on stderr if the saved checkpoint
+  /// has a different `value` for `name`.
   void mention_changes(const std::string& name, const std::string& value);
 
-  /// Collective. The last checkpoint stays whole until the new one is, whatever happens. Replicas
-  /// that have drifted apart are refused, as is a NaN in a module or an optimizer.
+  /// Writes the tracked state to the folder. This is a collective. The file is replaced atomically,
+  /// so a crash leaves either the old checkpoint or the new one.
+  ///
+  /// Throws on all ranks, and keeps the old checkpoint, if the write fails, the replicas have
+  /// drifted apart, a parameter is infinite, or a module or optimizer holds a NaN.
   void save(CallSite site = CallSite::current()) const;
-  /// Collective. False if the folder has no checkpoint. Throws if it is damaged, or does not fit.
+  /// Loads the folder's checkpoint into the tracked objects and returns true, or returns false if
+  /// there is none. This is a collective. Throws on all ranks if the file is damaged or does not
+  /// match what is tracked.
   bool restore(CallSite site = CallSite::current());
 
  private:
+  /// The accessors of one tracked object.
   struct Tracked {
     std::function<StateDict()> get;
     std::function<void(const StateDict&)> set;
-    std::function<std::vector<NamedTensor>()> weights = {};
-    std::function<std::vector<Tensor>()> parameters = {};
+    std::function<std::vector<NamedTensor>()> weights = {};  ///< Is set for modules only.
+    std::function<std::vector<Tensor>()> parameters = {};    ///< Is set for modules and optimizers.
   };
+  /// A setting from `require_same`, for which `required` is true, or from `mention_changes`.
   struct Fact {
     std::string value;
     bool required;
   };
 
   void add(const std::string& name, Tracked tracked);
+  /// Returns the entry "value" of `state`. Throws unless it has `shape`.
   static Tensor value_in(const StateDict& state, const Shape& shape);
+  /// Returns this rank's tracked tensors, named "object/key". Throws on the non-finite values that
+  /// `save` refuses.
   StateDict own_state() const;
   void require_same_on_all_ranks() const;
+  /// Returns this rank's part of each tensor in the file. This is a collective. `saved` is null
+  /// except on rank 0, and there too if no file exists.
   StateDict read(const detail::CheckpointReader* saved) const;
+  /// Loads `state` into the tracked objects. If one of them throws, the earlier ones are rolled
+  /// back.
   void load(const StateDict& state) const;
   std::filesystem::path file() const { return folder_ / "checkpoint.safetensors"; }
 

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `FullySharded`, which shards a module's parameters over the ranks.
+
 #include <functional>
 #include <memory>
 #include <utility>
@@ -17,9 +20,11 @@ class FullyShardedBase : public nn::Layer {
  protected:
   FullyShardedBase(std::unique_ptr<nn::Module> module, const dist::ProcessGroup& world);
 
-  /// Runs `forward`, which reads `inputs`, while the parameters are whole.
+  /// Gathers the parameters, calls `forward` and frees them again. `inputs` are the tensors that
+  /// `forward` reads; they mark where this module's part of the autograd graph ends.
   Tensor with_whole_parameters(const std::vector<Tensor>& inputs,
                                const std::function<Tensor()>& forward);
+  /// Throws the error for a module whose `forward` cannot take a single tensor.
   [[noreturn]] static void refuse_one_input();
 
   nn::Module* module_;
@@ -32,23 +37,30 @@ class FullyShardedBase : public nn::Layer {
 
 namespace dist {
 
-/// A module of which each rank keeps only a shard (ZeRO-3, FSDP). The parameters are gathered for
-/// its forward, freed, and gathered again if its backward reads them. Wrap each layer or block as
-/// it is made, and only one is ever whole:
+/// Wraps a module so that each rank keeps only a shard of its parameters, as in ZeRO-3 and FSDP.
+/// The parameters are all-gathered for forward and then freed. Backward gathers them again if it
+/// needs them, and reduce-scatters their gradients.
+///
+/// Wrap each layer or block as you construct it, so that only one is whole at any time:
 ///
 ///     net.append(dist::FullySharded(nn::Linear(4096, 4096), world));
 ///
-/// Forward and backward are collective, so every rank must run them, on zero rows if need be.
-/// Outside them, a parameter is this rank's flat shard. It adds nothing to the module's names.
+/// Forward and backward are collectives, so every rank must run them, even on a batch with no rows.
+/// Outside them, each parameter is this rank's flat shard. The wrapper does not change the
+/// parameters' names.
 template <std::derived_from<nn::Module> Inner>
 class FullySharded : public detail::FullyShardedBase {
  public:
-  /// Collective. The shards are cut from rank 0's values. FullySharded modules inside `module` go
-  /// on gathering their own parameters.
+  /// Takes over `module` and shards rank 0's values over `world`. This is a collective. Any
+  /// `FullySharded` inside `module` keeps gathering its own parameters.
+  ///
+  /// Throws if the ranks' parameters differ in name, shape or dtype, or if a parameter is already
+  /// spread over ranks and `world` is not the group of its replicas.
   FullySharded(Inner module, const ProcessGroup& world)
       : FullyShardedBase(std::make_unique<Inner>(std::move(module)), world) {}
 
-  /// Takes what the module's `forward` takes. That must return one tensor.
+  /// Gathers the parameters and passes `args` to the module's `forward`, which must return one
+  /// tensor. Throws if `forward` changes a parameter in place.
   template <class... Args>
   Tensor operator()(Args&&... args) {
     std::vector<Tensor> inputs;
@@ -60,10 +72,13 @@ class FullySharded : public detail::FullyShardedBase {
                                  [&] { return module().forward(std::forward<Args>(args)...); });
   }
 
+  /// Does the same as `operator()`.
   template <class... Args>
   Tensor forward(Args&&... args) {
     return (*this)(std::forward<Args>(args)...);
   }
+  /// Does the same for one tensor, which lets the wrapper be a layer of an `nn::Sequential`. Throws
+  /// if the module's `forward` cannot take a single tensor.
   Tensor forward(const Tensor& input) override {
     if constexpr (requires { module().forward(input); }) {
       return (*this)(input);
@@ -72,6 +87,8 @@ class FullySharded : public detail::FullyShardedBase {
     }
   }
 
+  /// Returns the wrapped module. Do not call its `forward` directly, since its parameters are
+  /// shards.
   Inner& module() const { return static_cast<Inner&>(*module_); }
 };
 

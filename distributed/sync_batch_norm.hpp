@@ -1,23 +1,29 @@
 #pragma once
 
+/// \file
+/// Batch normalisation across ranks.
+
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/nn/normalization.hpp>
 
 namespace lockstep::dist {
 
-/// Batch normalisation over all ranks' rows together, however unevenly they are spread.
+/// An `nn::BatchNorm1d` that computes its mean and variance over the rows of all ranks together.
+/// The ranks may have different numbers of rows.
 ///
-/// In training its forward and backward are collectives, so every rank runs the model, on zero rows
-/// if need be. Evaluation by the running averages makes none.
+/// In training mode, forward and backward are collectives, so every rank must run them, even on a
+/// batch with no rows. Evaluation needs no collective unless `track_running_stats` is false.
 class SyncBatchNorm1d : public nn::BatchNorm1d {
  public:
+  /// Normalises over the ranks of `world`. Throws as the constructor of `nn::BatchNorm1d` does.
   SyncBatchNorm1d(std::int64_t num_features, ProcessGroup world,
                   const nn::BatchNormOptions& options = {})
       : BatchNorm1d(num_features, options), world_(std::move(world)) {}
 
  private:
   Tensor over_batch(const Tensor& sums) override;
-  /// No rank knows the count without waiting. A batch of one leaves the running averages alone.
+  /// Checks nothing, because reading the global count would make the host wait for the device. A
+  /// global batch of one value leaves the running statistics unchanged instead of throwing.
   void require_enough(std::int64_t /*values*/) const override {}
 
   ProcessGroup world_;

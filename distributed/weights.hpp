@@ -1,6 +1,8 @@
 #pragma once
 
-// Weights of a model that is spread over the ranks, in any way or none, as those of a whole one.
+/// \file
+/// Saving and loading a model's weights as whole tensors, however the model is spread over the
+/// ranks.
 
 #include <filesystem>
 
@@ -10,27 +12,32 @@
 
 namespace lockstep::dist {
 
-/// Collective. Rank 0 writes the file that `data::save_safetensors` would write of the whole
-/// module, one tensor at a time. Replicas that have drifted apart are refused.
+/// Saves the module's state as a safetensors file, with every sharded tensor gathered whole. This
+/// is a collective. Rank 0 writes the file, and only one tensor is gathered at a time. Throws on
+/// all ranks if the write fails or the replicas have drifted apart.
 void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata = {},
                   ProcessGroup::CallSite site = ProcessGroup::CallSite::current());
 
-/// Collective. Rank 0 reads a safetensors file, one tensor at a time, and every rank keeps its
-/// part. Changes nothing if it throws.
+/// Loads a safetensors file into the module. This is a collective. Rank 0 reads and broadcasts one
+/// tensor at a time, and each rank keeps its own part. Throws on all ranks if the file cannot be
+/// read or does not fit the module, and then changes nothing.
 void load_weights(const std::filesystem::path& path, nn::Module& module, const ProcessGroup& world,
                   nn::LoadOptions options = {},
                   ProcessGroup::CallSite site = ProcessGroup::CallSite::current());
 
-/// Collective. A module's or an optimizer's state with every tensor whole, as copies on the CPU.
+/// Returns a CPU copy of a module's or an optimizer's state, with every sharded tensor gathered
+/// whole. This is a collective, and every rank gets the result.
 StateDict gather_state_dict(const StateDict& state);
 
-/// The shape that a parameter has on one rank alone. Go by this to choose parameters, as for weight
-/// decay, since a shard is flat and another stage's parameter is empty.
+/// Returns the shape that `tensor` would have if it were not spread over ranks. Use it instead of
+/// `shape()` to select parameters, for example for weight decay, because a shard may be flat and a
+/// parameter of another pipeline stage is empty.
 Shape whole_shape(const Tensor& tensor);
 
-/// A handle on `values`, marked as the same part of a whole that `parameter` is. In a state, it is
-/// then stored whole. For the averages of an optimizer of your own.
+/// Returns a tensor that shares the elements of `values` and is marked as sharded in the same way
+/// as `parameter`. Use it for per-parameter state in the `state_dict` of your own optimizer, so
+/// that a checkpoint stores that state whole. Throws if the two shapes differ.
 Tensor part_like(const Tensor& values, const Tensor& parameter);
 
 }  // namespace lockstep::dist

@@ -13,13 +13,14 @@ using namespace detail;
 
 namespace {
 
+/// Returns the dtype to draw the values in: the tensor's own, or float32 for bfloat16.
 DType drawn_dtype(const char* op, const Tensor& tensor) {
   const DType dtype = array_of(op, tensor).dtype();
   if (!is_floating_point(dtype)) fail("[{}] needs a floating-point dtype, not {}", op, dtype);
   return widened(dtype);
 }
 
-/// The connections that end in one unit of dimension `dim`: 0 gives the fan-in, and 1 the fan-out.
+/// Returns the weight's fan-in if `dim` is 0, and its fan-out if `dim` is 1.
 double fan(const char* op, const Tensor& weight, std::size_t dim) {
   const Shape shape = whole_shape(weight);
   if (shape.size() < 2) fail("[{}] shape {} has fewer than two dimensions", op, shape);
@@ -34,8 +35,8 @@ double kaiming_std(const char* op, const Tensor& weight, double slope) {
   return std::sqrt(2 / (1 + slope * slope)) / std::sqrt(fan(op, weight, 0));
 }
 
-/// Of a tensor that is spread over ranks, each draws the whole and keeps its part, as one rank
-/// would.
+/// Copies `whole` into the tensor, or only this rank's part of it if the tensor is a shard. Every
+/// rank draws the whole tensor, so the values do not depend on the number of ranks.
 void overwrite(const char* op, const Tensor& tensor, const Array& whole) {
   kernels::copy(shard_spec_of(tensor) ? shard_spec_of(tensor)->cut_from(whole) : whole,
                 writable(op, tensor));

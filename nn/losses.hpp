@@ -1,47 +1,70 @@
 #pragma once
 
+/// \file
+/// Loss functions.
+
 #include <cstdint>
 
 #include <lockstep/autograd/tensor.hpp>
 
 namespace lockstep {
 
-/// What a loss does with its per-item values. The mean of no items is NaN, as in PyTorch, but it
-/// back-propagates zeros.
-enum class Reduction : std::uint8_t { None, Mean, Sum };
+/// How a loss function combines the losses of the individual items.
+enum class Reduction : std::uint8_t {
+  None,  ///< Returns the loss of each item.
+  Mean,  ///< Returns their mean. With no items it is NaN, but its gradient is 0.
+  Sum,   ///< Returns their sum.
+};
 
+/// Options for `cross_entropy`.
 struct CrossEntropyOptions {
-  Tensor weight = {};  ///< For each class. A mean then divides by the sum of its targets' weights.
-  std::int64_t ignore_index = -100;  ///< Such a target adds nothing, whatever its logits are.
-  Reduction reduction = Reduction::Mean;
+  /// An optional weight for each class, [classes], which must not require a gradient. The mean then
+  /// divides by the sum of the targets' weights instead of by their number.
+  Tensor weight = {};
+  /// An item with this target adds nothing to the loss or the gradient, whatever its logits are.
+  /// The mean does not count it.
+  std::int64_t ignore_index = -100;
+  Reduction reduction = Reduction::Mean;  ///< How the items' losses are combined.
+  /// The share of each target's probability, in [0, 1], that is spread evenly over all classes.
   double label_smoothing = 0;
 };
 
-/// -log softmax(logits)[target], for logits [rows, classes, ...] and integer targets [rows, ...].
-/// Large logits and logits of -infinity are safe.
+/// Returns the classification loss `-log(softmax(logits)[target])`. `logits` holds floating-point
+/// scores, [rows, classes, ...], and `targets` holds int64 class indices, [rows, ...]. Large logits
+/// do not overflow, and a logit may be -infinity to rule its class out.
+///
+/// Throws if the shapes, dtypes, devices or options do not fit. A target that is neither in [0,
+/// classes) nor `ignore_index` throws too; on a GPU, that error comes at a later wait for the
+/// device.
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 
-// Below, the input and the target must have one shape: broadcasting [n, 1] with [n] is always a
-// bug.
+// The losses below do not broadcast the input against the target. Shapes [n, 1] and [n] would
+// broadcast to [n, n] and silently give the wrong loss.
 
+/// Options for `binary_cross_entropy_with_logits`. Both weights are optional, and must broadcast to
+/// the input's shape.
 struct BceWithLogitsOptions {
-  Tensor weight = {};  ///< Broadcast over the losses.
-  Reduction reduction = Reduction::Mean;
-  Tensor pos_weight = {};  ///< Broadcast over the positive part of each loss.
+  Tensor weight = {};                     ///< Multiplies each element's loss.
+  Reduction reduction = Reduction::Mean;  ///< How the elements' losses are combined.
+  Tensor pos_weight = {};  ///< Multiplies only the term for a positive target, `target * log(p)`.
 };
 
-/// -(target log p + (1 - target) log(1 - p)), where p is sigmoid(input). Large logits are safe.
+/// Returns `-(target * log(p) + (1 - target) * log(1 - p))`, where p is `sigmoid(input)` and
+/// `target` holds probabilities. Large inputs do not overflow. Throws unless `input` is
+/// floating-point and `target` has its shape and device.
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BceWithLogitsOptions& options = {});
 
+/// Options for `mse_loss` and `l1_loss`.
 struct LossOptions {
-  Reduction reduction = Reduction::Mean;
+  Reduction reduction = Reduction::Mean;  ///< How the elements' losses are combined.
 };
 
-/// (input - target)²
+/// Returns the squared error, (input - target)². Throws unless `input` is floating-point and
+/// `target` has its shape and device.
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
-/// |input - target|
+/// Returns the absolute error, `abs(input - target)`. Throws as `mse_loss` does.
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options = {});
 
 }  // namespace lockstep

@@ -64,7 +64,8 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
   } else {
     const std::int64_t values = x.size(0) * (x.dim() == 2 ? 1 : x.size(1));
     require_enough(values);
-    // The count travels with the sums, in float64, so that nobody has to wait to read it.
+    // The count is appended to the sums, so that one all-reduce covers both and the host never has
+    // to wait for the total count. It is float64, which holds large counts exactly.
     const Tensor totals =
         over_batch(cat({x.sum(batch), full({1}, values, {DType::Float64, x.device()})}));
     const Tensor count = totals.detach()[-1];
@@ -72,14 +73,17 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     const Tensor centred = x - mean;
     const Tensor squares = over_batch(square(centred).sum(batch));
     y = centred / sqrt(squares / count.clamp_min(1) + options_.eps);
-    if (is_training() && running_mean.defined()) track(mean, squares, count);
+    if (is_training() && running_mean.defined()) update_running_stats(mean, squares, count);
   }
   if (weight.defined()) y = y * weight + bias;
   return like_input(y.transpose(1, -1).contiguous(), input);
 }
 
-void BatchNorm1d::track(const Tensor& mean, const Tensor& squares, const Tensor& count) {
+void BatchNorm1d::update_running_stats(const Tensor& mean, const Tensor& squares,
+                                       const Tensor& count) {
   const NoGradGuard no_grad;
+  // A batch of fewer than two values has no variance, so it leaves the running statistics
+  // unchanged. `where` decides that on the device, without a wait.
   const Tensor usable = count > 1;
   running_mean += where(usable, (mean - running_mean) * options_.momentum, 0);
   running_var += where(usable, (squares / (count - 1) - running_var) * options_.momentum, 0);

@@ -42,7 +42,7 @@ Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t e
   for (std::size_t i = first; i < end; ++i) {
     nn::Layer& layer = layers[i];
     const nn::Layer* next = i + 1 < end ? &layers[i + 1] : nullptr;
-    // Exactly these two types: a derived layer has a forward of its own.
+    // Fuse only these exact types, because a derived layer may override `forward`.
     if (next != nullptr && typeid(layer) == typeid(nn::Linear) &&
         typeid(*next) == typeid(nn::ReLU)) {
       const auto& affine = static_cast<const nn::Linear&>(layer);

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Sequential`, a chain of layers.
+
 #include <initializer_list>
 
 #include <lockstep/nn/module.hpp>
@@ -11,11 +14,13 @@ class Sequential;
 }
 
 namespace detail {
-/// Runs the layers from `first` up to `end`.
+/// Runs the layers from `first` up to but not including `end`. A `Linear` that is followed by a
+/// `ReLU` runs as one fused op.
 Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t end,
                   const Tensor& input);
 
-/// Carries a layer of any type through an initializer list, whose elements are const.
+/// Owns a layer of any type inside an initializer list. The elements of such a list are const, so
+/// the pointer is `mutable` to let `Sequential` move it out.
 struct ListedLayer {
   template <std::derived_from<nn::Layer> Layer>
   ListedLayer(Layer layer) : owned(std::make_unique<Layer>(std::move(layer))) {}
@@ -26,23 +31,29 @@ struct ListedLayer {
 
 namespace nn {
 
-/// Runs layers one after another. They are named "0", "1", and so on.
+/// A layer that runs its child layers in order, each on the output of the one before. The children
+/// are named "0", "1" and so on.
 class Sequential : public Layer {
  public:
   Sequential() = default;
-  /// `Sequential{Linear(4, 8), ReLU(), Linear(8, 2)}`. It takes braces because C++ makes those
-  /// layers, and so draws their weights, from left to right; in parentheses it need not.
+  /// Takes the layers in braces: `Sequential{Linear(4, 8), ReLU(), Linear(8, 2)}`. C++ evaluates a
+  /// braced list from left to right, so the layers draw their random weights in the same order with
+  /// every compiler. Arguments in parentheses have no such guarantee.
   Sequential(std::initializer_list<detail::ListedLayer> layers);
 
-  /// Returns the layer in its new home.
+  /// Moves `layer` to the end of the chain, and returns a reference to it. Throws if a
+  /// `dist::DistributedDataParallel` already wraps the chain.
   template <std::derived_from<Layer> NewLayer>
   NewLayer& append(NewLayer layer) {
     return static_cast<NewLayer&>(take(std::move(layer)));
   }
 
+  /// Returns the number of layers.
   std::size_t size() const { return layers_.size(); }
+  /// Returns the layer at `index`. Throws if `index` is out of range.
   Layer& operator[](std::size_t index) const;
 
+  /// Returns the output of the last layer, or `input` itself if there are no layers.
   Tensor forward(const Tensor& input) override;
 
  private:

@@ -7,6 +7,7 @@ using namespace detail;
 
 namespace {
 
+/// Validates the options and returns their learning rate, which `Optimizer` validates itself.
 double checked_lr(const AdamOptions& options) {
   require_non_negative("Adam", "eps", options.eps);
   require_non_negative("Adam", "weight_decay", options.weight_decay);

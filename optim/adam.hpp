@@ -1,27 +1,40 @@
 #pragma once
 
+/// \file
+/// The Adam and AdamW optimizers.
+
 #include <array>
 
 #include <lockstep/optim/optimizer.hpp>
 
 namespace lockstep::optim {
 
+/// The settings of one parameter group of `Adam`. All numbers must be finite and not negative.
 struct AdamOptions {
-  double lr = 1e-3;
+  double lr = 1e-3;  ///< The learning rate.
+  /// The decay rates of the running averages of the gradient and of its square, each in [0, 1).
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
-  double weight_decay = 0;
-  bool decoupled_weight_decay = false;  ///< Shrink the weights, instead of adding to the gradient.
+  double eps = 1e-8;        ///< Is added to the denominator, to avoid dividing by 0.
+  double weight_decay = 0;  ///< This multiple of the parameter is added to its gradient.
+  /// Applies the weight decay as `AdamW` does, instead of adding it to the gradient.
+  bool decoupled_weight_decay = false;
 };
 
-/// Adam by PyTorch's formulas, in one pass over each parameter.
+/// The Adam optimizer (Kingma and Ba, 2015). For each element it keeps running averages of the
+/// gradient, m, and of the squared gradient, v. A step corrects both for having started at 0, and
+/// subtracts `lr * m / (sqrt(v) + eps)`.
 class Adam : public Optimizer {
  public:
+  /// Makes `parameters` the first group. Throws if the list is empty, a parameter is not a
+  /// floating-point leaf, or an option is out of range.
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
 
-  /// Adds parameters with settings of their own. Those left out are the defaults above.
+  /// Adds a group with its own settings. Options that are left out take the defaults of
+  /// `AdamOptions`, not the first group's values. Throws if an option is out of range, or a
+  /// parameter is not a floating-point leaf or is in another group.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
 
+  /// Updates every parameter that has a gradient. See `Optimizer::step` for what throws.
   void step() override;
 
  private:
@@ -30,19 +43,25 @@ class Adam : public Optimizer {
   std::vector<AdamOptions> options_;
 };
 
+/// The settings of one parameter group of `AdamW`. All numbers must be finite and not negative.
 struct AdamWOptions {
-  double lr = 1e-3;
+  double lr = 1e-3;  ///< The learning rate.
+  /// The decay rates of the running averages of the gradient and of its square, each in [0, 1).
   std::array<double, 2> betas = {0.9, 0.999};
-  double eps = 1e-8;
+  double eps = 1e-8;  ///< Is added to the denominator, to avoid dividing by 0.
+  /// Each step first multiplies the parameter by `1 - lr * weight_decay`.
   double weight_decay = 0.01;
 };
 
-/// Adam with decoupled weight decay.
+/// Adam with decoupled weight decay (Loshchilov and Hutter, 2019). The decay shrinks the parameters
+/// directly, and does not enter the running averages.
 class AdamW : public Adam {
  public:
+  /// Makes `parameters` the first group. Throws as the constructor of `Adam` does.
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {})
       : Adam(parameters, decoupled(options)) {}
 
+  /// Adds a group with its own settings, as `Adam::add_param_group` does.
   void add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
     Adam::add_param_group(parameters, decoupled(options));
   }

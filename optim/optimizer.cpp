@@ -8,7 +8,8 @@ using namespace detail;
 
 namespace {
 
-// Checkpoints hold these names, which are PyTorch's with the nesting flattened.
+// Checkpoint files store these keys, so they must not change. They are the keys of PyTorch's nested
+// state dict, joined with dots.
 std::string lr_key(std::size_t group) { return message("param_groups.{}.lr", group); }
 std::string state_key(std::size_t parameter, const char* name) {
   return message("state.{}.{}", parameter, name);
@@ -81,6 +82,7 @@ StateDict Optimizer::state_dict() const {
 void Optimizer::load_state_dict(const StateDict& state) {
   constexpr const char* kOp = "Optimizer::load_state_dict";
   StateReader reader(kOp, state);
+  // Load into a copy, so that nothing changes if the state turns out not to fit.
   OptimizerState loaded = *state_;
   for (std::size_t group = 0; group < num_groups(); ++group) {
     loaded.groups[group].lr = reader.real(lr_key(group));

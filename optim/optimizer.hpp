@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// `Optimizer`, the base class of all optimizers.
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -14,39 +17,52 @@ struct OptimizerState;
 struct OptimizerAccess;
 }  // namespace detail
 
+/// Optimizers, learning rate schedules and gradient clipping.
 namespace optim {
 
-/// Changes parameters in place from their gradients. They come in groups, each with its own
-/// settings. Derive from it to write an optimizer.
+/// The base class of optimizers, which update parameters in place from their gradients. The
+/// parameters are divided into groups, numbered from 0, and each group has its own settings. To
+/// write an optimizer, derive from this class and override `step`.
 class Optimizer {
  public:
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = delete;
   virtual ~Optimizer() = default;
 
-  /// Parameters whose gradient is undefined are left alone.
+  /// Updates every parameter whose gradient is defined, and skips the others.
+  ///
+  /// The library's optimizers throw if such a parameter is bfloat16, if the last backward pass ran
+  /// under `no_sync`, or if the gradients are sharded and so need a `dist::ShardedOptimizer`.
   virtual void step() = 0;
-  /// Makes the gradients undefined, which costs no pass over memory.
+  /// Clears the gradients. They become undefined rather than 0, which saves a pass over memory.
   virtual void zero_grad();
 
+  /// Returns the number of parameter groups.
   std::size_t num_groups() const;
+  /// Returns the learning rate of `group`. Throws if there is no such group.
   double lr(std::size_t group = 0) const;
-  /// For all groups.
+  /// Sets the learning rate of all groups. Throws if `lr` is negative or not finite.
   void set_lr(double lr);
+  /// Sets the learning rate of one group. Also throws if there is no such group.
   void set_lr(double lr, std::size_t group);
 
-  /// Those of all groups, in the order they were given.
+  /// Returns the parameters of all groups, in the order they were added.
   const std::vector<Tensor>& parameters() const;
 
-  /// What training has changed: the learning rates, and each parameter's step count and running
-  /// averages, whose elements it shares. The other settings are the constructor's.
+  /// Returns the state that training changes: each group's learning rate, and each parameter's step
+  /// count and running averages. The averages are shared, not copied. Other settings, such as the
+  /// momentum, are not included.
   virtual StateDict state_dict() const;
-  /// Changes nothing if it throws.
+  /// Restores a state from `state_dict`. Throws if its names or shapes do not fit this optimizer,
+  /// and then changes nothing.
   virtual void load_state_dict(const StateDict& state);
 
  protected:
-  /// A tensor that is listed twice is kept once, so that a tied weight takes one step.
+  /// Makes `parameters` the first group. Throws if the list is empty, and as `add_group` does.
   Optimizer(const std::vector<Tensor>& parameters, double lr);
+  /// Adds a parameter group. A tensor that is listed twice is kept once, so that a tied weight is
+  /// updated once per step. Throws if `lr` is negative or not finite, or if a parameter is not a
+  /// floating-point leaf or is in another group.
   void add_group(const std::vector<Tensor>& parameters, double lr);
 
  private:

@@ -7,6 +7,8 @@
 namespace lockstep::detail {
 namespace {
 
+/// Returns the arrays that the kernel needs for parameter `index`. The running averages are created
+/// on the first step.
 StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
   const Array& values = writable(op, state.parameters[index]);
   OptimizerState::Progress& progress = state.progress[index];
@@ -14,7 +16,7 @@ StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
     Array& average = progress.averages[i];
     if (!average.defined())
       average = kernels::full(values.shape(), 0, values.dtype(), values.device());
-    // The module may have been moved or converted after training began.
+    // The module may have changed its device or dtype since the last step.
     if (average.dtype() != values.dtype() || average.device() != values.device())
       average = kernels::to(average, values.dtype(), values.device());
   }
@@ -29,7 +31,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
   const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_exchanged(op, state->parameters);
-  const auto kind_of = [&](std::size_t i) {
+  const auto batch_key = [&](std::size_t i) {
     return std::tuple(state->progress[i].group, state->progress[i].steps,
                       state->parameters[i].device());
   };
@@ -44,11 +46,12 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
           "use an AutocastGuard",
           op);
     }
-    // A group's parameters are neighbours, so the batches of earlier groups need no look.
+    // The parameters are ordered by group, so only the current group's batches need searching.
     if (!batches.empty() && state->progress[batches.back()[0]].group != state->progress[i].group)
       first_of_group = std::ssize(batches);
-    auto batch = std::find_if(batches.begin() + first_of_group, batches.end(),
-                              [&](const Batch& known) { return kind_of(known[0]) == kind_of(i); });
+    auto batch =
+        std::find_if(batches.begin() + first_of_group, batches.end(),
+                     [&](const Batch& known) { return batch_key(known[0]) == batch_key(i); });
     if (batch == batches.end()) batch = batches.emplace(batch);
     batch->push_back(i);
   }
@@ -63,8 +66,8 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     backend(slots[0].parameter.device()).optimizer_step(rule, slots);
     for (std::size_t i = 0; i < slots.size(); ++i) {
       const Array& values = array_of(op, state->parameters[batch[i]]);
-      if (!values.is_contiguous())
-        kernels::copy(slots[i].parameter, values);  // A copy was stepped.
+      // The kernel updated a contiguous copy of a strided parameter, so copy the result back.
+      if (!values.is_contiguous()) kernels::copy(slots[i].parameter, values);
     }
   }
 }

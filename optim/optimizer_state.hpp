@@ -1,6 +1,7 @@
 #pragma once
 
-// What the library's optimizers share: their state, and a step over many parameters at once.
+// The code that SGD and Adam share: their state, and a step that updates many parameters with one
+// kernel call.
 
 #include <functional>
 #include <unordered_set>
@@ -16,19 +17,22 @@ struct ScheduleChain;
 struct OptimizerState {
   struct Group {
     double lr;
-    std::vector<const char*> average_names = {};  ///< The running averages that its rule keeps.
+    /// The state dict's names for the running averages that the group keeps for each parameter.
+    std::vector<const char*> average_names = {};
   };
+  /// The state of one parameter.
   struct Progress {
     std::size_t group;
     std::int64_t steps = 0;
-    std::array<Array, 2> averages = {};  ///< Undefined before the first step.
+    std::array<Array, 2> averages = {};  ///< They are undefined until the first step.
   };
 
   std::vector<Group> groups;
   std::vector<Tensor> parameters;
-  std::unordered_set<const Leaf*> leaves;  ///< Theirs, to find one that is added again.
-  std::vector<Progress> progress;          ///< For each parameter.
-  std::weak_ptr<ScheduleChain> latest_schedules;
+  /// Identifies the parameters, to detect one that is added to a second group.
+  std::unordered_set<const Leaf*> leaves;
+  std::vector<Progress> progress;                 ///< One entry for each of `parameters`.
+  std::weak_ptr<ScheduleChain> latest_schedules;  ///< The chain that a new schedule may join.
 };
 
 struct OptimizerAccess {
@@ -37,14 +41,15 @@ struct OptimizerAccess {
   }
 };
 
-/// For parameters of one group and device that have taken equally many steps, and so share a rule.
+/// The values that an update rule depends on, besides its group's options.
 struct StepSettings {
   std::size_t group;
   double lr;
-  std::int64_t step;  ///< From 1.
+  std::int64_t step;  ///< The number of this step, counted from 1.
 };
 
-/// Steps every parameter that has a gradient, with one kernel for those that share a rule.
+/// Updates every parameter that has a gradient. Parameters with the same group, step count and
+/// device form a batch. Each batch gets its update rule from `rule_for`, and takes one kernel call.
 void step_in_batches(const char* op, const optim::Optimizer& optimizer,
                      const std::function<StepRule(const StepSettings&)>& rule_for);
 

@@ -4,13 +4,15 @@
 #include <lockstep/optim/optimizer_state.hpp>
 #include <lockstep/optim/schedules.hpp>
 
-/// The schedules that were made together for one optimizer, and so start from the same rates.
+/// The schedules that were made for one optimizer before any of them stepped. They start from the
+/// same initial rates, and their factors multiply.
 struct lockstep::detail::ScheduleChain {
   struct Member {
     std::function<double(double, std::int64_t)> curve;
     std::int64_t steps = 0;
   };
 
+  /// Returns the rate that the schedules alone give `group`, without any `set_lr` by the user.
   double planned_lr(std::size_t group) const {
     const double initial = initial_lrs[group];
     double lr = members[0].curve(initial, members[0].steps);
@@ -19,13 +21,15 @@ struct lockstep::detail::ScheduleChain {
     return lr;
   }
 
-  bool is_untouched(const optim::Optimizer& optimizer) const {
-    bool untouched =
+  /// Returns whether a new schedule may still join: no member has stepped, and the optimizer's
+  /// groups and rates are as the chain left them.
+  bool can_be_joined(const optim::Optimizer& optimizer) const {
+    bool unchanged =
         optimizer.num_groups() == initial_lrs.size() &&
         std::ranges::all_of(members, [](const Member& member) { return member.steps == 0; });
-    for (std::size_t group = 0; untouched && group < initial_lrs.size(); ++group)
-      untouched = optimizer.lr(group) == planned_lr(group);
-    return untouched;
+    for (std::size_t group = 0; unchanged && group < initial_lrs.size(); ++group)
+      unchanged = optimizer.lr(group) == planned_lr(group);
+    return unchanged;
   }
 
   std::vector<double> initial_lrs;
@@ -82,13 +86,13 @@ auto linear_curve(const LinearLROptions& options) {
 
 LRScheduler::LRScheduler(Optimizer& optimizer, Curve curve)
     : optimizer_(&optimizer), chain_(OptimizerAccess::state(optimizer)->latest_schedules.lock()) {
-  if (!chain_ || !chain_->is_untouched(optimizer)) {
+  if (!chain_ || !chain_->can_be_joined(optimizer)) {
     OptimizerAccess::state(optimizer)->latest_schedules = chain_ =
         std::make_shared<ScheduleChain>();
     for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
       chain_->initial_lrs.push_back(optimizer.lr(group));
   }
-  place_ = chain_->members.size();
+  index_ = chain_->members.size();
   chain_->members.push_back({std::move(curve)});
   for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
     optimizer.set_lr(chain_->planned_lr(group), group);
@@ -99,18 +103,20 @@ void LRScheduler::step() {
     fail(
         "[LRScheduler] the optimizer has gained a group; add all groups before making the "
         "schedule");
+  // If something else has changed a rate, such as the user's `set_lr`, keep its ratio to the
+  // planned rate.
   std::vector<double> other_factors;
   for (std::size_t group = 0; group < optimizer_->num_groups(); ++group) {
     const double planned = chain_->planned_lr(group);
     other_factors.push_back(planned > 0 ? optimizer_->lr(group) / planned : 1);
   }
-  ++chain_->members[place_].steps;
+  ++chain_->members[index_].steps;
   for (std::size_t group = 0; group < other_factors.size(); ++group)
     optimizer_->set_lr(chain_->planned_lr(group) * other_factors[group], group);
 }
 
 StateDict LRScheduler::state_dict() const {
-  return {{"steps", stored(chain_->members[place_].steps)},
+  return {{"steps", stored(chain_->members[index_].steps)},
           {"initial_lrs", tensor(chain_->initial_lrs)}};
 }
 
@@ -119,7 +125,7 @@ void LRScheduler::load_state_dict(const StateDict& state) {
   const std::int64_t steps = reader.count("steps");
   const Tensor initial_lrs = reader.take("initial_lrs", {std::ssize(chain_->initial_lrs)});
   reader.require_all_taken();
-  chain_->members[place_].steps = steps;
+  chain_->members[index_].steps = steps;
   chain_->initial_lrs = initial_lrs.to_vector<double>();
 }
 

@@ -1,8 +1,7 @@
 #pragma once
 
-// Schedules change the learning rates of all of an optimizer's groups, which must outlive them.
-// Call their `step` after the optimizer's. Several that are made together multiply their
-// factors, and a `set_lr` in between is kept as one more.
+/// \file
+/// Learning rate schedules.
 
 #include <cstdint>
 #include <functional>
@@ -15,90 +14,126 @@ struct ScheduleChain;
 
 namespace lockstep::optim {
 
-/// A schedule that depends only on the number of steps.
+/// The base class of schedules in which the learning rate depends only on the number of steps.
+///
+/// A schedule sets the learning rates of all of an optimizer's groups, starting in its constructor.
+/// The optimizer must outlive it. Each group's initial rate is the one that it had before the
+/// schedule was made.
+///
+/// Several schedules that are made for one optimizer before any of them steps are chained: their
+/// factors multiply. A call of `set_lr` between steps is kept as a further factor.
 class LRScheduler {
  public:
   LRScheduler(LRScheduler&&) = default;
   LRScheduler& operator=(LRScheduler&&) = default;
 
+  /// Advances the schedule by one step and sets the new learning rates. Call it after the
+  /// optimizer's `step`. Throws if the optimizer has gained a group since the schedule was made.
   void step();
 
-  /// The learning rates themselves belong to the optimizer's state.
+  /// Returns the step count and the initial rates. The current rates are in the optimizer's state,
+  /// so save and restore both.
   StateDict state_dict() const;
+  /// Restores a state from `state_dict`. Throws if it does not fit, and then changes nothing.
   void load_state_dict(const StateDict& state);
 
  protected:
-  /// A group's learning rate after that many steps.
+  /// A function that returns a group's learning rate after `steps` steps.
   using Curve = std::function<double(double initial_lr, std::int64_t steps)>;
+  /// Attaches `curve` to the optimizer, and sets the learning rates to its values for step 0.
   LRScheduler(Optimizer& optimizer, Curve curve);
 
  private:
   Optimizer* optimizer_;
   std::shared_ptr<detail::ScheduleChain> chain_;
-  std::size_t place_ = 0;
+  std::size_t index_ = 0;  ///< This schedule's index in the chain.
 };
 
+/// Options for `StepLR`.
 struct StepLROptions {
-  double gamma = 0.1;
+  double gamma = 0.1;  ///< The factor by which the learning rate is multiplied.
 };
 
-/// Multiplies by `gamma` after every `step_size` steps.
+/// Multiplies the learning rate by `gamma` after every `step_size` steps.
 class StepLR : public LRScheduler {
  public:
+  /// Throws if `step_size` is less than 1, or if `gamma` is negative or not finite.
   StepLR(Optimizer& optimizer, std::int64_t step_size, const StepLROptions& options = {});
 };
 
+/// Options for `CosineAnnealingLR`.
 struct CosineAnnealingOptions {
-  double eta_min = 0;
-  std::int64_t warmup_steps = 0;  ///< The first steps, of the total, rise in a line instead.
+  double eta_min = 0;  ///< The learning rate that is reached after `total_steps`.
+  /// For this many steps, the rate rises linearly towards the initial rate before the cosine
+  /// starts. They count as part of `total_steps`.
+  std::int64_t warmup_steps = 0;
 };
 
-/// Falls to `eta_min` along half a cosine wave, over `total_steps`. As in PyTorch, the wave rises
-/// again after that.
+/// Lowers the learning rate from its initial value to `eta_min` along half a cosine wave, over
+/// `total_steps`. If it is stepped further, the rate follows the wave up again.
 class CosineAnnealingLR : public LRScheduler {
  public:
+  /// Throws unless `warmup_steps` lies in [0, total_steps), and `eta_min` is finite and not
+  /// negative.
   CosineAnnealingLR(Optimizer& optimizer, std::int64_t total_steps,
                     const CosineAnnealingOptions& options = {});
 };
 
+/// Options for `LinearLR`.
 struct LinearLROptions {
-  double start_factor = 1.0 / 3;
-  double end_factor = 1;
-  std::int64_t total_iters = 5;
+  double start_factor = 1.0 / 3;  ///< The factor before the first step.
+  double end_factor = 1;          ///< The factor from step `total_iters` on.
+  std::int64_t total_iters = 5;   ///< The number of steps over which the factor changes.
 };
 
-/// A warm-up: the factor goes in a line from start to end, and stays there.
+/// Multiplies the initial learning rate by a factor that moves linearly from `start_factor` to
+/// `end_factor` and then stays there. It is commonly used for warm-up.
 class LinearLR : public LRScheduler {
  public:
+  /// Throws if `total_iters` is less than 1, or if a factor is negative or not finite.
   explicit LinearLR(Optimizer& optimizer, const LinearLROptions& options = {});
 };
 
-/// The initial learning rate times `factor(steps)`.
+/// Sets the learning rate to its initial value times `factor(steps)`.
 class LambdaLR : public LRScheduler {
  public:
+  /// Takes a function that depends only on `steps`, which counts from 0. The constructor or `step`
+  /// throws if the resulting rate is negative or not finite.
   LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t steps)> factor);
 };
 
-enum class PlateauMode : std::uint8_t { Min, Max };
-
-struct PlateauOptions {
-  PlateauMode mode = PlateauMode::Min;
-  double factor = 0.1;
-  std::int64_t patience = 10;
-  double threshold = 1e-4;  ///< How much better than the best, as a share of it, counts as better.
-  std::int64_t cooldown = 0;
-  double min_lr = 0;
+/// Says in which direction the metric of `ReduceLROnPlateau` improves.
+enum class PlateauMode : std::uint8_t {
+  Min,  ///< Lower is better, as for a loss.
+  Max,  ///< Higher is better, as for an accuracy.
 };
 
-/// Multiplies by `factor` once the metric has not improved for more than `patience` steps.
+/// Options for `ReduceLROnPlateau`. All numbers must be finite and not negative.
+struct PlateauOptions {
+  PlateauMode mode = PlateauMode::Min;  ///< Whether a lower or a higher metric is better.
+  double factor = 0.1;                  ///< Each reduction multiplies the rate by this, in [0, 1).
+  std::int64_t patience = 10;           ///< How many steps without improvement are tolerated.
+  /// A metric counts as an improvement only if it beats the best one by this fraction of the best.
+  double threshold = 1e-4;
+  /// After a reduction, this many steps do not count against `patience`.
+  std::int64_t cooldown = 0;
+  double min_lr = 0;  ///< The rate is never reduced below this.
+};
+
+/// Multiplies the learning rate of every group by `factor` once a metric has not improved for more
+/// than `patience` steps in a row.
 class ReduceLROnPlateau {
  public:
+  /// Keeps a reference to `optimizer`, which must outlive it. Throws if an option is out of range.
   explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
 
-  /// Every rank must give the same `metric`, such as a `dist::Mean`'s.
+  /// Records the latest metric, and reduces the learning rates if that is due. Every rank must pass
+  /// the same value, such as the result of a `dist::Mean`, or their learning rates will differ.
   void step(double metric);
 
+  /// Returns the best metric and the step counters. The current rates are in the optimizer's state.
   StateDict state_dict() const;
+  /// Restores a state from `state_dict`. Throws if it does not fit, and then changes nothing.
   void load_state_dict(const StateDict& state);
 
  private:

@@ -7,6 +7,7 @@ using namespace detail;
 
 namespace {
 
+/// Validates the options and returns their learning rate, which `Optimizer` validates itself.
 double checked_lr(const SGDOptions& options) {
   require_non_negative("SGD", "momentum", options.momentum);
   require_non_negative("SGD", "dampening", options.dampening);

@@ -1,5 +1,6 @@
-// In the file, rank 0's tensors are named "object/key". Another rank's that differ from those are
-// named "@rank/object/key".
+// Saves and restores the tracked objects. In the file, rank 0's tensors are named "object/key".
+// Another rank's tensor is stored only if it differs from rank 0's, and is named
+// "@rank/object/key".
 
 #include <charconv>
 #include <set>
@@ -28,7 +29,9 @@ namespace {
 constexpr const char* kRandom = "random";
 constexpr const char* kRanks = "ranks";
 
-std::string of_rank(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
+std::string name_for_rank(int rank, const std::string& name) {
+  return message("@{}/{}", rank, name);
+}
 
 StateDict state_of(const Tensor& tensor) {
   return {{"value", wrap_like(array_of("Checkpoint", tensor), tensor)}};
@@ -39,7 +42,10 @@ struct Contents {
   std::map<std::string, std::uint64_t> checksums;
 };
 
-/// What the file will hold, as far as rank 0 is concerned. Pieces stay pieces.
+/// Collects on rank 0 the tensors that the file will hold, with their checksums. This is a
+/// collective. The ranks compare checksums, so only tensors that differ from rank 0's are sent.
+/// Sharded tensors are returned as shards, and are gathered again one by one as the file is
+/// written.
 Contents gather(const StateDict& own, const ProcessGroup& world) {
   std::string names;
   for (const auto& [name, tensor] : own) names += quote(name) + '\n';
@@ -58,16 +64,17 @@ Contents gather(const StateDict& own, const ProcessGroup& world) {
     for (int rank = 1; rank < world.size(); ++rank) {
       if (sums[rank] == sums[0]) continue;
       const Tensor theirs = broadcast_any(whole, rank, world);
-      if (world.rank() == 0) all.tensors.insert(of_rank(rank, name), theirs);
-      all.checksums[of_rank(rank, name)] = sums[rank];
+      if (world.rank() == 0) all.tensors.insert(name_for_rank(rank, name), theirs);
+      all.checksums[name_for_rank(rank, name)] = sums[rank];
     }
   }
   return all;
 }
 
-/// The parameter that an optimizer's "state.7.exp_avg" belongs to. Before its first step, the
-/// optimizer has no such tensor to show how it is spread.
-Tensor parameter_behind(std::string_view key, const std::vector<Tensor>& parameters) {
+/// Returns the parameter that an optimizer's key such as "state.7.exp_avg" belongs to, or an
+/// undefined tensor. Before its first step an optimizer has no running averages, so only the
+/// parameter can tell how a saved average must be sharded.
+Tensor parameter_for_key(std::string_view key, const std::vector<Tensor>& parameters) {
   constexpr std::string_view kPrefix = "state.";
   std::size_t index = parameters.size();
   if (key.starts_with(kPrefix) && !key.ends_with(".step"))
@@ -84,9 +91,10 @@ Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
   mention_changes(kRanks, std::to_string(world_.size()));
   mention_changes("threads", std::to_string(get_num_threads()));
   mention_changes("device", world_.device().is_cpu() ? "cpu" : "cuda");
+  // Existing files store this key, so it keeps its spelling.
   mention_changes("back end", world_.backend());
   if (!world_.device().is_cpu() && world_.size() > 1) {
-    // These choose the order in which NCCL adds.
+    // These variables affect the order in which NCCL adds, and so the rounding of the sums.
     for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_ALGO", "NCCL_PROTO"})
       mention_changes(name, os::get_env(name).value_or(""));
   }
@@ -97,9 +105,10 @@ Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
     fs::create_directories(folder_, error);
     if (error)
       fail("[Checkpoint] cannot make the folder {}: {}", quote(folder_.string()), error.message());
-    folder_lock_ =
-        os::lock_folder(folder_, std::chrono::seconds(3));  // A killed job takes a moment to go.
+    // Wait briefly for the lock, because a job that was just killed may still hold it.
+    folder_lock_ = os::lock_folder(folder_, std::chrono::seconds(3));
     if (!folder_lock_) fail("[Checkpoint] another job is using {}", quote(folder_.string()));
+    // Try creating a file now, so that a read-only folder is reported before training starts.
     const os::ReplacingFile trial("Checkpoint", file());
   });
 }
@@ -159,7 +168,7 @@ StateDict Checkpoint::own_state() const {
          tracked.weights ? tracked.weights() : std::vector<NamedTensor>{}) {
       if (isfinite(weight).all().item() == 0) refuse(key);
     }
-    // A buffer may hold infinities on purpose, as a mask does.
+    // Only NaN is refused here, because a buffer such as a mask may hold infinities on purpose.
     for (const auto& [key, tensor] : tracked.get()) {
       if (tracked.parameters && isnan(tensor).any().item() != 0) refuse(key);
       state.insert(message("{}/{}", entry.first, key), tensor);
@@ -186,28 +195,30 @@ void Checkpoint::save(CallSite site) const {
   write_together(file(), contents.tensors, checkpoint_metadata(facts, contents.checksums), world_);
 }
 
-/// This rank's part of each tensor in rank 0's file.
 StateDict Checkpoint::read(const CheckpointReader* saved) const {
   const bool same_ranks =
       world_.any(saved != nullptr && saved->fact(kRanks) == std::to_string(world_.size()));
-  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> now;
+  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> current;
   for (const auto& [name, tracked] : tracked_)
-    now[name] = {tracked.get(), tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
+    current[name] = {tracked.get(),
+                     tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
 
   std::map<std::string, Tensor> chosen;
   std::set<std::string> differing;
   const auto receive = [&](const std::string& stored_name, const Tensor& whole) {
+    // A rank takes the entry stored under its own number if there is one and the number of ranks is
+    // unchanged. Otherwise it takes rank 0's entry, which has no prefix.
     const bool is_common = !stored_name.starts_with('@');
     const std::string name =
         is_common ? stored_name : stored_name.substr(stored_name.find('/') + 1);
     const std::string object = name.substr(0, name.find('/'));
     if (!is_common && !same_ranks) differing.insert(object);
     if (is_common ? chosen.contains(name)
-                  : !same_ranks || stored_name != of_rank(world_.rank(), name))
+                  : !same_ranks || stored_name != name_for_rank(world_.rank(), name))
       return;
     const std::string key = name.substr(name.find('/') + 1);
-    const auto& [state, parameters] = now[object];
-    const Tensor like = state.contains(key) ? state.at(key) : parameter_behind(key, parameters);
+    const auto& [state, parameters] = current[object];
+    const Tensor like = state.contains(key) ? state.at(key) : parameter_for_key(key, parameters);
     chosen[name] = like.defined() ? part_to_keep(whole, like) : whole;
   };
   read_together(
@@ -222,20 +233,20 @@ StateDict Checkpoint::read(const CheckpointReader* saved) const {
 }
 
 void Checkpoint::load(const StateDict& state) const {
-  const std::string refusal =
+  const std::string error_prefix =
       message("[Checkpoint] {} does not fit this run", quote(file().string()));
   std::map<std::string, StateDict> objects;
   for (const auto& [name, tensor] : state)
     objects[name.substr(0, name.find('/'))].insert(name.substr(name.find('/') + 1), tensor);
   for (const auto& [name, saved] : objects) {
     if (!tracked_.contains(name))
-      fail("{}: it holds {}, which is not tracked", refusal, quote(name));
+      fail("{}: it holds {}, which is not tracked", error_prefix, quote(name));
   }
   for (const auto& [name, tracked] : tracked_) {
     if (!objects.contains(name) && !tracked.get().empty())
-      fail("{}: it has no {}", refusal, quote(name));
+      fail("{}: it has no {}", error_prefix, quote(name));
   }
-  // What has been loaded is put back if a later object does not fit.
+  // Keep each object's old state, to roll it back if a later object does not fit.
   std::vector<std::pair<const Tracked*, StateDict>> undo;
   for (const auto& [name, tracked] : tracked_) {
     StateDict before;
@@ -247,7 +258,7 @@ void Checkpoint::load(const StateDict& state) const {
       tracked.set(objects[name]);
     } catch (const std::exception& error) {
       for (const auto& [earlier, old_state] : undo) earlier->set(old_state);
-      fail("{}, in {}: {}", refusal, quote(name), error.what());
+      fail("{}, in {}: {}", error_prefix, quote(name), error.what());
     }
     undo.emplace_back(&tracked, std::move(before));
   }

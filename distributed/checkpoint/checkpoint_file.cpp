@@ -14,7 +14,8 @@ constexpr std::string_view kChecksumOf = "checksum/";
 
 std::string hex(std::uint64_t sum) { return message("{:016x}", sum); }
 
-/// Over all the other entries, and so over the tensors' names too.
+/// Returns the checksum of the header. It covers every metadata entry except its own, and so also
+/// covers the tensors' names, which are part of the keys.
 std::string checksum_of(const data::Metadata& metadata) {
   std::string text;
   for (const auto& [key, value] : metadata) {
@@ -25,7 +26,7 @@ std::string checksum_of(const data::Metadata& metadata) {
 
 }  // namespace
 
-// bfloat16 is read back as float32.
+// The reader returns bfloat16 as float32, so the checksum is taken after that conversion.
 std::uint64_t stored_checksum(const Tensor& whole) {
   return checksum(whole.to(widened(whole.dtype())));
 }

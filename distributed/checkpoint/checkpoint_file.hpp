@@ -1,26 +1,30 @@
 #pragma once
 
-// The checkpoint's file, which docs/checkpoints.md describes. Every later release must read it.
+// The format of a checkpoint file: a safetensors file whose metadata holds a version, the run's
+// settings and checksums. docs/checkpoints.md describes it. Every later release must be able to
+// read it.
 
 #include <lockstep/data/io/safetensors_file.hpp>
 
 namespace lockstep::detail {
 
-/// What the file records of a tensor, to notice damage by.
+/// Returns the checksum that the file stores for a tensor, to detect damage.
 std::uint64_t stored_checksum(const Tensor& whole);
 
-/// The metadata of a file that holds tensors with these checksums.
+/// Builds the file's metadata from the run's settings (`facts`) and the checksum of each tensor.
 data::Metadata checkpoint_metadata(const data::Metadata& facts,
                                    const std::map<std::string, std::uint64_t>& checksums);
 
-/// Throws, with the file's name, on whatever it finds damaged.
+/// Reads a checkpoint file. The constructor verifies the header, and `read` verifies one tensor.
+/// Both throw an error that names the file if they find damage.
 class CheckpointReader {
  public:
   explicit CheckpointReader(std::filesystem::path path);
 
   std::vector<std::string> names() const;
+  /// Reads the tensor that has position `index` in `names()`.
   Tensor read(std::size_t index) const;
-  /// Empty if it is not recorded.
+  /// Returns the stored value of a setting, or an empty string if the file does not have it.
   std::string fact(const std::string& name) const;
 
  private:

@@ -18,14 +18,14 @@ Tensor part_to_keep(const Tensor& whole, const Tensor& like) {
 
 void write_together(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world) {
-  std::deque<Tensor> unjoined;
+  std::deque<Tensor> ungathered;
   for (const auto& [name, tensor] : in_file_order(tensors)) {
-    if (shard_spec_of(tensor)) unjoined.push_back(tensor);
+    if (shard_spec_of(tensor)) ungathered.push_back(tensor);
   }
   std::exception_ptr failure;
   try {
     const auto join = [&](const Tensor& tensor) {
-      if (shard_spec_of(tensor)) unjoined.pop_front();
+      if (shard_spec_of(tensor)) ungathered.pop_front();
       return whole_on_cpu(tensor);
     };
     if (world.rank() == 0) write_safetensors(path, tensors, metadata, join);
@@ -34,8 +34,9 @@ void write_together(const std::filesystem::path& path, const StateDict& tensors,
   } catch (const std::exception&) {
     failure = std::current_exception();
   }
-  // The other ranks do all their joining here, and rank 0 what a full disk has left of it.
-  for (const Tensor& piece : unjoined) whole_on_cpu(piece);
+  // Every rank must take part in gathering every sharded tensor. The other ranks do so here, while
+  // rank 0 writes. If rank 0's write failed midway, it joins the remaining gathers here too.
+  for (const Tensor& shard : ungathered) whole_on_cpu(shard);
   all_or_none(world, [&] {
     if (failure) std::rethrow_exception(failure);
   });

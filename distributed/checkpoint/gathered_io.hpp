@@ -1,23 +1,28 @@
 #pragma once
 
-// Moving tensors between all ranks and a file of rank 0's, with only one of them whole at a time.
+// Moves tensors between all ranks and a file that only rank 0 opens. Sharded tensors are gathered
+// one at a time, so no rank needs memory for the whole model.
 
 #include <lockstep/data/io/safetensors_file.hpp>
 #include <lockstep/distributed/process_group.hpp>
 
 namespace lockstep::detail {
 
-/// Collective if the tensor is a piece. It is joined on the CPU, so a GPU needs no room for it.
+/// Returns the whole tensor on the CPU. If the tensor is a shard, this is a collective. The shards
+/// are joined on the CPU, so the whole tensor does not have to fit on a GPU.
 Array whole_on_cpu(const Tensor& tensor);
 
-/// If `like` is a piece of such a tensor, the same piece of `whole`. Otherwise all of it.
+/// Returns the shard of `whole` that corresponds to `like`. Returns all of `whole` if `like` is not
+/// a shard, or is a shard of a tensor with another shape.
 Tensor part_to_keep(const Tensor& whole, const Tensor& like);
 
-/// Collective. Writes rank 0's `tensors`. The other ranks' must have the same pieces, in order.
+/// Writes rank 0's `tensors` to a safetensors file. This is a collective. Every rank must pass its
+/// shards of the same tensors in the same order. If the write fails, all ranks throw.
 void write_together(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world);
 
-/// Collective. For each of rank 0's `names`, it calls `read`, and then all call `receive`.
+/// Broadcasts the tensors of a file one at a time. This is a collective. For each of rank 0's
+/// `names`, rank 0 calls `read`, and then every rank calls `receive` with the result.
 void read_together(
     const std::vector<std::string>& names, const dist::ProcessGroup& world,
     const std::function<Tensor(std::size_t index)>& read,
