@@ -14,7 +14,7 @@ using namespace detail;
 namespace {
 
 /// Makes a tensor of `values`, with the dtype, device and gradient setting of `options`.
-Tensor apply_options(const Array& values, DType default_dtype, const TensorOptions& options) {
+Tensor make_leaf(const Array& values, DType default_dtype, const TensorOptions& options) {
   return wrap(kernels::to(values, options.dtype.value_or(default_dtype), options.device))
       .requires_grad_(options.requires_grad);
 }
@@ -23,7 +23,7 @@ Tensor filled(const char* op, const Shape& shape, Scalar value, const TensorOpti
   require_valid(op, shape);
   const DType dtype =
       options.dtype.value_or(is_floating_point(value.dtype()) ? DType::Float32 : value.dtype());
-  return apply_options(kernels::full(shape, value, dtype, options.device), dtype, options);
+  return make_leaf(kernels::full(shape, value, dtype, options.device), dtype, options);
 }
 
 DType random_dtype(const char* op, const Shape& shape, const TensorOptions& options) {
@@ -63,7 +63,7 @@ Tensor full_like(const Tensor& like, Scalar value) {
 Tensor eye(std::int64_t size, const TensorOptions& options) {
   require_valid("eye", {size, size});
   const Tensor indices = arange(size, {.device = options.device});
-  return apply_options(array_of("eye", indices == indices.unsqueeze(1)), DType::Float32, options);
+  return make_leaf(array_of("eye", indices == indices.unsqueeze(1)), DType::Float32, options);
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {
@@ -82,7 +82,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
       kernels::to(kernels::iota(count, options.device), integral ? DType::Int64 : DType::Float64);
   if (step.real() != 1) kernels::update<functors::Mul>(values, step);
   if (start.real() != 0) kernels::update<functors::Add>(values, start);
-  return apply_options(values, integral ? DType::Int64 : DType::Float32, options);
+  return make_leaf(values, integral ? DType::Int64 : DType::Float32, options);
 }
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
@@ -100,24 +100,23 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
   require_valid("randint", shape);
   if (low >= high) fail("[randint] there is no whole number from {} up to {}", low, high);
-  return apply_options(default_generator().integers(shape, low, high), DType::Int64, options);
+  return make_leaf(default_generator().integers(shape, low, high), DType::Int64, options);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
   const DType dtype = random_dtype("rand", shape, options);
-  return apply_options(default_generator().uniform(shape, dtype, 0, 1), dtype, options);
+  return make_leaf(default_generator().uniform(shape, dtype, 0, 1), dtype, options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options) {
   const DType dtype = random_dtype("randn", shape, options);
-  return apply_options(default_generator().normal(shape, dtype), dtype, options);
+  return make_leaf(default_generator().normal(shape, dtype), dtype, options);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   require_valid("randperm", {count});
   const std::vector<std::int64_t> order = default_generator().permutation(count);
-  return apply_options(kernels::from_host(order.data(), {count}, DType::Int64), DType::Int64,
-                       options);
+  return make_leaf(kernels::from_host(order.data(), {count}, DType::Int64), DType::Int64, options);
 }
 
 }  // namespace lockstep

@@ -77,7 +77,7 @@ Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& op
 Tensor arange(Scalar end, const TensorOptions& options = {});
 
 /// Seeds the calling thread's random number generator. A thread that never calls this has seed 0.
-/// The generator draws the same sequence as PyTorch's does after `torch.manual_seed(seed)`.
+/// It then draws the same sequence as PyTorch's CPU generator does after `torch.manual_seed(seed)`.
 void manual_seed(std::uint64_t seed);
 /// Returns the state of the calling thread's generator as an int64 tensor. The state determines all
 /// of the thread's later random numbers, including dropout masks.

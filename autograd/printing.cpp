@@ -25,8 +25,7 @@ class Printer {
       : shape_(tensor.shape()), summarised_(tensor.numel() > kMostPrintedInFull) {
     Tensor shown = tensor;
     for (std::int64_t d = 0; d < tensor.dim(); ++d) {
-      if (is_elided(d))
-        shown = cat({shown.slice(d, 0, kEdgeItems), shown.slice(d, -kEdgeItems)}, d);
+      if (elides(d)) shown = cat({shown.slice(d, 0, kEdgeItems), shown.slice(d, -kEdgeItems)}, d);
     }
     if (is_floating_point(tensor.dtype())) {
       format_reals(shown.to_vector<double>());
@@ -50,15 +49,15 @@ class Printer {
     const std::string new_line =
         std::string(innermost ? 1 : shape_.size() - d - 1, '\n') + std::string(indent + 1, ' ');
     std::string joined = "[";
-    for (std::int64_t i = 0; i < (is_elided(d) ? 2 * kEdgeItems + 1 : shape_[d]); ++i) {
+    for (std::int64_t i = 0; i < (elides(d) ? 2 * kEdgeItems + 1 : shape_[d]); ++i) {
       if (i > 0) joined += innermost && i % per_line != 0 ? ", " : "," + new_line;
-      joined += !is_elided(d) || i != kEdgeItems ? text(d + 1) : innermost ? " ..." : "...";
+      joined += !elides(d) || i != kEdgeItems ? text(d + 1) : innermost ? " ..." : "...";
     }
     return joined + "]";
   }
 
  private:
-  bool is_elided(std::size_t d) const { return summarised_ && shape_[d] > 2 * kEdgeItems; }
+  bool elides(std::size_t d) const { return summarised_ && shape_[d] > 2 * kEdgeItems; }
 
   void format_reals(const std::vector<double>& values) {
     // Zeros, infinities and NaNs affect neither the notation nor the width.
@@ -98,9 +97,8 @@ std::vector<std::string> suffixes_of(const Tensor& tensor) {
     const std::string sizes = to_string(tensor.shape());
     suffixes.push_back("size=(" + sizes.substr(1, sizes.size() - 2) + ")");
   }
-  const bool dtype_is_implied =
-      !empty && (tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Bool);
-  if (tensor.dtype() != DType::Float32 && !dtype_is_implied)
+  const bool implied = !empty && (tensor.dtype() == DType::Int64 || tensor.dtype() == DType::Bool);
+  if (tensor.dtype() != DType::Float32 && !implied)
     suffixes.push_back(message("dtype={}", tensor.dtype()));
   if (!tensor.is_leaf()) {
     suffixes.push_back(message("grad_fn=<{}>", node_of(detail::impl_of("<<", tensor))->op));

@@ -76,6 +76,7 @@ class Tensor {
   Tensor() noexcept {}  // NOLINT(modernize-use-equals-default): GCC rejects `= {}` below with it.
   /// Makes another handle to the same tensor. No elements are copied.
   Tensor(const Tensor& other) : impl_(other.impl_) {}
+  /// Takes over the other handle, which becomes undefined.
   Tensor(Tensor&&) noexcept = default;
   /// Makes this handle refer to `other`. No elements are copied; use `copy_` for that.
   ///

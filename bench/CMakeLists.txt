@@ -1,4 +1,5 @@
-# The objects are apart from the programs, so that the tests can link them to the simulator too.
+# The benchmarks are compiled as object libraries, so that the tests can also link them to the GPU
+# simulator.
 foreach(name step kernel)
   add_library(${name}-bench-code OBJECT)
   lockstep_compile_like_the_library(${name}-bench-code)
@@ -8,7 +9,8 @@ endforeach()
 target_sources(step-bench-code PRIVATE step.cpp)
 target_sources(kernel-bench-code PRIVATE kernels.cpp)
 
-# What `./run bench` builds. A peer whose library is missing is left out.
+# `./run bench` builds this target. A peer is a program that Lockstep is compared with, and is left
+# out if its library is missing.
 add_custom_target(bench-programs DEPENDS step-bench kernel-bench lockstep-mlp)
 
 function(lockstep_add_peer name source library)

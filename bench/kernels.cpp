@@ -1,6 +1,8 @@
-// Times every kind of kernel, through the public API, on random data of ROWS x 768 elements. Each
-// line is a name, the fewest bytes that the work must read and write, and the seconds for it.
-// Usage: kernel-bench cpu|cuda ROWS
+// Times every kind of kernel through the public API, on random data of ROWS x 768 elements. Each
+// output line holds a name, the least number of bytes that the work must read and write, and the
+// time in seconds.
+//
+//     kernel-bench cpu|cuda ROWS
 
 #include <cmath>
 
@@ -18,7 +20,7 @@ class KernelTimer {
  public:
   KernelTimer(Device device, std::int64_t rows) : device_(device), rows_(rows) {}
 
-  /// `bytes` is for each of the rows x 768 elements.
+  /// Times `work` and prints its line. `bytes` is the memory traffic for each element.
   template <class Work>
   void time(const char* name, int bytes, const Work& work) const {
     const double seconds = bench::seconds_for(work, [this](bool flag) {
@@ -29,7 +31,7 @@ class KernelTimer {
     std::fflush(stdout);
   }
 
-  /// Times only the backward of `output`, which ends by storing the gradient of `input`.
+  /// Times only the backward pass from `output`, including the store of the gradient of `input`.
   void time_backward(const char* name, int bytes, const Tensor& output, const Tensor& input) const {
     const Tensor gradient = ones_like(output);
     time(name, bytes, [&] {
@@ -100,7 +102,8 @@ void time_optimizers(const KernelTimer& timer, const Tensor& x) {
   timer.time("AdamW", 28, [&] { adamw.step(); });
 }
 
-/// GPT-2's heads and context, as separate ops. The bytes are those of a fused kernel.
+/// Times attention with the heads and context length of GPT-2, written as separate ops. The bytes
+/// reported are those that a fused kernel would move.
 void time_attention(const KernelTimer& timer, const Tensor& x) {
   constexpr std::int64_t kHeads = 12;
   const std::int64_t length = std::min<std::int64_t>(1024, x.size(0));

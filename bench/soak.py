@@ -1,4 +1,4 @@
-"""Kills the trainer again and again, and checks that nothing hangs, lingers or is lost.
+"""Kills the trainer repeatedly, and checks that no run hangs, leaks or loses its state.
 
 Usage: soak.py LOCKSTEP_MLP [--kills N]. Exits with 1 if a target is missed.
 """
@@ -23,9 +23,9 @@ RANKS = 3
 HANG_SECONDS = 30
 
 
-def write_data(folder: Path, dice: random.Random) -> None:
+def write_data(folder: Path, rng: random.Random) -> None:
     for split, count in (("train", 2000), ("t10k", 100)):
-        images = struct.pack(">4B3I", 0, 0, 8, 3, count, 8, 8) + dice.randbytes(count * 64)
+        images = struct.pack(">4B3I", 0, 0, 8, 3, count, 8, 8) + rng.randbytes(count * 64)
         labels = struct.pack(">4BI", 0, 0, 8, 1, count) + bytes(i % 10 for i in range(count))
         (folder / f"{split}-images-idx3-ubyte").write_bytes(images)
         (folder / f"{split}-labels-idx1-ubyte").write_bytes(labels)
@@ -59,22 +59,22 @@ def reap_orphans(seconds: float) -> int:
     return len(orphans)
 
 
-def kill_once(command: list[str], state: Path, dice: random.Random, tally: Counter[str]) -> float:
-    """Returns the seconds from the kill until all processes were gone."""
-    moment = dice.choice(["start-up", "any moment", "any moment", "a save"])
+def kill_once(command: list[str], state: Path, rng: random.Random, tally: Counter[str]) -> float:
+    """Starts the trainer and kills one of its processes. Returns the seconds until all ended."""
+    moment = rng.choice(["start-up", "any moment", "any moment", "a save"])
     drafts = set(state.glob(".lockstep-*"))
     job = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     assert job.stdout is not None
     if moment != "start-up":
         job.stdout.readline()
-    time.sleep(dice.uniform(0, 0.04 if moment == "start-up" else 0.15))
+    time.sleep(rng.uniform(0, 0.04 if moment == "start-up" else 0.15))
     while moment == "a save" and job.poll() is None and set(state.glob(".lockstep-*")) <= drafts:
         pass
     if job.poll() is not None:
         tally["failed by itself"] += 1
         print(job.communicate()[1], file=sys.stderr)
         return 0
-    victim = dice.choice([job.pid, *children_of(job.pid)])
+    victim = rng.choice([job.pid, *children_of(job.pid)])
     with contextlib.suppress(ProcessLookupError):
         os.kill(victim, signal.SIGKILL)
     killed_at = time.monotonic()
@@ -91,13 +91,13 @@ def kill_once(command: list[str], state: Path, dice: random.Random, tally: Count
     return time.monotonic() - killed_at
 
 
-def check_kills(base: list[str], folder: Path, kills: int, dice: random.Random) -> bool:
+def check_kills(base: list[str], folder: Path, kills: int, rng: random.Random) -> bool:
     run = [*base, f"--ranks={RANKS}", "--hidden=256,128", "--dropout=0.1", "--epochs=100000"]
     state = folder / "state"
     resumable = [*run, f"--checkpoint={state}", "--checkpoint-every=5"]
     shared_before = set(Path("/dev/shm").iterdir())
     tally: Counter[str] = Counter({"hangs": 0, "leftovers": 0, "failed by itself": 0})
-    slowest = max(kill_once(resumable, state, dice, tally) for _ in range(kills))
+    slowest = max(kill_once(resumable, state, rng, tally) for _ in range(kills))
     tally["leftovers"] += len(set(Path("/dev/shm").iterdir()) - shared_before)
 
     steps = saved_steps(state) + 20
@@ -142,12 +142,12 @@ def main() -> int:
     parser.add_argument("--kills", type=int, default=200)
     arguments = parser.parse_args()
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-    dice = random.Random(0)
+    rng = random.Random(0)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_data(folder, dice)
+        write_data(folder, rng)
         base = [arguments.trainer, f"--data={folder}", "--device=cpu"]
-        survived = check_kills(base, folder, arguments.kills, dice)
+        survived = check_kills(base, folder, arguments.kills, rng)
         check_many_ranks(base)
         return 0 if check_flat_memory(base) and survived else 1
 

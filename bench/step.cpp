@@ -1,6 +1,6 @@
-// Lockstep's side of `./run bench`: times one piece of work, and prints the seconds for it. It uses
-// only the public API, with the default options. LOCKSTEP_RANKS sets the ranks, which have one
-// thread each.
+// Lockstep's side of `./run bench`. It times the work that its arguments name, and prints the
+// seconds. It uses only the public API, with the default options. LOCKSTEP_RANKS sets the number of
+// ranks, and each rank has one thread.
 
 #include <span>
 
@@ -60,7 +60,7 @@ double time_step(std::int64_t rows, Widths widths, bool graph, const dist::Proce
   const Tensor inputs = rand({rows, widths.front()}, {.device = world.device()});
   const Tensor labels = randint(0, widths.back(), {rows}, {.device = world.device()});
   optim::SGD optimizer(net.parameters(), {.lr = 0.001, .momentum = 0.9});
-  // As in the peers, one eager rank has no wrapper.
+  // A single eager rank runs without DDP, as it does in the frameworks that we compare with.
   std::optional<dist::DistributedDataParallel<nn::Sequential>> model;
   if (world.size() > 1 || graph) model.emplace(net, world);
   const auto learn = [&](const Tensor& x, const Tensor& y) {
@@ -72,7 +72,8 @@ double time_step(std::int64_t rows, Widths widths, bool graph, const dist::Proce
     }
     optimizer.step();
   };
-  // The ranks compare their places in a loader, so one stays open, as it is in training.
+  // In real training, the ranks also compare their positions in the loader. Run the timed steps
+  // inside a loader's loop, so that they include that cost.
   const data::DataLoader loader(data::TensorDataset(zeros({world.size()})),
                                 data::DistributedSampler(world.size(), world.size(), world.rank()));
   double seconds = 0;
@@ -129,7 +130,8 @@ double time_matmul(const std::string& precision, std::int64_t size,
   return seconds_for([&] { matmul(a, b); }, world);
 }
 
-/// The ranks start each call together and with an idle GPU, and do not wait for its result.
+/// Returns the median time that the host takes to enqueue an all-reduce. The ranks start each one
+/// together and with an idle GPU, and do not wait for the result.
 double time_enqueue(std::int64_t bytes, const dist::ProcessGroup& world) {
   const Tensor values = zeros({bytes / 4}, {.device = world.device()});
   std::array<double, 101> times{};

@@ -1,6 +1,6 @@
 #pragma once
 
-// How every C++ program here times its work. peers/serving.py does the same in Python.
+// The timing method that all C++ benchmarks share. peers/serving.py does the same in Python.
 
 #include <algorithm>
 #include <array>
@@ -14,10 +14,11 @@
 
 namespace bench {
 
-/// The seconds for one call: the median of 5 batches of calls, each of about 0.1 s or more. The
-/// batches that find that length are the warm-up.
+/// Returns the seconds for one call of `work`, as the median over 5 batches of calls. It first
+/// doubles the batch size until a batch takes at least 0.07 s, which also serves as the warm-up.
 ///
-/// `any(flag)` waits until all ranks have finished their work, and says whether any gave true.
+/// `any(flag)` must wait until all ranks have finished their work, and return whether any of them
+/// passed true.
 template <class Work, class Any>
 double seconds_for(const Work& work, const Any& any) {
   const auto batch = [&](std::int64_t calls) {
@@ -27,8 +28,10 @@ double seconds_for(const Work& work, const Any& any) {
     any(false);
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  batch(4);  // Enough for a graph to be captured.
-  if (std::getenv("LOCKSTEP_BENCH_ONCE") != nullptr) return batch(1);  // For a rehearsal.
+  // Four calls are enough for a StepGraph to capture its step.
+  batch(4);
+  // `--rehearse` sets this variable, to check that a benchmark runs without timing it properly.
+  if (std::getenv("LOCKSTEP_BENCH_ONCE") != nullptr) return batch(1);
   std::int64_t calls = 1;
   while (any(batch(calls) < 0.07)) calls *= 2;
   std::array<double, 5> times{};
@@ -42,7 +45,7 @@ double seconds_for(const Work& work) {
   return seconds_for(work, [](bool flag) { return flag; });
 }
 
-/// The arguments from `first` on.
+/// Parses the arguments from `first` on as positive integers. Throws if one is not.
 inline std::vector<std::int64_t> numbers(int argc, char** argv, int first) {
   std::vector<std::int64_t> found;
   for (int i = first; i < argc; ++i) {

@@ -43,6 +43,7 @@ struct LoadOptions {
 class Module {
  public:
   Module() = default;
+  /// Takes over the other module's parameters, buffers and children.
   Module(Module&&) = default;
   Module& operator=(Module&&) = delete;
   virtual ~Module() = default;

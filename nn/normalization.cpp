@@ -73,14 +73,13 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     const Tensor centred = x - mean;
     const Tensor squares = over_batch(square(centred).sum(batch));
     y = centred / sqrt(squares / count.clamp_min(1) + options_.eps);
-    if (is_training() && running_mean.defined()) update_running_stats(mean, squares, count);
+    if (is_training() && running_mean.defined()) update_stats(mean, squares, count);
   }
   if (weight.defined()) y = y * weight + bias;
   return like_input(y.transpose(1, -1).contiguous(), input);
 }
 
-void BatchNorm1d::update_running_stats(const Tensor& mean, const Tensor& squares,
-                                       const Tensor& count) {
+void BatchNorm1d::update_stats(const Tensor& mean, const Tensor& squares, const Tensor& count) {
   const NoGradGuard no_grad;
   // A batch of fewer than two values has no variance, so it leaves the running statistics
   // unchanged. `where` decides that on the device, without a wait.

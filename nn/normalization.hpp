@@ -88,7 +88,7 @@ class BatchNorm1d : public Layer {
   virtual void require_enough(std::int64_t values) const;
 
  private:
-  void update_running_stats(const Tensor& mean, const Tensor& squares, const Tensor& count);
+  void update_stats(const Tensor& mean, const Tensor& squares, const Tensor& count);
 
   std::int64_t features_;
   BatchNormOptions options_;

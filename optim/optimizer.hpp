@@ -25,6 +25,8 @@ namespace optim {
 /// write an optimizer, derive from this class and override `step`.
 class Optimizer {
  public:
+  /// Takes over the other optimizer's state. Schedules keep pointing to the old object, so move an
+  /// optimizer only before making them.
   Optimizer(Optimizer&&) = default;
   Optimizer& operator=(Optimizer&&) = delete;
   virtual ~Optimizer() = default;

@@ -31,7 +31,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
   const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_exchanged(op, state->parameters);
-  const auto batch_key = [&](std::size_t i) {
+  const auto key_of = [&](std::size_t i) {
     return std::tuple(state->progress[i].group, state->progress[i].steps,
                       state->parameters[i].device());
   };
@@ -49,9 +49,8 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     // The parameters are ordered by group, so only the current group's batches need searching.
     if (!batches.empty() && state->progress[batches.back()[0]].group != state->progress[i].group)
       first_of_group = std::ssize(batches);
-    auto batch =
-        std::find_if(batches.begin() + first_of_group, batches.end(),
-                     [&](const Batch& known) { return batch_key(known[0]) == batch_key(i); });
+    auto batch = std::find_if(batches.begin() + first_of_group, batches.end(),
+                              [&](const Batch& known) { return key_of(known[0]) == key_of(i); });
     if (batch == batches.end()) batch = batches.emplace(batch);
     batch->push_back(i);
   }

@@ -24,7 +24,9 @@ namespace lockstep::optim {
 /// factors multiply. A call of `set_lr` between steps is kept as a further factor.
 class LRScheduler {
  public:
+  /// Takes over the other schedule, with its optimizer and step count.
   LRScheduler(LRScheduler&&) = default;
+  /// Replaces this schedule with the other one.
   LRScheduler& operator=(LRScheduler&&) = default;
 
   /// Advances the schedule by one step and sets the new learning rates. Call it after the

@@ -1,4 +1,4 @@
-"""The sections without peers: how cost grows with the work, and what checks and traces add."""
+"""Measures how time grows with the work, and what drift checks and tracing cost."""
 
 import tempfile
 from dataclasses import replace
@@ -6,7 +6,8 @@ from dataclasses import replace
 from programs import CORES
 from session import MODELS, Session, timer
 
-ABOUT_TEN = 12
+# Ten times the work may take at most this many times as long.
+MAX_GROWTH = 12
 
 
 def growth(session: Session) -> None:
@@ -26,9 +27,9 @@ def growth(session: Session) -> None:
     }
     rows = []
     for name, timers in cases.items():
-        small, large = session.race(*timers)
+        small, large = session.time_each(*timers)
         rows.append([name, small, large])
-        session.report.at_most(f"10x the {name.split(':')[0]}", large / small, ABOUT_TEN)
+        session.report.at_most(f"10x the {name.split(':')[0]}", large / small, MAX_GROWTH)
     session.report.table(["Growth in", "Before", "After"], rows)
 
 
@@ -36,7 +37,7 @@ def checks(session: Session) -> None:
     one, two = session.lockstep(1), session.lockstep(2)
     with tempfile.TemporaryDirectory() as folder:
         tracing = replace(one, settings={**one.settings, "LOCKSTEP_TRACE": f"{folder}/trace.json"})
-        check, step, traced, plain = session.race(
+        check, step, traced, plain = session.time_each(
             timer(two, "replicas", *MODELS["default"]),
             timer(two, "eager", *MODELS["default"]),
             timer(tracing, "eager", *MODELS["tiny"]),

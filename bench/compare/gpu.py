@@ -12,7 +12,7 @@ from training import accuracy, has_data
 DEFAULT = (128, 784, 256, 128, 10)
 WIDE = (8192, 4096, 4096, 4096, 4096)
 SMALL = (4, 8, 8, 4)
-# A float32 tensor of these rows has 200 MB, which is four times an H100's L2 cache.
+# A float32 tensor with this many rows takes 200 MB, which is four times an H100's L2 cache.
 KERNEL_ROWS = 65536
 
 
@@ -26,9 +26,9 @@ def sharing(command: Command, **settings: str) -> Command:
 
 
 def time_torch(session: Session, *words: object) -> Times:
-    """A failure of PyTorch's is shown, and must not cost Lockstep's figures."""
+    """Times PyTorch. A failure is reported as a skip, so that Lockstep's figures still appear."""
     try:
-        return session.race(timer(session.peers.torch, *words))[0]
+        return session.time_each(timer(session.peers.torch, *words))[0]
     except BenchError as error:
         session.peers.skipped.append(f"PyTorch's {words[0]}, since {error}")
         return Times([])
@@ -54,7 +54,7 @@ def products(session: Session) -> None:
     rows = []
     for precision, size in (("bf16", 8192), ("bf16", 1024), ("tf32", 4096), ("fp32", 4096)):
         size = size // 256 if session.is_rehearsal else size
-        both = session.race(
+        both = session.time_each(
             timer(session.lockstep(1), f"matmul-{precision}", size), timer(bare, precision, size)
         )
         rates = [digits(2 * size**3 / times.median / 1e12) for times in both]
@@ -66,7 +66,7 @@ def one_gpu(session: Session) -> None:
     ours, report = session.lockstep(1), session.report
     default, wide = (SMALL, SMALL) if session.is_rehearsal else (DEFAULT, WIDE)
     works = [("eager", *default), ("graph", *default), ("graph", *wide), ("products", *wide)]
-    eager, graph, step, bare = session.race(*(timer(ours, *work) for work in works))
+    eager, graph, step, bare = session.time_each(*(timer(ours, *work) for work in works))
     torch_eager, torch_graph, torch_step = (time_torch(session, *work) for work in works[:3])
     report.table(
         ["Step, 1 GPU", "Lockstep", "PyTorch"],
@@ -86,7 +86,7 @@ def transformer(session: Session) -> None:
     batch = 1 if session.is_rehearsal else 512
     ours = session.lockstep(1)
     rows = (
-        [name, *session.race(timer(ours, work, batch)), time_torch(session, work, batch)]
+        [name, *session.time_each(timer(ours, work, batch)), time_torch(session, work, batch)]
         for name, work in (("eager", "transformer"), ("graph", "transformer-graph"))
     )
     session.report.table([f"Transformer step at batch {batch}", "Lockstep", "PyTorch"], rows)
@@ -106,7 +106,7 @@ def all_gpus(session: Session) -> None:
     modes = [sharing(session.lockstep(max(gpus, 2)), NCCL_COMM_BLOCKING=mode) for mode in "01"]
     session.report.table(
         ["The host's time to queue", "NCCL not blocking", "Blocking"],
-        [["one all-reduce", *session.race(*(timer(mode, "enqueue", 4) for mode in modes))]],
+        [["one all-reduce", *session.time_each(*(timer(mode, "enqueue", 4) for mode in modes))]],
     )
     if gpus < 2:
         session.peers.skipped.append("the all-reduce's bandwidth, which needs two GPUs")
@@ -114,7 +114,7 @@ def all_gpus(session: Session) -> None:
     rows = []
     for name, size in SIZES.items():
         size = min(size, 1024) if session.is_rehearsal else size
-        (ours,) = session.race(timer(session.lockstep(gpus), "all-reduce", size))
+        (ours,) = session.time_each(timer(session.lockstep(gpus), "all-reduce", size))
         rows.append([name, ours, bus_bandwidth(size, gpus, ours)])
     session.report.table([f"All-reduce, {gpus} GPUs", "Lockstep", "Its bus bandwidth"], rows)
 

@@ -1,4 +1,7 @@
-"""Installs the peers, and starts each with its best settings. One that is missing is None."""
+"""Installs and starts the peers, which are the programs that Lockstep is compared with.
+
+Each peer runs with its fastest settings. A peer that is not available is None.
+"""
 
 import os
 import shutil
@@ -19,7 +22,8 @@ SETTINGS = {
     "GLOO_SOCKET_IFNAME": "lo",
     "PYTHONDONTWRITEBYTECODE": "1",
 }
-# Freed buffers stay with the process, as Lockstep's do, and are not paged in again at each step.
+# These settings make malloc keep freed buffers, as Lockstep's allocator does. Otherwise the peers
+# would pay to page them in again at each step.
 STEP_SETTINGS = SETTINGS | {
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
@@ -50,7 +54,8 @@ class Peers:
 
     @cached_property
     def python(self) -> str:
-        # A machine with GPUs may be offline, and has the PyTorch that suits its driver, if any.
+        # Install nothing for GPU runs. The machine may be offline, and its own PyTorch, if it has
+        # one, is the one that suits its driver.
         given = os.environ.get("LOCKSTEP_BENCH_PYTHON")
         if given and not shutil.which(given):
             raise BenchError(f"LOCKSTEP_BENCH_PYTHON is {given!r}, which is not a program")
@@ -61,7 +66,7 @@ class Peers:
 
     def has(self, name: str, package: str) -> bool:
         code = f"import importlib.metadata as m; print(m.version({package!r}))"
-        python = self.python  # A failure to install is an error, and no reason to skip.
+        python = self.python  # Outside the try, so that a failed install is an error, not a skip.
         try:
             self.versions[name] = self.ask_python(code)
         except BenchError:
@@ -81,15 +86,15 @@ class Peers:
     def serve_torch(self, ranks: int) -> Server | None:
         if not self.has_torch:
             return None
-        meeting = Path(self.stack.enter_context(tempfile.TemporaryDirectory())) / "meeting"
+        store = Path(self.stack.enter_context(tempfile.TemporaryDirectory())) / "store"
         cores = ONE_CORE if ranks == 1 and self.device == "cpu" else CORES
         script = [self.python, BENCH / "peers/torch_server.py", self.device]
         rank = Command(script, STEP_SETTINGS, cores)
-        return self.serve([rank.plus(r, ranks, meeting) for r in range(ranks)])
+        return self.serve([rank.plus(r, ranks, store) for r in range(ranks)])
 
     def serve(self, ranks: list[Command]) -> Server:
         server = self.stack.enter_context(serving(ranks))
-        server.seconds("ready")  # Its imports must not run beside another program's timing.
+        server.seconds("ready")  # Wait for its imports, which would disturb other timings.
         return server
 
     @cached_property
@@ -150,7 +155,7 @@ class Peers:
             self.skipped.append("Open MPI, which the build does not have")
             return None
         self.versions["Open MPI"] = version.splitlines()[0].split()[-1]
-        # Shared memory only, and a core for each rank.
+        # Use only the shared-memory transport, and bind each rank to a core.
         settings = {
             "OMPI_MCA_pml": "ob1",
             "OMPI_MCA_btl": "self,vader",

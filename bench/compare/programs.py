@@ -1,4 +1,4 @@
-"""Starting the programs that are timed, and reading their answers."""
+"""Starts the programs that are timed, and reads their output."""
 
 import os
 import shlex
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import IO
 
 CORES = sorted(os.sched_getaffinity(0))
-# Settings of the caller's that would change what is measured.
+# These variables are removed from the environment, because they would change what is measured.
 IGNORED = (
     "LOCKSTEP_RANKS",
     "LOCKSTEP_TRACE",
@@ -34,7 +34,7 @@ class Outcome:
 
     def number(self) -> float:
         try:
-            return float(self.output.splitlines()[-1])  # NCCL may log before it.
+            return float(self.output.splitlines()[-1])  # NCCL may log earlier lines.
         except (IndexError, ValueError):
             raise BenchError(f"a program printed {self.output!r} in place of a time") from None
 
@@ -68,7 +68,7 @@ class Command:
         return run_together([self])[0]
 
     def lines(self) -> Iterator[str]:
-        """Runs it, and gives what it prints as that comes."""
+        """Runs the command, and yields each line as soon as it is printed."""
         with tempfile.TemporaryFile("w+") as log:
             with self.start(subprocess.PIPE, log) as process:
                 yield from process.stdout or ()
@@ -76,7 +76,7 @@ class Command:
                 raise self.failure(log)
 
     def seconds(self, *words: object) -> float:
-        """For a program that times the work that its arguments name, and prints the seconds."""
+        """Runs the command with these extra arguments, and returns the seconds that it prints."""
         return self.plus(*words).run().number()
 
 
@@ -102,7 +102,7 @@ def run_together(commands: Sequence[Command]) -> list[Outcome]:
 
 @dataclass
 class Server:
-    """A peer's ranks, which sleep between requests. See peers/serving.py."""
+    """The processes of a peer, which wait on stdin between requests. See peers/serving.py."""
 
     command: Command
     ranks: list["subprocess.Popen[str]"]

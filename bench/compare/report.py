@@ -1,22 +1,22 @@
-"""Markdown tables of what was measured, and of the targets."""
+"""Prints the measurements and the targets as Markdown tables."""
 
 import math
 import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-# What could not be measured is NaN, and so is every ratio with it.
+# A figure that could not be measured is NaN, so every ratio that uses it is NaN too.
 MISSING = math.nan
 
 
 def digits(value: float) -> str:
-    """Three significant digits, or all of the whole ones."""
+    """Formats a value with three significant digits, or more if its integer part is longer."""
     return f"{value:.{max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0}f}"
 
 
 @dataclass(frozen=True)
 class Times:
-    """One figure of seconds for each round."""
+    """The seconds that one piece of work took in each round."""
 
     rounds: Sequence[float]
 
@@ -43,7 +43,7 @@ def show(value: float, form: str) -> str:
 
 
 class Report:
-    """Each section is printed as soon as it is known: its tables, and then its targets."""
+    """Prints each section as it is measured: first its tables, and then its targets."""
 
     def __init__(self) -> None:
         self.verdicts: list[str] = []

@@ -1,4 +1,4 @@
-"""What every section uses: the programs, the rounds and the report."""
+"""The state that all sections of the benchmark share: the programs, rounds and report."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from report import Report, Times
 
 Timer = Callable[[], float]
 
-# The rows on each rank, and then the widths.
+# Each model is given as the rows on each rank, followed by the widths of its layers.
 MODELS = {
     "tiny": (32, 32, 64, 10),
     "default": (64, 784, 256, 128, 10),
@@ -38,8 +38,8 @@ class Session:
         words = [self.programs / "step-bench", self.device]
         return Command(words, {"LOCKSTEP_RANKS": str(ranks)}, cores)
 
-    def race(self, *timers: Timer | None) -> list[Times]:
-        """Runs them in turn, round after round, so that a busy spell hits them all."""
+    def time_each(self, *timers: Timer | None) -> list[Times]:
+        """Runs the timers in turn in each round, so that other load affects them all alike."""
         rounds: list[list[float]] = [[] for _ in timers]
         for _ in range(self.rounds):
             for seconds, measure in zip(rounds, timers, strict=True):

@@ -1,4 +1,4 @@
-"""The sections on one training step."""
+"""Times one training step, on one rank and on two."""
 
 import math
 from dataclasses import replace
@@ -14,7 +14,7 @@ def one_rank(session: Session) -> None:
     rows = []
     for name, lead, above_floor in (("tiny", 4, 2), ("default", 1, 1.1), ("wide", 1, 1.05)):
         model = MODELS[name]
-        ours, floor, *theirs = session.race(
+        ours, floor, *theirs = session.time_each(
             timer(session.lockstep(1), "eager", *model),
             timer(peers.floor, *model),
             timer(peers.torch, "eager", *model),
@@ -30,7 +30,10 @@ def one_rank(session: Session) -> None:
 
 
 def side_by_side(session: Session, model: tuple[int, ...], slower: list[float]) -> float:
-    """The mean step of two runs that share the machine and nothing else. Notes the slower one's."""
+    """Returns the mean step time of two independent runs that share the machine.
+
+    The time of the slower run is appended to `slower`.
+    """
     alone = session.lockstep(1).plus("eager", *model)
     pair = [run.number() for run in run_together([replace(alone, cores=CORES)] * 2)]
     slower.append(max(pair))
@@ -43,7 +46,7 @@ def two_ranks(session: Session) -> None:
     for name, lead, efficiency in (("tiny", 35, 0), ("default", 4, 0.85), ("wide", 1.2, 0.92)):
         model = MODELS[name]
         slower: list[float] = []
-        apart, ours, ddp = session.race(
+        apart, ours, ddp = session.time_each(
             partial(side_by_side, session, model, slower),
             timer(session.lockstep(2), "eager", *model),
             timer(session.peers.ddp, "eager", *model),
@@ -57,7 +60,7 @@ def two_ranks(session: Session) -> None:
 
 
 def transformer(session: Session) -> None:
-    ours, theirs = session.race(
+    ours, theirs = session.time_each(
         timer(session.lockstep(1), "transformer", 32),
         timer(session.peers.torch, "transformer", 32),
     )

@@ -1,4 +1,4 @@
-"""The sections on the trainer's default run: its speed, and that PyTorch computes the same."""
+"""Times the trainer's default run, and checks that it computes the same weights as PyTorch."""
 
 import json
 import math
@@ -59,13 +59,13 @@ def training(session: Session) -> None:
 
         return run
 
-    first_step, floor, exchange, *times = session.race(
+    first_step, floor, all_reduce, *times = session.time_each(
         lambda: trainer(session, 2).plus("--max-steps", 1).run().seconds,
         timer(session.peers.floor, *MODELS["default"]),
         timer(session.lockstep(2), "all-reduce", GRADIENT_BYTES),
         *(whole_run(name, command) if command else None for name, command in commands.items()),
     )
-    bound = Times([STEPS * (step + exchange.median) for step in floor.rounds])
+    bound = Times([STEPS * (step + all_reduce.median) for step in floor.rounds])
     memory = [median(run.megabytes for run in each) for each in runs.values()]
     scores = [median(map(accuracy, each)) for each in runs.values()]
     rows = [
@@ -85,7 +85,7 @@ def training(session: Session) -> None:
 
 
 def weights_after_ten_steps(command: Command) -> "array[float]":
-    """All of them, in the order of their names."""
+    """Returns all weights as one flat array, with the tensors sorted by name."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "weights.safetensors"
         command.plus("--max-steps", 10, "--save", path).run()

@@ -1,5 +1,6 @@
-// A product of two random SIZE x SIZE matrices, by cuBLAS and nothing else. Prints the seconds.
-// Usage: cublas-bench fp32|tf32|bf16 SIZE
+// Times bare cuBLAS on the product of two random SIZE x SIZE matrices, and prints the seconds.
+//
+//     cublas-bench fp32|tf32|bf16 SIZE
 
 #include <bit>
 #include <cstring>
@@ -23,7 +24,8 @@ void* on_gpu(std::size_t bytes) {
   return memory;
 }
 
-/// Random, because a GPU multiplies zeros faster. A bfloat16 is the upper half of a float.
+/// Returns a matrix on the GPU. Its values are random, because a GPU multiplies zeros faster. For
+/// bfloat16, it keeps the upper two bytes of each float.
 void* random_matrix(std::size_t count, std::size_t element_bytes, cudaStream_t stream) {
   char* pinned = nullptr;
   require_success(cudaHostAlloc(&pinned, count * element_bytes, cudaHostAllocDefault));

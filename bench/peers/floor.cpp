@@ -1,5 +1,6 @@
-// The floor: an MLP step's bare oneDNN products, and one pass of momentum SGD. It has no biases,
-// activations or loss, and allocates nothing.
+// Measures the floor, a lower bound on the time of an MLP's training step. It runs only the step's
+// matrix products, directly in oneDNN, and one pass of SGD with momentum. It has no biases,
+// activations or loss, and allocates nothing while it is timed.
 //
 //     floor-bench ROWS WIDTH WIDTH...
 
@@ -14,7 +15,7 @@
 
 namespace {
 
-/// Row-major, and aligned as a framework's tensors are.
+/// A row-major matrix of random values, aligned to 64 bytes as a framework's tensors are.
 struct Matrix {
   Matrix(std::int64_t rows, std::int64_t columns) : rows(rows), columns(columns) {
     static std::minstd_rand generator(std::random_device{}());
@@ -28,7 +29,7 @@ struct Matrix {
       static_cast<float*>(std::aligned_alloc(64, (rows * columns / 16 + 1) * 64)), &std::free};
 };
 
-/// 'T' transposes an operand, and 'N' does not.
+/// Computes `out = a * b`. A form of 'T' transposes that operand, and 'N' does not.
 void multiply(char a_form, const Matrix& a, char b_form, const Matrix& b, const Matrix& out) {
   if (dnnl_sgemm(a_form, b_form, out.rows, out.columns, a_form == 'T' ? a.rows : a.columns, 1,
                  a.data.get(), a.columns, b.data.get(), b.columns, 0, out.data.get(),
@@ -46,7 +47,7 @@ struct Layer {
         output_gradient(rows, out) {}
 
   void update() const {
-    // With no loss to keep them in bounds, the weights must hardly move.
+    // The gradients are arbitrary, so a tiny learning rate keeps the weights from overflowing.
     constexpr float kRate = 1e-12F;
     float* w = weight.data.get();
     float* m = momentum.data.get();

@@ -1,4 +1,7 @@
-"""step.cpp's MLP step in JAX: one jitted function with donated buffers. XLA flushes denormals."""
+"""Times the MLP step of step.cpp in JAX, as one jitted function with donated buffers.
+
+Unlike PyTorch, XLA flushes denormals to zero without being asked.
+"""
 
 from itertools import pairwise
 

@@ -1,9 +1,10 @@
-// An MLP's training step in LibTorch. compare/peers.py compiles it against PyTorch's wheel.
+// Times an MLP's training step in LibTorch. compare/peers.py compiles it against PyTorch's wheel.
 //
 //     libtorch-bench ROWS WIDTH WIDTH...
 //
-// It calls the ops without modules, and the fused SGD that torch::optim does not offer.
-// Its suffix keeps it from clang-tidy, which does not have the wheel's headers.
+// To be as fast as LibTorch allows, it calls the ops without modules, and uses the fused SGD that
+// torch::optim does not offer. The .cc suffix hides it from clang-tidy, which does not have the
+// wheel's headers.
 
 #include <cmath>
 

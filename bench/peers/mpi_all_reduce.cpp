@@ -1,4 +1,4 @@
-// MPI's in-place sum of float32.
+// Times an in-place MPI_Allreduce that sums float32 values, and prints the seconds.
 //
 //     mpirun -n 2 mpi-bench BYTES
 

@@ -1,4 +1,7 @@
-"""What the Python peers share. Each stays alive between rounds, so that it is imported once."""
+"""The timing method and the request loop that the Python peers share.
+
+A peer stays alive between rounds, so that it imports its framework only once.
+"""
 
 import statistics
 import sys
@@ -7,7 +10,7 @@ from collections.abc import Callable, Mapping
 
 
 def seconds_for(work: Callable[[], object], any_rank: Callable[[bool], bool]) -> float:
-    """The same method as timing.hpp, which explains it."""
+    """Returns the seconds for one call of `work`, by the method that timing.hpp explains."""
 
     def batch(calls: int) -> float:
         any_rank(False)
@@ -25,7 +28,7 @@ def seconds_for(work: Callable[[], object], any_rank: Callable[[bool], bool]) ->
 
 
 def serve(works: Mapping[str, Callable[..., float]]) -> None:
-    """Answers each line of input, which is a name and its numbers, with a line of seconds."""
+    """Reads lines that name a piece of work and its numbers, and prints the seconds for each."""
     for line in sys.stdin:
         name, *numbers = line.split()
         print(0 if name == "ready" else works[name](*map(int, numbers)), flush=True)

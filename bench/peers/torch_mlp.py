@@ -36,7 +36,7 @@ def read_split(folder: Path, name: str, device: torch.device) -> TensorDataset:
 
 
 def take_gpu() -> torch.device:
-    """Ranks share a GPU in the way that LOCKSTEP_SHARE_GPU makes them, if there are too few."""
+    """Selects this rank's GPU. If there are too few, ranks share one as with LOCKSTEP_SHARE_GPU."""
     rank, gpus = int(os.environ["RANK"]), torch.cuda.device_count()
     if int(os.environ["WORLD_SIZE"]) > gpus:
         os.environ.update(
@@ -57,7 +57,7 @@ def make_model() -> nn.Sequential:
 
 
 def batches_of(samples: TensorDataset, order: Iterable[int], size: int) -> "DataLoader[Any]":
-    """Gathers a batch with one index operation, and not a sample at a time."""
+    """Returns a loader that gathers each batch with one index operation, not sample by sample."""
     return DataLoader(samples, batch_size=None, sampler=BatchSampler(order, size, drop_last=False))
 
 
@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("--save", type=Path)
     flags = parser.parse_args()
 
-    # Otherwise denormal momentum would slow PyTorch down, and flatter the comparison.
+    # Denormal momentum values would slow PyTorch down, and bias the comparison in our favour.
     torch.set_flush_denormal(True)
     device = take_gpu() if flags.device == "cuda" else torch.device("cpu")
     dist.init_process_group("nccl" if flags.device == "cuda" else "gloo")

@@ -1,4 +1,4 @@
-"""step.cpp's work in PyTorch. Usage: torch_server.py cpu|cuda RANK RANKS MEETING_FILE"""
+"""Times the work of step.cpp in PyTorch. Usage: torch_server.py cpu|cuda RANK RANKS STORE_FILE"""
 
 import sys
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-// strategy-bench: the tables of docs/strategies.md.
+// strategy-bench prints the tables of docs/strategies.md.
 
 #include <iostream>
 #include <string_view>

@@ -1,4 +1,4 @@
-// The most tensor memory that any rank holds, from the allocator's counters.
+// Measures the peak tensor memory of each parallel strategy, from the allocator's counters.
 
 #include <cstdio>
 
@@ -17,7 +17,7 @@ constexpr std::int64_t kWidth = 1024;
 constexpr std::int64_t kRowsPerRank = 32;
 constexpr double kModelMb = kLayers * (kWidth + 1) * kWidth * 4 / 1e6;
 
-/// Since the last call.
+/// Returns the highest peak of any rank since the last call, in MB.
 double peak_mb(const dist::ProcessGroup& world) {
   const auto own = static_cast<double>(memory_stats().peak_allocated_bytes);
   const double most = world.all_gather(tensor({own})).max().item();
@@ -38,7 +38,7 @@ int measure_memory() {
       {{.name = "Fully sharded", .data = kRanks, .shard = Shard::Full}, 0.4},
       {{.name = "Tensor-parallel", .tensor = kRanks}},
       {{.name = "Pipeline", .pipeline = kRanks}}};
-  // Processes, since threads would share the counters.
+  // The ranks must be processes, because threads would share one allocator's counters.
   return dist::run({.ranks = kRanks, .device = DeviceType::CPU}, [&](dist::ProcessGroup& world) {
     const auto file =
         std::filesystem::temp_directory_path() / ("strategy-bench-" + std::to_string(getpid()));

@@ -1,4 +1,5 @@
-// The latency-bandwidth model of docs/strategies.md, against measurements and then on paper.
+// The latency-bandwidth model of docs/strategies.md. `measure_step_times` checks it against runs on
+// simulated links, and `predict_step_times` applies it to a hypothetical GPU cluster.
 
 #include <chrono>
 #include <cmath>
@@ -17,15 +18,16 @@ struct Link {
   double bytes_per_second;
 
   double hop(double bytes) const { return latency + bytes / bytes_per_second; }
-  /// An all-gather or a reduce-scatter of that many bytes in all. An all-reduce is two.
+  /// Returns the time of a ring all-gather or reduce-scatter of `bytes` in total. An all-reduce
+  /// takes twice as long.
   double ring(int ranks, double bytes) const { return (ranks - 1) * hop(bytes / ranks); }
 };
 
-/// The part of a step's computing that is backward, and so can hide a transfer.
+/// The fraction of a step's compute time that is backward, during which transfers can overlap.
 constexpr double kBackwardShare = 0.5;
 
-/// `compute` is the step's time if the links cost nothing. `inner` joins the ranks of one replica,
-/// and `outer` the replicas.
+/// Predicts the time of one step. `compute` is its time without any communication. `inner` links
+/// the ranks within one replica, and `outer` links the replicas.
 double predict(const Plan& plan, double compute, const Link& inner, const Link& outer) {
   const auto width = static_cast<double>(plan.width);
   const double layers = static_cast<double>(plan.layers) / plan.pipeline;
@@ -33,39 +35,47 @@ double predict(const Plan& plan, double compute, const Link& inner, const Link& 
   const double activation = 4 * width * static_cast<double>(plan.rows) / plan.micro_batches;
   const auto each_layer = [&](double bytes) { return layers * outer.ring(plan.data, bytes); };
 
-  double hideable = 0;
-  double exposed = 2 * outer.ring(plan.data, 0);                           // The counts.
-  const double sharded_pass = each_layer(weight) + each_layer(4 * width);  // Weights, then biases.
+  double overlappable = 0;
+  // Every step all-reduces the ranks' row counts, which costs only latency.
+  double exposed = 2 * outer.ring(plan.data, 0);
+  // One all-gather or reduce-scatter of every weight and every bias.
+  const double sharded_pass = each_layer(weight) + each_layer(4 * width);
   switch (plan.shard) {
-    case Shard::None: hideable = 2 * each_layer(plan.compress ? weight / 2 : weight); break;
+    case Shard::None: overlappable = 2 * each_layer(plan.compress ? weight / 2 : weight); break;
     case Shard::Optimizer:
-      hideable = sharded_pass;
+      overlappable = sharded_pass;
       exposed += sharded_pass;
       break;
     case Shard::Full: exposed += 2 * sharded_pass + each_layer(weight) * (layers - 1) / layers;
   }
 
-  // A pair of layers all-reduces once each way, but the first needs no gradient by its input.
+  // With tensor parallelism, each pair of layers all-reduces once in forward and once in backward.
+  // The model's first pair skips the second, because its input needs no gradient.
   const double all_reduces = plan.pipeline > 1 ? layers : layers - 1;
-  double each_part = all_reduces * 2 * inner.ring(plan.tensor, activation);
+  double per_micro_batch = all_reduces * 2 * inner.ring(plan.tensor, activation);
   if (plan.pipeline == 1)
-    return compute + each_part + exposed + std::max(0.0, hideable - kBackwardShare * compute);
+    return compute + per_micro_batch + exposed +
+           std::max(0.0, overlappable - kBackwardShare * compute);
 
-  // A header and an activation go one way, and a gradient comes back, on each side of a stage.
-  const double hand_over = inner.hop(0) + 2 * inner.hop(activation);
-  const double filling = (plan.pipeline - 1) * each_part + (plan.pipeline - 2) * hand_over;
-  each_part += std::min(plan.pipeline - 1, 2) * hand_over;
+  // At each boundary between stages, a header and an activation go forward and a gradient comes
+  // back.
+  const double stage_transfer = inner.hop(0) + 2 * inner.hop(activation);
+  const double filling =
+      (plan.pipeline - 1) * per_micro_batch + (plan.pipeline - 2) * stage_transfer;
+  per_micro_batch += std::min(plan.pipeline - 1, 2) * stage_transfer;
   const double sharing_the_loss = 4 * inner.ring(plan.pipeline, 0);
-  return compute + plan.micro_batches * each_part + filling + sharing_the_loss + exposed + hideable;
+  return compute + plan.micro_batches * per_micro_batch + filling + sharing_the_loss + exposed +
+         overlappable;
 }
 
-/// The median, in seconds.
+/// Returns the median time of a step, in seconds.
 double time_a_step(const Plan& plan, const char* link) {
   constexpr int kWarmUp = 2;
   constexpr int kSteps = 7;
   std::vector<double> seconds;
   dist::spawn({.ranks = plan.ranks(), .threads = 1, .link = link}, [&](dist::ProcessGroup& world) {
-    Trainee trainee(plan, world, 0.25);  // A bucket for each layer.
+    // The small bucket size gives each layer its own bucket.
+    Trainee trainee(plan, world, 0.25);
     for (int step = -kWarmUp; step < kSteps; ++step) {
       const auto start = std::chrono::steady_clock::now();
       trainee.step();

@@ -6,7 +6,7 @@ namespace strategies {
 
 enum class Shard : std::uint8_t { None, Optimizer, Full };
 
-/// A stack of square Linears, and how it is spread over the ranks.
+/// Describes a model of square `Linear` layers, and how it is spread over the ranks.
 struct Plan {
   const char* name;
   int data = 1;
@@ -17,14 +17,14 @@ struct Plan {
 
   int layers = 0;
   std::int64_t width = 0;
-  std::int64_t rows = 0;  ///< Of one replica's batch.
+  std::int64_t rows = 0;  ///< The rows in one replica's batch.
   int micro_batches = 1;
 
   int ranks() const { return data * tensor * pipeline; }
   Plan with_size(int new_layers, std::int64_t new_width, std::int64_t new_rows) const;
 };
 
-/// That model with AdamW, and a batch.
+/// The model that a `Plan` describes, with an AdamW optimizer and one random batch to train on.
 class Trainee {
  public:
   Trainee(const Plan& plan, const lockstep::dist::ProcessGroup& world, double bucket_cap_mb = 25);
@@ -41,7 +41,7 @@ class Trainee {
   lockstep::Tensor y_;
 };
 
-// Each prints Markdown, and returns the exit code, which is 1 if a target is missed.
+// Each of these prints a Markdown table and returns an exit code, which is 1 if a target is missed.
 int measure_memory();
 int measure_step_times();
 int predict_step_times();

@@ -29,9 +29,7 @@ namespace {
 constexpr const char* kRandom = "random";
 constexpr const char* kRanks = "ranks";
 
-std::string name_for_rank(int rank, const std::string& name) {
-  return message("@{}/{}", rank, name);
-}
+std::string rank_key(int rank, const std::string& name) { return message("@{}/{}", rank, name); }
 
 StateDict state_of(const Tensor& tensor) {
   return {{"value", wrap_like(array_of("Checkpoint", tensor), tensor)}};
@@ -64,8 +62,8 @@ Contents gather(const StateDict& own, const ProcessGroup& world) {
     for (int rank = 1; rank < world.size(); ++rank) {
       if (sums[rank] == sums[0]) continue;
       const Tensor theirs = broadcast_any(whole, rank, world);
-      if (world.rank() == 0) all.tensors.insert(name_for_rank(rank, name), theirs);
-      all.checksums[name_for_rank(rank, name)] = sums[rank];
+      if (world.rank() == 0) all.tensors.insert(rank_key(rank, name), theirs);
+      all.checksums[rank_key(rank, name)] = sums[rank];
     }
   }
   return all;
@@ -198,10 +196,9 @@ void Checkpoint::save(CallSite site) const {
 StateDict Checkpoint::read(const CheckpointReader* saved) const {
   const bool same_ranks =
       world_.any(saved != nullptr && saved->fact(kRanks) == std::to_string(world_.size()));
-  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> current;
+  std::map<std::string, std::pair<StateDict, std::vector<Tensor>>> now;
   for (const auto& [name, tracked] : tracked_)
-    current[name] = {tracked.get(),
-                     tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
+    now[name] = {tracked.get(), tracked.parameters ? tracked.parameters() : std::vector<Tensor>{}};
 
   std::map<std::string, Tensor> chosen;
   std::set<std::string> differing;
@@ -214,10 +211,10 @@ StateDict Checkpoint::read(const CheckpointReader* saved) const {
     const std::string object = name.substr(0, name.find('/'));
     if (!is_common && !same_ranks) differing.insert(object);
     if (is_common ? chosen.contains(name)
-                  : !same_ranks || stored_name != name_for_rank(world_.rank(), name))
+                  : !same_ranks || stored_name != rank_key(world_.rank(), name))
       return;
     const std::string key = name.substr(name.find('/') + 1);
-    const auto& [state, parameters] = current[object];
+    const auto& [state, parameters] = now[object];
     const Tensor like = state.contains(key) ? state.at(key) : parameter_for_key(key, parameters);
     chosen[name] = like.defined() ? part_to_keep(whole, like) : whole;
   };

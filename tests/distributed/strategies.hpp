@@ -1,6 +1,6 @@
 #pragma once
 
-// One training run, under any way of spreading the model.
+// A training run that can use any parallel strategy, so that tests can compare the strategies.
 
 #include <optional>
 
@@ -26,7 +26,7 @@ inline std::ostream& operator<<(std::ostream& out, const Strategy& s) {
              << ", shard " << static_cast<int>(s.shard) << ", " << s.micro_batches << " parts";
 }
 
-/// By default, the run of `train` in reference/make_reference.py.
+/// The settings of a run. The defaults match `train` in reference/make_reference.py.
 struct Recipe {
   lockstep::DType dtype = lockstep::DType::Float32;
   std::vector<std::int64_t> widths{20, 16, 12, 4};
@@ -41,16 +41,16 @@ class StrategyRun {
   StrategyRun(const lockstep::dist::ProcessGroup& world, const Strategy& strategy,
               const Recipe& recipe);
 
-  /// Until that many steps have been taken.
+  /// Trains until `last_step` steps have been taken in total.
   void train(std::int64_t last_step);
   lockstep::dist::Checkpoint checkpoint(const std::string& folder);
-  /// Of the whole data set.
+  /// Returns the model's outputs for the whole data set.
   lockstep::Tensor outputs();
 
   const lockstep::dist::DeviceMesh mesh;
   lockstep::dist::Pipeline net;
   std::unique_ptr<lockstep::optim::Optimizer> optimizer;
-  Numbers losses;  ///< Of each global batch.
+  Numbers losses;  ///< The loss of each global batch.
 
  private:
   lockstep::Tensor backward(const lockstep::Tensor& x, const lockstep::Tensor& y);

@@ -1,4 +1,4 @@
-// Every way of spreading a model computes what one rank computes, and stores what it stores.
+// Checks that every parallel strategy computes and stores the same values as a single rank.
 
 #include "distributed/strategies.hpp"
 
@@ -23,7 +23,8 @@ const std::vector<Strategy> kMoreMixtures{
     {.data = 2, .tensor = 2, .pipeline = 2, .shard = Shard::Optimizer, .micro_batches = 2},
     {.data = 2, .tensor = 2, .pipeline = 2, .shard = Shard::Full, .micro_batches = 2}};
 
-/// No width divides by 2, and few by 3. The norm is small enough to clip.
+/// Returns a recipe whose layers split unevenly, because all widths after the input's are odd
+/// primes. Its `max_norm` is small enough that clipping takes effect.
 Recipe awkward(bool adamw) {
   return {.dtype = DType::Float64,
           .widths = {20, 13, 11, 7, 5},
@@ -32,7 +33,7 @@ Recipe awkward(bool adamw) {
           .max_norm = 0.3};
 }
 
-/// Empty in a process that is not rank 0.
+/// The outcome of a run. It stays empty in every process except that of rank 0.
 struct StrategyResult {
   StateDict weights;
   StateDict optimizer;

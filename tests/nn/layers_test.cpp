@@ -56,7 +56,8 @@ TEST_CASE("dropout keeps the mean, has the same mask backward, and repeats with 
   first.sum().backward();
   CHECK(equal(x.grad(), first));
   CHECK(first.max().item() == 1 / 0.75F);
-  // Each bound is over four standard deviations.
+  // Each bound is more than four standard deviations of its mean, so chance alone is very unlikely
+  // to exceed it.
   CHECK(std::abs(first.mean().item() - 1) < 0.017);
   CHECK(std::abs((first * second).mean().item() - 1) < 0.026);
   set_rng_state(state);

@@ -7,7 +7,7 @@ using namespace test;
 
 namespace {
 
-/// The run of `adam_values` in reference/make_reference.py.
+/// Repeats the run that `adam_values` in reference/make_reference.py makes with PyTorch.
 template <class Kind>
 struct Run {
   static Tensor start(int divisor) {

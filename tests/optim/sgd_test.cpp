@@ -60,7 +60,8 @@ TEST_CASE("momentum decays to zero, not into denormal numbers") {
   optim::SGD optimizer({w}, {.lr = 1, .momentum = 0.9});
   w.set_grad(ones_like(w));
   for (int step = 0; step < 1200; ++step) {
-    w.detach().zero_();  // So that after the step it shows the velocity.
+    // Start each step from 0, so that afterwards `w` shows the size of the velocity.
+    w.detach().zero_();
     optimizer.step();
     w.grad().zero_();
     REQUIRE(std::fpclassify(w.to_vector<float>()[0]) != FP_SUBNORMAL);

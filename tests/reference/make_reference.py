@@ -340,7 +340,7 @@ class Block(nn.Module):
 
 
 def transformer_values():
-    """The first 10 of 10 steps of examples/transformer, without dropout."""
+    """Runs examples/transformer for 10 steps, without dropout."""
     text = "".join(f"{n} squared is {n * n}, café. " for n in range(60))
     alphabet = sorted(set(text))
     windows = torch.tensor([alphabet.index(c) for c in text]).unfold(0, 33, 1)
@@ -365,7 +365,7 @@ def transformer_values():
 
 
 def train(features: Tensor, labels: Tensor, steps: int) -> Tensors:
-    """lockstep-mlp with --hidden 16,12 --batch-size 10 --seed 3, in one process."""
+    """Trains in one process as lockstep-mlp does with --hidden 16,12 --batch-size 10 --seed 3."""
     torch.manual_seed(3)
     model = nn.Sequential(
         nn.Linear(20, 16), nn.ReLU(), nn.Linear(16, 12), nn.ReLU(), nn.Linear(12, 4)
@@ -386,7 +386,7 @@ def train(features: Tensor, labels: Tensor, steps: int) -> Tensors:
 
 
 def training_values() -> Tensors:
-    # 53 samples in batches of 10: the last has 3, which leaves some of 4 or 8 ranks with none.
+    # With 53 samples in batches of 10, the last batch has 3, so some of 4 or 8 ranks get no rows.
     torch.manual_seed(2)
     images = torch.randint(256, (53, 4, 5), dtype=torch.uint8)
     labels = images[:, 0, :4].argmax(1)
@@ -398,7 +398,7 @@ def training_values() -> Tensors:
 
 
 def dtype_values() -> Tensors:
-    """The same numbers in each type that a file may hold."""
+    """Returns the same numbers in each type that a file may hold."""
     signed = torch.tensor([-100, -1, 0, 1, 100])
     reals = torch.tensor([-2.5, 0.0, 2.0**-20, 1.5, float("inf")])
     return {

@@ -41,8 +41,8 @@ Tensor copy_into_constant(In x) {
   return result.slice(0, 1) * wide;
 }
 
-/// Every differentiable op. reference/make_reference.py has a row of the same name for each, which
-/// supplies the inputs and PyTorch's results.
+/// Returns a table of every differentiable op. For each one, reference/make_reference.py has a row
+/// of the same name, which supplies the inputs and PyTorch's results.
 const std::map<std::string, Op>& ops() {
   static const std::map<std::string, Op> table{
       {"neg", [](In x) { return -x[0]; }},
@@ -171,7 +171,8 @@ const std::map<std::string, Op>& ops() {
   return table;
 }
 
-/// The same values, with the dimensions reversed in memory and a gap after each element.
+/// Returns the same values in a non-contiguous layout: the dimensions are reversed in memory, and a
+/// gap follows each element.
 Tensor scattered(const Tensor& dense) {
   Shape reversed;
   Dims order;
@@ -244,7 +245,8 @@ TEST_CASE("with a NaN or an infinity among the inputs, values are PyTorch's") {
       INFO(entry.first, " with ", special.first);
       const Inputs inputs = inputs_of(row, DType::Float64, false);
       inputs[0].view({inputs[0].numel()}).slice(0, 0, 1).fill_(special.second);
-      // An infinitely wrong logit has an infinite loss. PyTorch's formula gives inf - inf.
+      // A logit of -infinity for a positive target has an infinite loss. PyTorch's formula computes
+      // inf - inf there, so its result is not used.
       const bool differs = entry.first == "bce" && special.first == "-inf";
       CHECK(error(entry.second(inputs),
                   differs ? full({}, INFINITY) : row.at("output_" + special.first)) <= 1e-13);
@@ -276,7 +278,7 @@ TEST_CASE("every op runs in bfloat16, forward and backward, near its float32 res
     for (const Tensor& input : narrow) input.requires_grad_();
     const Tensor output = entry.second(narrow);
     CHECK(output.dtype() == DType::BFloat16);
-    // A few roundings, each of 2^-9.
+    // The bound allows for a few bfloat16 roundings, each with a relative error of about 2^-9.
     CHECK(error(output, entry.second(wide).to(Device::cpu())) <= 0.03);
     output.sum().backward();
     for (const Tensor& input : narrow) CHECK(input.grad().dtype() == DType::BFloat16);

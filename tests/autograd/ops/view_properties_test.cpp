@@ -1,4 +1,4 @@
-// Random chains of views, against a model that lists where each element came from.
+// Checks random chains of views against a simple model that tracks where each element came from.
 
 #include <functional>
 #include <numeric>
@@ -13,12 +13,12 @@ namespace {
 
 using Index = std::vector<std::int64_t>;
 
-/// The elements, last dimension fastest.
+/// A reference tensor that copies instead of viewing. Its elements are in row-major order.
 struct Model {
   Index shape;
   Numbers elements;
 
-  /// `source` turns an index of the new shape into one of this.
+  /// Returns a model of shape `to`. `source` maps each of its indices to an index of this model.
   Model rearranged(const Index& to, const std::function<void(Index&)>& source) const {
     Model result{to, {}};
     const std::int64_t count =

@@ -10,7 +10,7 @@ TEST_CASE("views share their elements") {
   base.transpose(0, 1)[1].slice(0, 1).fill_(-1);
   CHECK(values(base.select(1, 1)) == Numbers{1, -1, -1});
   base.clone().zero_();
-  base.transpose(0, 1).flatten().zero_();  // This one has to be a copy.
+  base.transpose(0, 1).flatten().zero_();  // Flattening a transpose makes a copy.
   CHECK(base[2][3].item() == 11);
   CHECK(base.contiguous().is_same(base));
 }
@@ -63,7 +63,8 @@ TEST_CASE("the gradient of a part is added to the whole's, and changes no other"
     const Tensor y = variable({4, 5, 6});
     const Tensor seed = tensor<double>({10, 20, 30});
     const Tensor parts = x[1] + x.slice(0, 1).sum();
-    // Addition hands the same memory to both of its inputs.
+    // The backward of an addition passes one gradient array to both inputs, so the backward of a
+    // slice must not add to that array in place.
     (part_first ? parts + (x + y) : (x + y) + parts).backward(seed);
     CHECK(values(x.grad()) == Numbers{10, 140, 90});
     CHECK(values(y.grad()) == Numbers{10, 20, 30});

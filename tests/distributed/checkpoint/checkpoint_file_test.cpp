@@ -14,7 +14,8 @@ constexpr const char* kFile = "checkpoint.safetensors";
 
 }  // namespace
 
-// The file was written by the first release, on 2 ranks after step 4. Never make it anew.
+// The first release wrote this file, on 2 ranks after step 4. Never regenerate it: it proves that
+// old checkpoints still open.
 TEST_CASE("a checkpoint of format 1 opens, and goes on as an unbroken run does") {
   const TempFolder folder;
   fs::copy(source_path("tests/distributed/checkpoint/format-1") / kFile, folder.path());

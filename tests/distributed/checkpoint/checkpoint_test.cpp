@@ -8,7 +8,7 @@ using namespace test;
 
 namespace {
 
-/// Empty in a process that is not rank 0.
+/// The outcome of a run. It stays empty in every process except that of rank 0.
 struct Result {
   StateDict weights;
   Numbers seen;

@@ -4,7 +4,8 @@
 
 namespace test {
 
-/// 12 samples in global batches of 4, with all that a checkpoint has to get right.
+/// A small training run, on 12 samples in global batches of 4. It uses every kind of state that a
+/// checkpoint must restore.
 struct ResumableRun {
   ResumableRun(const lockstep::dist::ProcessGroup& group, const std::string& folder,
                std::int64_t hidden = 5)
@@ -27,7 +28,7 @@ struct ResumableRun {
     return made;
   }
 
-  /// Goes on until that step, or to the end of 3 epochs.
+  /// Trains until step `last_step` or the end of the third epoch, whichever comes first.
   void train(std::int64_t last_step = INT64_MAX) {
     using namespace lockstep;
     for (auto epoch = loader.position().epoch; epoch < 3; ++epoch) {

@@ -7,7 +7,7 @@ using dist::ProcessGroup;
 
 namespace {
 
-/// Writes down "F" and "B" as micro-batches pass through it.
+/// A layer that logs "F" for each forward pass through it and "B" for each backward pass.
 struct Witness : nn::Layer {
   explicit Witness(std::string& log) : log(&log) {}
   Tensor forward(const Tensor& input) override {
@@ -21,7 +21,7 @@ struct Witness : nn::Layer {
   Tensor weight = add_parameter("weight", here(ones({})));
 };
 
-/// Scales each feature, of which every rank has some.
+/// A tensor-parallel layer that scales each feature. Each rank holds the scales of some features.
 struct SplitScale : nn::Layer {
   SplitScale(const Tensor& whole, const DeviceMesh& mesh)
       : ranks(mesh.tensor()),
@@ -66,7 +66,7 @@ TEST_CASE("the differentiable collectives give the values and gradients of the w
   on_ranks(3, [](ProcessGroup& world) {
     const Numbers numbers{1, -2, 3, 4, 5, -6, 7, 8};
     const Tensor weights = here(arange(8).reshape({2, 4}));
-    // Each computes 6 x², since the ranks' factors add up to 6.
+    // Each of these functions computes 6 x², because the ranks' factors add up to 6.
     const double factor = world.rank() + 1;
     const std::vector<std::function<Tensor(const Tensor&)>> ways{
         [&](const Tensor& x) {

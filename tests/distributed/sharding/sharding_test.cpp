@@ -8,14 +8,15 @@ using dist::ProcessGroup;
 
 namespace {
 
-/// Two weights of three elements, which two ranks cannot share equally.
+/// A module with two weights of three elements each, so that two ranks get unequal shards.
 struct Branches : nn::Module {
   Tensor a = add_parameter("a", here(zeros({3}, {.dtype = DType::Float64})));
   Tensor b = add_parameter("b", here(zeros({3}, {.dtype = DType::Float64})));
   Tensor forward(const Tensor& weight, double x) { return (weight * x).sum(); }
 };
 
-/// Saves its weight in three ops, takes two inputs, and has a block of its own inside.
+/// A module whose weight three ops save for backward. Its `forward` takes two arguments, and it
+/// contains a layer that can be sharded separately.
 struct Block : nn::Module {
   explicit Block(const ProcessGroup* world) : inner(make_inner(world)) {}
   Tensor forward(const Tensor& x, double scale) {
@@ -120,7 +121,8 @@ TEST_CASE("FullySharded takes any module, nests, and alone averages over the ran
     CHECK(sharded.module().weight.shape() == Shape{5 - world.rank()});
 
     const Tensor x = here(arange(6).reshape({2, 3}).to(DType::Float64));
-    whole.forward(x, 2).sum().backward();  // The ranks' mean, twice.
+    // The sum over both rows equals two backward passes of the mean over the two ranks.
+    whole.forward(x, 2).sum().backward();
     const Tensor loss = sharded(x.slice(0, world.rank(), world.rank() + 1), 2).sum();
     loss.backward({}, {.retain_graph = true});
     loss.backward();
