@@ -14,8 +14,9 @@ namespace {
 using Function = std::function<Tensor(const std::vector<Tensor>&)>;
 using Matrix = std::vector<std::vector<double>>;
 
-/// [output element][input element], from one backward pass for each output element.
-Matrix by_backward(const Tensor& output, const Tensor& input) {
+/// Computes the Jacobian, indexed by [output element][input element]. Each row takes one backward
+/// pass.
+Matrix analytic_jacobian(const Tensor& output, const Tensor& input) {
   Matrix slopes;
   for (std::int64_t row = 0; row < output.numel(); ++row) {
     const Tensor seed = zeros({output.numel()}, {output.dtype(), output.device()});
@@ -28,9 +29,10 @@ Matrix by_backward(const Tensor& output, const Tensor& input) {
   return slopes;
 }
 
-/// The derivatives of all output elements by one input element.
-std::vector<double> by_difference(const Function& function, const std::vector<Tensor>& inputs,
-                                  const Tensor& element, double eps) {
+/// Estimates one column of the Jacobian by a central difference. `element` is a view of the one
+/// input element to vary.
+std::vector<double> numeric_column(const Function& function, const std::vector<Tensor>& inputs,
+                                   const Tensor& element, double eps) {
   const NoGradGuard no_grad;
   const double middle = element.item();
   element.fill_(middle + eps);
@@ -59,11 +61,11 @@ bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) continue;
     copies[i].requires_grad_();
-    const Matrix found = by_backward(function(copies), copies[i]);
+    const Matrix found = analytic_jacobian(function(copies), copies[i]);
     const Tensor elements = copies[i].requires_grad_(false).view({copies[i].numel()});
     for (std::int64_t column = 0; column < elements.numel(); ++column) {
       const std::vector<double> expected =
-          by_difference(function, copies, elements[column], options.eps);
+          numeric_column(function, copies, elements[column], options.eps);
       for (std::size_t row = 0; row < found.size(); ++row) {
         if (std::abs(found[row][column] - expected.at(row)) <=
             options.atol + options.rtol * std::abs(expected[row]))
