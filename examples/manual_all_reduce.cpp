@@ -10,7 +10,7 @@ using namespace lockstep;
 
 int main() {
   return dist::run([](dist::ProcessGroup& world) {
-    manual_seed(0);  // One seed, so all ranks start from the same weights.
+    manual_seed(0);  // All ranks use the same seed, so they start from the same weights.
     nn::Linear model(3, 1);
     model.to(world.device());
     optim::SGD opt(model.parameters(), {.lr = 0.01});
@@ -25,7 +25,7 @@ int main() {
     }
     opt.step();
 
-    std::ostringstream line;  // Written in one piece, so that the ranks' lines do not mix.
+    std::ostringstream line;  // Print the line in one write, so that the ranks' lines do not mix.
     line << "rank " << world.rank() << " of " << world.size() << ": weights";
     for (const float weight : model.weight.to_vector<float>()) line << ' ' << weight;
     line << '\n';

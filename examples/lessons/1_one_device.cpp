@@ -35,7 +35,7 @@ int main() {
     const NoGradGuard no_grad;  // The step is not part of the function that we differentiate.
     for (const Tensor& parameter : {w, b}) {
       parameter -= kLearningRate * parameter.grad();
-      parameter.set_grad({});  // Or else the next backward would add to it.
+      parameter.set_grad({});  // Otherwise the next backward would add to it.
     }
   }
 

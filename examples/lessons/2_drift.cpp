@@ -1,6 +1,6 @@
 // Copies drift: two replicas with no synchronisation
 //
-// Both start from the same weights. They part ways as soon as they see different data.
+// Two replicas start from the same weights. They drift apart as soon as they see different data.
 
 #include <algorithm>
 #include <string>
@@ -12,7 +12,7 @@ using namespace lesson;
 constexpr int kSteps = 200;
 constexpr int kMeasureEvery = 25;
 
-/// Returns the distance between the replicas, at the start and as training goes on.
+/// Returns the distance between the replicas, at the start and after every kMeasureEvery steps.
 std::vector<double> train(const dist::ProcessGroup& world, bool split_the_data) {
   nn::Sequential model = make_model();
   optim::SGD optimizer(model.parameters(), {.lr = 0.1});

@@ -16,7 +16,7 @@ nn::Sequential train(const Recipe& recipe, const dist::ProcessGroup& world) {
   optim::SGD optimizer(model.parameters(), {.lr = 0.1});
   for (int step = 0; step < 10; ++step) {
     const Batch batch = make_batch(64, step).share_of(world);
-    // Zeros rather than zero_grad(), so that a stage that comes too early has something to work on.
+    // zero_grad() would leave the gradients undefined. Zeros let a stage run before backward.
     for (const Tensor& p : model.parameters()) p.set_grad(zeros_like(p));
     for (const Stage stage : recipe) {
       switch (stage) {

@@ -1,6 +1,6 @@
 // Sharing the data: slices, padding, and the mean of means
 //
-// Ten samples do not divide among four ranks. Each way of dealing with that has its price.
+// Ten samples do not divide evenly among four ranks. Each way of handling that has a drawback.
 
 #include <algorithm>
 #include <cmath>
@@ -44,7 +44,7 @@ void compare_means(dist::ProcessGroup& world) {
   const double mean_of_means = world.sum(my_mean) / world.size();
   const double weighted_mean = world.sum(my_mean * count) / world.sum(count);
 
-  // A gradient is a mean over rows too, and goes wrong in the same way.
+  // A gradient is a mean over rows too, so it needs the same weighting.
   dist::DistributedDataParallel model(net, world);
   net.zero_grad();
   loss_on(mine, model).backward();

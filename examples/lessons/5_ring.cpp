@@ -7,10 +7,11 @@
 
 using namespace lesson;
 
-constexpr int kRanks = 4;  // Up to 6, since it must divide kElements.
+constexpr int kRanks = 4;  // Any number up to 6 works. It must divide kElements.
 constexpr int kElements = 1500;
 
-/// One rank's tensor and traffic. Rank r starts with 10^r, so a sum's digits show who is in it.
+/// One rank's tensor, and the bytes that it has sent and received. Rank r starts with 10^r in each
+/// element, so the digits of a sum show which ranks it includes.
 struct Node {
   dist::ProcessGroup world;
   Tensor data = ones({kElements}) * std::pow(10, world.rank());
@@ -27,7 +28,8 @@ struct Node {
     world.recv(arrived, from);
     return arrived;
   }
-  /// Collective. Prints one number from each chunk of each rank. This traffic is not counted.
+  /// Prints one number from each chunk of each rank. Every rank must call it. Its traffic is not
+  /// counted.
   void show(const std::string& hop) const {
     const Tensor all = world.all_gather(data.view({1, kRanks, -1}).select(2, 0));
     if (world.rank() != 0) return;
@@ -57,7 +59,7 @@ void round_a_ring(Node& node) {
   const int rank = node.world.rank();
   const auto wrap = [](int index) { return (index + 2 * kRanks) % kRanks; };
   for (int hop = 0; hop < 2 * (kRanks - 1); ++hop) {
-    // If every rank waited for its send before it received, the ring could wait for ever.
+    // If every rank waited for its send before it received, the ring could deadlock.
     const dist::Work sending = node.send(node.chunks[wrap(rank - hop)], wrap(rank + 1));
     const Tensor& chunk = node.chunks[wrap(rank - hop - 1)];
     const Tensor arrived = node.receive(chunk, wrap(rank - 1));
@@ -67,7 +69,7 @@ void round_a_ring(Node& node) {
   }
 }
 
-/// Returns the bytes that each rank sent.
+/// Runs `all_reduce` on all ranks and checks its result. Returns the bytes that each rank sent.
 Tensor watch(const char* title, void (*all_reduce)(Node&)) {
   std::printf("\n%s. A line is a hop, a column a rank, and a number a chunk.\n", title);
   Tensor sent;

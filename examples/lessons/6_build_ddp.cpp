@@ -1,19 +1,20 @@
 // Build DDP yourself: gradient hooks, buckets, overlap
 //
-// Adds one idea at a time on a pretend slow link, and draws a step of each beside the library's.
+// Adds one idea at a time, on a simulated slow link. Draws one step of each version, and one step
+// of the library's DistributedDataParallel.
 
 #include "lesson.hpp"
 #include "timeline.hpp"
 
 using namespace lesson;
 
-/// Averages gradients from inside backward. Every parameter must get one in every pass.
+/// Averages the gradients during backward. Every parameter must get a gradient in every pass.
 struct MyDdp {
   dist::ProcessGroup world;
   std::int64_t bucket_bytes;
   bool overlap;
 
-  std::vector<Tensor> bucket = {};  // Gradients that are ready, and have not left yet.
+  std::vector<Tensor> bucket = {};  // Gradients that are ready, but have not been sent yet.
   std::int64_t bytes = 0;
   std::vector<std::pair<dist::Work, std::vector<Tensor>>> under_way = {};
 

@@ -15,8 +15,8 @@ constexpr int kRanks = 2;
 constexpr int kMegabits = 100;
 
 struct Plan {
-  int rows = 32;   // In one forward and backward pass, on one rank.
-  int passes = 1;  // Before each all-reduce and step.
+  int rows = 32;   // The rows in one forward and backward pass on one rank.
+  int passes = 1;  // The passes before each all-reduce and step.
   DType wire = DType::Float32;
 };
 

@@ -1,6 +1,6 @@
 // When the model does not fit: a replica's memory, sharding, splitting a layer
 //
-// Counts what one replica holds. Then ranks share the optimizer's state, and then the layers.
+// Measures one replica's memory. Then it shards the optimizer's state, and splits two layers.
 
 #include <cmath>
 
@@ -22,7 +22,7 @@ void count_a_replica() {
     const Tensor loss = loss_on(batch, model);
     meter.growth("activations");
   }
-  meter.reset();  // They went with the loss, as they do during backward.
+  meter.reset();  // The activations were freed with the loss. Backward frees them too.
   loss_on(batch, model).backward();
   const double gradients = meter.growth("gradients");
   optim::AdamW optimizer(model.parameters());
@@ -34,9 +34,10 @@ void count_a_replica() {
 
 void shard_the_optimizer(dist::ProcessGroup& world) {
   nn::Sequential model = make_model(256, 4), whole = make_model(256, 4);
-  // The replicas are equal, so their maximum is just a way to get this rank's share of them.
+  // The replicas are equal, so a reduce-scatter with Max simply returns this rank's shard.
   const Tensor shard = world.reduce_scatter(pack(model.parameters()), dist::ReduceOp::Max);
-  const optim::AdamWOptions options{.eps = 1e-4};  // Less would magnify tiny gradients' rounding.
+  // A smaller eps would magnify the rounding errors in tiny gradients.
+  const optim::AdamWOptions options{.eps = 1e-4};
   optim::AdamW optimizer({shard.requires_grad_()}, options);
   optim::AdamW whole_optimizer(whole.parameters(), options);
   for (int step = 0; step < kSteps; ++step) {
@@ -61,7 +62,8 @@ void shard_the_optimizer(dist::ProcessGroup& world) {
   claim(mine < 1.01 * all / kRanks && error < kRounding, "1/N of the state takes the same steps");
 }
 
-/// Every rank goes on with the same sum, so each already has the gradient of its own term.
+/// An all-reduce that autograd records. Its backward needs no communication: every rank computes
+/// the same loss from the sum, and the gradient of a sum is also the gradient of each term.
 Tensor sum_over_ranks(const Tensor& term, const dist::ProcessGroup& world) {
   return custom_op(
       "sum_over_ranks", {term},
@@ -70,7 +72,7 @@ Tensor sum_over_ranks(const Tensor& term, const dist::ProcessGroup& world) {
 }
 
 void split_the_layers(dist::ProcessGroup& world) {
-  const Batch batch = make_batch(64, 0);  // All of it, on every rank.
+  const Batch batch = make_batch(64, 0);  // Every rank gets the whole batch.
   const Tensor up = (randn({240, 16}) / 4).requires_grad_();
   const Tensor down = (randn({4, 240}) / 16).requires_grad_();
   cross_entropy(linear(tanh(linear(batch.x, up)), down), batch.y).backward();
@@ -91,7 +93,7 @@ void split_the_layers(dist::ProcessGroup& world) {
 }
 
 int main() {
-  count_a_replica();  // Before there are ranks, as threads would share the allocator's counters.
+  count_a_replica();  // Do this first, because ranks would share the allocator's counters.
   dist::spawn(kRanks, shard_the_optimizer);
   dist::spawn(kRanks, split_the_layers);
   return exit_code;

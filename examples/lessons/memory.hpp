@@ -9,10 +9,11 @@
 
 namespace lesson {
 
-/// The allocator counts for the whole process, so use this only where no thread ranks are running.
+/// Measures the memory that tensors use. The allocator counts for the whole process, so do not use
+/// this while ranks are running as threads.
 class MemoryMeter {
  public:
-  /// Prints and returns the bytes that live tensors have gained since the last call or `reset`.
+  /// Prints and returns how many more bytes are in use than at the last call or `reset`.
   double growth(const char* what) {
     const double gained = now() - std::exchange(before_, now());
     std::printf("  %-16s %6.0f kB\n", what, gained / 1e3);
@@ -26,7 +27,7 @@ class MemoryMeter {
   double before_ = now();
 };
 
-/// The running averages, without the step counts and learning rates.
+/// Returns the bytes in an optimizer's running averages, without step counts and learning rates.
 inline double state_bytes(const lockstep::optim::Optimizer& optimizer) {
   double bytes = 0;
   for (const auto& [name, tensor] : optimizer.state_dict()) {

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# For `./run lesson`. Alone it lists the lessons; with a number it prints that one's CMake target.
+# Serves `./run lesson`. With no argument, it lists the lessons. With a number, it prints that
+# lesson's CMake target.
 set -euo pipefail
 cd "$(dirname "$0")"
 

@@ -25,13 +25,13 @@ class Timeline {
   double seconds() const { return length_; }
   int transfers() const { return static_cast<int>(std::ranges::count_if(spans_, is_transfer)); }
 
-  /// A full line stands for `full_seconds`, so that several timelines can share a scale.
+  /// Prints the two lines. Their full width is `full_seconds`, so that timelines can share a scale.
   void print(const char* title, double full_seconds) const {
     std::string work(kColumns, ' '), link = work;
     const auto column = [&](double time) {
       return std::min(kColumns, static_cast<int>((time - start_) / full_seconds * kColumns));
     };
-    // Spans come in the order of their starts, so a wait is drawn over the backward around it.
+    // The spans are sorted by start time, so a wait is drawn over the backward that contains it.
     for (const auto& span : spans_) {
       if (span.is_communication && !is_transfer(span)) continue;
       const char mark = is_transfer(span) ? '#' : span.name == "waiting" ? '.' : span.name[0];
