@@ -56,6 +56,7 @@ function(lockstep_add_suite name)
   endif()
 endfunction()
 
+lockstep_add_suite(helpers LABELS release-only SOURCES support/support_test.cpp)
 lockstep_add_suite(core
   SOURCES core/allocator_test.cpp core/cpu/cpu_test.cpp core/cpu/cpu_math_test.cpp core/random_test.cpp
           core/os/system_test.cpp

@@ -1,6 +1,6 @@
-// On the CPU a suite is an ordinary doctest program. Under LOCKSTEP_TEST_DEVICE=cuda it is a job
-// with a process for each GPU, and each of them runs every test. LOCKSTEP_TEST_JOB=1
-// makes it such a job on the CPU.
+// The `main` of every suite. By default a suite is an ordinary doctest program. Under
+// LOCKSTEP_TEST_DEVICE=cuda it becomes a job with one process for each GPU, and every process runs
+// every test case. LOCKSTEP_TEST_JOB=1 makes it such a job on the CPU.
 
 #define DOCTEST_CONFIG_IMPLEMENT
 #include <algorithm>
@@ -15,17 +15,19 @@ using namespace lockstep;
 
 namespace {
 
+/// The exit code that tells ctest that a whole suite was skipped.
 constexpr int kSkipped = 77;
 
 struct ProcessJob {
   dist::ProcessGroup world;
+  /// For each n that a test has asked for, the group of the first n ranks.
   std::map<int, dist::ProcessGroup> first_ranks = {};
 };
 ProcessJob* job = nullptr;
 
-/// Returns the exit code.
+/// Runs the test cases, and returns the program's exit code.
 int run_cases(doctest::Context& tests) {
-  // doctest's own summary would count a skipped case as passed.
+  // Hide doctest's own summary, which would count a skipped case as passed.
   tests.setOption("minimal", true);
   const int code = tests.run();
   const test::Tally& counts = test::tally();

@@ -26,7 +26,7 @@ Strings environment_with(const Strings& variables) {
     left_out.push_back(variable.substr(0, variable.find('=') + 1));
   }
   Strings all = variables;
-  // Tests of programs choose their own number of ranks, which a machine's GPUs would limit.
+  // Hide the GPUs unless the test asks for them. Otherwise their number would limit the ranks.
   const std::string visible = "CUDA_VISIBLE_DEVICES=";
   if (std::ranges::find(left_out, visible) == left_out.end()) all.push_back(visible);
   left_out.push_back(visible);
@@ -51,7 +51,8 @@ Subprocess::Subprocess(const Strings& command, const Strings& variables,
   posix_spawn_file_actions_addopen(&files, 0, "/dev/null", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&files, 1, out.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
   posix_spawn_file_actions_addopen(&files, 2, err.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
-  // A shell starts background jobs with INT ignored, and children would inherit that.
+  // Reset all signals. A shell starts background jobs with SIGINT ignored, and the child would
+  // inherit that.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   sigset_t all_signals;

@@ -1,5 +1,7 @@
 #pragma once
 
+// Running other programs from a test.
+
 #include <functional>
 #include <string>
 #include <vector>
@@ -10,18 +12,19 @@ namespace test {
 
 using Strings = std::vector<std::string>;
 
+/// How a program ended, and what it printed.
 struct Outcome {
-  int code;  ///< As a shell gives it: 128 plus the signal, if one ended it.
+  int code;  ///< The exit code, or 128 plus the number of the signal that ended the program.
   Text out;
   Text err;
 };
 
-/// A running program. `variables` (NAME=value) are added to an environment without the settings
-/// of Lockstep, OpenMP or a launcher, and with no GPU visible. It is killed if it outlives this
-/// object.
+/// A running program. The destructor kills it if it has not ended.
 class Subprocess {
  public:
-  /// `output_path` replaces the file that collects its stdout.
+  /// Starts `command`. It inherits this process's environment, without the settings of Lockstep,
+  /// OpenMP and launchers, and it sees no GPU. `variables` (NAME=value) are then added. If
+  /// `output_path` is given, stdout goes to that file and is not collected.
   Subprocess(const Strings& command, const Strings& variables = {},
              const std::string& output_path = "");
   Subprocess(const Subprocess&) = delete;
@@ -30,6 +33,7 @@ class Subprocess {
 
   int pid() const { return pid_; }
   Text output_so_far() const { return {read_file(folder_ / "out")}; }
+  /// Waits for the program to end. Throws if that takes more than five minutes.
   Outcome wait();
 
  private:
@@ -37,16 +41,18 @@ class Subprocess {
   int pid_ = 0;
 };
 
+/// Runs `command` to its end.
 inline Outcome run(const Strings& command, const Strings& variables = {}) {
   return Subprocess(command, variables).wait();
 }
 
-/// Whether `on_ranks` runs in a job of processes, each of which runs every test.
+/// Returns whether the suite runs as a job of processes, each of which runs every test case.
 bool ranks_are_processes();
-/// The processes of that job.
+/// Returns the number of processes in that job.
 int job_size();
 
-/// Polls. The limit is far beyond any real wait, and only keeps a broken test from hanging.
+/// Polls `condition` until it holds, and returns false after five minutes. That limit is far longer
+/// than any real wait, and only keeps a broken test from hanging.
 bool eventually(const std::function<bool()>& condition);
 
 }  // namespace test

@@ -12,25 +12,38 @@ namespace test {
 using namespace lockstep;
 namespace fs = std::filesystem;
 
-double gap(const Tensor& a, const Numbers& b) {
+double gap(const Tensor& a, const Numbers& b, Expected expected) {
   const Numbers own = values(a);
-  if (own.size() != b.size()) return INFINITY;
+  if (own.size() != b.size() || (own.empty() && !expected.empty)) return NAN;
   double largest = 0;
   for (std::size_t i = 0; i < b.size(); ++i) {
-    if (std::isnan(own[i]) != std::isnan(b[i])) return INFINITY;
-    if (own[i] != b[i] && !std::isnan(b[i])) largest = std::max(largest, std::abs(own[i] - b[i]));
+    if (std::isfinite(own[i]) && std::isfinite(b[i])) {
+      largest = std::max(largest, std::abs(own[i] - b[i]));
+      continue;
+    }
+    const bool same = own[i] == b[i] || (std::isnan(own[i]) && std::isnan(b[i]));
+    if (!same || !expected.non_finite) return NAN;
   }
   return largest;
 }
 
-double gap(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() ? gap(a, values(b)) : INFINITY;
+double gap(const Tensor& a, const Tensor& b, Expected expected) {
+  return a.shape() == b.shape() ? gap(a, values(b), expected) : NAN;
 }
 
-double gap(const StateDict& a, const StateDict& b) {
-  double largest = a.size() == b.size() && !a.empty() ? 0 : INFINITY;
-  for (const auto& [name, tensor] : a) largest = std::max(largest, gap(tensor, b.at(name)));
-  return largest;
+double gap(const StateDict& a, const StateDict& b, Expected expected) {
+  if (a.size() != b.size()) return NAN;
+  double largest = 0;
+  std::int64_t elements = 0;
+  for (const auto& [name, tensor] : a) {
+    if (!b.contains(name)) return NAN;
+    const double found =
+        gap(tensor, b.at(name), {.non_finite = expected.non_finite, .empty = true});
+    if (std::isnan(found)) return NAN;  // std::max would drop it.
+    largest = std::max(largest, found);
+    elements += tensor.numel();
+  }
+  return elements > 0 || expected.empty ? largest : NAN;
 }
 
 Tensor variable(const Numbers& numbers, const Shape& shape) {
@@ -46,6 +59,7 @@ StateDict section(const StateDict& all, const std::string& prefix) {
   for (const auto& [name, tensor] : all) {
     if (name.starts_with(prefix)) found.insert(name.substr(prefix.size()), tensor);
   }
+  if (found.empty()) throw std::runtime_error("no name starts with " + prefix);
   return found;
 }
 
@@ -78,7 +92,7 @@ TempFolder::~TempFolder() {
 SmallImages::SmallImages() {
   const StateDict stored = reference("training");
   for (const std::string split : {"train", "t10k"}) {
-    // Both spellings are in use.
+    // Published data sets spell these names with a dash or with a dot, so test both.
     write(split + "-images-idx3-ubyte", idx_bytes(stored.at("images")));
     write(split + "-labels.idx1-ubyte", idx_bytes(stored.at("labels")));
   }
@@ -87,7 +101,8 @@ SmallImages::SmallImages() {
 std::string TempFolder::write(const std::string& name, const std::string& content) const {
   const fs::path file = path_ / name;
   fs::create_directories(file.parent_path());
-  std::ofstream(file, std::ios::binary) << content;
+  if (!(std::ofstream(file, std::ios::binary) << content << std::flush))
+    throw std::runtime_error("cannot write " + file.string());
   return file;
 }
 
@@ -108,7 +123,9 @@ std::string idx_bytes(const Tensor& tensor) {
 
 std::string gzipped(const std::string& content) {
   const TempFolder folder;
-  return run({"gzip", "-c", folder.write("content", content)}).out.text;
+  const Outcome outcome = run({"gzip", "-c", folder.write("content", content)});
+  if (outcome.code != 0) throw std::runtime_error("gzip failed: " + outcome.err.text);
+  return outcome.out.text;
 }
 
 }  // namespace test

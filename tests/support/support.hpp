@@ -1,5 +1,7 @@
 #pragma once
 
+// What all suites share: comparing tensors and text, running on ranks, and temporary files.
+
 #include <filesystem>
 #include <ostream>
 #include <string>
@@ -13,36 +15,53 @@ namespace test {
 
 using Numbers = std::vector<double>;
 
+/// Returns the elements of `tensor` in row-major order.
 inline Numbers values(const lockstep::Tensor& tensor) { return tensor.to_vector<double>(); }
 
-/// The largest difference between elements. Infinite if the shapes differ, or if only one side
-/// has a NaN.
-double gap(const lockstep::Tensor& a, const lockstep::Tensor& b);
-double gap(const lockstep::StateDict& a, const lockstep::StateDict& b);
-double gap(const lockstep::Tensor& a, const Numbers& b);
+/// The unusual values that a test expects `gap` to meet. Without this, two runs that both diverged,
+/// or that both produced nothing, would count as equal.
+struct Expected {
+  bool non_finite = false;  ///< NaNs and infinities. Both sides must have the same at each place.
+  bool empty = false;       ///< No elements at all.
+};
 
-/// Says that some or all of this test case cannot run here. It then counts as skipped.
+/// Returns the largest absolute difference between corresponding elements.
+///
+/// It returns NaN if the two sides cannot be compared: their shapes differ, or they hold something
+/// that `expected` does not allow. NaN fails `gap(a, b) <= limit` and `gap(a, b) > limit` alike.
+double gap(const lockstep::Tensor& a, const lockstep::Tensor& b, Expected expected = {});
+/// Compares tensors of the same name. Both sides must have the same names. Some tensors may be
+/// empty, as a rank's shard can be, but not all.
+double gap(const lockstep::StateDict& a, const lockstep::StateDict& b, Expected expected = {});
+/// Compares the elements of `a`, in row-major order, with `b`.
+double gap(const lockstep::Tensor& a, const Numbers& b, Expected expected = {});
+
+/// Records that some or all of this test case cannot run here, so that it counts as skipped. The
+/// case keeps running until it returns.
 void skip(const std::string& reason);
 
-/// Where the shared tests run: the CPU, or this rank's GPU under LOCKSTEP_TEST_DEVICE=cuda.
+/// Returns the device to test on: the CPU, or this rank's GPU under LOCKSTEP_TEST_DEVICE=cuda.
 lockstep::Device device();
+/// Returns `tensor` on `device()`.
 inline lockstep::Tensor here(const lockstep::Tensor& tensor) { return tensor.to(device()); }
 
-/// Runs `body` on that many ranks: threads on the CPU, and on GPUs the first of the job's
-/// processes. It is skipped where the job has too few.
+/// Runs `body` on `ranks` ranks. They are normally threads. If the suite runs as a job of
+/// processes, they are the job's first ranks, and a job with too few skips the case.
 void on_ranks(int ranks, const lockstep::dist::RankFunction& body);
 
-/// A float64 leaf on `device()` that requires a gradient.
+/// Returns a float64 leaf on `device()` that requires a gradient.
 lockstep::Tensor variable(const Numbers& numbers, const lockstep::Shape& shape = {-1});
 
-/// A file that reference/make_reference.py wrote with PyTorch.
+/// Loads PyTorch's results from a file that reference/make_reference.py wrote.
 lockstep::StateDict reference(const std::string& name);
-/// The entries whose names start with `prefix`, without it.
+/// Returns the entries whose names start with `prefix`, with the prefix removed. Throws if there
+/// are none, because a loop over them would check nothing.
 lockstep::StateDict section(const lockstep::StateDict& all, const std::string& prefix);
 
-/// LOCKSTEP_TEST_SOURCE_DIR names the checkout, if the tests were built in another.
+/// Returns the path of a file in the checkout. Set LOCKSTEP_TEST_SOURCE_DIR if the checkout has
+/// moved since the tests were built.
 std::filesystem::path source_path(const std::string& relative);
-/// A program in the folder of this one.
+/// Returns the path of a program that was built into the same folder as this one.
 std::filesystem::path program_path(const std::string& name);
 
 /// Text that prints itself when a check on it fails.
@@ -55,13 +74,14 @@ struct Text {
   bool operator==(const Part& part) const { return text.find(part.text) != std::string::npos; }
   std::vector<std::string> lines() const;
 };
-/// CHECK(text == has("words"))
+/// Makes a comparison look for a substring: `CHECK(text == has("words"))`.
 inline Text::Part has(std::string part) { return {std::move(part)}; }
 inline std::ostream& operator<<(std::ostream& out, const Text& text) { return out << text.text; }
 inline std::ostream& operator<<(std::ostream& out, const Text::Part& part) {
   return out << "..." << part.text << "...";
 }
 
+/// Returns the message of the `Exception` that `body` throws, or a note that it threw nothing.
 template <class Exception = lockstep::Error, class Body>
 Text error_of(const Body& body) {
   try {
@@ -72,9 +92,11 @@ Text error_of(const Body& body) {
   return {"(nothing was thrown)"};
 }
 
+/// Checks that `expression` throws a `lockstep::Error` whose message contains `words`.
 #define CHECK_ERROR(expression, words) \
   CHECK(test::error_of([&] { static_cast<void>(expression); }) == test::has(words))
 
+/// A new, empty folder. The destructor removes it with all that it holds.
 class TempFolder {
  public:
   TempFolder();
@@ -84,22 +106,23 @@ class TempFolder {
 
   std::string path() const { return path_; }
   std::string operator/(const std::string& name) const { return path_ / name; }
-  /// Makes any folders on the way, and returns the file's path.
+  /// Writes a file, with any folders that `name` needs, and returns its path. Throws on failure.
   std::string write(const std::string& name, const std::string& content) const;
 
  private:
   std::filesystem::path path_;
 };
 
-/// The 53 small images that reference/make_reference.py trained on, as IDX files.
+/// A folder of IDX files with the 53 small images that reference/make_reference.py trained on.
 struct SmallImages : TempFolder {
   SmallImages();
 };
 
+/// Returns the bytes of a file, or an empty string if it cannot be read.
 std::string read_file(const std::string& path);
-/// The IDX file of a tensor of bytes.
+/// Returns the contents of an IDX file that holds `tensor`, whose elements are bytes.
 std::string idx_bytes(const lockstep::Tensor& tensor);
-/// By the gzip program.
+/// Compresses `content` with the gzip program. Throws if that fails.
 std::string gzipped(const std::string& content);
 
 }  // namespace test

@@ -38,7 +38,7 @@ class TallyListener final : public doctest::IReporter {
       print_line("FAILED: " + name_);
       if (!crashed && std::getenv("LOCKSTEP_TEST_STOP_AT_FAILURE") != nullptr) {
         std::fflush(stdout);
-        tally().on_any_rank(true);  // Every rank has printed now.
+        tally().on_any_rank(true);  // Acts as a barrier, so that every rank has printed.
         std::_Exit(1);
       }
     } else if (!reasons_to_skip.empty()) {

@@ -193,12 +193,13 @@ Inputs inputs_of(const StateDict& row, DType dtype, bool strided) {
   return inputs;
 }
 
-/// The error relative to the expected value, or absolute where that is below 1. NaNs and infinities
-/// must be in the same places.
-double error(const Tensor& found, const Tensor& expected) {
+/// The error relative to the expected value, or absolute where that is below 1. Some rows of the
+/// table have no elements on purpose, and for those only the shape is compared.
+double error(const Tensor& found, const Tensor& expected, bool non_finite = false) {
   const Tensor scale = where(isfinite(expected), sqrt(square(expected) + 1), 1);
   return found.shape() == expected.shape()
-             ? gap(found.detach().to(Device::cpu()) / scale, expected / scale)
+             ? gap(found.detach().to(Device::cpu()) / scale, expected / scale,
+                   {.non_finite = non_finite, .empty = true})
              : INFINITY;
 }
 
@@ -247,7 +248,8 @@ TEST_CASE("with a NaN or an infinity among the inputs, values are PyTorch's") {
       // An infinitely wrong logit has an infinite loss. PyTorch's formula gives inf - inf.
       const bool differs = entry.first == "bce" && special.first == "-inf";
       CHECK(error(entry.second(inputs),
-                  differs ? full({}, INFINITY) : row.at("output_" + special.first)) <= 1e-13);
+                  differs ? full({}, INFINITY) : row.at("output_" + special.first),
+                  /*non_finite=*/true) <= 1e-13);
     }
   }
 }

@@ -124,7 +124,8 @@ TEST_CASE("a user's op takes part in backward, and gradcheck finds its mistakes"
 
 TEST_CASE("bfloat16 rounds to the nearest, and ties to even") {
   const Tensor x = here(tensor<float>({257, 259, 257.5, -INFINITY, NAN, 3.4e38F}));
-  CHECK(gap(x.to(DType::BFloat16), Numbers{256, 260, 258, -INFINITY, NAN, INFINITY}) == 0);
+  CHECK(gap(x.to(DType::BFloat16), Numbers{256, 260, 258, -INFINITY, NAN, INFINITY},
+            {.non_finite = true}) == 0);
   // The number is not rounded first: 3 times 256 would be 768.
   CHECK((here(full({1}, 3.0)).to(DType::BFloat16) * 257).item() == 772);
   CHECK(here(ones({1000})).to(DType::BFloat16).sum().item() == 1000);

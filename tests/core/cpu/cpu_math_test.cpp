@@ -55,14 +55,14 @@ std::vector<Tensor> layouts_of(const Tensor& x) {
   return {x, spaced(x), flipped.transpose(0, 1), spaced(flipped).transpose(0, 1)};
 }
 
-void check_product(Kernel kernel, const Tensor& a, const Tensor& b) {
+void check_product(Kernel kernel, const Tensor& a, const Tensor& b, Expected unusual = {}) {
   INFO(a.shape(), " times ", b.shape());
   const Tensor bias = whole({b.size(1)});
   const Tensor expected = (a.unsqueeze(2) * b).sum(1);
   for (const Tensor& left : layouts_of(a)) {
     for (const Tensor& right : layouts_of(b)) {
-      REQUIRE(gap(product_by(kernel, left, right), expected) == 0);
-      REQUIRE(gap(product_by(kernel, left, right, bias), expected + bias) == 0);
+      REQUIRE(gap(product_by(kernel, left, right), expected, unusual) == 0);
+      REQUIRE(gap(product_by(kernel, left, right, bias), expected + bias, unusual) == 0);
     }
   }
 }
@@ -82,7 +82,7 @@ void check_products(Kernel kernel) {
   a[6][4].fill_(INFINITY);
   a[1][0].fill_(NAN);
   b[2][18].fill_(-INFINITY);
-  check_product(kernel, a, b);
+  check_product(kernel, a, b, {.non_finite = true});
 }
 
 /// Floats of every sign and size, and the special ones.

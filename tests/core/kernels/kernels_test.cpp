@@ -37,7 +37,7 @@ TEST_CASE("long float32 sums do not lose small terms") {
 
 TEST_CASE("NaN and infinity pass through as in PyTorch") {
   const Tensor special = here(tensor<double>({NAN, -INFINITY, INFINITY, -1}));
-  CHECK(gap(relu(special), Numbers{NAN, 0, INFINITY, 0}) == 0);
+  CHECK(gap(relu(special), Numbers{NAN, 0, INFINITY, 0}, {.non_finite = true}) == 0);
   CHECK(values(special == special) == Numbers{0, 1, 1, 1});
   CHECK(special.flatten().argmax().item() == 0);
   CHECK(here(tensor<double>({1, 7, NAN, 9})).argmax().item() == 2);

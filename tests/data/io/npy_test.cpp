@@ -71,7 +71,7 @@ TEST_CASE("save_npy writes NumPy's bytes, and any tensor survives a round trip")
     data::save_npy(folder / "f", saved);
     const Tensor loaded = data::load_npy(folder / "f");
     CHECK(loaded.dtype() == saved.dtype());
-    CHECK(gap(loaded, saved) == 0);
+    CHECK(gap(loaded, saved, {.non_finite = true, .empty = true}) == 0);
   }
   CHECK_ERROR(data::save_npy(folder / "f", Tensor()), "[save_npy]");
 }

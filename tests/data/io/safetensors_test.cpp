@@ -40,7 +40,7 @@ TEST_CASE("tensors, their order and metadata survive a round trip") {
                         {"flags", tensor({true, false})}};
   data::save_safetensors(folder / "f", saved, {{"note", "a\tb"}});
   const StateDict loaded = data::load_safetensors(folder / "f");
-  CHECK(gap(loaded, saved) == 0);
+  CHECK(gap(loaded, saved, {.non_finite = true}) == 0);
   CHECK(std::ranges::equal(loaded, saved, [](const NamedTensor& a, const NamedTensor& b) {
     return a.first == b.first && a.second.dtype() == b.second.dtype();
   }));

@@ -81,8 +81,9 @@ TEST_CASE("Min and Max keep a NaN from any rank, and only where it is") {
         const Numbers expected{NAN, NAN, op == ReduceOp::Min ? 2.0 : 3.0,
                                op == ReduceOp::Min ? 0 : INFINITY, NAN};
         const Tensor data = here(tensor(own)).to(dtype);
-        CHECK(gap(world.all_gather(world.reduce_scatter(data, op)), expected) == 0);
-        CHECK(gap(world.all_reduce_async(data, op).wait(), expected) == 0);
+        CHECK(gap(world.all_gather(world.reduce_scatter(data, op)), expected,
+                  {.non_finite = true}) == 0);
+        CHECK(gap(world.all_reduce_async(data, op).wait(), expected, {.non_finite = true}) == 0);
       }
     }
   });
