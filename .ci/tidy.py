@@ -1,10 +1,11 @@
 #!/usr/bin/env python3
 """Runs clang-tidy on every C++ source, or on those whose paths start with an argument.
 
-The test preset must be configured with CUDA and the simulator. Most of clang-tidy's time goes into
-headers, so the sources of a unity group are checked together, and so are the tests and the
-lessons. They are pasted into one file, and not included, because some checks look only at the
-main file.
+First configure the test preset with CUDA and the simulator, as .ci/run does.
+
+clang-tidy spends most of its time on headers, so related sources are checked as one unit: those
+of a unity group, the tests of a folder, or the lessons. A unit's sources are pasted into one file.
+Including them would not do, because some checks look only at the main file.
 """
 
 import hashlib
@@ -21,12 +22,15 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / "build/release"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lockstep"
-# A macro between two files makes the check for duplicate includes start afresh.
+# This goes between two pasted files. After a macro, clang-tidy forgets which headers it has seen,
+# and so does not report the second file's includes as duplicates.
 SEPARATOR = "#define LOCKSTEP_NEXT_FILE\n#undef LOCKSTEP_NEXT_FILE\n"
 
 
 @dataclass(frozen=True)
 class Unit:
+    """Sources that one run of clang-tidy checks together, and their compiler flags."""
+
     sources: list[Path]
     flags: list[str]
 
@@ -36,6 +40,7 @@ def output_of(*command: object) -> str:
 
 
 def cached(name: str) -> str:
+    """Returns the value of a variable in the build's CMake cache."""
     found = re.search(rf"^{name}:\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
     if not found:
         sys.exit(f"tidy: {name} is not in the build's cache; configure it as .ci/run does")
@@ -43,13 +48,14 @@ def cached(name: str) -> str:
 
 
 def built_units() -> list[Unit]:
+    """Returns one unit for each C++ file or unity group that the build compiles."""
     units = []
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         file = Path(entry["file"])
         if file.suffix == ".cu":
             continue
         words = shlex.split(entry["command"])
-        # GCC's warnings are the build's business.
+        # Drop the warning flags. They are meant for GCC, and the build has checked them.
         flags = [word for word in words[1 : words.index("-o")] if not word.startswith("-W")]
         is_group = file.suffix == ".cxx"
         names = re.findall(r'#include "(.*)"', file.read_text()) if is_group else [file]
@@ -58,12 +64,12 @@ def built_units() -> list[Unit]:
 
 
 def stands_alone(source: Path) -> bool:
-    """Whether nothing else refers to the names in it, so that it can go into any namespace."""
+    """Returns whether no other file uses its names, so that it can go into any namespace."""
     return source.name.endswith("_test.cpp") or source.parent.name == "lessons"
 
 
 def text_of(source: Path) -> str:
-    """Puts a file that stands alone into a namespace of its own, and moves no line."""
+    """Returns the text to paste, with the same lines. A stand-alone file gets its own namespace."""
     text = source.read_text()
     if not stands_alone(source):
         return SEPARATOR + text
@@ -74,7 +80,7 @@ def text_of(source: Path) -> str:
 
 
 def merge(units: list[Unit]) -> list[Unit]:
-    """Joins the files that stand alone, where they have the same folder and flags."""
+    """Joins stand-alone files into one unit if they have the same folder and the same flags."""
     merged: dict[object, Unit] = {}
     for unit in units:
         key = (unit.sources[0].parent, *unit.flags)
@@ -86,7 +92,10 @@ def merge(units: list[Unit]) -> list[Unit]:
 
 
 def unbuilt_unit(source: Path) -> Unit:
-    """For a kernel, which clang-tidy reads as the simulator does, or a file for another build."""
+    """Makes a unit for a CUDA kernel, or for a source that only another configuration compiles.
+
+    clang-tidy reads a kernel as plain C++, as the simulator does.
+    """
     flags = ["-x", "c++", "-std=c++20", "-fopenmp", f"-I{BUILD}/include"]
     if source.suffix == ".cu":
         flags += ["-include", f"{ROOT}/tests/sim/device_code.hpp"]
@@ -110,7 +119,7 @@ def all_units() -> list[Unit]:
 
 
 def check(unit: Unit, version: str) -> str:
-    """Returns the findings. A unit that passed is not read again until something in it changes."""
+    """Returns clang-tidy's findings. A unit that has passed is skipped until its inputs change."""
     texts = [text_of(source) for source in unit.sources]
     joined = BUILD / "tidy" / str(unit.sources[0].relative_to(ROOT)).replace("/", "-")
     joined.write_text("".join(texts))
@@ -129,6 +138,7 @@ def check(unit: Unit, version: str) -> str:
         passed.touch()
         return ""
 
+    # Turn each line number in the pasted file back into a source file and its line.
     places = [
         f"{source.relative_to(ROOT)}:{line - SEPARATOR.count(chr(10)) + 1}"
         for source, text in zip(unit.sources, texts, strict=True)
