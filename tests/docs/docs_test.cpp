@@ -1,4 +1,4 @@
-// Keeps the manual true: its code compiles, and its links lead somewhere.
+// Checks that the manual's C++ compiles and that its links lead somewhere.
 
 #include <set>
 
@@ -9,6 +9,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
+/// A Markdown file, split into its C++ blocks and its prose.
 struct Page {
   explicit Page(fs::path file) : path(std::move(file)) {
     std::string language;
@@ -25,6 +26,7 @@ struct Page {
     }
   }
 
+  /// Returns the name that GitHub gives to a heading, which links put after the `#`.
   static std::string anchor_of(const std::string& heading) {
     std::string anchor;
     for (const unsigned char letter : heading) {
@@ -42,7 +44,11 @@ struct Page {
 };
 
 std::vector<Page> pages() {
-  std::vector<Page> all{Page(source_path("README.md"))};
+  std::vector<Page> all;
+  for (const char* name : {"README.md", "CONTRIBUTING.md", "CHANGELOG.md"}) {
+    REQUIRE_MESSAGE(fs::exists(source_path(name)), name);
+    all.emplace_back(source_path(name));
+  }
   for (const auto& entry : fs::recursive_directory_iterator(source_path("docs"))) {
     if (entry.path().extension() == ".md") all.emplace_back(entry.path());
   }
@@ -54,7 +60,7 @@ std::string without_spaces(std::string text) {
   return text;
 }
 
-/// The names that a fragment may use without making them.
+/// Declares the names that a fragment of code in the manual may use without defining them.
 constexpr const char* kSurroundings = R"(
 #include <iostream>
 #include <lockstep/lockstep.hpp>
@@ -87,11 +93,13 @@ TEST_CASE("the code in the manual compiles, and a lesson's is part of its progra
   std::string program = kSurroundings;
   int blocks = 0;
   for (const Page& page : pages()) {
+    if (page.path.filename() == "CHANGELOG.md") continue;  // It may show code for older releases.
     for (const std::string& code : page.code) {
       if (page.path.parent_path().filename() == "lessons") {
         CHECK_MESSAGE(lessons.find(without_spaces(code)) != std::string::npos, page.path, code);
         continue;
       }
+      // A whole program goes into a namespace of its own, and a fragment into a function.
       const bool is_whole = code.find("int main(") != std::string::npos;
       program += "#line 1 \"" + page.path.filename().string() + "\"\n" +
                  (is_whole ? "namespace" : "void") + " block" + std::to_string(++blocks) +
@@ -114,6 +122,7 @@ TEST_CASE("our side of the table beside PyTorch compiles") {
       const std::string code = row.substr(open + 1, close - open - 1);
       open = row.find('`', close + 1);
       if (code.find("torchrun") != std::string::npos || code.starts_with("LOCKSTEP_")) continue;
+      // A cell holds options, a statement, a type or a bare name. Each needs its own wrapping.
       const std::string statement = code.starts_with("{.")
                                         ? "dist::DataParallelOptions options" + code
                                     : code.find_first_of("( ") != std::string::npos ? code
@@ -133,7 +142,8 @@ TEST_CASE("every link in the manual leads to a file, and to a heading if it name
     const std::string& text = page.prose;
     for (auto at = text.find("]("); at != std::string::npos; at = text.find("](", at + 1)) {
       const std::string link = text.substr(at + 2, text.find(')', at) - at - 2);
-      if (link.starts_with("https://") || text[at - 1] == '[') continue;  // The second is a lambda.
+      const bool is_lambda = text[at - 1] == '[';
+      if (is_lambda || link.starts_with("https://")) continue;
       INFO(page.path, " links to ", link);
       const std::size_t mark = link.find('#');
       const fs::path target =
