@@ -68,7 +68,8 @@ class CachingAllocator {
   void release_cached_locked();
 
   Device device_;
-  mutable std::mutex mutex_;
+  /// It is recursive because `before_system_releases` may run deferred kernels, which allocate.
+  mutable std::recursive_mutex mutex_;
   FreeBlocks free_blocks_;
   /// The private pool that each reserved block returns to when it is freed.
   std::unordered_map<void*, FreeBlocks*> reserved_;

@@ -20,10 +20,8 @@ class FullyShardedBase : public nn::Layer {
  protected:
   FullyShardedBase(std::unique_ptr<nn::Module> module, const dist::ProcessGroup& world);
 
-  /// Gathers the parameters, calls `forward` and frees them again. `inputs` are the tensors that
-  /// `forward` reads; they mark where this module's part of the autograd graph ends.
-  Tensor with_whole_parameters(const std::vector<Tensor>& inputs,
-                               const std::function<Tensor()>& forward);
+  /// Gathers the parameters, calls `forward` and frees them again.
+  Tensor with_whole_parameters(const std::function<Tensor()>& forward);
   /// Throws the error for a module whose `forward` cannot take a single tensor.
   [[noreturn]] static void refuse_one_input();
 
@@ -63,13 +61,7 @@ class FullySharded : public detail::FullyShardedBase {
   /// tensor. Throws if `forward` changes a parameter in place.
   template <class... Args>
   Tensor operator()(Args&&... args) {
-    std::vector<Tensor> inputs;
-    const auto note = [&inputs]<class T>(const T& argument) {
-      if constexpr (std::same_as<T, Tensor>) inputs.push_back(argument);
-    };
-    (note(args), ...);
-    return with_whole_parameters(inputs,
-                                 [&] { return module().forward(std::forward<Args>(args)...); });
+    return with_whole_parameters([&] { return module().forward(std::forward<Args>(args)...); });
   }
 
   /// Does the same as `operator()`.

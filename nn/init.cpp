@@ -61,7 +61,8 @@ void uniform_(const Tensor& tensor, double low, double high) {
 
 void normal_(const Tensor& tensor, double mean, double std) {
   const DType dtype = drawn_dtype("normal_", tensor);
-  if (!(std >= 0)) fail("[normal_] std is {}; it must be 0 or more", std);
+  if (!(std >= 0) || !std::isfinite(mean + std))
+    fail("[normal_] mean is {} and std is {}; both must be finite, and std 0 or more", mean, std);
   const Array values = default_generator().normal(whole_shape(tensor), dtype);
   kernels::update<functors::Mul>(values, Scalar(std));
   kernels::update<functors::Add>(values, Scalar(mean));

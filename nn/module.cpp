@@ -49,8 +49,10 @@ void Module::claim_name(const char* op, const std::string& name) {
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   Leaf& leaf = leaf_of("add_parameter", tensor);
-  tensor.requires_grad_();
+  if (!is_floating_point(tensor.dtype()))
+    fail("[add_parameter] a tensor of {} has no gradient; use add_buffer for it", tensor.dtype());
   claim_name("add_parameter", name);
+  leaf.requires_grad = true;
   ++leaf.registrations;
   parameters_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);

@@ -17,8 +17,8 @@ namespace lockstep::optim {
 /// The base class of schedules in which the learning rate depends only on the number of steps.
 ///
 /// A schedule sets the learning rates of all of an optimizer's groups, starting in its constructor.
-/// The optimizer must outlive it. Each group's initial rate is the one that it had before the
-/// schedule was made.
+/// The optimizer must outlive it, and must not be moved. Each group's initial rate is the one that
+/// it had before the schedule was made.
 ///
 /// Several schedules that are made for one optimizer before any of them steps are chained: their
 /// factors multiply. A call of `set_lr` between steps is kept as a further factor.
@@ -126,7 +126,8 @@ struct PlateauOptions {
 /// than `patience` steps in a row.
 class ReduceLROnPlateau {
  public:
-  /// Keeps a reference to `optimizer`, which must outlive it. Throws if an option is out of range.
+  /// Keeps a reference to `optimizer`, which must outlive it and not be moved. Throws if an option
+  /// is out of range.
   explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
 
   /// Records the latest metric, and reduces the learning rates if that is due. Every rank must pass

@@ -64,7 +64,7 @@ lockstep_add_suite(core
 lockstep_add_suite(autograd
   SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/ops/views_test.cpp
           autograd/ops/view_properties_test.cpp
-  SHARED autograd/ops/op_table_test.cpp autograd/ops/surface_test.cpp)
+  SHARED autograd/record_test.cpp autograd/ops/op_table_test.cpp autograd/ops/surface_test.cpp)
 lockstep_add_suite(nn SOURCES nn/module_test.cpp SHARED nn/layers_test.cpp nn/losses_test.cpp)
 lockstep_add_suite(optim SHARED optim/adam_test.cpp optim/sgd_test.cpp)
 lockstep_add_suite(data LABELS threaded SOURCES data/loader_test.cpp SHARED data/workers_test.cpp)

@@ -136,8 +136,7 @@ FullyShardedBase::FullyShardedBase(std::unique_ptr<nn::Module> module,
   ModuleAccess::adopt_unnamed(*this, std::move(module));
 }
 
-Tensor FullyShardedBase::with_whole_parameters(const std::vector<Tensor>& /*inputs*/,
-                                               const std::function<Tensor()>& forward) {
+Tensor FullyShardedBase::with_whole_parameters(const std::function<Tensor()>& forward) {
   const TraceScope traced("forward");
   refuse_capture("gathers sharded parameters");
   GatheredParameters gathered;

@@ -72,7 +72,9 @@ TEST_CASE("assigning to a registered member is refused, but a copy of the handle
 TEST_CASE("registering refuses bad names and computed tensors") {
   Net net;
   CHECK_ERROR(net.add_parameter("fc1", ones({1})), "already has a member named 'fc1'");
-  CHECK_ERROR(net.add_parameter("a.b", ones({1})), "cannot be a name");
+  const Tensor refused = ones({1});
+  CHECK_ERROR(net.add_parameter("a.b", refused), "cannot be a name");
+  CHECK_FALSE(refused.requires_grad());
   CHECK_ERROR(net.add_parameter("twice", net.scale * 2), "not a leaf");
   CHECK_ERROR(net.add_parameter("whole", arange(2)), "int64 has no gradient");
   CHECK(net.parameters().size() == 3);

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include <lockstep/autograd/graph.hpp>
+
 #include "support/subprocess.hpp"
 
 using namespace lockstep;
@@ -248,4 +250,29 @@ TEST_CASE("micro-batches cover the rows, and refuse what does not fit") {
     return values(dropout(here(ones({1, 64})), 0.5));
   };
   CHECK(mask_of(0) != mask_of(1));
+}
+
+TEST_CASE("FullySharded gathers a weight once for each backward, and holds it no longer") {
+  on_ranks(2, [](ProcessGroup& world) {
+    struct Twice : nn::Module {
+      Tensor weight = add_parameter("weight", here(eye(256)));
+      Tensor forward(const Tensor& x) { return linear(linear(x, weight), weight); }
+    };
+    dist::FullySharded layer(Twice(), world);
+    const Tensor x = here(ones({1, 256})).requires_grad_();
+    const Tensor loss = layer(x).sum();
+    const auto& saved = detail::impl_of("test", loss).node->inputs[0]->saved;
+    CHECK(saved[1].array.numel() == 256 * 256 / 2);
+
+    // Two ops read the weight. The first read gathers it, and the second frees it.
+    const auto read = [](const detail::SavedTensor& weight) { return weight.unpack(weight.array); };
+    const auto& earlier = detail::impl_of("test", loss).node->inputs[0]->inputs[0]->saved;
+    for (int pass = 0; pass < 2; ++pass) {
+      const detail::Array first = read(saved[1]);
+      CHECK(read(earlier[1]).is_same_view(first));
+      CHECK(first.shared_storage().use_count() == 1);
+    }
+    loss.backward();
+    CHECK(values(x.grad()) == Numbers(256, 1));
+  });
 }
