@@ -33,7 +33,7 @@ lockstep_add_folders(lockstep-common distributed distributed/collectives distrib
   distributed/checkpoint)
 lockstep_add_folders(lockstep-common back-ends distributed/job distributed/backends
   distributed/backends/shm distributed/launch)
-lockstep_add_source_group(lockstep-common back-ends distributed/backends/nccl/turn.cpp)
+lockstep_add_source_group(lockstep-common back-ends distributed/backends/nccl/launch_lock.cpp)
 # This one compiles all of fmt, and has to be the first to include it.
 set_source_files_properties(core/message.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})

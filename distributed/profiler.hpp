@@ -1,5 +1,7 @@
 #pragma once
 
+/// \file Collects the trace spans of all ranks from inside a program.
+
 #include <memory>
 #include <string>
 #include <vector>
@@ -9,25 +11,31 @@
 
 namespace lockstep::dist {
 
-/// Something that one rank did. docs/tracing.md lists the library's own names.
+/// A span of time in which one rank did something.
 struct TraceSpan {
+  /// What the rank did. docs/tracing.md lists the names that the library uses.
   std::string name;
+  /// The rank that did it.
   int rank = 0;
-  bool is_communication = false;  ///< A collective or a message, beside the program's own spans.
-  bool on_gpu = false;            ///< The GPU's time for it, and not the host's.
-  double start = 0;               ///< Seconds since the profiler was made.
+  bool is_communication = false;  ///< True for a collective, a send or a receive.
+  bool on_gpu = false;            ///< True if the times are the GPU's, not the host's.
+  double start = 0;               ///< The seconds since the first rank made its profiler.
+  /// The length of the span in seconds.
   double duration = 0;
 };
 
-/// Traces this rank while it lives, for a program that wants to look at the spans itself.
+/// Traces this rank for as long as it lives, so that the program can examine the spans itself.
 class Profiler {
  public:
+  /// Starts tracing the calling thread. `collect` gathers spans from the ranks of `world`.
   explicit Profiler(ProcessGroup world);
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
+  /// Stops tracing, unless tracing was on before this profiler was made.
   ~Profiler();
 
-  /// Collective. Every rank's spans that have ended so far, in the order of their starts.
+  /// Returns the spans of all ranks that have ended so far, sorted by their start. It is a
+  /// collective, and waits for the GPU.
   std::vector<TraceSpan> collect() const;
 
  private:

@@ -1,5 +1,7 @@
 #pragma once
 
+/// \file Starts the ranks of a job, as processes or as threads.
+
 #include <chrono>
 #include <functional>
 #include <optional>
@@ -10,39 +12,46 @@
 
 namespace lockstep::dist {
 
+/// The settings of a job. The environment supplies those that are left empty.
 struct RunOptions {
-  /// By default a launcher's tasks, else LOCKSTEP_RANKS, else one for each visible GPU, else
-  /// `default_cpu_ranks`.
+  /// The number of ranks. The default is the first of these that applies: the number of tasks that
+  /// a launcher started, LOCKSTEP_RANKS, one for each visible GPU, and `default_cpu_ranks`.
   std::optional<int> ranks = {};
-  /// By default CUDA if there is a GPU, else the CPU.
+  /// The type of device that the ranks use. The default is CUDA if there is a GPU, else the CPU.
   std::optional<DeviceType> device = {};
-  /// How long a rank waits for the others in one call before the job fails. By default
-  /// LOCKSTEP_TIMEOUT, in seconds, else 10 minutes.
+  /// How long a rank waits for the others in one operation before the job fails. The default is
+  /// LOCKSTEP_TIMEOUT, in seconds, or else 10 minutes.
   std::optional<std::chrono::milliseconds> timeout = {};
-  /// CPU threads for each rank. By default OMP_NUM_THREADS, else an equal share of the cores.
+  /// The number of CPU threads for each rank. The default is OMP_NUM_THREADS, or else an equal
+  /// share of the cores.
   std::optional<int> threads = {};
-  /// The ranks on the CPU when nothing else gives their number.
+  /// The number of ranks on the CPU if nothing else sets it.
   int default_cpu_ranks = 1;
-  /// A pretend slow network between CPU ranks, such as "1Gbit,50us". By default LOCKSTEP_LINK; an
-  /// empty text means none.
+  /// A simulated slow network between CPU ranks, such as "1Gbit,50us". The default is
+  /// LOCKSTEP_LINK. An empty string means none.
   std::optional<std::string> link = {};
 };
 
+/// The function that each rank runs. `world` is the group of all the job's ranks.
 using RankFunction = std::function<void(ProcessGroup& world)>;
 
-/// Runs `function` on every rank, and returns the exit code for `main`. Call it once.
+/// Runs `function` on every rank, and returns the exit code for `main`. A process may call it once.
+/// It does not throw: it prints any error to stderr, and returns a code other than 0.
 ///
-/// Each rank is a process that runs this program again from the start, so the code before this
-/// call runs in all of them, and the code after it only in the original. A single rank runs in this
-/// process. If a rank throws, crashes or is killed, all are ended, and the cause goes to stderr.
+/// Each rank is a process that runs this program again from the start. So the code before this call
+/// runs in every rank, and the code after it runs only in the original process. A job of one rank
+/// runs in the original process. If a rank throws, crashes or is killed, all ranks are ended.
 ///
-/// Under torchrun, mpirun or srun, the launcher's tasks are the ranks, and this returns in each.
+/// Under torchrun, mpirun or srun, the launcher's tasks are the ranks, and `run` returns in each.
 int run(const RunOptions& options, const RankFunction& function);
+/// Calls `run` with the default options.
 inline int run(const RankFunction& function) { return run({}, function); }
 
-/// Runs CPU ranks as threads of this process, which suits tests and debuggers, and rethrows the
-/// first cause of failure.
+/// Runs `function` on CPU ranks that are threads of this process, which suits tests and debuggers.
+/// Rethrows the exception of the first rank that fails. Throws if `options` are invalid or ask for
+/// GPUs.
 void spawn(const RunOptions& options, const RankFunction& function);
+/// Calls `spawn` with `ranks` ranks, and the defaults for all other options.
 inline void spawn(int ranks, const RankFunction& function) {
   spawn(RunOptions{.ranks = ranks}, function);
 }

@@ -1,25 +1,31 @@
 #pragma once
 
+/// \file Turns a signal into a request to stop, so that a job can save its work first.
+
 namespace lockstep::dist {
 
-/// Lets a job save its work before it ends. While one lives in a rank of `dist::run`, TERM, INT or
-/// HUP to the supervisor, the launcher or any rank only sets a flag.
+/// Lets a job save its work before it ends. While a rank of `dist::run` has a StopRequest, the
+/// signals TERM, INT and HUP only set a flag, whether they reach the supervisor, the launcher or a
+/// rank.
 ///
 ///     const dist::StopRequest stop;
 ///     while (!world.any(stop.requested())) train_a_step();
 ///     save();
 ///
-/// The ranks then have 5 minutes to return, and the exit code is 128 plus the signal. A second
-/// signal, a second or more after the first, ends them at once. Under `dist::spawn` it does
-/// nothing.
+/// After the signal, the ranks have 5 minutes to return, and the exit code is 128 plus the signal's
+/// number. A second signal ends them at once, if it comes a second or more after the first. Under
+/// `dist::spawn`, a StopRequest does nothing.
 class StopRequest {
  public:
+  /// Starts treating those signals as requests to stop.
   StopRequest();
   StopRequest(const StopRequest&) = delete;
   StopRequest& operator=(const StopRequest&) = delete;
+  /// Lets those signals end the job again, unless another StopRequest exists.
   ~StopRequest();
 
-  /// Reads a flag, and is no collective: ranks may see it change at different steps.
+  /// Returns true once the job has been asked to stop. It is not a collective, so ranks may see the
+  /// change at different steps. Pass the result to `ProcessGroup::any`, as above.
   bool requested() const;
 };
 

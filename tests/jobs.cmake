@@ -14,7 +14,7 @@ add_executable(stand-in-launcher distributed/launch/stand_in_launcher.cpp)
 lockstep_compile_like_the_library(stand-in-launcher)
 
 # The shared tests, for running as a job of processes on each back end.
-lockstep_add_test_code(back-end-code distributed/backends/back_end_test.cpp)
+lockstep_add_test_code(back-end-code distributed/backends/backend_test.cpp)
 add_executable(conformance-job
   $<TARGET_OBJECTS:distributed-SHARED> $<TARGET_OBJECTS:back-end-code>)
 target_link_libraries(conformance-job PRIVATE test-support lockstep::lockstep)

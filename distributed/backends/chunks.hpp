@@ -12,22 +12,24 @@
 namespace lockstep::detail {
 
 using Bytes = std::span<std::byte>;
+/// One range of bytes for each rank of a group.
+using Chunks = std::vector<Bytes>;
 
 /// Up to `length` bytes from `start` on; none if `start` is past the end.
-inline Bytes piece(Bytes all, std::int64_t start, std::int64_t length) {
+inline Bytes chunk_at(Bytes all, std::int64_t start, std::int64_t length) {
   const Bytes rest = all.subspan(std::min<std::int64_t>(start, std::ssize(all)));
   return rest.first(std::min<std::int64_t>(length, std::ssize(rest)));
 }
 
 /// Each rank's part, and the length of the longest.
-inline std::pair<std::vector<Bytes>, std::int64_t> cut(const Array& whole,
-                                                       std::span<const std::int64_t> starts) {
+inline std::pair<Chunks, std::int64_t> chunks_by_rank(const Array& whole,
+                                                      std::span<const std::int64_t> starts) {
   const std::int64_t width = element_size(whole.dtype());
-  std::vector<Bytes> parts;
+  Chunks parts;
   std::int64_t longest = 0;
   for (std::size_t r = 0; r + 1 < starts.size(); ++r) {
     parts.push_back(
-        piece(whole.host_bytes(), starts[r] * width, (starts[r + 1] - starts[r]) * width));
+        chunk_at(whole.host_bytes(), starts[r] * width, (starts[r + 1] - starts[r]) * width));
     longest = std::max<std::int64_t>(longest, std::ssize(parts.back()));
   }
   return {parts, longest};

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include <lockstep/distributed/collectives/transport.hpp>
+#include <lockstep/distributed/collectives/control_channel.hpp>
 
 namespace lockstep::detail {
 
@@ -18,7 +18,7 @@ struct Link {
 };
 
 /// Makes each transfer take as long as a ring of such links would need. The data is unchanged.
-std::unique_ptr<HostTransport> slow_down(std::unique_ptr<HostTransport> inner, const Link& link,
-                                         int ranks);
+std::unique_ptr<Transport> slow_down(std::unique_ptr<Transport> inner,
+                                     const ControlChannel& control, const Link& link);
 
 }  // namespace lockstep::detail

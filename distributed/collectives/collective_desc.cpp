@@ -9,7 +9,7 @@ namespace {
 
 using Kind = CollectiveDesc::Kind;
 
-bool belong_together(const CollectiveDesc& a, const CollectiveDesc& b) {
+bool descs_match(const CollectiveDesc& a, const CollectiveDesc& b) {
   const bool same_shape = a.kind == Kind::AllGather && b.kind == Kind::AllGather
                               ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
                               : a.shape == b.shape;
@@ -17,20 +17,20 @@ bool belong_together(const CollectiveDesc& a, const CollectiveDesc& b) {
          a.device.type() == b.device.type() && a.peer == b.peer && a.tag == b.tag;
 }
 
-std::string describe_batch(const CollectiveDesc& call) {
-  if (!call.batch) return "no loader's batch";
-  const BatchId& id = call.batch->id;
+std::string describe_batch(const CollectiveDesc& desc) {
+  if (!desc.batch) return "no loader's batch";
+  const BatchId& id = desc.batch->id;
   return message("batch {} of epoch {} ({} samples in global batches of {}, {})", id.index,
                  id.epoch, id.epoch_samples, id.global_batch_size,
                  id.shuffled ? message("seed {}", id.seed) : "not shuffled");
 }
 
 /// One line for each distinct description, with the ranks that it fits.
-std::string table(std::span<const CollectiveDesc> calls,
-                  std::string (*describe)(const CollectiveDesc&)) {
+std::string table_by_rank(std::span<const CollectiveDesc> descs,
+                          std::string (*describe)(const CollectiveDesc&)) {
   std::vector<std::pair<std::string, std::vector<int>>> rows;
-  for (int rank = 0; rank < std::ssize(calls); ++rank) {
-    const std::string text = describe(calls[rank]);
+  for (int rank = 0; rank < std::ssize(descs); ++rank) {
+    const std::string text = describe(descs[rank]);
     auto row = std::ranges::find(rows, text, [](const auto& known) { return known.first; });
     if (row == rows.end()) row = rows.insert(row, {text, {}});
     row->second.push_back(rank);
@@ -50,8 +50,8 @@ CollectiveDesc::CollectiveDesc(Kind kind, const Array& data, std::string_view pu
     shape = data.shape();
   }
   // The end of a long path says the most.
-  purpose.remove_prefix(purpose.size() - std::min(purpose.size(), place.size() - 1));
-  std::ranges::copy(purpose, place.begin());
+  purpose.remove_prefix(purpose.size() - std::min(purpose.size(), origin.size() - 1));
+  std::ranges::copy(purpose, origin.begin());
 }
 
 CollectiveDesc::CollectiveDesc(Kind kind, const Array& data, const std::source_location& where)
@@ -66,21 +66,21 @@ const char* name_of(Kind kind) {
   return kNames.at(static_cast<std::size_t>(kind));
 }
 
-std::string to_string(const CollectiveDesc& call) {
+std::string to_string(const CollectiveDesc& desc) {
   constexpr std::array kReductions{"Sum", "Avg", "Min", "Max", "Product"};
-  std::string text = name_of(call.kind);
-  if (call.kind == Kind::AllReduce || call.kind == Kind::ReduceScatter) {
-    text += message("({})", kReductions.at(static_cast<std::size_t>(call.reduction)));
+  std::string text = name_of(desc.kind);
+  if (desc.kind == Kind::AllReduce || desc.kind == Kind::ReduceScatter) {
+    text += message("({})", kReductions.at(static_cast<std::size_t>(desc.reduction)));
   }
-  if (call.kind == Kind::Broadcast) text += message("(root {})", call.peer);
-  if (call.kind == Kind::Send) text += message("(to rank {})", call.peer);
-  if (call.kind == Kind::Recv) text += message("(from rank {})", call.peer);
-  if (call.kind != Kind::Barrier && call.kind != Kind::Split && call.kind != Kind::Step) {
-    text += message(" of {} {}{}", call.dtype, call.shape, call.device.is_cpu() ? "" : " on cuda");
+  if (desc.kind == Kind::Broadcast) text += message("(root {})", desc.peer);
+  if (desc.kind == Kind::Send) text += message("(to rank {})", desc.peer);
+  if (desc.kind == Kind::Recv) text += message("(from rank {})", desc.peer);
+  if (desc.kind != Kind::Barrier && desc.kind != Kind::Split && desc.kind != Kind::Step) {
+    text += message(" of {} {}{}", desc.dtype, desc.shape, desc.device.is_cpu() ? "" : " on cuda");
   }
-  const std::string_view place = call.place.data();
+  const char* origin = desc.origin.data();
   return text +
-         (call.line != 0 ? message(" at {}:{}", place, call.line) : message(" for {}", place));
+         (desc.line != 0 ? message(" at {}:{}", origin, desc.line) : message(" for {}", origin));
 }
 
 std::string list_ranks(const std::vector<int>& ranks) {
@@ -93,46 +93,46 @@ std::string list_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
-std::uint64_t digest_of(const CollectiveDesc& call) {
-  if (call.batch) return kNoDigest;
-  auto settings = static_cast<std::uint64_t>(call.peer);
+std::uint64_t digest_of(const CollectiveDesc& desc) {
+  if (desc.batch) return kNoDigest;
+  auto settings = static_cast<std::uint64_t>(desc.peer);
   for (const auto field :
-       {static_cast<std::uint8_t>(call.kind), static_cast<std::uint8_t>(call.reduction),
-        static_cast<std::uint8_t>(call.dtype), static_cast<std::uint8_t>(call.device.type())})
+       {static_cast<std::uint8_t>(desc.kind), static_cast<std::uint8_t>(desc.reduction),
+        static_cast<std::uint8_t>(desc.dtype), static_cast<std::uint8_t>(desc.device.type())})
     settings = settings << 8 | field;
-  std::uint64_t digest = mix(mix(0, call.tag), settings);
-  for (const std::int64_t size : call.shape) digest = mix(digest, size);
+  std::uint64_t digest = mix(mix(0, desc.tag), settings);
+  for (const std::int64_t size : desc.shape) digest = mix(digest, size);
   return digest;
 }
 
-void require_agreement(std::span<const CollectiveDesc> calls) {
+void require_agreement(std::span<const CollectiveDesc> descs) {
   const CollectiveDesc* with_batch = nullptr;
   bool same_batch = true;
-  for (const CollectiveDesc& call : calls) {
-    if (!belong_together(call, calls[0])) {
-      const bool in_ddp = call.tag != 0 && calls[0].tag != 0 && call.kind != Kind::Step &&
-                          calls[0].kind != Kind::Step;
+  for (const CollectiveDesc& desc : descs) {
+    if (!descs_match(desc, descs[0])) {
+      const bool in_ddp = desc.tag != 0 && descs[0].tag != 0 && desc.kind != Kind::Step &&
+                          descs[0].kind != Kind::Step;
       throw dist::CollectiveError(
-          message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", call.number,
+          message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", desc.number,
                   in_ddp ? "all must freeze the same parameters, and run the same backward passes"
                          : "all must make the same calls in the same order",
-                  table(calls, to_string)));
+                  table_by_rank(descs, to_string)));
     }
-    if (!call.batch) continue;
-    if (with_batch == nullptr) with_batch = &call;
-    same_batch = same_batch && call.batch->id == with_batch->batch->id;
-    if (&call != with_batch && call.batch->rank == with_batch->batch->rank) {
+    if (!desc.batch) continue;
+    if (with_batch == nullptr) with_batch = &desc;
+    same_batch = same_batch && desc.batch->id == with_batch->batch->id;
+    if (&desc != with_batch && desc.batch->rank == with_batch->batch->rank) {
       throw dist::CollectiveError(
           message("[DistributedDataParallel] several ranks train on the same samples, because "
                   "their samplers were all given rank {}; give each its own rank",
-                  call.batch->rank));
+                  desc.batch->rank));
     }
   }
   if (!same_batch) {
     throw dist::CollectiveError(
         "[DistributedDataParallel] the ranks are not on the same batch; give their samplers and "
         "loaders the same settings, and call backward({}, 0) instead of skipping a batch:" +
-        table(calls, describe_batch));
+        table_by_rank(descs, describe_batch));
   }
 }
 

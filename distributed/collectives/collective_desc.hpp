@@ -35,7 +35,7 @@ struct CollectiveDesc {
   CollectiveDesc(Kind kind, const Array& data, std::string_view purpose);
 
   /// Between two ranks, and not a collective.
-  bool is_message() const { return kind == Kind::Send || kind == Kind::Recv; }
+  bool is_point_to_point() const { return kind == Kind::Send || kind == Kind::Recv; }
 
   Kind kind = Kind::Barrier;
   dist::ReduceOp reduction = dist::ReduceOp::Sum;
@@ -48,27 +48,27 @@ struct CollectiveDesc {
   /// Compared among the ranks that have one.
   std::optional<BatchRecord> batch;
   /// Not compared: a few bits that the ranks tell each other with the call.
-  std::uint32_t note = 0;
+  std::uint32_t payload = 0;
 
   // Only for messages.
   std::int64_t number = 0;
   std::uint32_t line = 0;
-  std::array<char, 84> place{};
+  std::array<char, 84> origin{};
 };
 static_assert(std::is_trivially_copyable_v<CollectiveDesc>);
 
 const char* name_of(CollectiveDesc::Kind kind);
 /// "all_reduce(Sum) of float32 [4] at train.cpp:12"
-std::string to_string(const CollectiveDesc& call);
+std::string to_string(const CollectiveDesc& desc);
 /// "rank 2", or "ranks 0-3, 7".
 std::string list_ranks(const std::vector<int>& ranks);
 
 constexpr std::uint64_t kNoDigest = 0;
 /// A hash of all that ranks compare, so that calls with equal digests belong together. A call with
 /// a batch has none, since each rank's share must differ.
-std::uint64_t digest_of(const CollectiveDesc& call);
+std::uint64_t digest_of(const CollectiveDesc& desc);
 
 /// Throws the same CollectiveError on every rank unless all their calls belong together.
-void require_agreement(std::span<const CollectiveDesc> calls);
+void require_agreement(std::span<const CollectiveDesc> descs);
 
 }  // namespace lockstep::detail

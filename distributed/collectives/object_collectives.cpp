@@ -39,39 +39,40 @@ std::optional<Difference> first_difference(const std::string& lines,
   return std::nullopt;
 }
 
-void meet(const dist::ProcessGroup& world, std::string_view call_name,
-          const std::source_location& site) {
-  CollectiveDesc call(
+void named_barrier(const dist::ProcessGroup& world, std::string_view call_name,
+                   const std::source_location& site) {
+  CollectiveDesc desc(
       CollectiveDesc::Kind::Barrier, {},
       message("{} at {}:{}", call_name, std::filesystem::path(site.file_name()).filename().string(),
               site.line()));
-  for (const char letter : call_name) call.tag = mix(call.tag, letter);
-  GroupAccess::group(world).share_notes(call);
+  for (const char character : call_name) desc.tag = mix(desc.tag, character);
+  GroupAccess::group(world).start_barrier(desc).wait();
 }
 
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
                                  std::uint64_t tag, const dist::ProcessGroup& world) {
   if (world.size() == 1) return numbers;
   const Tensor sums = tensor(numbers);
-  CollectiveDesc call(CollectiveDesc::Kind::AllReduce, array_of("all_reduce", sums), purpose);
-  call.tag = tag;
-  call.batch = current_training_batch(world.size());
-  GroupAccess::group(world).run_in_place(call, sums);
+  CollectiveDesc desc(CollectiveDesc::Kind::AllReduce, array_of("all_reduce", sums), purpose);
+  desc.tag = tag;
+  desc.batch = current_training_batch(world.size());
+  GroupAccess::group(world).run_in_place(desc, sums);
   return sums.to_vector<double>();
 }
 
 Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world) {
-  std::vector<std::int64_t> form;
+  std::vector<std::int64_t> shape_and_dtype;
   if (world.rank() == root) {
     const Shape shape = source.shape();
-    form.assign(shape.begin(), shape.end());
-    form.push_back(static_cast<std::int64_t>(source.dtype()));
+    shape_and_dtype.assign(shape.begin(), shape.end());
+    shape_and_dtype.push_back(static_cast<std::int64_t>(source.dtype()));
   }
-  form = world.all_gather(tensor(form, {std::ssize(form)})).to_vector<std::int64_t>();
-  const auto dtype = static_cast<DType>(form.back());
-  form.pop_back();
-  Tensor result =
-      world.rank() == root ? source.detach().to(Device::cpu()) : zeros(form, {.dtype = dtype});
+  shape_and_dtype = world.all_gather(tensor(shape_and_dtype, {std::ssize(shape_and_dtype)}))
+                        .to_vector<std::int64_t>();
+  const auto dtype = static_cast<DType>(shape_and_dtype.back());
+  shape_and_dtype.pop_back();
+  Tensor result = world.rank() == root ? source.detach().to(Device::cpu())
+                                       : zeros(shape_and_dtype, {.dtype = dtype});
   world.broadcast(result, root);
   return result;
 }

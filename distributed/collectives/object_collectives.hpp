@@ -26,8 +26,8 @@ std::optional<Difference> first_difference(const std::string& lines,
 
 /// Begins a collective of the library's own, so that a rank which is somewhere else sees the user's
 /// call in the error.
-void meet(const dist::ProcessGroup& world, std::string_view call_name,
-          const std::source_location& site);
+void named_barrier(const dist::ProcessGroup& world, std::string_view call_name,
+                   const std::source_location& site);
 
 /// Adds up numbers that the hosts know. It also checks
 /// that the ranks train on the same batch.

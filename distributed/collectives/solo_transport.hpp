@@ -11,23 +11,23 @@ class SoloTransport final : public Transport {
  public:
   explicit SoloTransport(Device device) : device_(device) {}
 
-  Stream& stream(const CollectiveDesc& /*call*/) override {
+  Stream& stream(const CollectiveDesc& /*desc*/) override {
     return backend(device_).compute_stream();
   }
 
-  void all_reduce(const CollectiveDesc& /*call*/, const Array& /*data*/) override {}
-  void broadcast(const CollectiveDesc& /*call*/, const Array& /*data*/) override {}
-  void all_gather(const CollectiveDesc& /*call*/, const Array& part, const Array& whole,
+  void all_reduce(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
+  void broadcast(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
+  void all_gather(const CollectiveDesc& /*desc*/, const Array& part, const Array& whole,
                   std::span<const std::int64_t> /*starts*/) override {
     kernels::copy(part, whole);
   }
-  void reduce_scatter(const CollectiveDesc& /*call*/, const Array& whole, const Array& part,
+  void reduce_scatter(const CollectiveDesc& /*desc*/, const Array& whole, const Array& part,
                       std::span<const std::int64_t> /*starts*/) override {
     kernels::copy(whole, part);
   }
   // Never called: ProcessGroup refuses a rank as its own peer.
-  void send(const CollectiveDesc& /*call*/, const Array& /*data*/) override {}
-  void recv(const CollectiveDesc& /*call*/, const Array& /*data*/) override {}
+  void send(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
+  void recv(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
 
  private:
   Device device_;

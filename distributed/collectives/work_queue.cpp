@@ -7,18 +7,18 @@
 namespace lockstep::detail {
 namespace {
 
-thread_local const WorkQueue* helped = nullptr;
+thread_local const WorkQueue* helper_queue = nullptr;
 
 }  // namespace
 
 WorkState::~WorkState() {
   try {
-    rejoin();
+    join_compute_stream();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call fails too.
   }
 }
 
-void WorkState::rejoin() {
+void WorkState::join_compute_stream() {
   if (!finished) return;
   compute_stream->wait(std::exchange(finished, nullptr));
   body = nullptr;
@@ -33,27 +33,29 @@ WorkQueue::~WorkQueue() {
   if (helper_.joinable()) helper_.join();
 }
 
-bool WorkQueue::on_helper_thread() { return helped != nullptr; }
-bool WorkQueue::helper_is_awaited() { return helped != nullptr && helped->waiting_callers_ > 0; }
+bool WorkQueue::on_helper_thread() { return helper_queue != nullptr; }
+bool WorkQueue::helper_is_awaited() {
+  return helper_queue != nullptr && helper_queue->waiting_callers_ > 0;
+}
 
-void WorkQueue::push(std::shared_ptr<WorkState> task) {
-  task->queue = this;
-  queue_.push_back(std::move(task));
+void WorkQueue::push(std::shared_ptr<WorkState> work) {
+  work->queue = this;
+  queue_.push_back(std::move(work));
   ++unfinished_;
 }
 
-void WorkQueue::submit(std::shared_ptr<WorkState> task) {
+void WorkQueue::submit(std::shared_ptr<WorkState> work) {
   const std::scoped_lock lock(mutex_);
-  push(std::move(task));
+  push(std::move(work));
 }
 
-void WorkQueue::run_here(std::shared_ptr<WorkState> task) {
+void WorkQueue::run_here(std::shared_ptr<WorkState> work) {
   std::unique_lock lock(mutex_);
   ++waiting_callers_;
   const auto is_empty = [this] { return unfinished_ == 0; };
-  work_until(lock, is_empty);
-  push(std::move(task));  // The lock stays held until this thread has taken it.
-  work_until(lock, is_empty);
+  run_until(lock, is_empty);
+  push(std::move(work));  // The lock stays held until this thread has taken it.
+  run_until(lock, is_empty);
   --waiting_callers_;
 }
 
@@ -63,66 +65,66 @@ void WorkQueue::start_helper() {
   helper_needed_.notify_one();
   if (helper_.joinable()) return;
   helper_ = std::thread([this] {
-    helped = this;
+    helper_queue = this;
     set_num_threads(1);
     std::unique_lock helper_lock(mutex_);
     while (!closing_) {
-      work_until(helper_lock, [this] { return queue_.empty(); });
+      run_until(helper_lock, [this] { return queue_.empty(); });
       if (!closing_) helper_needed_.wait(helper_lock);
     }
   });
 }
 
-void WorkQueue::work_until(std::unique_lock<std::mutex>& lock,
-                           const std::function<bool()>& finished) {
+void WorkQueue::run_until(std::unique_lock<std::mutex>& lock,
+                          const std::function<bool()>& finished) {
   while (!finished()) {
     if (busy_) {
       changed_.wait(lock);
       continue;
     }
-    const std::shared_ptr<WorkState> task = std::move(queue_.front());
+    const std::shared_ptr<WorkState> work = std::move(queue_.front());
     queue_.pop_front();
     busy_ = true;
     lock.unlock();
     try {
-      task->body(*task);
+      work->body(*work);
     } catch (...) {
-      task->error = std::current_exception();
+      work->error = std::current_exception();
     }
-    if (!task->finished) task->body = nullptr;
+    if (!work->finished) work->body = nullptr;
     lock.lock();
     busy_ = false;
-    task->done = true;
+    work->done = true;
     --unfinished_;
-    if (task->error) failed_.push_back(task);
+    if (work->error) failed_.push_back(work);
     changed_.notify_all();
   }
 }
 
-void WorkQueue::wait(const WorkState& task) {
+void WorkQueue::wait(const WorkState& work) {
   std::unique_lock lock(mutex_);
   ++waiting_callers_;
-  work_until(lock, [&] { return task.done; });
+  run_until(lock, [&] { return work.done; });
   --waiting_callers_;
 }
 
-bool WorkQueue::is_done(const WorkState& task) {
+bool WorkQueue::is_done(const WorkState& work) {
   const std::scoped_lock lock(mutex_);
-  return task.done;
+  return work.done;
 }
 
 std::exception_ptr WorkQueue::unclaimed_error() {
-  std::erase_if(failed_, [](const auto& task) { return task->outcome_claimed; });
+  std::erase_if(failed_, [](const auto& work) { return work->error_claimed; });
   return failed_.empty() ? nullptr : failed_.front()->error;
 }
 
 std::exception_ptr WorkQueue::drain() {
   std::unique_lock lock(mutex_);
-  work_until(lock, [this] { return queue_.empty() && !busy_; });
+  run_until(lock, [this] { return queue_.empty() && !busy_; });
   return unclaimed_error();
 }
 
-bool WorkQueue::is_settled() {
+bool WorkQueue::is_drained() {
   const std::scoped_lock lock(mutex_);
   return queue_.empty() && !busy_ && !unclaimed_error();
 }

@@ -25,7 +25,7 @@ struct WorkState {
 
   /// Makes the device's later work wait for this task's. Until then the arrays that `body` holds
   /// are lent to another stream, and the allocator must not have them back.
-  void rejoin();
+  void join_compute_stream();
 
   std::function<void(WorkState&)> body;
   WorkQueue* queue = nullptr;
@@ -37,7 +37,7 @@ struct WorkState {
   std::exception_ptr error;
   bool done = false;
 
-  bool outcome_claimed = false;  ///< Someone has seen its error, or does not want to.
+  bool error_claimed = false;  ///< Someone has seen its error, or does not want to.
 };
 
 /// Runs tasks one at a time, in order. A thread that waits for a task runs it itself if it can,
@@ -50,29 +50,29 @@ class WorkQueue {
   ~WorkQueue();
 
   /// The task may not begin until it is waited for, or `start_helper` is called.
-  void submit(std::shared_ptr<WorkState> task);
+  void submit(std::shared_ptr<WorkState> work);
   /// Waits for the earlier tasks, and then runs this one on the calling thread.
-  void run_here(std::shared_ptr<WorkState> task);
+  void run_here(std::shared_ptr<WorkState> work);
   /// Has the helper thread run what is queued.
   void start_helper();
   /// Whether all tasks are done. If so, the thread that submits them may do the next without one.
   bool is_idle() const { return unfinished_ == 0; }
   /// Returns once the task is done. Does not throw its error.
-  void wait(const WorkState& task);
-  bool is_done(const WorkState& task);
+  void wait(const WorkState& work);
+  bool is_done(const WorkState& work);
 
   /// Finishes all tasks, and returns the first error that nobody has claimed.
   std::exception_ptr drain();
   /// Whether `drain` would do nothing and return nothing.
-  bool is_settled();
+  bool is_drained();
 
   static bool on_helper_thread();
   /// On a helper thread: whether its rank is blocked until this thread has finished.
   static bool helper_is_awaited();
 
  private:
-  void push(std::shared_ptr<WorkState> task);
-  void work_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished);
+  void push(std::shared_ptr<WorkState> work);
+  void run_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& finished);
   std::exception_ptr unclaimed_error();
 
   std::mutex mutex_;

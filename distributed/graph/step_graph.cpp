@@ -23,10 +23,10 @@ namespace lockstep::detail {
 namespace {
 
 constexpr const char* kStepGraph = "StepGraph";
-constexpr int kFewestTrials = 2;
-constexpr int kMostTrials = 1024;
+constexpr int kMinTrials = 2;
+constexpr int kMaxTrials = 1024;
 /// After so many calls that have not reused a graph, it is dropped and the trials start again.
-constexpr int kMostMisses = 8;
+constexpr int kMaxMisses = 8;
 
 enum Vote : std::uint8_t { kRun, kDefer, kCapture, kReplay };
 
@@ -42,7 +42,7 @@ std::uint64_t versions_of(std::span<const Tensor> tensors) {
   return sum;
 }
 
-Array array_or_nothing(const Tensor& tensor) {
+Array array_if_defined(const Tensor& tensor) {
   return tensor.defined() ? array_of(kStepGraph, tensor) : Array{};
 }
 
@@ -67,18 +67,17 @@ class StepGraphBase::State {
         group_(GroupAccess::group(world)),
         enabled_(enabled && !world.device().is_cpu()),
         tag_(group_.next_tag()) {
-    std::erase_if(group_.owner().graphs, [](const auto& graph) { return graph.expired(); });
-    group_.owner().graphs.push_back(graph_);
+    group_.owner().on_close(release_graph_);
   }
 
   Array call(const Body& body, std::span<const Tensor> inputs) {
-    if (!enabled_ || GraphCapture::current() != nullptr) return array_or_nothing(body(inputs));
+    if (!enabled_ || GraphCapture::current() != nullptr) return array_if_defined(body(inputs));
     const std::vector<Shape> shapes = shapes_of(inputs);
     // A graph's launch has no place in the order of the sends and receives that are under way.
-    const bool is_ready = !group_.owner().has_messages_under_way() && shapes == shapes_ &&
+    const bool is_ready = !group_.owner().has_pending_point_to_point() && shapes == shapes_ &&
                           clean_trials_ >= trials_needed_;
     const bool defer = vote(is_ready ? kDefer : kRun, "a StepGraph") == kDefer;
-    Outcome outcome = defer ? defer_step(body, inputs) : try_step(body, inputs, shapes);
+    Outcome outcome = defer ? defer_step(body, inputs) : run_trial(body, inputs, shapes);
     for (const auto& work : outcome.afterwards) work();
     return outcome.result;
   }
@@ -95,32 +94,32 @@ class StepGraphBase::State {
 
   /// Returns the most cautious of all ranks' votes.
   Vote vote(Vote own, const char* purpose) {
-    CollectiveDesc ballot(CollectiveDesc::Kind::Step, {}, purpose);
-    ballot.tag = tag_;
-    ballot.note = own;
-    ballot.batch = current_training_batch(world_.size());
-    return static_cast<Vote>(std::ranges::min(group_.share_notes(ballot)));
+    CollectiveDesc desc(CollectiveDesc::Kind::Step, {}, purpose);
+    desc.tag = tag_;
+    desc.payload = own;
+    desc.batch = current_training_batch(world_.size());
+    return static_cast<Vote>(std::ranges::min(group_.exchange_payloads(desc)));
   }
 
-  static Outcome record(const Body& body, std::span<const Tensor> inputs, GraphCapture& recording) {
+  static Outcome run_body(const Body& body, std::span<const Tensor> inputs, GraphCapture& capture) {
     const std::uint64_t versions = versions_of(inputs);
-    Array result = array_or_nothing(body(inputs));
+    Array result = array_if_defined(body(inputs));
     // A graph works on copies of its inputs.
-    if (versions_of(inputs) != versions) recording.obstruct("changes an input in place");
-    return {std::move(result), std::move(recording.afterwards), recording.obstacle()};
+    if (versions_of(inputs) != versions) capture.obstruct("changes an input in place");
+    return {std::move(result), std::move(capture.afterwards), capture.obstacle()};
   }
 
-  Outcome try_step(const Body& body, std::span<const Tensor> inputs,
-                   const std::vector<Shape>& shapes) {
-    if (*graph_) note_miss();
+  Outcome run_trial(const Body& body, std::span<const Tensor> inputs,
+                    const std::vector<Shape>& shapes) {
+    if (graph_) count_miss();
     // A short batch does not replace the shapes that a graph was made for.
-    if (!*graph_ && std::exchange(shapes_, shapes) != shapes) clean_trials_ = 0;
+    if (!graph_ && std::exchange(shapes_, shapes) != shapes) clean_trials_ = 0;
     GraphCapture trial;
-    Outcome outcome = record(body, inputs, trial);
-    if (*graph_) return outcome;
+    Outcome outcome = run_body(body, inputs, trial);
+    if (graph_) return outcome;
     clean_trials_ = outcome.obstacle.empty() ? clean_trials_ + 1 : 0;
     // The reason why the trials started again stays, unless there is a new one.
-    if (!outcome.obstacle.empty() || trials_needed_ == kFewestTrials) obstacle = outcome.obstacle;
+    if (!outcome.obstacle.empty() || trials_needed_ == kMinTrials) obstacle = outcome.obstacle;
     return outcome;
   }
 
@@ -131,11 +130,11 @@ class StepGraphBase::State {
     }
     CommandList list(world_.device(), on_gpu);
     bool has_voted = false;
-    Outcome outcome = write_list(body, inputs, list, has_voted);
+    Outcome outcome = write_command_list(body, inputs, list, has_voted);
     const Vote own = choose(list, outcome.obstacle);
     const Vote chosen = has_voted ? kRun : vote(own, "the end of a StepGraph's step");
     if (chosen == kRun) {
-      note_miss();
+      count_miss();
       const TraceScope traced("deferred step");
       list.run();
       return outcome;
@@ -143,12 +142,12 @@ class StepGraphBase::State {
 
     const TraceScope traced("graph replay");
     if (chosen == kCapture) {
-      graph_->reset();
-      *graph_ = std::make_unique<CapturedGraph>(list);
+      graph_.reset();
+      graph_ = std::make_unique<CapturedGraph>(list);
     } else {
-      (*graph_)->replay(list);
+      graph_->replay(list);
       misses_ = 0;
-      trials_needed_ = kFewestTrials;
+      trials_needed_ = kMinTrials;
       obstacle.clear();
     }
     ++replays;
@@ -157,20 +156,20 @@ class StepGraphBase::State {
     return outcome;
   }
 
-  Outcome write_list(const Body& body, std::span<const Tensor> inputs, CommandList& list,
-                     bool& has_voted) {
+  Outcome write_command_list(const Body& body, std::span<const Tensor> inputs, CommandList& list,
+                             bool& has_voted) {
     const Untraced untraced;
-    GraphCapture recording(list, [&] {
+    GraphCapture capture(list, [&] {
       has_voted = true;
       vote(kRun,
            "a StepGraph's read between two collectives: read on all ranks, or after the step");
     });
     try {
-      return record(body, inputs, recording);
+      return run_body(body, inputs, capture);
     } catch (...) {
       try {
-        recording.obstruct("throws");  // What the step did before must still happen.
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the cause.
+        capture.obstruct("throws");  // What the step did before must still happen.
+      } catch (const Error&) {       // NOLINT(bugprone-empty-catch): the first error is the cause.
       }
       throw;
     }
@@ -183,17 +182,17 @@ class StepGraphBase::State {
     const bool is_first = last_signature_.empty();
     const bool is_repeated = signature == last_signature_;
     if (!is_repeated) last_signature_ = signature;
-    const bool fits = *graph_ && (*graph_)->has_signature_of(list);
+    const bool matches_graph = graph_ && graph_->has_signature_of(list);
 
     if (!obstructed.empty()) {
       obstacle = obstructed;
       last_signature_.clear();
-    } else if (fits && (*graph_)->has_results_in_use()) {
+    } else if (matches_graph && graph_->has_results_in_use()) {
       obstacle = "the step keeps a tensor that it made; return it, or copy_ it into an older one";
-    } else if (!fits && is_repeated && !CapturedGraph::has_room_for(list)) {
+    } else if (!matches_graph && is_repeated && !CapturedGraph::has_room_for(list)) {
       obstacle = "the GPU has no room for the graph's copies of the inputs";
-    } else if (fits || is_repeated) {
-      return fits ? kReplay : kCapture;
+    } else if (matches_graph || is_repeated) {
+      return matches_graph ? kReplay : kCapture;
     } else if (!is_first) {
       obstacle =
           "the step launches other kernels, or gives them other numbers or tensors, than at the "
@@ -203,16 +202,16 @@ class StepGraphBase::State {
   }
 
   /// For a call that does not launch the graph.
-  void note_miss() {
-    if (++misses_ >= kMostMisses) {
+  void count_miss() {
+    if (++misses_ >= kMaxMisses) {
       // A step that keeps changing should not keep paying for its lists.
-      if (!obstacle.empty()) trials_needed_ = std::min(2 * trials_needed_, kMostTrials);
-      graph_->reset();
+      if (!obstacle.empty()) trials_needed_ = std::min(2 * trials_needed_, kMaxTrials);
+      graph_.reset();
       last_signature_.clear();
       misses_ = clean_trials_ = 0;
     }
     // Such a call cannot use the graph's memory, and may not fit beside it.
-    if (*graph_ && free_memory(world_.device()) < (*graph_)->bytes()) graph_->reset();
+    if (graph_ && free_memory(world_.device()) < graph_->bytes()) graph_.reset();
   }
 
   dist::ProcessGroup world_;
@@ -222,11 +221,13 @@ class StepGraphBase::State {
 
   std::vector<Shape> shapes_;  ///< Of the inputs that the trials had.
   int clean_trials_ = 0;
-  int trials_needed_ = kFewestTrials;
+  int trials_needed_ = kMinTrials;
   int misses_ = 0;
   CommandList::Signature last_signature_;
-  std::shared_ptr<std::unique_ptr<CapturedGraph>> graph_ =
-      std::make_shared<std::unique_ptr<CapturedGraph>>();
+  std::unique_ptr<CapturedGraph> graph_;
+  /// NCCL cannot shut down while a graph holds its collectives, so the rank calls this first.
+  std::shared_ptr<RankContext::CloseHook> release_graph_ =
+      std::make_shared<RankContext::CloseHook>([this] { graph_.reset(); });
 };
 
 StepGraphBase::StepGraphBase(const dist::ProcessGroup& world, const dist::StepGraphOptions& options)

@@ -12,13 +12,13 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 /// The ranks of a circle must all have been idle from `kLongAgo` until `kLately`.
-constexpr Clock::rep kLongAgo = Clock::duration(800ms).count();
-constexpr Clock::rep kLately = Clock::duration(250ms).count();
+constexpr Clock::rep kStalledFor = Clock::duration(800ms).count();
+constexpr Clock::rep kUpdatedWithin = Clock::duration(250ms).count();
 
 Clock::rep now() { return Clock::now().time_since_epoch().count(); }
 
 struct Stuck {
-  std::string call;
+  std::string collective;
   std::vector<int> missing;
 };
 
@@ -28,9 +28,10 @@ std::map<int, Stuck> stuck_ranks(const JobStore& job) {
   for (int rank = 0; rank < job.size(); ++rank) {
     const JobStore::Stall& stall = job.slot(rank).stall;
     const Clock::rep since = stall.since;
-    if (since == 0 || since > time - kLongAgo || stall.until < time - kLately) continue;
+    if (since == 0 || since > time - kStalledFor || stall.until < time - kUpdatedWithin) continue;
     Stuck stuck;
-    stuck.call.assign(stall.call.begin(), std::find(stall.call.begin(), stall.call.end(), '\0'));
+    stuck.collective.assign(stall.collective.begin(),
+                            std::find(stall.collective.begin(), stall.collective.end(), '\0'));
     for (int peer = 0; peer < job.size(); ++peer) {
       if (stall.missing[peer]) stuck.missing.push_back(peer);
     }
@@ -55,10 +56,10 @@ std::set<int> awaited_by(int first, const std::map<int, Stuck>& stuck) {
 
 }  // namespace
 
-DeadlockWatch::DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& call)
+DeadlockWatch::DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& desc)
     : job_(job), rank_(rank), stall_(job.slot(rank).stall) {
-  const std::string text = to_string(call).substr(0, stall_.call.size() - 1);
-  std::copy_n(text.c_str(), text.size() + 1, stall_.call.begin());
+  const std::string text = to_string(desc).substr(0, stall_.collective.size() - 1);
+  std::copy_n(text.c_str(), text.size() + 1, stall_.collective.begin());
 }
 
 DeadlockWatch::~DeadlockWatch() { stall_.since = 0; }
@@ -67,9 +68,9 @@ void DeadlockWatch::publish(const std::vector<int>& missing) {
   const Clock::rep time = now();
   const std::chrono::duration<double> busy(static_cast<double>(std::clock() - cpu_time_at_since_) /
                                            CLOCKS_PER_SEC);
-  const bool was_suspended = time - stall_.until > kLongAgo - kLately;
+  const bool was_suspended = time - stall_.until > kStalledFor - kUpdatedWithin;
   if (stall_.since == 0 || was_suspended ||
-      busy > Clock::duration(std::max(time - stall_.since, kLongAgo)) / 10) {
+      busy > Clock::duration(std::max(time - stall_.since, kStalledFor)) / 10) {
     stall_.since = time;
     cpu_time_at_since_ = std::clock();
   }
@@ -81,7 +82,7 @@ void DeadlockWatch::publish(const std::vector<int>& missing) {
 
 void DeadlockWatch::check(const std::vector<int>& missing) {
   publish(missing);
-  if (now() - stall_.since < kLongAgo) return;
+  if (now() - stall_.since < kStalledFor) return;
   const std::map<int, Stuck> stuck = stuck_ranks(job_);
   const std::set<int> awaited = awaited_by(rank_, stuck);
   if (!awaited.contains(rank_)) return;
@@ -89,8 +90,8 @@ void DeadlockWatch::check(const std::vector<int>& missing) {
   std::map<std::string, std::vector<int>> ranks_by_wait;
   for (const int rank : awaited) {
     const Stuck& wait = stuck.at(rank);
-    ranks_by_wait[message("{}, waiting for {}", wait.call, list_ranks(wait.missing))].push_back(
-        rank);
+    ranks_by_wait[message("{}, waiting for {}", wait.collective, list_ranks(wait.missing))]
+        .push_back(rank);
   }
   std::map<int, std::string> lines;
   for (const auto& [wait, ranks] : ranks_by_wait) {

@@ -16,7 +16,7 @@ namespace lockstep::detail {
 /// rank counts only once its whole process has been idle for a while.
 class DeadlockWatch {
  public:
-  DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& call);
+  DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& desc);
   DeadlockWatch(const DeadlockWatch&) = delete;
   DeadlockWatch& operator=(const DeadlockWatch&) = delete;
   ~DeadlockWatch();
@@ -25,7 +25,7 @@ class DeadlockWatch {
   void check(const std::vector<int>& missing);
 
   /// For a thread that is busy without using the CPU.
-  static void note_activity(const JobStore& job, int rank) { job.slot(rank).stall.since = 0; }
+  static void record_activity(const JobStore& job, int rank) { job.slot(rank).stall.since = 0; }
 
  private:
   void publish(const std::vector<int>& missing);

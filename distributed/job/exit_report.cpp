@@ -12,7 +12,7 @@ int exit_code_of(const os::Ending& ending) {
   return ending.signal != 0 ? kSignalExitBase + ending.signal : ending.exit_code;
 }
 
-void note_ending(JobStore& job, int rank, const os::Ending& ending) {
+void record_exit(JobStore& job, int rank, const os::Ending& ending) {
   if (ending.signal != 0) {
     job.mark_failed(rank, "died of " + os::signal_name(ending.signal));
   } else if (ending.exit_code != 0) {

@@ -16,7 +16,7 @@ inline constexpr std::chrono::seconds kFailureGrace{1};
 /// As a shell gives it.
 int exit_code_of(const os::Ending& ending);
 /// Records that a rank's process is gone.
-void note_ending(JobStore& job, int rank, const os::Ending& ending);
+void record_exit(JobStore& job, int rank, const os::Ending& ending);
 
 /// Writes "program: text" to stderr.
 void report(const std::string& text);

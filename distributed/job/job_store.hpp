@@ -42,17 +42,17 @@ class JobStore {
     std::atomic<std::chrono::steady_clock::rep> since;  ///< 0 if there is none.
     std::atomic<std::chrono::steady_clock::rep> until;
     std::array<std::atomic<bool>, kMaxRanks> missing;
-    std::array<std::atomic<char>, 240> call;
+    std::array<std::atomic<char>, 240> collective;
   };
 
   /// What a rank shows besides its state. All but the first two are for launched ranks.
   struct RankSlot {
     Stall stall;
     std::atomic<bool> has_stop_request;
-    std::atomic<bool> is_here;  ///< It is on this host, and `allotment` is set.
-    std::atomic<bool> is_done;  ///< Its state will not change again.
-    std::atomic<int> last_words;
-    RankResources allotment;
+    std::atomic<bool> is_local;  ///< It is on this host, and `allotment` is set.
+    std::atomic<bool> is_done;   ///< Its state will not change again.
+    std::atomic<int> exit_note;
+    RankResources resources;
   };
 
   /// A new job.
@@ -100,11 +100,11 @@ class JobStore {
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes);
 
  private:
-  struct Board;
+  struct Shared;
 
   os::SharedMemory memory_;
-  std::shared_ptr<std::byte> board_memory_;
-  Board* board_;
+  std::shared_ptr<std::byte> shared_mapping_;
+  Shared* shared_;
   std::mutex mutex_;
   std::map<std::int64_t, std::weak_ptr<std::byte>> mappings_;
 };

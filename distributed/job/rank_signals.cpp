@@ -8,7 +8,7 @@ namespace {
 struct Membership {
   std::shared_ptr<JobStore> job;
   int rank;
-  RankSignals::Otherwise otherwise;
+  RankSignals::Fallback fallback;
 };
 
 /// Never freed, since a handler or a StopRequest may look at any time.
@@ -27,7 +27,7 @@ bool on_stop_signal(int signal) {
   const Membership* own = membership;
   if (own == nullptr) return false;
   if (own->job->accepts_stop(signal)) return true;
-  if (own->otherwise == RankSignals::Otherwise::AsBefore) return false;
+  if (own->fallback == RankSignals::Fallback::PreviousAction) return false;
   if (os::SignalHandlers::had_handler(signal)) return false;
   fatal_signal = signal;
   return true;
@@ -35,9 +35,9 @@ bool on_stop_signal(int signal) {
 
 }  // namespace
 
-RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Otherwise otherwise)
+RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback)
     : handlers_(os::SignalHandlers::for_stops(on_stop_signal)) {
-  membership = new Membership{job, rank, otherwise};
+  membership = new Membership{job, rank, fallback};
   count_stop_requests(0);  // For those made before dist::run.
 }
 

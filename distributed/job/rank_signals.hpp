@@ -11,12 +11,12 @@ namespace lockstep::detail {
 class RankSignals {
  public:
   /// What a signal does when the job does not take it as a request to stop.
-  enum class Otherwise : std::uint8_t {
-    AsBefore,
-    Noted,  ///< For a thread that watches `fatal`, unless the program has a handler of its own.
+  enum class Fallback : std::uint8_t {
+    PreviousAction,
+    Record,  ///< For a thread that watches `fatal`, unless the program has a handler of its own.
   };
 
-  RankSignals(const std::shared_ptr<JobStore>& job, int rank, Otherwise otherwise);
+  RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback);
 
   /// The signal that was noted, or 0.
   static int fatal();

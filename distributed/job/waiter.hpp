@@ -32,14 +32,14 @@ struct Waiter {
   /// Lists the job's ranks that have yet to do their part.
   using Missing = std::function<std::vector<int>()>;
 
-  void wait(const CollectiveDesc& call, Doorbell& bell, const Condition& done,
+  void wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& done,
             const Missing& missing) const;
   /// For what rings no bell, as a network does not: asks `done` at growing intervals.
-  void wait_polling(const CollectiveDesc& call, const Condition& done,
+  void wait_polling(const CollectiveDesc& desc, const Condition& done,
                     const Missing& missing) const;
 
   /// Throws if a rank has failed, or the timeout has passed.
-  void require_hope_for_gpus(const CollectiveDesc& call, std::chrono::milliseconds waited) const;
+  void check_alive(const CollectiveDesc& desc, std::chrono::milliseconds waited) const;
 
   std::shared_ptr<JobStore> job;
   int job_rank = 0;

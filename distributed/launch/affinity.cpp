@@ -16,7 +16,7 @@ bool slurm_binds_gpus() {
 
 }  // namespace
 
-JobStore::RankResources own_allotment(int local_rank) {
+JobStore::RankResources own_resources(int local_rank) {
   JobStore::RankResources own{local_rank, {}, 0};
   for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
   std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");

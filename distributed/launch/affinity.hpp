@@ -10,7 +10,7 @@
 namespace lockstep::detail {
 
 /// This process's.
-JobStore::RankResources own_allotment(int local_rank);
+JobStore::RankResources own_resources(int local_rank);
 
 /// The cores that fall to `own`, one of the host's `all`: ranks that may run on a core share it
 /// equally, as all do the cgroup's quota. 0 if that is less than one.

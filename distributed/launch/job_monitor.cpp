@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kLookEvery = 20ms;
+constexpr auto kMonitorInterval = 20ms;
 /// A second after a death, mpirun kills the rest, and the cause must have been told by then.
 constexpr auto kGraceAfterDeath = 500ms;
 /// A launcher blames the first task to exit, so the cause gets a head start.
@@ -26,12 +26,12 @@ JobMonitor::JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch,
     : job_(std::move(job)),
       launch_(std::move(launch)),
       timeout_(timeout),
-      signals_(job_, launch_.rank, RankSignals::Otherwise::Noted),
-      last_words_(job_->slot(launch_.rank).last_words),
+      signals_(job_, launch_.rank, RankSignals::Fallback::Record),
+      exit_note_(job_->slot(launch_.rank).exit_note),
       thread_([this] { watch(); }) {}
 
-void JobMonitor::note_started(std::shared_ptr<net::Network> network) {
-  if (network) news_.emplace(std::move(network), *job_, launch_.rank);
+void JobMonitor::mark_started(std::shared_ptr<net::Network> network) {
+  if (network) status_sync_.emplace(std::move(network), *job_, launch_.rank);
   started_ = true;
 }
 
@@ -44,14 +44,14 @@ int JobMonitor::finish() {
 void JobMonitor::watch() {
   while (true) {
     try {
-      look_around();
+      poll_once();
     } catch (const std::exception& error) {
       job_->mark_failed(launch_.rank, message("failed: {}", error.what()));
     }
     if (all_are_done()) break;
-    if (!give_up_ && job_->first_failed()) give_up_ = Clock::now() + kFailureGrace;
-    if (give_up_ && Clock::now() > *give_up_) break;
-    std::this_thread::sleep_for(kLookEvery);
+    if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kFailureGrace;
+    if (deadline_ && Clock::now() > *deadline_) break;
+    std::this_thread::sleep_for(kMonitorInterval);
   }
   exit_code_ = conclude();
   if (returned_) return;
@@ -59,13 +59,13 @@ void JobMonitor::watch() {
   std::_Exit(exit_code_);
 }
 
-void JobMonitor::look_around() {
+void JobMonitor::poll_once() {
   const int rank = launch_.rank;
   const bool returned = returned_;
   const int signal = RankSignals::fatal();
   // A launcher answers a rank's death by signalling the others, and the death is then the cause.
-  look_for_deaths(signal != 0);
-  if (!started_) check_start();
+  detect_dead_ranks(signal != 0);
+  if (!started_) check_startup_timeout();
 
   std::string end;
   if (job_->stop_is_overdue())
@@ -81,44 +81,44 @@ void JobMonitor::look_around() {
     }
   }
   if (returned || !end.empty()) job_->slot(rank).is_done = true;
-  if (started_ && news_) news_->exchange();
+  if (started_ && status_sync_) status_sync_->exchange();
 }
 
 /// Usually each rank watches only the next, so that the work does not grow with their number.
-void JobMonitor::look_for_deaths(bool at_all_ranks) {
+void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
   for (int step = 1; step < job_->size(); ++step) {
     const int rank = (launch_.rank + step) % job_->size();
     JobStore::RankSlot& slot = job_->slot(rank);
-    if (!slot.is_here || slot.is_done) continue;
+    if (!slot.is_local || slot.is_done) continue;
     if (job_->memory().is_held_by_another(rank)) {
-      if (at_all_ranks) continue;
+      if (check_all_ranks) continue;
       return;
     }
     if (slot.is_done) continue;  // It has left in good order this very moment.
-    const std::optional<os::Ending> ending = os::ExitNote::read(slot.last_words);
-    const bool on_mpi = started_ && news_;
+    const std::optional<os::Ending> ending = os::ExitNote::read(slot.exit_note);
+    const bool on_mpi = started_ && status_sync_;
     if (!ending) {
       job_->mark_failed(rank, "was killed, or ended without a word");
     } else if (on_mpi && exit_code_of(*ending) == 0) {
       job_->mark_failed(rank, "called exit; on MPI, a rank's function must return");
     } else {
-      note_ending(*job_, rank, *ending);
+      record_exit(*job_, rank, *ending);
     }
     slot.is_done = true;
-    if (!give_up_ && job_->first_failed()) give_up_ = Clock::now() + kGraceAfterDeath;
-    if (on_mpi) news_->tell_of(rank);
+    if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kGraceAfterDeath;
+    if (on_mpi) status_sync_->send_status(rank);
   }
 }
 
-void JobMonitor::check_start() {
+void JobMonitor::check_startup_timeout() {
   const auto waited = std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start_);
   if (waited < warn_after(timeout_) || job_->first_failed()) return;
   std::vector<int> absent;
   for (int rank = 0; rank < job_->size(); ++rank) {
-    if (!job_->slot(rank).is_here) absent.push_back(rank);
+    if (!job_->slot(rank).is_local) absent.push_back(rank);
   }
-  const bool all_here = launch_.size - std::ssize(absent) >= launch_.local_size;
-  const std::string whom = all_here                             ? "MPI to start on all ranks"
+  const bool all_local_arrived = launch_.size - std::ssize(absent) >= launch_.local_size;
+  const std::string whom = all_local_arrived                    ? "MPI to start on all ranks"
                            : launch_.local_size == launch_.size ? list_ranks(absent)
                                                                 : "the other ranks on this host";
   using Seconds = std::chrono::duration<double>;
@@ -136,25 +136,25 @@ bool JobMonitor::all_are_done() const {
   for (int rank = 0; rank < job_->size(); ++rank) {
     if (!job_->slot(rank).is_done) return false;
   }
-  return !started_ || !news_ || news_->is_complete();
+  return !started_ || !status_sync_ || status_sync_->is_complete();
 }
 
 /// All hosts know how the job ended. The one with the lowest failed rank, or rank 0, says it.
-bool JobMonitor::is_told_on_this_host() const {
+bool JobMonitor::reports_on_this_host() const {
   for (int rank = 0; rank < job_->size(); ++rank) {
-    if (job_->state(rank) == JobStore::State::Failed) return job_->slot(rank).is_here;
+    if (job_->state(rank) == JobStore::State::Failed) return job_->slot(rank).is_local;
   }
-  return job_->slot(0).is_here;
+  return job_->slot(0).is_local;
 }
 
 int JobMonitor::conclude() {
   const std::optional<int> first = job_->first_failed();
   if (!first && job_->stop_signal() == 0) return 0;
   for (int rank = 0; rank < job_->size(); ++rank) job_->mark_stopped(rank);
-  const bool tells = is_told_on_this_host() && job_->claim_report();
-  if (tells && first) report_failure(*job_);
-  if (tells && !first) report_stop(job_->stop_signal());
-  if (first ? first != launch_.rank : !tells) std::this_thread::sleep_for(kHeadStart);
+  const bool reports = reports_on_this_host() && job_->claim_report();
+  if (reports && first) report_failure(*job_);
+  if (reports && !first) report_stop(job_->stop_signal());
+  if (first ? first != launch_.rank : !reports) std::this_thread::sleep_for(kHeadStart);
 
   const int signal = first ? RankSignals::fatal() : job_->stop_signal();
   return exit_code_of({.exit_code = 1, .signal = signal});

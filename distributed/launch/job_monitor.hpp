@@ -19,7 +19,7 @@ class JobMonitor {
 
   /// The rank has met all the others; until then the timeout runs. `network` is null unless the
   /// job runs on MPI.
-  void note_started(std::shared_ptr<net::Network> network);
+  void mark_started(std::shared_ptr<net::Network> network);
   /// Call when the rank has nothing left to do. Waits for the job's end, and returns the exit
   /// code. If the job fails and this is not called in time, the process ends without it.
   int finish();
@@ -28,11 +28,11 @@ class JobMonitor {
   using Clock = std::chrono::steady_clock;
 
   void watch();
-  void look_around();
-  void look_for_deaths(bool at_all_ranks);
-  void check_start();
+  void poll_once();
+  void detect_dead_ranks(bool check_all_ranks);
+  void check_startup_timeout();
   bool all_are_done() const;
-  bool is_told_on_this_host() const;
+  bool reports_on_this_host() const;
   int conclude();
 
   std::shared_ptr<JobStore> job_;
@@ -40,11 +40,11 @@ class JobMonitor {
   std::chrono::milliseconds timeout_;
   Clock::time_point start_ = Clock::now();
   RankSignals signals_;
-  os::ExitNote last_words_;
-  std::optional<StatusSync> news_;  ///< The thread looks at it only once `started_`.
+  os::ExitNote exit_note_;
+  std::optional<StatusSync> status_sync_;  ///< The thread looks at it only once `started_`.
   std::atomic<bool> started_ = false;
   std::atomic<bool> returned_ = false;
-  std::optional<Clock::time_point> give_up_;  ///< On ranks that are not done after a failure.
+  std::optional<Clock::time_point> deadline_;  ///< On ranks that are not done after a failure.
   bool stall_reported_ = false;
   int exit_code_ = 1;
   std::thread thread_;

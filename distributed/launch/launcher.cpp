@@ -19,7 +19,7 @@ namespace {
 using Kind = LaunchInfo::Kind;
 
 /// The names of one launcher's variables.
-struct Dialect {
+struct LauncherVariables {
   Kind kind;
   const char* rank;
   const char* size;
@@ -27,12 +27,12 @@ struct Dialect {
   const char* local_size;
   std::array<const char*, 4> job;  ///< Those that tell its jobs apart.
 
-  std::array<const char*, 4> place() const { return {rank, size, local_rank, local_size}; }
+  std::array<const char*, 4> rank_names() const { return {rank, size, local_rank, local_size}; }
 };
 
 /// In the order in which launchers nest, the innermost first. A plain sbatch script has
 /// SLURM_PROCID too, but no step.
-constexpr std::array<Dialect, 4> kDialects{{
+constexpr std::array<LauncherVariables, 4> kLaunchers{{
     {Kind::Torchrun,
      "RANK",
      "WORLD_SIZE",
@@ -65,36 +65,36 @@ std::string show(const std::array<const char*, 4>& names) {
 }
 
 /// The launchers whose variables are set, for this process and not for a rank that started it.
-class Launchers {
+class LauncherDetector {
  public:
-  Launchers() {
-    for (const Dialect& dialect : kDialects) {
-      if (!os::get_env(dialect.rank) || !os::get_env(dialect.size) || !claim(dialect)) continue;
-      present_.push_back(&dialect);
-      variables_ += show(dialect.place());
+  LauncherDetector() {
+    for (const LauncherVariables& launcher : kLaunchers) {
+      if (!os::get_env(launcher.rank) || !os::get_env(launcher.size) || !claim(launcher)) continue;
+      present_.push_back(&launcher);
+      variables_ += show(launcher.rank_names());
     }
   }
 
   std::optional<LaunchInfo> read() const {
     if (present_.empty()) return std::nullopt;
-    const Dialect& dialect = in_charge();
+    const LauncherVariables& launcher = choose_launcher();
     LaunchInfo launch;
-    launch.kind = dialect.kind;
+    launch.kind = launcher.kind;
     launch.variables = variables_.substr(1);
-    launch.size = number(dialect.size, 1, JobStore::kMaxRanks);
-    launch.rank = number(dialect.rank, 0, launch.size - 1);
+    launch.size = number(launcher.size, 1, JobStore::kMaxRanks);
+    launch.rank = number(launcher.rank, 0, launch.size - 1);
     if (launch.size == 1) return std::nullopt;
-    launch.local_size = dialect.kind == Kind::Slurm ? tasks_on_this_node(dialect, launch.size)
-                                                    : number(dialect.local_size, 1, launch.size);
-    launch.local_rank = number(dialect.local_rank, 0, launch.local_size - 1);
+    launch.local_size = launcher.kind == Kind::Slurm ? tasks_on_this_node(launcher, launch.size)
+                                                     : number(launcher.local_size, 1, launch.size);
+    launch.local_rank = number(launcher.local_rank, 0, launch.local_size - 1);
 
-    launch.identity = show(dialect.job);
-    const bool by_hand = dialect.kind == Kind::Torchrun && !os::get_env("TORCHELASTIC_RUN_ID");
+    launch.identity = show(launcher.job);
+    const bool by_hand = launcher.kind == Kind::Torchrun && !os::get_env("TORCHELASTIC_RUN_ID");
     if (by_hand && !os::get_env("MASTER_PORT")) refuse("MASTER_PORT, the job's name, is not set");
     if (by_hand) return launch;
-    launch.process = launcher_process(dialect);
+    launch.process = launcher_process(launcher);
     // Two of torchrun's agents can have been given the same port and id.
-    if (dialect.kind == Kind::Torchrun || launch.identity.empty()) {
+    if (launcher.kind == Kind::Torchrun || launch.identity.empty()) {
       launch.identity += message(" process {}", launch.process);
     }
     return launch;
@@ -102,9 +102,10 @@ class Launchers {
 
  private:
   /// Programs inherit the variables, so the first process to see them marks them as taken.
-  static bool claim(const Dialect& dialect) {
-    const std::string name = message("LOCKSTEP_INTERNAL_OWNER_OF_{}", dialect.rank);
-    const std::size_t task = std::hash<std::string>()(show(dialect.place()) + show(dialect.job));
+  static bool claim(const LauncherVariables& launcher) {
+    const std::string name = message("LOCKSTEP_INTERNAL_OWNER_OF_{}", launcher.rank);
+    const std::size_t task =
+        std::hash<std::string>()(show(launcher.rank_names()) + show(launcher.job));
     const std::string own = message("{} {}", task, os::process_id());
     const std::string mark = os::get_env(name.c_str()).value_or("");
     if (mark == own) return true;
@@ -114,16 +115,16 @@ class Launchers {
   }
 
   /// Remembers its first answer, since a launcher that has been killed cannot be found.
-  static int launcher_process(const Dialect& dialect) {
+  static int launcher_process(const LauncherVariables& launcher) {
     static std::map<Kind, int> known;
-    if (!known.contains(dialect.kind)) {
+    if (!known.contains(launcher.kind)) {
       std::vector<std::string> variables;
-      for (const char* name : dialect.place()) {
+      for (const char* name : launcher.rank_names()) {
         variables.push_back(message("{}={}", name, os::get_env(name).value_or("")));
       }
-      known[dialect.kind] = os::ancestor_that_set(variables);
+      known[launcher.kind] = os::ancestor_that_set(variables);
     }
-    return known[dialect.kind];
+    return known[launcher.kind];
   }
 
   [[noreturn]] void refuse(const std::string& problem) const {
@@ -144,9 +145,9 @@ class Launchers {
   }
 
   /// Where launchers nest, all must be speaking of one job.
-  const Dialect& in_charge() const {
-    const Dialect* chosen = present_[0];
-    for (const Dialect* outer : present_) {
+  const LauncherVariables& choose_launcher() const {
+    const LauncherVariables* chosen = present_[0];
+    for (const LauncherVariables* outer : present_) {
       if (outer == chosen || number(outer->size) == 1) continue;
       const bool is_mpirun = chosen->kind != Kind::Torchrun && os::get_env(chosen->local_size);
       // In an allocation, mpirun has srun start one helper on each host.
@@ -164,7 +165,7 @@ class Launchers {
   }
 
   /// Reads a list such as "4(x2),3": two nodes with four tasks, and one with three.
-  int tasks_on_this_node(const Dialect& slurm, int size) const {
+  int tasks_on_this_node(const LauncherVariables& slurm, int size) const {
     int node = number("SLURM_NODEID");
     std::istringstream list(os::get_env(slurm.local_size).value_or(""));
     for (std::string entry; std::getline(list, entry, ',');) {
@@ -180,7 +181,7 @@ class Launchers {
     refuse(message("{} gives no count for node {}", slurm.local_size, number("SLURM_NODEID")));
   }
 
-  std::vector<const Dialect*> present_;
+  std::vector<const LauncherVariables*> present_;
   std::string variables_;
 };
 
@@ -197,7 +198,7 @@ class Launchers {
 
 }  // namespace
 
-std::optional<LaunchInfo> find_launch() { return Launchers().read(); }
+std::optional<LaunchInfo> find_launch() { return LauncherDetector().read(); }
 
 /// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
 /// of a kernel at its first launch, nor a stream that shares a hardware queue.

@@ -18,8 +18,8 @@ LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::millisec
   const std::string name =
       message("lockstep-{}-{:x}", os::user_id(), std::hash<std::string>()(launch.identity));
   for (const Clock::time_point start = Clock::now(); !job_;) {
-    handover_ = os::FdServer::open(name);
-    if (handover_) {
+    fd_server_ = os::FdServer::open(name);
+    if (fd_server_) {
       job_ = std::make_shared<JobStore>(launch.size);
     } else if (const std::optional<int> descriptor = os::FdServer::fetch(name)) {
       job_ = std::make_shared<JobStore>(JobStore::Inherited{*descriptor});
@@ -30,27 +30,27 @@ LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::millisec
     }
   }
   JobStore::RankSlot& slot = job_->slot(launch.rank);
-  if (job_->size() != launch.size || slot.is_here || !job_->memory().hold(launch.rank)) {
+  if (job_->size() != launch.size || slot.is_local || !job_->memory().hold(launch.rank)) {
     fail(
         "[dist::run] the job at{} has {} ranks, and no place for this one; give each job its own "
         "MASTER_PORT and each task its own rank; the variables are {}",
         launch.identity, job_->size(), launch.variables);
   }
-  slot.allotment = own_allotment(launch.local_rank);
+  slot.resources = own_resources(launch.local_rank);
   job_->mark_running(launch.rank);
-  slot.is_here = true;
+  slot.is_local = true;
 }
 
 std::vector<JobStore::RankResources> LocalRendezvous::wait_for_all() {
   while (true) {
-    if (handover_) handover_->serve(job_->memory().descriptor());
-    std::vector<JobStore::RankResources> here;
+    if (fd_server_) fd_server_->serve(job_->memory().descriptor());
+    std::vector<JobStore::RankResources> local;
     for (int rank = 0; rank < job_->size(); ++rank) {
-      if (job_->slot(rank).is_here) here.push_back(job_->slot(rank).allotment);
+      if (job_->slot(rank).is_local) local.push_back(job_->slot(rank).resources);
     }
-    if (std::ssize(here) >= local_size_) {
-      handover_.reset();
-      return here;
+    if (std::ssize(local) >= local_size_) {
+      fd_server_.reset();
+      return local;
     }
     if (job_->first_failed()) return {};
     std::this_thread::sleep_for(kPollEvery);

@@ -26,7 +26,7 @@ class LocalRendezvous {
  private:
   int local_size_;
   std::shared_ptr<JobStore> job_;
-  std::unique_ptr<os::FdServer> handover_;
+  std::unique_ptr<os::FdServer> fd_server_;
 };
 
 }  // namespace lockstep::detail

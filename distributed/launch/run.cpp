@@ -8,9 +8,13 @@
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/core/tracing/trace_file.hpp>
+#include <lockstep/distributed/backends/nccl/launch_lock.hpp>
+#include <lockstep/distributed/backends/nccl/nccl_transport.hpp>
 #include <lockstep/distributed/backends/net/net_transport.hpp>
 #include <lockstep/distributed/backends/shm/shm_transport.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/collectives/solo_transport.hpp>
+#include <lockstep/distributed/graph/deferring_transport.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/launch/affinity.hpp>
 #include <lockstep/distributed/launch/gpu_sharing.hpp>
@@ -28,7 +32,7 @@ using namespace detail;
 namespace {
 
 /// Where one rank stands in its job, and what it has to itself.
-struct Place {
+struct RankSetup {
   std::shared_ptr<JobStore> job;
   int rank;
   int local_rank = rank;
@@ -38,11 +42,11 @@ struct Place {
   std::shared_ptr<net::Network> network = nullptr;  ///< Null on shared memory.
 };
 
-void take_gpu(Place& place, GpuChoice choice, int local_size) {
-  place.gpu = choice.index;
-  place.nccl_advice = choice.is_shared ? share_gpu(place.rank, local_size == place.job->size())
+void assign_gpu(RankSetup& setup, GpuChoice choice, int local_size) {
+  setup.gpu = choice.index;
+  setup.nccl_advice = choice.is_shared ? share_gpu(setup.rank, local_size == setup.job->size())
                                        : advice_on_hidden_gpus(local_size);
-  if (choice.is_shared && place.rank == 0)
+  if (choice.is_shared && setup.rank == 0)
     report("ranks share a GPU and take turns on it, so this run's speed means nothing");
 }
 
@@ -56,82 +60,96 @@ std::string text_of(const std::exception_ptr& error) {
   }
 }
 
-std::unique_ptr<HostTransport> connect(const Place& place, const Settings& settings,
-                                       const Waiter& waiter) {
-  std::unique_ptr<HostTransport> host =
-      place.network ? net::connect(place.network, waiter) : shm::connect(waiter);
-  if (!settings.link) return host;
-  if (place.rank == 0) report(message("timings are on a pretend link of {}", settings.link->text));
-  return slow_down(std::move(host), *settings.link, place.job->size());
+/// Chooses the transports that this rank's groups will use, and returns the group of the whole job.
+ProcessGroup connect_world(const std::shared_ptr<RankContext>& context, const RankSetup& setup,
+                           const Settings& settings) {
+  context->backend_name = setup.network ? "mpi" : "shared memory";
+  if (settings.link) {
+    context->backend_name += ", slowed to " + settings.link->text;
+    if (setup.rank == 0)
+      report(message("timings are on a pretend link of {}", settings.link->text));
+  }
+  context->connect_cpu = [link = settings.link](ControlChannel& control) {
+    return link ? slow_down(control.connect_cpu(), control, *link) : control.connect_cpu();
+  };
+  context->connect_device =
+      [advice = setup.nccl_advice](GroupImpl& group) -> std::unique_ptr<Transport> {
+    const Device device = group.owner().device;
+    // A group of one only copies, and graph capture defers those copies like any other kernel.
+    if (group.size() == 1) return std::make_unique<SoloTransport>(device);
+    return make_deferring_transport(group, nccl::connect(group.control(), device, advice));
+  };
+  context->lock_devices = nccl::acquire_launch_lock;
+  const Waiter waiter{setup.job, setup.rank, settings.timeout, get_num_threads() <= setup.cores};
+  return GroupImpl::create(
+      context, setup.network ? net::connect(setup.network, waiter) : shm::connect(waiter));
 }
 
 /// One rank's life, the same in a process and in a thread. Returns what it threw.
-std::exception_ptr run_rank(const Place& place, const Settings& settings,
+std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
                             const RankFunction& function) {
-  JobStore& job = *place.job;
-  const auto self = std::make_shared<RankContext>();
+  JobStore& job = *setup.job;
+  const auto context = std::make_shared<RankContext>();
   const int threads_before = get_num_threads();
   std::exception_ptr error;
   std::optional<RankTrace> trace;  // Written last, since that takes a while.
   try {
-    job.mark_running(place.rank);
-    self->local_rank = place.local_rank;
-    self->nccl_advice = place.nccl_advice;
-    self->device = settings.on_gpus ? Device::cuda(place.gpu) : Device::cpu();
-    set_num_threads(settings.threads.value_or(std::max(1, place.cores)));
-    self->overlap_pays = get_num_threads() < place.cores || place.network || settings.link;
-    const Waiter waiter{place.job, place.rank, settings.timeout, get_num_threads() <= place.cores};
-    ProcessGroup world =
-        GroupImpl::create(self, connect(place, settings, waiter), place.rank, job.size());
+    job.mark_running(setup.rank);
+    context->local_rank = setup.local_rank;
+    context->device = settings.on_gpus ? Device::cuda(setup.gpu) : Device::cpu();
+    set_num_threads(settings.threads.value_or(std::max(1, setup.cores)));
+    context->can_overlap = get_num_threads() < setup.cores || setup.network || settings.link;
+    ProcessGroup world = connect_world(context, setup, settings);
     trace.emplace(world);
     function(world);
-    if (const std::exception_ptr unseen = self->close_groups()) std::rethrow_exception(unseen);
+    if (const std::exception_ptr unseen = context->close_groups()) std::rethrow_exception(unseen);
     if (settings.on_gpus) check_kernels();
-    job.mark_finished(place.rank);  // Before waiting for the others, who may be waiting for it.
+    job.mark_finished(setup.rank);  // Before waiting for the others, who may be waiting for it.
     trace->wait_for_gpu();
-    self->finish_transports();
+    context->finish_transports();
   } catch (...) {
     error = std::current_exception();
     // Said first, since this is also what ends the waits of this rank's unfinished collectives.
-    job.mark_failed(place.rank, "failed: " + text_of(error));
-    self->close_groups();
+    job.mark_failed(setup.rank, "failed: " + text_of(error));
+    context->close_groups();
   }
-  self->groups.clear();
+  context->groups.clear();
   set_num_threads(threads_before);
   return error;
 }
 
 /// For a rank that is a whole process, and is not a launcher's.
-std::exception_ptr run_here(const Place& place, const Settings& settings,
-                            const RankFunction& function) {
-  const RankSignals signals(place.job, place.rank, RankSignals::Otherwise::AsBefore);
-  return run_rank(place, settings, function);
+std::exception_ptr run_process_rank(const RankSetup& setup, const Settings& settings,
+                                    const RankFunction& function) {
+  const RankSignals signals(setup.job, setup.rank, RankSignals::Fallback::PreviousAction);
+  return run_rank(setup, settings, function);
 }
 
-int join(const LaunchInfo& launch, const Settings& settings, bool on_mpi,
-         const RankFunction& function) {
-  LocalRendezvous meeting(launch, settings.timeout);
-  Place place{meeting.job(), launch.rank, launch.local_rank};
+int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool on_mpi,
+                      const RankFunction& function) {
+  LocalRendezvous rendezvous(launch, settings.timeout);
+  RankSetup setup{rendezvous.job(), launch.rank, launch.local_rank};
   int exit_code = 0;
   {
-    JobMonitor watcher(place.job, launch, settings.timeout);
+    JobMonitor monitor(setup.job, launch, settings.timeout);
     try {
-      if (const std::vector<JobStore::RankResources> host = meeting.wait_for_all(); !host.empty()) {
-        const JobStore::RankResources& own = place.job->slot(launch.rank).allotment;
+      if (const std::vector<JobStore::RankResources> host = rendezvous.wait_for_all();
+          !host.empty()) {
+        const JobStore::RankResources& own = setup.job->slot(launch.rank).resources;
         // Before MPI has threads that may read the environment.
         if (settings.on_gpus)
-          take_gpu(place, gpu_for(own, host, cuda_device_count()), launch.local_size);
-        if (on_mpi) place.network = net::start(launch);
-        watcher.note_started(place.network);
-        place.cores = cores_for(own, host, os::cgroup_core_limit());
-        run_rank(place, settings, function);
+          assign_gpu(setup, gpu_for(own, host, cuda_device_count()), launch.local_size);
+        if (on_mpi) setup.network = net::start(launch);
+        monitor.mark_started(setup.network);
+        setup.cores = cores_for(own, host, os::cgroup_core_limit());
+        run_rank(setup, settings, function);
       }
     } catch (...) {
-      place.job->mark_failed(launch.rank, "failed: " + text_of(std::current_exception()));
+      setup.job->mark_failed(launch.rank, "failed: " + text_of(std::current_exception()));
     }
-    exit_code = watcher.finish();
+    exit_code = monitor.finish();
   }
-  if (place.network && !place.job->first_failed()) place.network->shut_down();
+  if (setup.network && !setup.job->first_failed()) setup.network->shut_down();
   return exit_code;
 }
 
@@ -146,22 +164,22 @@ int run(const RunOptions& options, const RankFunction& function) {
     }
     if (const std::optional<Assignment> assigned = take_assignment()) {
       const Settings settings("dist::run", options, std::nullopt);
-      Place place{assigned->job, assigned->rank};
-      if (const int ranks = place.job->size(); settings.on_gpus)
-        take_gpu(place, {place.rank % cuda_device_count(), ranks > cuda_device_count()}, ranks);
-      std::exit(run_here(place, settings, function) ? 1 : 0);
+      RankSetup setup{assigned->job, assigned->rank};
+      if (const int ranks = setup.job->size(); settings.on_gpus)
+        assign_gpu(setup, {setup.rank % cuda_device_count(), ranks > cuda_device_count()}, ranks);
+      std::exit(run_process_rank(setup, settings, function) ? 1 : 0);
     }
     const std::optional<LaunchInfo> launch = find_launch();
     const Settings settings("dist::run", options, launch);
     const bool on_mpi = uses_mpi(settings, launch);
-    if (launch) return join(*launch, settings, on_mpi, function);
+    if (launch) return join_launched_job(*launch, settings, on_mpi, function);
 
     const auto job = std::make_shared<JobStore>(settings.ranks);
     if (job->size() > 1) {
       if (settings.on_gpus) prepare_gpu_ranks();
       return supervise(*job);
     }
-    if (const std::exception_ptr error = run_here({job, 0}, settings, function)) {
+    if (const std::exception_ptr error = run_process_rank({job, 0}, settings, function)) {
       std::rethrow_exception(error);
     }
     return job->stop_signal() != 0 ? report_stop(job->stop_signal()) : 0;

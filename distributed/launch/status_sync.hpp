@@ -16,9 +16,9 @@ class StatusSync {
   /// Tells of this rank if there is something new, and records what has come. Does not wait.
   void exchange();
   /// For a rank on this host that can no longer speak for itself.
-  void tell_of(int rank);
+  void send_status(int rank);
   /// Whether all ranks on other hosts have said their last, and ours is on its way.
-  bool is_complete() const { return sending_.empty() && awaited_ <= 0; }
+  bool is_complete() const { return sending_.empty() && unfinished_remote_ranks_ <= 0; }
 
  private:
   void record(const Array& bytes);
@@ -26,8 +26,8 @@ class StatusSync {
   std::shared_ptr<net::Network> network_;
   JobStore& job_;
   int rank_;
-  int awaited_ = 0;
-  std::tuple<JobStore::State, int, bool> told_{JobStore::State::Running, 0, false};
+  int unfinished_remote_ranks_ = 0;
+  std::tuple<JobStore::State, int, bool> last_sent_{JobStore::State::Running, 0, false};
   std::vector<std::unique_ptr<net::Messages>> sending_;
   std::unique_ptr<net::Messages> receiving_;
   Array inbox_;

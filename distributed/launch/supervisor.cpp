@@ -24,7 +24,7 @@ constexpr auto kCheckRanksEvery = 5ms;
 std::atomic<JobStore*> supervised = nullptr;
 std::atomic<int> supervisor_signal = 0;
 
-bool note_signal(int signal) {
+bool on_supervisor_signal(int signal) {
   if (!supervised.load()->accepts_stop(signal)) supervisor_signal = signal;
   return true;
 }
@@ -39,7 +39,7 @@ std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std:
 
 int supervise(JobStore& job) {
   supervised = &job;
-  const auto signals = os::SignalHandlers::for_stops(note_signal);
+  const auto signals = os::SignalHandlers::for_stops(on_supervisor_signal);
   const os::OwnChildren children;
   std::fflush(nullptr);
   const std::vector<int> bound_cores = os::openmp_bound_cores();
@@ -58,7 +58,7 @@ int supervise(JobStore& job) {
     for (int rank = 0; rank < job.size(); ++rank) {
       if (const std::optional<os::Ending> ending = processes[rank].poll()) {
         exit_codes[rank] = exit_code_of(*ending);
-        note_ending(job, rank, *ending);
+        record_exit(job, rank, *ending);
       }
     }
     const int signal = supervisor_signal;

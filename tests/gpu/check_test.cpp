@@ -1,4 +1,5 @@
-// The GPU check counts truly, and one failure hides nothing else. These need no GPU.
+// Tests that the GPU check counts its results correctly, and that one failure hides no other
+// result. These tests need no GPU.
 
 #include "support/subprocess.hpp"
 
@@ -6,7 +7,8 @@ using namespace test;
 
 namespace {
 
-/// Runs `steps` between the start and the end of a report. $planted runs planted_cases.cpp.
+/// Runs the shell commands `steps` between the start and the end of a report. In them, $planted is
+/// the program built from planted_cases.cpp.
 Outcome run_steps(const TempFolder& folder, const std::string& steps) {
   return run({"bash", "-c",
               R"(set -euo pipefail; source "$1/setup/common.sh"; source "$1/tests/gpu/steps.sh"

@@ -1,4 +1,4 @@
-// What only a GPU has to show. These run beside the shared tests, on real GPUs and simulated ones.
+// Tests that apply only to a GPU. They run along with the shared tests, on real or simulated GPUs.
 
 #include <future>
 #include <map>
@@ -100,12 +100,12 @@ TEST_CASE("running out of memory says how much is free, and leaves the GPU usabl
   CHECK(here(ones({3})).sum().item() == 3);
 }
 
-// A group of one does not use NCCL, so this calls the back end itself.
+// A group of one does not use NCCL, so this test calls the NCCL transport directly.
 TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   using namespace detail;
   const auto job = std::make_shared<JobStore>(1);
-  const auto host = shm::connect({job, 0, std::chrono::minutes(2)});
-  const auto transport = nccl::connect(*host, device(), 0, 1, "");
+  const auto control = shm::connect({job, 0, std::chrono::minutes(2)});
+  const auto transport = nccl::connect(*control, device(), "");
   const Array data = kernels::full({}, 7, DType::Float32, device());
   const CollectiveDesc call(CollectiveDesc::Kind::AllReduce, data, "a test");
   Stream& compute = backend(device()).compute_stream();

@@ -1,4 +1,5 @@
-// The trainer on GPUs, real or simulated. The GPU check chooses cases by the start of their names.
+// Tests the trainer on real or simulated GPUs. The GPU check selects cases by the start of their
+// names.
 
 #include <chrono>
 #include <csignal>
@@ -26,7 +27,7 @@ struct Trainer : SmallImages {
   StateDict on_gpus(int ranks, const Strings& flags = {}) const {
     return weights_of(command(ranks), *this, flags);
   }
-  /// The same, and makes sure that it did replay a graph.
+  /// Trains with graph capture on, and checks that a graph was replayed.
   StateDict with_graph(int ranks, const Strings& flags = {}, const Strings& variables = {}) const {
     write("trace.json", "");
     StateDict weights = weights_of(command(ranks), *this, flags,
@@ -52,7 +53,7 @@ void check_like_cpu(int ranks, const Strings& strategy) {
   CHECK(gap(trainer.on_gpus(ranks, strategy), trainer.on_cpu()) <= 1e-6);
 }
 
-/// One of the processes that `parent` has started.
+/// Returns the id of one of the processes that `parent` has started.
 int child_of(int parent) {
   for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
     if (Text{read_file(entry.path() / "status")} == has("PPid:\t" + std::to_string(parent) + "\n"))
@@ -61,7 +62,8 @@ int child_of(int parent) {
   throw std::runtime_error("the job has no rank");
 }
 
-/// The trainer with its defaults, or nothing if the GPU check has found no Fashion-MNIST.
+/// Returns the command for the trainer with its defaults, or nothing if the GPU check did not find
+/// Fashion-MNIST.
 Strings main_job() {
   const char* data = std::getenv("LOCKSTEP_TEST_FASHION_MNIST");
   if (data == nullptr) skip("there is no Fashion-MNIST");
@@ -87,7 +89,8 @@ TEST_CASE("one rank: TF32 and bfloat16 stay near float32, with the same bits in 
     INFO(precision);
     const StateDict rounded = trainer.with_graph(1, {precision});
     if (precision.ends_with("bf16")) CHECK(gap(rounded, exact) > 1e-6);
-    // Ten steps move a weight by up to 0.1, and a ReLU that flips changes one step's share of that.
+    // Ten steps move a weight by up to 0.1. If rounding flips a ReLU, one step's part of that
+    // changes.
     CHECK(gap(rounded, exact) <= 1e-2);
     CHECK(gap(rounded, trainer.on_gpus(1, {precision, "--no-graph"})) == 0);
   }
@@ -129,7 +132,7 @@ TEST_CASE("ranks: one that is killed during replays is named, and a new job then
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - killed;
     std::printf("With %s, the job ended %.2f s after the kill. The target is 2 s.\n", mode.c_str(),
                 taken.count());
-    CHECK(taken < std::chrono::seconds(30));  // So no rank has waited for the timeout.
+    CHECK(taken < std::chrono::seconds(30));  // No rank has waited for the timeout.
     CHECK(outcome.code == 128 + SIGKILL);
     CHECK(Text{outcome.err.lines().back()} == has("died of signal 9"));
   }

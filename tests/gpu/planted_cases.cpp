@@ -1,4 +1,5 @@
-// One case for each way of ending, which check_test.cpp runs as a step of the GPU check.
+// One test case for each way in which a test can end. check_test.cpp runs them as a step of the GPU
+// check.
 
 #include <csignal>
 

@@ -1,12 +1,12 @@
 #pragma once
 
-// Running the trainer on GPUs, real or simulated, and comparing what it saves.
+// Helpers that run the trainer on real or simulated GPUs, and compare what it saves.
 
 #include "distributed/launch/launchers.hpp"
 
 namespace test {
 
-/// The command for a program that may use this process's GPUs, and share them if need be.
+/// Returns a command that runs `program` on this process's GPUs, which its ranks may share.
 inline Strings on_own_gpus(const std::string& program) {
   Strings command{"env", "-u", "CUDA_VISIBLE_DEVICES", "LOCKSTEP_SHARE_GPU=1"};
   for (const std::string name : {"CUDA_VISIBLE_DEVICES", "LOCKSTEP_SIM_GPUS"}) {
@@ -15,7 +15,7 @@ inline Strings on_own_gpus(const std::string& program) {
   return command + Strings{program_path(program)};
 }
 
-/// Trains for ten steps with dropout, and with a short batch among them.
+/// Trains for ten steps with dropout. One of the batches is short.
 inline Outcome train_briefly(const Strings& trainer, const SmallImages& folder,
                              const Strings& flags, const Strings& variables = {}) {
   Outcome outcome = run(trainer +

@@ -1,4 +1,4 @@
-// What only several ranks on GPUs have to show.
+// Tests that apply only to several ranks on GPUs.
 
 #include "support/subprocess.hpp"
 

@@ -10,12 +10,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-bool comes_within(std::chrono::milliseconds time, const std::future<void>& result) {
+bool is_ready_within(std::chrono::milliseconds time, const std::future<void>& result) {
   return result.wait_for(time) == std::future_status::ready;
 }
 
-[[noreturn]] void refuse(ncclResult_t status, ncclComm_t handle, const std::string& what,
-                         const std::string& advice) {
+[[noreturn]] void throw_nccl_error(ncclResult_t status, ncclComm_t handle, const std::string& what,
+                                   const std::string& advice) {
   throw dist::CollectiveError(message("[NCCL] {} in {}: {}; NCCL_DEBUG=WARN tells more{}",
                                       ncclGetErrorString(status), what, ncclGetLastError(handle),
                                       advice.empty() ? "" : ". " + advice));
@@ -44,7 +44,7 @@ struct Communicator::State : std::enable_shared_from_this<State> {
   }
 
   /// Polls until the call that returned `status` is over, and throws if it failed.
-  void finalize_grad(ncclResult_t status, const CollectiveDesc& made) const {
+  void poll_to_completion(ncclResult_t status, const CollectiveDesc& desc) const {
     if (status == ncclInProgress) {
       context.gpu.poll_until(
           [&] { return abandoned || (status = async_status()) != ncclInProgress; });
@@ -52,19 +52,19 @@ struct Communicator::State : std::enable_shared_from_this<State> {
       // must do so before this thread turns to another communicator.
       if (int ranks = 0; status == ncclSuccess) status = ncclCommCount(handle, &ranks);
     }
-    if (status != ncclSuccess) refuse(status, handle, to_string(made), context.advice);
+    if (status != ncclSuccess) throw_nccl_error(status, handle, to_string(desc), context.advice);
   }
 
   // These run on a thread that is waiting.
 
   /// Throws what the NCCL thread threw. NCCL may notice a dead peer before the job does, and then
   /// the job's news is the better error, so that gets a moment to arrive.
-  void take_result(std::future<void> result, const CollectiveDesc& made) const {
+  void take_result(std::future<void> result, const CollectiveDesc& desc) const {
     try {
       result.get();
     } catch (const dist::CollectiveError&) {
       for (auto waited = 0ms; waited < 1s; waited += 10ms) {
-        context.host.check_alive(made, 0ms);
+        context.control.check_alive(desc, 0ms);
         std::this_thread::sleep_for(10ms);
       }
       throw;
@@ -78,26 +78,28 @@ struct Communicator::State : std::enable_shared_from_this<State> {
       // During a capture the GPU cannot be asked, and the only waits are for a call in progress.
       if (is_finished || cuda::is_capturing()) return;
       if (gpu.has_passed(queued) && gpu.has_passed(gpu.last_graph())) return;
-      if (health.valid() && comes_within(0ms, health)) take_result(std::move(health), call);
-      if (!health.valid()) {
-        health = on_nccl_thread([self = shared_from_this(), made = call] {
-          if (self->handle != nullptr) self->finalize_grad(self->async_status(), made);
+      if (error_check.valid() && is_ready_within(0ms, error_check))
+        take_result(std::move(error_check), latest);
+      if (!error_check.valid()) {
+        error_check = on_nccl_thread([self = shared_from_this(), desc = latest] {
+          if (self->handle != nullptr) self->poll_to_completion(self->async_status(), desc);
         });
       }
     }
-    context.host.check_alive(call, waited);
+    context.control.check_alive(latest, waited);
   }
 
   const Context context;
   ncclComm_t handle = nullptr;  ///< Only the NCCL thread uses it.
   std::atomic<bool> abandoned = false;
 
-  std::mutex mutex;     ///< Guards the rest.
-  CollectiveDesc call;  ///< The latest.
+  std::mutex mutex;       ///< Guards the rest.
+  CollectiveDesc latest;  ///< The latest.
   bool in_call = false;
   bool is_finished = false;
-  Event queued;              ///< The end of its work on the stream.
-  std::future<void> health;  ///< The answer to whether NCCL has had an error in the background.
+  Event queued;  ///< The end of its work on the stream.
+  std::future<void>
+      error_check;  ///< The answer to whether NCCL has had an error in the background.
 };
 
 ncclUniqueId Communicator::new_id(const Context& context) {
@@ -106,12 +108,12 @@ ncclUniqueId Communicator::new_id(const Context& context) {
   on_nccl_thread([&] {
     context.gpu.select();
     if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess)
-      refuse(status, nullptr, "start-up", context.advice);
+      throw_nccl_error(status, nullptr, "start-up", context.advice);
   }).get();
   return id;
 }
 
-Communicator::Communicator(const Context& context, const CollectiveDesc& call,
+Communicator::Communicator(const Context& context, const CollectiveDesc& desc,
                            const ncclUniqueId& id, int rank, int size)
     : state_(std::make_shared<State>(context)),
       watchdog_(std::make_shared<cuda::Gpu::Watchdog>(
@@ -119,7 +121,7 @@ Communicator::Communicator(const Context& context, const CollectiveDesc& call,
   context.gpu.watch(watchdog_);
   // If this throws, the half-made communicator is left to the end of the process: aborting it can
   // hang, and the job does not know yet that this rank has failed.
-  call_nccl(call, [=](ncclComm_t& handle) {
+  call_nccl(desc, [=](ncclComm_t& handle) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = prefers_blocking() ? 1 : 0;
     return ncclCommInitRankConfig(&handle, size, id, rank, &config);
@@ -135,22 +137,22 @@ Communicator::~Communicator() {
   }).wait_for(500ms);
 }
 
-void Communicator::call_nccl(const CollectiveDesc& call,
+void Communicator::call_nccl(const CollectiveDesc& desc,
                              std::function<ncclResult_t(ncclComm_t&)> function) {
   const auto set_in_call = [&](bool in_call) {
     const std::scoped_lock lock(state_->mutex);
-    state_->call = call;
+    state_->latest = desc;
     state_->in_call = in_call;
   };
   set_in_call(true);
-  std::future<void> result = on_nccl_thread([state = state_, call, function = std::move(function)] {
-    if (state->abandoned) fail("[NCCL] an earlier call failed, so {} was not made", call);
+  std::future<void> result = on_nccl_thread([state = state_, desc, function = std::move(function)] {
+    if (state->abandoned) fail("[NCCL] an earlier call failed, so {} was not made", desc);
     state->context.gpu.select();
-    state->finalize_grad(function(state->handle), call);
+    state->poll_to_completion(function(state->handle), desc);
   });
   try {
-    state_->context.gpu.wait_until([&] { return comes_within(1ms, result); });
-    state_->take_result(std::move(result), call);
+    state_->context.gpu.wait_until([&] { return is_ready_within(1ms, result); });
+    state_->take_result(std::move(result), desc);
   } catch (...) {
     state_->abandoned = true;
     set_in_call(false);
@@ -159,9 +161,9 @@ void Communicator::call_nccl(const CollectiveDesc& call,
   set_in_call(false);
 }
 
-void Communicator::run(const CollectiveDesc& call, Enqueue enqueue) {
+void Communicator::run(const CollectiveDesc& desc, Enqueue enqueue) {
   cuda::CudaStream& stream = state_->context.stream;
-  call_nccl(call, [&stream, enqueue = std::move(enqueue)](ncclComm_t& handle) {
+  call_nccl(desc, [&stream, enqueue = std::move(enqueue)](ncclComm_t& handle) {
     return enqueue(handle, stream.use());
   });
   // Only now is the kernel sure to be on the stream. An earlier event could have missed it.

@@ -3,7 +3,7 @@
 #include <nccl.h>
 
 #include <lockstep/core/cuda/runtime.hpp>
-#include <lockstep/distributed/collectives/transport.hpp>
+#include <lockstep/distributed/collectives/control_channel.hpp>
 
 namespace lockstep::detail::nccl {
 
@@ -20,14 +20,14 @@ class Communicator {
   struct Context {
     cuda::Gpu& gpu;
     cuda::CudaStream& stream;
-    const HostTransport& host;
+    const ControlChannel& control;
     std::string advice;  ///< Added to NCCL's errors.
   };
 
   static ncclUniqueId new_id(const Context& context);
 
   /// Returns once all `size` ranks have come with this `id`.
-  Communicator(const Context& context, const CollectiveDesc& call, const ncclUniqueId& id, int rank,
+  Communicator(const Context& context, const CollectiveDesc& desc, const ncclUniqueId& id, int rank,
                int size);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
@@ -35,14 +35,14 @@ class Communicator {
   ~Communicator();
 
   /// Returns once what `enqueue` asks of NCCL is on the stream.
-  void run(const CollectiveDesc& call, Enqueue enqueue);
+  void run(const CollectiveDesc& desc, Enqueue enqueue);
   /// Waits for its work, and shuts down with the other ranks.
   void finish();
 
  private:
   struct State;
 
-  void call_nccl(const CollectiveDesc& call, std::function<ncclResult_t(ncclComm_t&)> function);
+  void call_nccl(const CollectiveDesc& desc, std::function<ncclResult_t(ncclComm_t&)> function);
 
   std::shared_ptr<State> state_;
   std::shared_ptr<cuda::Gpu::Watchdog> watchdog_;

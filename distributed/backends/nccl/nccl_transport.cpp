@@ -4,16 +4,16 @@
 #include <lockstep/core/cuda/cuda_backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/distributed/backends/nccl/communicator.hpp>
+#include <lockstep/distributed/backends/nccl/launch_lock.hpp>
 #include <lockstep/distributed/backends/nccl/nccl_transport.hpp>
-#include <lockstep/distributed/backends/nccl/turn.hpp>
 
 namespace lockstep::detail::nccl {
 namespace {
 
 using Starts = std::span<const std::int64_t>;
 
-ncclDataType_t type_of(const CollectiveDesc& call) {
-  switch (call.dtype) {
+ncclDataType_t type_of(const CollectiveDesc& desc) {
+  switch (desc.dtype) {
     case DType::Bool:
     case DType::UInt8: return ncclUint8;
     case DType::Int64: return ncclInt64;
@@ -25,9 +25,9 @@ ncclDataType_t type_of(const CollectiveDesc& call) {
 }
 
 /// NCCL has no bool. As bytes, its sum is a maximum, which keeps them 0 or 1.
-ncclRedOp_t reduction_of(const CollectiveDesc& call) {
-  switch (call.reduction) {
-    case dist::ReduceOp::Sum: return call.dtype == DType::Bool ? ncclMax : ncclSum;
+ncclRedOp_t reduction_of(const CollectiveDesc& desc) {
+  switch (desc.reduction) {
+    case dist::ReduceOp::Sum: return desc.dtype == DType::Bool ? ncclMax : ncclSum;
     case dist::ReduceOp::Avg: return ncclAvg;
     case dist::ReduceOp::Min: return ncclMin;
     case dist::ReduceOp::Max: return ncclMax;
@@ -43,16 +43,16 @@ bool parts_are_equal(Starts starts) {
   return true;
 }
 
-bool is_fine(ncclResult_t status) { return status == ncclSuccess || status == ncclInProgress; }
+bool is_ok(ncclResult_t status) { return status == ncclSuccess || status == ncclInProgress; }
 
 /// Has NCCL launch the calls `make(0)` to `make(count - 1)` together.
 template <class Make>
-ncclResult_t as_one_launch(int count, const Make& make) {
+ncclResult_t in_nccl_group(int count, const Make& make) {
   ncclResult_t status = ncclGroupStart();
   if (status != ncclSuccess) return status;
-  for (int i = 0; i < count && is_fine(status); ++i) status = make(i);
+  for (int i = 0; i < count && is_ok(status); ++i) status = make(i);
   const ncclResult_t ended = ncclGroupEnd();
-  return is_fine(status) ? ended : status;
+  return is_ok(status) ? ended : status;
 }
 
 /// NCCL gathers and scatters only equal parts. Others take one rooted call for each.
@@ -60,7 +60,7 @@ template <class Rooted>
 Communicator::Enqueue for_each_part(const Array& whole, Starts given, Rooted rooted) {
   return [rooted, first = whole.data(), size = element_size(whole.dtype()),
           starts = std::vector(given.begin(), given.end())](ncclComm_t comm, cudaStream_t stream) {
-    return as_one_launch(static_cast<int>(starts.size()) - 1, [&](int root) {
+    return in_nccl_group(static_cast<int>(starts.size()) - 1, [&](int root) {
       const std::int64_t count = starts[root + 1] - starts[root];
       return count == 0 ? ncclSuccess
                         : rooted(root, first + starts[root] * size, count, comm, stream);
@@ -69,36 +69,24 @@ Communicator::Enqueue for_each_part(const Array& whole, Starts given, Rooted roo
 }
 
 /// NCCL's minimum and maximum may drop a NaN, which the CPU's keep.
-bool may_drop_nan(const CollectiveDesc& call) {
-  return is_floating_point(call.dtype) &&
-         (call.reduction == dist::ReduceOp::Min || call.reduction == dist::ReduceOp::Max);
-}
-
-Array as_array(const ncclUniqueId& id) {
-  return kernels::from_host(&id, {sizeof(id)}, DType::UInt8);
-}
-
-ncclUniqueId as_id(const Array& bytes) {
-  ncclUniqueId id;
-  kernels::to_host(bytes, &id);
-  return id;
+bool may_drop_nan(const CollectiveDesc& desc) {
+  return is_floating_point(desc.dtype) &&
+         (desc.reduction == dist::ReduceOp::Min || desc.reduction == dist::ReduceOp::Max);
 }
 
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(HostTransport& host, Device device, int rank, int size, const std::string& advice)
-      : host_(host),
+  NcclTransport(ControlChannel& control, Device device, const std::string& advice)
+      : control_(control),
         backend_(cuda::CudaBackend::of(device)),
-        context_{backend_.gpu(), backend_.collective_stream(), host, advice},
-        rank_(rank),
-        size_(size) {}
+        context_{backend_.gpu(), backend_.collective_stream(), control, advice} {}
 
-  Stream& stream(const CollectiveDesc& /*call*/) override { return context_.stream; }
+  Stream& stream(const CollectiveDesc& /*desc*/) override { return context_.stream; }
 
-  void all_reduce(const CollectiveDesc& call, const Array& data) override {
+  void all_reduce(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
     keeping_nan(
-        call, data, data, [this](const CollectiveDesc& c, const Array& in, const Array& out) {
+        desc, data, data, [this](const CollectiveDesc& c, const Array& in, const Array& out) {
           run_reduction(
               c, [c, in = in.data(), out = out.data(), count = in.numel()](auto comm, auto stream) {
                 return ncclAllReduce(in, out, count, type_of(c), reduction_of(c), comm, stream);
@@ -106,34 +94,34 @@ class NcclTransport final : public Transport {
         });
   }
 
-  void broadcast(const CollectiveDesc& call, const Array& data) override {
+  void broadcast(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(call, [call, place = data.data(), count = data.numel()](auto comm, auto stream) {
-      return ncclBroadcast(place, place, count, type_of(call), call.peer, comm, stream);
+    run(desc, [desc, buffer = data.data(), count = data.numel()](auto comm, auto stream) {
+      return ncclBroadcast(buffer, buffer, count, type_of(desc), desc.peer, comm, stream);
     });
   }
 
-  void all_gather(const CollectiveDesc& call, const Array& part, const Array& whole,
+  void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
                   Starts starts) override {
     if (whole.numel() == 0) return;
-    const ncclDataType_t type = type_of(call);
+    const ncclDataType_t type = type_of(desc);
     std::byte* const own = part.data();
     if (parts_are_equal(starts)) {
-      return run(call, [=, all = whole.data(), count = part.numel()](auto comm, auto stream) {
+      return run(desc, [=, all = whole.data(), count = part.numel()](auto comm, auto stream) {
         return ncclAllGather(own, all, count, type, comm, stream);
       });
     }
-    const auto from_root = [=, rank = rank_](int root, std::byte* place, std::int64_t count,
+    const auto from_root = [=, rank = rank_](int root, std::byte* buffer, std::int64_t count,
                                              auto comm, auto stream) {
-      return ncclBroadcast(root == rank ? own : place, place, count, type, root, comm, stream);
+      return ncclBroadcast(root == rank ? own : buffer, buffer, count, type, root, comm, stream);
     };
-    run(call, for_each_part(whole, starts, from_root));
+    run(desc, for_each_part(whole, starts, from_root));
   }
 
-  void reduce_scatter(const CollectiveDesc& call, const Array& whole, const Array& part,
+  void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
                       Starts starts) override {
     if (whole.numel() == 0) return;
-    keeping_nan(call, whole, part, [&](const CollectiveDesc& c, const Array& in, const Array& out) {
+    keeping_nan(desc, whole, part, [&](const CollectiveDesc& c, const Array& in, const Array& out) {
       std::byte* const own = out.data();
       if (parts_are_equal(starts)) {
         return run_reduction(
@@ -141,94 +129,91 @@ class NcclTransport final : public Transport {
               return ncclReduceScatter(all, own, count, type_of(c), reduction_of(c), comm, stream);
             });
       }
-      const auto to_root = [c, own, rank = rank_](int root, std::byte* place, std::int64_t count,
+      const auto to_root = [c, own, rank = rank_](int root, std::byte* buffer, std::int64_t count,
                                                   auto comm, auto stream) {
-        return ncclReduce(place, root == rank ? own : nullptr, count, type_of(c), reduction_of(c),
+        return ncclReduce(buffer, root == rank ? own : nullptr, count, type_of(c), reduction_of(c),
                           root, comm, stream);
       };
       run_reduction(c, for_each_part(in, starts, to_root));
     });
   }
 
-  void send(const CollectiveDesc& call, const Array& data) override {
+  void send(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(call, [call, from = data.data(), count = data.numel(), peer = 1 - rank_in_pair(call)](
+    run(desc, [desc, from = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
                   auto comm, auto stream) {
-      return ncclSend(from, count, type_of(call), peer, comm, stream);
+      return ncclSend(from, count, type_of(desc), peer, comm, stream);
     });
   }
 
-  void recv(const CollectiveDesc& call, const Array& data) override {
+  void recv(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(call, [call, to = data.data(), count = data.numel(), peer = 1 - rank_in_pair(call)](
+    run(desc, [desc, to = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
                   auto comm, auto stream) {
-      return ncclRecv(to, count, type_of(call), peer, comm, stream);
+      return ncclRecv(to, count, type_of(desc), peer, comm, stream);
     });
   }
 
   void finish() override {
     // Shutting down waits for the peers, so all go through their communicators in one order.
-    if (everyone_) everyone_->finish();
-    for (auto& [peer, communicator] : pairs_) communicator.finish();
+    if (group_communicator_) group_communicator_->finish();
+    for (auto& [peer, communicator] : pair_communicators_) communicator.finish();
   }
 
  private:
-  void run(const CollectiveDesc& call, Communicator::Enqueue enqueue) {
-    const Turn turn = take_turn(host_, call);
-    (call.is_message() ? pair(call) : everyone(call)).run(call, std::move(enqueue));
+  void run(const CollectiveDesc& desc, Communicator::Enqueue enqueue) {
+    const LaunchLock lock = acquire_launch_lock(control_, desc);
+    (desc.is_point_to_point() ? pair_communicator(desc) : group_communicator(desc))
+        .run(desc, std::move(enqueue));
   }
 
   /// The ranks' error flags ride along with their gradients: see core/cuda/kernel_errors.hpp.
-  void run_reduction(const CollectiveDesc& call, Communicator::Enqueue reduction) {
-    run(call, [reduction = std::move(reduction), flag = backend_.errors().flag(),
-               flags = error_flags(call.device)](ncclComm_t comm, cudaStream_t stream) {
-      return as_one_launch(2, [&](int i) {
+  void run_reduction(const CollectiveDesc& desc, Communicator::Enqueue reduction) {
+    run(desc, [reduction = std::move(reduction), flag = backend_.errors().flag(),
+               flags = error_flags(desc.device)](ncclComm_t comm, cudaStream_t stream) {
+      return in_nccl_group(2, [&](int i) {
         return i == 0 ? reduction(comm, stream)
                       : ncclAllReduce(flag, flags, 1, ncclInt32, ncclMax, comm, stream);
       });
     });
   }
 
-  Communicator& everyone(const CollectiveDesc& call) {
-    if (everyone_) return *everyone_;
-    const Array id = as_array(rank_ == 0 ? Communicator::new_id(context_) : ncclUniqueId{});
-    CollectiveDesc from_rank_0 = call;
-    from_rank_0.peer = 0;
-    host_.broadcast(from_rank_0, id);
-    return everyone_.emplace(context_, call, as_id(id), rank_, size_);
+  Communicator& group_communicator(const CollectiveDesc& desc) {
+    if (group_communicator_) return *group_communicator_;
+    const ncclUniqueId own = rank_ == 0 ? Communicator::new_id(context_) : ncclUniqueId{};
+    const ncclUniqueId id = control_.all_gather_value(desc, own)[0];
+    return group_communicator_.emplace(context_, desc, id, rank_, control_.members.size());
   }
 
   /// Two ranks get a communicator of their own, because making one for the whole group would need
   /// ranks that take no part in their message.
-  Communicator& pair(const CollectiveDesc& call) {
-    if (const auto found = pairs_.find(call.peer); found != pairs_.end()) return found->second;
-    const bool sending = call.kind == CollectiveDesc::Kind::Send;
-    const Array id = as_array(sending ? Communicator::new_id(context_) : ncclUniqueId{});
-    if (sending) {
-      host_.send(call, id);
-    } else {
-      host_.recv(call, id);
-    }
-    return pairs_.try_emplace(call.peer, context_, call, as_id(id), rank_in_pair(call), 2)
+  Communicator& pair_communicator(const CollectiveDesc& desc) {
+    if (const auto found = pair_communicators_.find(desc.peer); found != pair_communicators_.end())
+      return found->second;
+    const bool sending = desc.kind == CollectiveDesc::Kind::Send;
+    const ncclUniqueId id =
+        sending ? Communicator::new_id(context_) : control_.recv_value<ncclUniqueId>(desc);
+    if (sending) control_.send_value(desc, id);
+    return pair_communicators_.try_emplace(desc.peer, context_, desc, id, rank_in_pair(desc), 2)
         .first->second;
   }
-  int rank_in_pair(const CollectiveDesc& call) const { return rank_ < call.peer ? 0 : 1; }
+  int rank_in_pair(const CollectiveDesc& desc) const { return rank_ < desc.peer ? 0 : 1; }
 
   /// Calls `reduce(call, in, out)`. If that may drop a NaN, it also reduces a mask of where the
   /// NaNs are, and puts them back.
   template <class Reduce>
-  void keeping_nan(const CollectiveDesc& call, const Array& in, const Array& out,
+  void keeping_nan(const CollectiveDesc& desc, const Array& in, const Array& out,
                    const Reduce& reduce) {
-    if (!may_drop_nan(call)) return reduce(call, in, out);
+    if (!may_drop_nan(desc)) return reduce(desc, in, out);
     const Array own_nans = Array::empty(in.shape(), DType::Bool, in.device());
     const Array all_nans = Array::empty(out.shape(), DType::Bool, in.device());
     kernels::map({functors::NotEqual{}}, in.dtype(), {in, in}, own_nans);
     context_.stream.wait(backend_.compute_stream().record());
-    CollectiveDesc any = call;
+    CollectiveDesc any = desc;
     any.dtype = DType::Bool;
     any.reduction = dist::ReduceOp::Max;
     reduce(any, own_nans, all_nans);
-    reduce(call, in, out);
+    reduce(desc, in, out);
     backend_.compute_stream().wait(context_.stream.record());
     kernels::map({functors::Where{}}, out.dtype(), {all_nans, Scalar(NAN), out}, out);
     context_.stream.wait(backend_.compute_stream().record());  // The call ends on this stream.
@@ -243,22 +228,21 @@ class NcclTransport final : public Transport {
     return error_flags_.data();
   }
 
-  HostTransport& host_;
+  ControlChannel& control_;
   cuda::CudaBackend& backend_;
   Communicator::Context context_;
-  int rank_;
-  int size_;
+  int rank_ = control_.members.rank;
   Array error_flags_;
   // Whoever uses these holds the turn.
-  std::optional<Communicator> everyone_;
-  std::map<int, Communicator> pairs_;  // By peer.
+  std::optional<Communicator> group_communicator_;
+  std::map<int, Communicator> pair_communicators_;  // By peer.
 };
 
 }  // namespace
 
-std::unique_ptr<Transport> connect(HostTransport& host, Device device, int rank, int size,
+std::unique_ptr<Transport> connect(ControlChannel& control, Device device,
                                    const std::string& advice) {
-  return std::make_unique<NcclTransport>(host, device, rank, size, advice);
+  return std::make_unique<NcclTransport>(control, device, advice);
 }
 
 }  // namespace lockstep::detail::nccl

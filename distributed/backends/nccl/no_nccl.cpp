@@ -3,12 +3,12 @@
 
 namespace lockstep::detail::nccl {
 
-std::unique_ptr<Transport> connect(HostTransport& /*host*/, Device /*device*/, int /*rank*/,
-                                   int size, const std::string& /*advice*/) {
+std::unique_ptr<Transport> connect(ControlChannel& control, Device /*device*/,
+                                   const std::string& /*advice*/) {
   fail(
       "[ProcessGroup] {} GPUs need NCCL, and Lockstep was built without it; install NCCL or set "
       "NCCL_ROOT, and build again",
-      size);
+      control.members.size());
 }
 
 }  // namespace lockstep::detail::nccl

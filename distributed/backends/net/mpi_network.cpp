@@ -16,7 +16,7 @@ namespace {
 std::mutex mpi_mutex;
 
 /// Keeps arrays that MPI may still read or write, to the very end of the process.
-void keep_for_good(const std::vector<Array>& arrays) {
+void keep_until_exit(const std::vector<Array>& arrays) {
   static auto* const kept = new std::vector<Array>;
   kept->insert(kept->end(), arrays.begin(), arrays.end());
 }
@@ -48,7 +48,7 @@ class MpiMessages final : public Messages {
   ~MpiMessages() override {
     if (pending_.empty()) return;
     const std::scoped_lock lock(mpi_mutex);
-    keep_for_good(owners_);
+    keep_until_exit(owners_);
     for (Pending& one : pending_) {
       if (one.request == MPI_REQUEST_NULL) continue;
       if (one.is_receive) MPI_Cancel(&one.request);

@@ -1,8 +1,6 @@
 // Collectives made of MPI's point-to-point messages. MPI's own could not say who is missing, and
 // would add in an order of their choosing; these give the bits that shared memory gives.
 
-#include <cstring>
-#include <numeric>
 #include <utility>
 
 #include <lockstep/core/message.hpp>
@@ -17,19 +15,19 @@ constexpr std::int64_t kWindow = 4 << 20;
 /// Up to here, a second trade costs more than each rank adding everything up for itself.
 constexpr std::int64_t kSmallAllReduceBytes = 4096;
 
-/// Some bytes for each of a group's ranks.
-using Chunks = std::vector<Bytes>;
+Array new_bytes(std::size_t count) {
+  return Array::empty({static_cast<std::int64_t>(count)}, DType::UInt8);
+}
 
-Array new_bytes(std::int64_t count) { return Array::empty({count}, DType::UInt8); }
-
-Array copy_of(const void* object, std::int64_t bytes) {
-  Array copy = new_bytes(bytes);
-  std::memcpy(copy.data(), object, bytes);
-  return copy;
+/// Divides `all` into `count` chunks of `length` bytes. The last ones may be shorter or empty.
+Chunks divide(Bytes all, int count, std::int64_t length) {
+  Chunks chunks(count);
+  for (int r = 0; r < count; ++r) chunks[r] = chunk_at(all, r * length, length);
+  return chunks;
 }
 
 /// A group is a few tags, since making an MPI communicator cannot be given up half-way.
-enum GroupTag : std::uint8_t { kCollectiveTag, kMessageTag, kReplyTag, kTagsOfGroup };
+enum GroupTag : std::uint8_t { kCollectiveTag, kPointToPointTag, kReplyTag, kTagsOfGroup };
 
 /// What all of a rank's groups share.
 struct Connection {
@@ -38,194 +36,199 @@ struct Connection {
   std::atomic<std::int64_t> unused_tag = kStatusTag + 1 + kTagsOfGroup;
 };
 
-class NetTransport final : public HostTransport {
+/// The control channel of one group. It owns the group's tags, which its transport uses too.
+class NetChannel final : public ControlChannel {
  public:
-  NetTransport(std::shared_ptr<Connection> connection, std::vector<int> members, int rank, int tag)
-      : connection_(std::move(connection)),
-        members_(std::move(members)),
-        rank_(rank),
-        size_(static_cast<int>(members_.size())),
-        tag_(tag),
-        calls_(size_) {}
+  NetChannel(std::shared_ptr<Connection> connection, GroupMembers group, int first_tag)
+      : ControlChannel(std::move(group)), connection_(std::move(connection)), tag_(first_tag) {}
 
-  const char* name() const override { return "mpi"; }
-  Stream& stream(const CollectiveDesc& /*call*/) override { return stream_; }
-
-  void check_alive(const CollectiveDesc& call, std::chrono::milliseconds waited) const override {
-    connection_->waiter.require_hope_for_gpus(call, waited);
+  std::span<const CollectiveDesc> exchange(const CollectiveDesc& desc) override {
+    return descs_ = all_gather_value(desc, desc);
   }
 
-  std::span<const CollectiveDesc> exchange(const CollectiveDesc& call) override {
-    gather_values<CollectiveDesc>(call, call, calls_);
-    return calls_;
-  }
-
-  void all_reduce(const CollectiveDesc& call, const Array& data) override {
-    if (size_ == 1) return;
-    for (std::int64_t start = 0; start < data.bytes(); start += slice() * size_) {
-      const Bytes chunk = piece(data.host_bytes(), start, slice() * size_);
-      if (std::ssize(chunk) <= kSmallAllReduceBytes) {
-        reduce(call, data, Chunks(size_, chunk), chunk);
-        continue;
-      }
-      // Each rank reduces one slice, and then all collect the slices.
-      const Chunks slices = divide(chunk, ((std::ssize(chunk) - 1) / size_ / 64 + 1) * 64);
-      reduce(call, data, slices, slices[rank_]);
-      trade(call, {data}, Chunks(size_, slices[rank_]), slices);
-    }
-  }
-
-  void broadcast(const CollectiveDesc& call, const Array& data) override {
-    if (rank_ == call.peer) return trade(call, {data}, Chunks(size_, data.host_bytes()), none());
-    trade(call, {data}, none(), only(call.peer, data));
-  }
-
-  void all_gather(const CollectiveDesc& call, const Array& part, const Array& whole,
-                  std::span<const std::int64_t> starts) override {
-    const Chunks parts = cut(whole, starts).first;
-    std::ranges::copy(part.host_bytes(), parts[rank_].begin());
-    trade(call, {whole}, Chunks(size_, parts[rank_]), parts);
-  }
-
-  void reduce_scatter(const CollectiveDesc& call, const Array& whole, const Array& part,
-                      std::span<const std::int64_t> starts) override {
-    const auto [parts, longest] = cut(whole, starts);
-    for (std::int64_t start = 0; start < longest; start += slice()) {
-      Chunks slices(size_);
-      for (int r = 0; r < size_; ++r) slices[r] = piece(parts[r], start, slice());
-      reduce(call, whole, slices, piece(part.host_bytes(), start, slice()));
-    }
-  }
-
-  void send(const CollectiveDesc& call, const Array& data) override {
-    trade(call, {data}, only(call.peer, data), none());
-  }
-  void recv(const CollectiveDesc& call, const Array& data) override {
-    trade(call, {data}, none(), only(call.peer, data));
-  }
-  void send_call(const CollectiveDesc& call) override {
-    send(call, copy_of(&call, sizeof(CollectiveDesc)));
-  }
-
-  CollectiveDesc recv_call(const CollectiveDesc& call) override {
-    const Array bytes = new_bytes(sizeof(CollectiveDesc));
-    recv(call, bytes);
-    CollectiveDesc sent;
-    std::memcpy(&sent, bytes.data(), sizeof(CollectiveDesc));
-    return sent;
-  }
-
-  void reply(const CollectiveDesc& call, bool answer) override {
-    const Array byte = copy_of(&answer, 1);
-    trade(call, kReplyTag, {byte}, only(call.peer, byte), none());
-  }
-  bool await_reply(const CollectiveDesc& call) override {
+  void reply(const CollectiveDesc& desc, bool answer) override {
     const Array byte = new_bytes(1);
-    trade(call, kReplyTag, {byte}, none(), only(call.peer, byte));
+    *byte.data<bool>() = answer;
+    send(desc, kReplyTag, byte);
+  }
+  bool await_reply(const CollectiveDesc& desc) override {
+    const Array byte = new_bytes(1);
+    recv(desc, kReplyTag, byte);
     return *byte.data<bool>();
   }
 
-  std::unique_ptr<HostTransport> split(const CollectiveDesc& call,
-                                       const std::vector<int>& members) override {
-    std::vector<std::int64_t> unused(size_);
-    gather_values<std::int64_t>(call, connection_->unused_tag, unused);
-    const std::int64_t tag = std::ranges::max(unused);
+  void check_alive(const CollectiveDesc& desc, std::chrono::milliseconds waited) const override {
+    connection_->waiter.check_alive(desc, waited);
+  }
+
+  std::unique_ptr<ControlChannel> split(const CollectiveDesc& desc,
+                                        const std::vector<int>& ranks) override {
+    // The new groups take the first tags that no rank of this group has used.
+    const std::int64_t tag =
+        std::ranges::max(all_gather_value(desc, connection_->unused_tag.load()));
     if (tag + kTagsOfGroup - 1 > connection_->network->last_tag()) {
       fail("[split] this MPI has tags for {} groups in a job; keep groups and reuse them",
            tag / kTagsOfGroup);
     }
     connection_->unused_tag = tag + kTagsOfGroup;
-
-    std::vector<int> job_ranks(members.size());
-    std::ranges::transform(members, job_ranks.begin(), [this](int rank) { return members_[rank]; });
-    const auto rank = static_cast<int>(std::ranges::find(members, rank_) - members.begin());
-    return std::make_unique<NetTransport>(connection_, std::move(job_ranks), rank, tag);
+    return std::make_unique<NetChannel>(connection_, members.subset(ranks), tag);
   }
 
- private:
-  std::int64_t slice() const { return kWindow / size_ / 64 * 64; }
-  Chunks none() const { return Chunks(size_); }
+  std::unique_ptr<Transport> connect_cpu() override;
 
-  Chunks only(int rank, const Array& data) const {
-    Chunks parts = none();
-    parts[rank] = data.host_bytes();
-    return parts;
-  }
-
-  Chunks divide(Bytes all, std::int64_t length) const {
-    Chunks parts = none();
-    for (int r = 0; r < size_; ++r) parts[r] = piece(all, r * length, length);
-    return parts;
-  }
-
-  /// The one step that everything is made of: sends `out[r]` to each other rank r, and fills
-  /// `in[r]` from it. All these bytes belong to `owners`.
-  void trade(const CollectiveDesc& call, const std::vector<Array>& owners, const Chunks& out,
-             const Chunks& in) const {
-    trade(call, call.is_message() ? kMessageTag : kCollectiveTag, owners, out, in);
-  }
-  void trade(const CollectiveDesc& call, GroupTag purpose, const std::vector<Array>& owners,
-             const Chunks& out, const Chunks& in) const {
-    const int tag = tag_ + purpose;
-    std::size_t longest = 0;
-    for (int r = 0; r < size_; ++r) longest = std::max({longest, out[r].size(), in[r].size()});
+  /// Sends `out[r]` to each other rank r, and receives `in[r]` from it. Every operation of this
+  /// backend is built from this step. `owners` are the arrays that hold all these bytes.
+  void all_to_all(const CollectiveDesc& desc, GroupTag purpose, const std::vector<Array>& owners,
+                  const Chunks& out, const Chunks& in) const {
+    std::members.size() t longest = 0;
+    for (int r = 0; r < members.size(); ++r)
+      longest = std::max({longest, out[r].size(), in[r].size()});
     for (std::int64_t start = 0; std::cmp_less(start, longest); start += kWindow) {
       const std::unique_ptr<Messages> messages = connection_->network->messages(owners);
       // Each rank begins with its neighbour, so that not all turn to rank 0 first.
-      for (int step = 1; step < size_; ++step) {
-        const int r = (rank_ + step) % size_;
-        const Bytes incoming = piece(in[r], start, kWindow);
-        const Bytes outgoing = piece(out[r], start, kWindow);
-        if (!incoming.empty()) messages->receive(members_[r], tag, incoming);
-        if (!outgoing.empty()) messages->send(members_[r], tag, outgoing);
+      for (int step = 1; step < members.size(); ++step) {
+        const int r = (members.rank + step) % members.size();
+        const Bytes incoming = chunk_at(in[r], start, kWindow);
+        const Bytes outgoing = chunk_at(out[r], start, kWindow);
+        if (!incoming.empty()) messages->receive(members.job_ranks[r], tag_ + purpose, incoming);
+        if (!outgoing.empty()) messages->send(members.job_ranks[r], tag_ + purpose, outgoing);
       }
       connection_->waiter.wait_polling(
-          call, [&] { return messages->are_done(); }, [&] { return messages->missing(); });
+          desc, [&] { return messages->are_done(); }, [&] { return messages->missing(); });
     }
   }
 
-  /// Gives each rank its slice of `owner`, and combines all ranks' slices for this one into `out`.
-  void reduce(const CollectiveDesc& call, const Array& owner, const Chunks& slices,
-              Bytes out) const {
-    const Array inbox = new_bytes(std::ssize(out) * size_);
-    const Chunks received = divide(inbox.host_bytes(), std::ssize(out));
-    std::ranges::copy(slices[rank_], (size_ == 1 ? out : received[rank_]).begin());
-    trade(call, {owner, inbox}, slices, received);
-    if (size_ == 1 || out.empty()) return;
-    std::vector<const std::byte*> inputs(size_);
-    std::ranges::transform(received, inputs.begin(), [](Bytes part) { return part.data(); });
-    combine(call.reduction, call.dtype, inputs, out.data(),
-            std::ssize(out) / element_size(call.dtype));
+  void send(const CollectiveDesc& desc, GroupTag purpose, const Array& data) const {
+    all_to_all(desc, purpose, {data}, only(desc.peer, data), Chunks(members.size()));
+  }
+  void recv(const CollectiveDesc& desc, GroupTag purpose, const Array& data) const {
+    all_to_all(desc, purpose, {data}, Chunks(members.size()), only(desc.peer, data));
   }
 
-  template <class T>
-  void gather_values(const CollectiveDesc& call, const T& own, std::span<T> all) const {
-    const Array bytes = new_bytes(static_cast<std::int64_t>(all.size_bytes()));
-    const Chunks parts = divide(bytes.host_bytes(), sizeof(T));
-    std::memcpy(parts[rank_].data(), &own, sizeof(T));
-    trade(call, {bytes}, Chunks(size_, parts[rank_]), parts);
-    std::memcpy(all.data(), bytes.data(), all.size_bytes());
+  /// Sends this rank's chunk of `owner` to all the others, and receives theirs.
+  void all_gather(const CollectiveDesc& desc, const Array& owner, const Chunks& chunks) const {
+    all_to_all(desc, kCollectiveTag, {owner}, Chunks(members.size(), chunks[members.rank]), chunks);
+  }
+
+ private:
+  // These three go through an Array, because a message that is abandoned must keep its buffer.
+  void all_gather_bytes(const CollectiveDesc& desc, ConstBytes own, Bytes all) override {
+    const Array buffer = new_bytes(all.size());
+    const Chunks chunks = divide(buffer.host_bytes(), members.size(), std::ssize(own));
+    std::ranges::copy(own, chunks[members.rank].begin());
+    all_gather(desc, buffer, chunks);
+    std::ranges::copy(buffer.host_bytes(), all.begin());
+  }
+  void send_bytes(const CollectiveDesc& desc, ConstBytes bytes) override {
+    const Array buffer = new_bytes(bytes.size());
+    std::ranges::copy(bytes, buffer.data());
+    send(desc, kPointToPointTag, buffer);
+  }
+  void recv_bytes(const CollectiveDesc& desc, Bytes bytes) override {
+    const Array buffer = new_bytes(bytes.size());
+    recv(desc, kPointToPointTag, buffer);
+    std::ranges::copy(buffer.host_bytes(), bytes.begin());
+  }
+
+  /// Returns chunks that are all empty, except that the one for `rank` is the whole of `data`.
+  Chunks only(int rank, const Array& data) const {
+    Chunks chunks(members.size());
+    chunks[rank] = data.host_bytes();
+    return chunks;
   }
 
   std::shared_ptr<Connection> connection_;
-  std::vector<int> members_;  // The job's ranks.
-  int rank_;
-  int size_;
   int tag_;
-  ImmediateStream stream_;
-  std::vector<CollectiveDesc> calls_;
+  std::vector<CollectiveDesc> descs_;
 };
+
+class NetTransport final : public Transport {
+ public:
+  explicit NetTransport(const NetChannel& channel) : channel_(channel) {}
+
+  Stream& stream(const CollectiveDesc& /*desc*/) override { return stream_; }
+
+  void all_reduce(const CollectiveDesc& desc, const Array& data) override {
+    if (size_ == 1) return;
+    for (std::int64_t start = 0; start < data.bytes(); start += slice() * size_) {
+      const Bytes chunk = chunk_at(data.host_bytes(), start, slice() * size_);
+      if (std::ssize(chunk) <= kSmallAllReduceBytes) {
+        reduce(desc, data, Chunks(size_, chunk), chunk);
+        continue;
+      }
+      // Each rank reduces one slice, and then all collect the slices.
+      const Chunks slices = divide(chunk, size_, ((std::ssize(chunk) - 1) / size_ / 64 + 1) * 64);
+      reduce(desc, data, slices, slices[rank_]);
+      channel_.all_gather(desc, data, slices);
+    }
+  }
+
+  void broadcast(const CollectiveDesc& desc, const Array& data) override {
+    if (rank_ != desc.peer) return channel_.recv(desc, kCollectiveTag, data);
+    channel_.all_to_all(desc, kCollectiveTag, {data}, Chunks(size_, data.host_bytes()),
+                        Chunks(size_));
+  }
+
+  void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
+                  std::span<const std::int64_t> starts) override {
+    const Chunks parts = chunks_by_rank(whole, starts).first;
+    std::ranges::copy(part.host_bytes(), parts[rank_].begin());
+    channel_.all_gather(desc, whole, parts);
+  }
+
+  void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
+                      std::span<const std::int64_t> starts) override {
+    const auto [parts, longest] = chunks_by_rank(whole, starts);
+    for (std::int64_t start = 0; start < longest; start += slice()) {
+      Chunks slices(size_);
+      for (int r = 0; r < size_; ++r) slices[r] = chunk_at(parts[r], start, slice());
+      reduce(desc, whole, slices, chunk_at(part.host_bytes(), start, slice()));
+    }
+  }
+
+  void send(const CollectiveDesc& desc, const Array& data) override {
+    channel_.send(desc, kPointToPointTag, data);
+  }
+  void recv(const CollectiveDesc& desc, const Array& data) override {
+    channel_.recv(desc, kPointToPointTag, data);
+  }
+
+ private:
+  /// The most bytes that this rank receives from one peer in one step of a reduction.
+  std::int64_t slice() const { return kWindow / size_ / 64 * 64; }
+
+  /// Gives each rank its slice of `owner`, and combines all ranks' slices for this one into `out`.
+  void reduce(const CollectiveDesc& desc, const Array& owner, const Chunks& slices,
+              Bytes out) const {
+    const Array inbox = new_bytes(out.size() * size_);
+    const Chunks received = divide(inbox.host_bytes(), size_, std::ssize(out));
+    std::ranges::copy(slices[rank_], (size_ == 1 ? out : received[rank_]).begin());
+    channel_.all_to_all(desc, kCollectiveTag, {owner, inbox}, slices, received);
+    if (size_ == 1 || out.empty()) return;
+    std::vector<const std::byte*> inputs(size_);
+    std::ranges::transform(received, inputs.begin(), [](Bytes part) { return part.data(); });
+    combine(desc.reduction, desc.dtype, inputs, out.data(),
+            std::ssize(out) / element_size(desc.dtype));
+  }
+
+  const NetChannel& channel_;
+  int rank_ = channel_.members.rank;
+  int size_ = channel_.members.size();
+  ImmediateStream stream_;
+};
+
+std::unique_ptr<Transport> NetChannel::connect_cpu() {
+  return std::make_unique<NetTransport>(*this);
+}
 
 }  // namespace
 
-std::unique_ptr<HostTransport> connect(std::shared_ptr<Network> network, const Waiter& waiter) {
-  std::vector<int> members(waiter.job->size());
-  std::iota(members.begin(), members.end(), 0);
+std::unique_ptr<ControlChannel> connect(std::shared_ptr<Network> network, const Waiter& waiter) {
   const auto connection = std::make_shared<Connection>();
   connection->network = std::move(network);
   connection->waiter = waiter;
-  return std::make_unique<NetTransport>(connection, std::move(members), waiter.job_rank,
-                                        kStatusTag + 1);
+  return std::make_unique<NetChannel>(connection, GroupMembers(waiter.job_rank, waiter.job->size()),
+                                      kStatusTag + 1);
 }
 
 }  // namespace lockstep::detail::net

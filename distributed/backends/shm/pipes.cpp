@@ -31,19 +31,22 @@ std::int64_t Pipes::bytes_for(int size) {
 
 Pipes::Pipe& Pipes::pipe(int from, int to) {
   const std::scoped_lock lock(mutex_);
-  if (!memory_) memory_ = waiter_.job->map(offset_, bytes_for(size()));
-  return *reinterpret_cast<Pipe*>(memory_.get() +
-                                  (sizeof(Pipe) + capacity_for(size())) * (from * size() + to));
+  if (!memory_) memory_ = waiter_.job->map(offset_, bytes_for(members_.size()));
+  return *reinterpret_cast<Pipe*>(memory_.get() + (sizeof(Pipe) + capacity_for(members_.size())) *
+                                                      (from * members_.size() + to));
 }
 
-void Pipes::write(const CollectiveDesc& call, std::span<const std::byte> bytes) {
-  Pipe& out = pipe(rank_, call.peer);
-  const std::int64_t capacity = capacity_for(size());
+void Pipes::wait_for_peer(const CollectiveDesc& desc, Doorbell& bell,
+                          const Waiter::Condition& done) const {
+  waiter_.wait(desc, bell, done, [&] { return std::vector{members_.job_ranks[desc.peer]}; });
+}
+
+void Pipes::write(const CollectiveDesc& desc, std::span<const std::byte> bytes) {
+  Pipe& out = pipe(members_.rank, desc.peer);
+  const std::int64_t capacity = capacity_for(members_.size());
   const auto room = [&] { return capacity - (out.written - out.consumed); };
   while (!bytes.empty()) {
-    waiter_.wait(
-        call, out.bell, [&] { return room() > 0; },
-        [&] { return std::vector{members_[call.peer]}; });
+    wait_for_peer(desc, out.bell, [&] { return room() > 0; });
     const std::int64_t at = out.written % capacity;
     // Half at a time, so that the reader can copy while the writer does.
     const auto count =
@@ -55,14 +58,12 @@ void Pipes::write(const CollectiveDesc& call, std::span<const std::byte> bytes) 
   }
 }
 
-void Pipes::read(const CollectiveDesc& call, std::span<std::byte> bytes) {
-  Pipe& in = pipe(call.peer, rank_);
-  const std::int64_t capacity = capacity_for(size());
+void Pipes::read(const CollectiveDesc& desc, std::span<std::byte> bytes) {
+  Pipe& in = pipe(desc.peer, members_.rank);
+  const std::int64_t capacity = capacity_for(members_.size());
   const auto available = [&] { return in.written - in.consumed; };
   while (!bytes.empty()) {
-    waiter_.wait(
-        call, in.bell, [&] { return available() > 0; },
-        [&] { return std::vector{members_[call.peer]}; });
+    wait_for_peer(desc, in.bell, [&] { return available() > 0; });
     const std::int64_t at = in.consumed % capacity;
     const auto count = std::min<std::int64_t>({std::ssize(bytes), available(), capacity - at});
     std::memcpy(bytes.data(), in.ring() + at, count);
@@ -72,17 +73,15 @@ void Pipes::read(const CollectiveDesc& call, std::span<std::byte> bytes) {
   }
 }
 
-void Pipes::reply(const CollectiveDesc& call, bool answer) {
-  Pipe& in = pipe(call.peer, rank_);
+void Pipes::reply(const CollectiveDesc& desc, bool answer) {
+  Pipe& in = pipe(desc.peer, members_.rank);
   in.reply = answer ? Pipe::Reply::Yes : Pipe::Reply::No;
   in.bell.ring();
 }
 
-bool Pipes::await_reply(const CollectiveDesc& call) {
-  Pipe& out = pipe(rank_, call.peer);
-  waiter_.wait(
-      call, out.bell, [&] { return out.reply != Pipe::Reply::None; },
-      [&] { return std::vector{members_[call.peer]}; });
+bool Pipes::await_reply(const CollectiveDesc& desc) {
+  Pipe& out = pipe(members_.rank, desc.peer);
+  wait_for_peer(desc, out.bell, [&] { return out.reply != Pipe::Reply::None; });
   return out.reply.exchange(Pipe::Reply::None) == Pipe::Reply::Yes;
 }
 

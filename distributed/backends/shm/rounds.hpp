@@ -1,5 +1,6 @@
 #pragma once
 
+#include <lockstep/distributed/collectives/control_channel.hpp>
 #include <lockstep/distributed/job/waiter.hpp>
 
 namespace lockstep::detail::shm {
@@ -21,50 +22,50 @@ class Rounds {
   /// The shared memory that a group of this size needs.
   static std::int64_t bytes_for(int size);
 
-  struct Box {
+  struct Mailbox {
     // A rank that sees another's arrival has this whole cache line, and gets the rest of it free.
-    alignas(128) std::atomic<std::int64_t> meeting;
+    alignas(128) std::atomic<std::int64_t> round;
     std::uint64_t digest;
-    std::array<std::byte, 48> few_bytes;
+    std::array<std::byte, 48> inline_bytes;
 
     alignas(128) std::array<std::byte, kOutboxBytes> bytes;
   };
 
   /// `members` are the job's ranks. It and `waiter` must outlive this.
-  Rounds(const Waiter& waiter, const std::vector<int>& members, int rank, std::int64_t offset);
+  Rounds(const Waiter& waiter, const GroupMembers& members, std::int64_t offset);
 
   /// This rank's outbox for the coming meeting.
-  Box& outbox() const { return box(rank_, meetings_ + 1); }
-  void meet(const CollectiveDesc& call);
+  Mailbox& outbox() const { return box(rank_, round_ + 1); }
+  void barrier(const CollectiveDesc& desc);
   /// What `rank` brought to the last meeting.
-  const Box& from(int rank) const { return box(rank, meetings_); }
+  const Mailbox& from(int rank) const { return box(rank, round_); }
 
   /// Leaves a call for the coming meeting. It stays in this core's cache unless a rank asks for it.
-  void post(const CollectiveDesc& call) const;
-  const CollectiveDesc& call_from(int rank) const;
+  void post(const CollectiveDesc& desc) const;
+  const CollectiveDesc& desc_from(int rank) const;
 
   /// Call once, at the end. True for the group's last rank to do so.
   bool leave();
 
  private:
-  struct Table;
-  struct Posted;
+  struct Header;
+  struct DescSlot;
 
-  Box& box(int rank, std::int64_t meeting) const {
-    return boxes_[size_ == 2 ? (rank + meeting) & 1 : std::int64_t{2} * rank + (meeting & 1)];
+  Mailbox& box(int rank, std::int64_t round) const {
+    return mailboxes_[size_ == 2 ? (rank + round) & 1 : std::int64_t{2} * rank + (round & 1)];
   }
-  bool has_come(int rank) const { return rank == rank_ || from(rank).meeting >= meetings_; }
-  bool all_have_come();
+  bool has_arrived(int rank) const { return rank == rank_ || from(rank).round >= round_; }
+  bool all_have_arrived();
 
   const Waiter& waiter_;
-  const std::vector<int>& members_;
-  int rank_;
-  int size_;
+  const GroupMembers& members_;
+  int rank_ = members_.rank;
+  int size_ = members_.size();
   std::shared_ptr<std::byte> memory_;
-  Table* table_;
-  Posted* posted_;
-  Box* boxes_;
-  std::int64_t meetings_ = 0;
+  Header* header_;
+  DescSlot* desc_slots_;
+  Mailbox* mailboxes_;
+  std::int64_t round_ = 0;
   int first_missing_ = 0;
 };
 

@@ -1,15 +1,16 @@
-// The shared tests of collectives and DistributedDataParallel, as a job of processes on each back
-// end.
+// Runs the shared tests of collectives and DistributedDataParallel as a job of processes, once on
+// each backend.
 
 #include "distributed/launch/launchers.hpp"
 
 using namespace test;
 using enum Launcher;
 
-TEST_CASE("every back end passes the same tests") {
+TEST_CASE("every backend passes the same tests") {
   for_each_available({Supervisor, MpirunOnMpi, MpirunOnTwoHosts}, [](Launcher launcher) {
     Strings job{"env", "LOCKSTEP_TEST_JOB=1", program_path("conformance-job"), "--no-colors"};
-    // The longest test is the float32 one with more steps, and has just run on this back end.
+    // Skip the longest test. It is the float32 test with more steps, and that one has just run on
+    // this backend.
     if (launcher == MpirunOnTwoHosts) job.emplace_back("--test-case-exclude=float64*");
     const Outcome outcome = run(launch(launcher, 8) + job);
     CHECK_MESSAGE(outcome.code == 0, outcome.out, outcome.err);

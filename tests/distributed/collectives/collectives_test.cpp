@@ -12,12 +12,13 @@ using dist::ReduceOp;
 
 namespace {
 
-/// Includes odd sizes, and more ranks than most test machines have cores.
+/// Runs `body` on groups of several sizes. These include odd sizes, and more ranks than most test
+/// machines have cores.
 void on_many_sizes(const dist::RankFunction& body) {
   for (const int ranks : {1, 2, 3, 5, 8}) on_ranks(ranks, body);
 }
 
-/// Small whole numbers that differ by rank and position, so that results are exact.
+/// Returns small whole numbers that differ by rank and position, so that results are exact.
 Tensor pattern(int rank, std::int64_t count, DType dtype = DType::Float32) {
   return here((arange(count) * 7 + rank).to(DType::UInt8).to(dtype) * (rank % 2 == 0 ? 1 : 2));
 }
@@ -28,7 +29,7 @@ Tensor sum_of_patterns(int ranks, std::int64_t count, DType dtype = DType::Float
   return total;
 }
 
-/// Several times what the buffers hold, and a multiple of nothing.
+/// A length that is several times what the backends' buffers hold, and that no group size divides.
 constexpr std::int64_t kLong = 100'003;
 
 }  // namespace
@@ -156,7 +157,7 @@ TEST_CASE("collectives of all kinds in a row never see each other's bytes") {
         const Tensor shared = filled(2 * round + world.rank());
         world.all_reduce(summed);
         world.broadcast(copied, round % size);
-        if (round % 4 < 2) world.barrier();  // So that each call meets both of a rank's outboxes.
+        if (round % 4 < 2) world.barrier();  // This makes each collective use both outboxes.
         const Tensor gathered = world.all_gather(world.reduce_scatter(shared));
         CHECK(equal(summed, filled(size * round + rank_sum)));
         CHECK(equal(copied, filled(-round - round % size)));
@@ -182,7 +183,7 @@ TEST_CASE("messages keep their order, and a ring of long ones does not deadlock"
       const int previous = (world.rank() + world.size() - 1) % world.size();
       const dist::Work first = world.send_async(pattern(world.rank(), kLong), next);
       const dist::Work second = world.send_async(here(tensor({world.rank()})), next);
-      world.barrier();  // Collectives do not queue behind messages.
+      world.barrier();  // A collective does not wait for sends and receives that are pending.
       const Tensor received = here(zeros({kLong}));
       const dist::Work arriving = world.recv_async(received, previous);
       const Tensor number = here(tensor({-1}));
@@ -196,7 +197,7 @@ TEST_CASE("messages keep their order, and a ring of long ones does not deadlock"
 }
 
 TEST_CASE("a ring goes round although nobody waits for its sends") {
-  // On real GPUs only a message beyond NCCL's own buffers makes a send wait for its receiver.
+  // On real GPUs, a send waits for its receiver only if the message exceeds NCCL's own buffers.
   const std::int64_t count = std::getenv("LOCKSTEP_TEST_LARGE") != nullptr ? 1 << 24 : kLong;
   on_ranks(2, [&](ProcessGroup& world) {
     const int peer = 1 - world.rank();
@@ -257,7 +258,7 @@ TEST_CASE("split makes independent groups, ordered by key") {
       CHECK(values(members) == (even ? Numbers{4, 2, 0} : Numbers{3, 1}));
       CHECK(members[half.rank()].item() == world.rank());
       CHECK(half.local_rank() == world.local_rank());
-      if (even) half.barrier();  // The other half makes no such call.
+      if (even) half.barrier();  // The other half does not call this barrier.
 
       const Tensor note = here(tensor({world.rank()}));
       if (half.rank() == 0) half.send(note, 1);

@@ -13,7 +13,7 @@ using namespace std::chrono_literals;
 
 namespace {
 
-/// How many spans of each name each process has.
+/// Counts the spans in a trace file, by process and by name.
 std::map<int, std::map<std::string, int>> spans_in(const std::string& path) {
   std::map<int, std::map<std::string, int>> counts;
   for (const auto& event : nlohmann::json::parse(read_file(path))) {
@@ -22,19 +22,20 @@ std::map<int, std::map<std::string, int>> spans_in(const std::string& path) {
   return counts;
 }
 
-/// Runs the test cases that match again, in a process that is traced.
+/// Runs the matching test cases again, in a process with tracing on.
 Outcome run_traced(const std::string& cases, const std::string& path) {
   return run({"/proc/self/exe", "--test-case=" + cases}, {"LOCKSTEP_TRACE=" + path});
 }
 
-/// Each track's name, and how deep its spans nest. Times are read as a viewer does, as doubles,
-/// and a span that a viewer would drop for overlapping another fails the test.
+/// Returns how deeply the spans of each track nest. It reads times as doubles, as a trace viewer
+/// does. The test fails if a viewer would drop a span for overlapping another.
 std::map<std::string, int> depths_in(const std::string& path) {
   std::map<std::pair<int, int>, std::string> names;
   std::map<std::pair<int, int>, std::vector<std::pair<std::int64_t, std::int64_t>>> tracks;
   for (const auto& event : nlohmann::json::parse(read_file(path))) {
     const std::pair<int, int> track(event.at("pid"), event.at("tid"));
-    if (event.at("ph") == "X") REQUIRE(track.first != track.second);  // Or Perfetto reorders.
+    // Perfetto reorders spans whose process and thread ids are equal.
+    if (event.at("ph") == "X") REQUIRE(track.first != track.second);
     const auto time = [&](const char* key) { return std::llround(1e3 * double(event.at(key))); };
     if (event.at("ph") == "M") {
       names[track] = event.at("args").at("name");
@@ -69,7 +70,8 @@ TEST_CASE("LOCKSTEP_TRACE gets every rank of any program, and replaces an old fi
               .code == 0);
   auto counts = spans_in(trace);
   CHECK(counts.size() == 3);
-  CHECK(depths_in(trace).at("rank 2 (shared memory): program") == 2);  // Waiting, in backward.
+  // A "waiting" span lies inside "backward".
+  CHECK(depths_in(trace).at("rank 2 (shared memory): program") == 2);
   for (auto& rank : counts) {
     const int steps = rank.second["optimizer"];
     CHECK(steps > 0);
@@ -117,7 +119,7 @@ TEST_CASE("a trace stays where it was asked for when the program changes its fol
 TEST_CASE("calls that run side by side get tracks of their own") {
   if (std::getenv("LOCKSTEP_TRACE") != nullptr) {
     dist::spawn(2, [](dist::ProcessGroup& world) {
-      // Rank 1 answers in the other order, so on rank 0 the calls overlap.
+      // Rank 1 takes part in the opposite order, so the operations overlap on rank 0.
       const dist::ProcessGroup other = world.split(0);
       if (world.rank() == 1) {
         other.barrier();
@@ -125,7 +127,7 @@ TEST_CASE("calls that run side by side get tracks of their own") {
         return;
       }
       const dist::Work first = world.barrier_async();
-      std::this_thread::sleep_for(300ms);  // So that the helper thread has it.
+      std::this_thread::sleep_for(300ms);  // Let the helper thread start the work.
       other.barrier();
       first.wait();
     });
@@ -133,7 +135,7 @@ TEST_CASE("calls that run side by side get tracks of their own") {
   }
   const TempFolder folder;
   REQUIRE(run_traced("calls that run side*", folder / "trace").code == 0);
-  CHECK(spans_in(folder / "trace").size() == 2);  // Nothing outside the ranks.
+  CHECK(spans_in(folder / "trace").size() == 2);  // Only the two ranks are traced.
   const auto depths = depths_in(folder / "trace");
   CHECK(depths.at("rank 0 (shared memory): collectives") == 1);
   CHECK(depths.at("rank 0 (shared memory): collectives (2)") == 1);
@@ -192,7 +194,7 @@ TEST_CASE("a profiler gives every rank all spans, nested in time, and keeps only
   });
 }
 
-// A sleep is never short, so these lower bounds hold on any machine.
+// A sleep never ends early, so these lower bounds hold on any machine.
 TEST_CASE("a slow link takes a ring's time, in split groups too, and changes no value") {
   dist::spawn({.ranks = 4, .link = "8Mbit,2ms"}, [](dist::ProcessGroup& world) {
     const auto time_of_all_reduce = [](const dist::ProcessGroup& group) {
@@ -213,13 +215,13 @@ TEST_CASE("a slow link takes a ring's time, in split groups too, and changes no 
 }
 
 TEST_CASE("ranks that wait for each other through background work are told") {
-  CHECK_ERROR(dist::spawn(2,
-                          [](dist::ProcessGroup& world) {
-                            const dist::ProcessGroup other = world.split(0);
-                            const dist::Work work =
-                                (world.rank() == 0 ? world : other).barrier_async();
-                            std::this_thread::sleep_for(50ms);  // So that the helper thread has it.
-                            work.wait();
-                          }),
-              "each other");
+  CHECK_ERROR(
+      dist::spawn(2,
+                  [](dist::ProcessGroup& world) {
+                    const dist::ProcessGroup other = world.split(0);
+                    const dist::Work work = (world.rank() == 0 ? world : other).barrier_async();
+                    std::this_thread::sleep_for(50ms);  // Let the helper thread start the work.
+                    work.wait();
+                  }),
+      "each other");
 }

@@ -11,7 +11,7 @@ using namespace test;
 
 namespace {
 
-/// As the reducer starts a bucket.
+/// Starts an all-reduce in the way that the reducer starts one for a bucket.
 dist::Work sum_in_background(const dist::ProcessGroup& group, const Tensor& data) {
   const detail::CollectiveDesc call(detail::CollectiveDesc::Kind::AllReduce,
                                     detail::array_of("test", data), "a test");
@@ -112,7 +112,8 @@ TEST_CASE("a postponed bucket goes on once its rank blocks in anything else") {
         [&] { twin.barrier(); }, [&] { twin.broadcast(note, 1); }};
     for (const auto& other : others) {
       const dist::Work work = sum_in_background(world, ones({1}));
-      if (world.rank() == 1) work.wait();  // It gets to `other` only once rank 0 has joined in.
+      // Rank 1 reaches `other` only after rank 0 has taken part in `work`.
+      if (world.rank() == 1) work.wait();
       other();
       CHECK(work.wait().item() == 2);
     }

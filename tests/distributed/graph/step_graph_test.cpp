@@ -1,4 +1,5 @@
-// On the CPU a StepGraph only calls its step. On GPUs, these show that replays change nothing.
+// On GPUs, these tests show that replaying a graph changes no result. On the CPU, a StepGraph only
+// calls its step.
 
 #include <functional>
 
@@ -37,7 +38,7 @@ struct Trainer {
   optim::CosineAnnealingLR schedule{optimizer, 30};
   Tensor extra = zeros({}, {.device = device()});
   std::vector<Tensor> kept = {};
-  int calls = 0;  ///< Counted inside the step.
+  int calls = 0;  ///< How often the step's code has run.
 };
 
 struct Case {
@@ -51,7 +52,8 @@ struct Record {
   Text obstacle;
 };
 
-/// 3 epochs of 7 batches, the last short on some ranks only. All must be as without the graph.
+/// Trains with and without a graph, and checks that the results are equal. There are 3 epochs of 7
+/// batches, and the last batch of each is short on some ranks only.
 Record compare(const Case& given) {
   Record record{.replays = -1, .obstacle = {}};
   on_ranks(given.ranks, [&](dist::ProcessGroup& world) {
@@ -90,7 +92,7 @@ Record compare(const Case& given) {
   return record;
 }
 
-/// Only rank 0 of a job on enough GPUs has anything to count.
+/// Returns true if `record` has a count of replays. Only rank 0 of a job with enough GPUs has one.
 bool counted(const Record& record) { return !device().is_cpu() && record.replays >= 0; }
 
 void check_replayed(const Case& given, std::int64_t at_least) {
@@ -115,7 +117,7 @@ void check_not_replayed(const Case& given, const std::string& reason, std::int64
   CHECK(record.obstacle == has(reason));
 }
 
-/// A step whose loss is multiplied by a number that the host works out.
+/// Returns a step whose loss is multiplied by a number that the host computes.
 Case weighted_by(const std::function<double(const Trainer&)>& weight) {
   return {.step = [weight](Trainer& t, const Tensor& x, const Tensor& y) {
     t.optimizer.zero_grad();
@@ -129,7 +131,7 @@ Case weighted_by(const std::function<double(const Trainer&)>& weight) {
 }  // namespace
 
 TEST_CASE("replays keep the schedule, Adam's counts, dropout and a short batch right") {
-  // 3 calls come before the capture, and 3 batches are short.
+  // Of the 21 calls, 3 come before the capture and 3 have short batches.
   for (const int ranks : {1, 2, 3}) check_replayed({.ranks = ranks}, 15);
 }
 
@@ -203,7 +205,7 @@ TEST_CASE("a step that no graph can stand in for runs as it is, and says why") {
   // The launch that follows a capture overwrites nothing, and counts as a replay.
   check_not_replayed(step_and([](Trainer& t, const Tensor& loss) { t.kept.push_back(loss * 2); }),
                      "keeps a tensor", 2);
-  // Whether this is captured now and then depends on where the allocator puts each new total.
+  // This step may be captured at times, depending on where the allocator puts each new total.
   compare(step_and([](Trainer& t, const Tensor& loss) { t.extra = t.extra + loss; }));
 }
 
@@ -221,7 +223,7 @@ TEST_CASE("host work inside a step happens at every replay") {
 
 TEST_CASE("a replay never runs on with a stale number") {
   check_not_replayed(weighted_by([](const Trainer& t) { return 1.0 / t.calls; }), "other numbers");
-  // A warm-up is replayed once it has ended.
+  // A step with a warm-up is replayed once the warm-up has ended.
   check_replayed(weighted_by([](const Trainer& t) { return std::min(t.calls, 5) / 5.0; }), 12);
   check_replayed(weighted_by([](const Trainer& t) { return t.calls == 11 ? 0.5 : 1; }), 14);
   check_replayed(
@@ -267,7 +269,7 @@ TEST_CASE("what a step did before it threw has happened") {
       total += x.sum();
       if (++calls == 6) throw std::runtime_error("the sixth call");
     });
-    // The inputs are views at changing places, with gaps between their elements.
+    // The inputs are views at changing offsets, with gaps between their elements.
     const Tensor table = here(arange(32).to(DType::Float32)).view({8, 4});
     for (int i = 0; i < 8; ++i) {
       const Text error = error_of<std::runtime_error>([&] { step(table[i].slice(0, 0, 4, 2)); });

@@ -86,7 +86,7 @@ TEST_CASE("spawn rethrows the cause, not what it did to the other ranks") {
   const auto job = [&](ProcessGroup& world) {
     const ProcessGroup pair = world.split(world.rank() / 2);
     if (world.rank() == 2) {
-      pair.recv_async(ones({1}), 1);  // Left unfinished by the exception.
+      pair.recv_async(ones({1}), 1);  // The exception leaves this receive unfinished.
       throw std::out_of_range("CSV line 7");
     }
     try {
@@ -197,7 +197,8 @@ TEST_CASE("a slow rank is no failure, and those who wait for it sleep") {
       if (world.rank() == 0) std::this_thread::sleep_for(1s);
       const double before = thread_seconds();
       world.barrier();
-      CHECK(thread_seconds() - before < 0.1);  // Processor time, which load does not lengthen.
+      // This is CPU time, which a busy machine does not increase.
+      CHECK(thread_seconds() - before < 0.1);
     });
   }
 }

@@ -1,4 +1,4 @@
-// Joining a launcher's job, and refusing to.
+// Tests that ranks join a launcher's job, and refuse to if its variables are wrong.
 
 #include <deque>
 
@@ -16,7 +16,8 @@ namespace {
 
 using Host = std::vector<detail::JobStore::RankResources>;
 
-/// Each rank may run on `count` cores, which begin `stride` after those of the rank before.
+/// Returns a host on which each rank may use `count` cores. A rank's first core is `stride` after
+/// that of the rank before.
 Host bound_ranks(int ranks, int count, int stride) {
   Host host(ranks);
   for (int rank = 0; rank < ranks; ++rank) {
@@ -52,8 +53,8 @@ TEST_CASE("a launcher's tasks form one job, and jobs started together never meet
     const TempFolder folder;
     std::deque<Subprocess> jobs;
     for (const std::string number : {"1", "2", "3"}) {
-      // Through a wrapper script, and in a build without MPI. Two mpiruns that start at once can
-      // trip over each other's folders.
+      // The ranks start through a wrapper script, in a build without MPI. Each job gets its own
+      // folder, because two mpiruns that start at once can collide in a shared one.
       folder.write(number + "/made", "");
       jobs.emplace_back(
           launch(launcher, 3) + Strings{"sh", "-c", "\"$@\"; exit", "-",
@@ -161,7 +162,7 @@ TEST_CASE("another MPI's launcher is an error, not many jobs of one") {
   CHECK(known.out == "");
   CHECK(known.err == has("but another MPI's launcher started it"));
 
-  // Only MPI itself can tell here: it finds no launcher that it knows, and starts alone.
+  // Only MPI can detect this case: it finds no launcher that it knows, and starts as a job of one.
   const Outcome unknown =
       run(launch(LikeSrun, 2) + Strings{"env", "-u", "SLURM_JOB_ID", "-u", "SLURM_STEP_ID"} +
               scenario("inner"),

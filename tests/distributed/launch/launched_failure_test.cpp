@@ -1,4 +1,5 @@
-// How jobs end under each launcher. The stand-in never ends a task itself, so there the ranks must.
+// Tests how jobs end under each launcher. The stand-in launcher never ends a task, so under it the
+// ranks must end themselves.
 
 #include <csignal>
 
@@ -9,7 +10,7 @@ using enum Launcher;
 
 namespace {
 
-/// What the ranks said on stderr, without the launcher's own words.
+/// Returns what the ranks printed to stderr, without the launcher's own output.
 Strings reports_in(const Outcome& outcome) {
   const std::string start = "rank-scenarios: ";
   Strings reports;
@@ -26,7 +27,7 @@ void check_cause(Launcher launcher, const std::string& name, const std::string& 
   CHECK(reports_in(outcome) == Strings{"ranks 0-1, 3 stopped because rank 2 " + cause});
 }
 
-/// A job whose ranks have all said their process ids.
+/// A running job whose ranks have all printed their process ids.
 struct RunningJob {
   RunningJob(Launcher launcher, const std::string& name)
       : process(launch(launcher, 3) + scenario(name)) {
@@ -56,8 +57,8 @@ TEST_CASE("a rank's end ends a launched job, and one line names the cause") {
   });
   check_cause(LikeSrun, "kill", "was killed, or ended without a word");
   for_each_available({MpirunOnTwoHosts}, [](Launcher launcher) {
-    // Open MPI may abort the ranks whose connections break before they can speak. It then names the
-    // cause itself.
+    // Open MPI may abort the ranks whose connections break before they can report. It then names
+    // the cause itself.
     const Outcome outcome = run(launch(launcher, 4) + scenario("kill"));
     CHECK(outcome.code != 0);
     CHECK_MESSAGE((outcome.err == has("because rank 2 was killed") ||
@@ -89,7 +90,7 @@ TEST_CASE("a mismatch, and a rank that returns early, are told once") {
 TEST_CASE("a slow rank is no failure, but is named, and ends the job at the timeout") {
   for_each_available({Supervisor, MpirunOnMpi}, [](Launcher launcher) {
     CHECK(run(launch(launcher, 3) + scenario("slow")).code == 0);
-    // MPI's start-up is under the timeout too, which therefore cannot be short.
+    // The timeout also covers MPI's start-up, so it cannot be short.
     const Outcome outcome = run(launch(launcher, 3) + scenario("stuck"), {"LOCKSTEP_TIMEOUT=4"});
     CHECK(outcome.code != 0);
     CHECK(outcome.err == has("rank 1 has waited 2 s for rank 2 in barrier at "));
@@ -136,7 +137,7 @@ TEST_CASE("a second signal ends ranks that are slow to stop, and a failure to st
     RunningJob slow(launcher, "stop-slowly");
     kill(slow.process.pid(), SIGTERM);
     REQUIRE(eventually([&] { return slow.has_saved(); }));
-    // Those that follow the first closely count as the same.
+    // Signals that closely follow the first count as the same request, so keep sending them.
     CHECK(eventually([&] {
       kill(slow.process.pid(), SIGTERM);
       return has_ended(std::to_string(slow.process.pid()));

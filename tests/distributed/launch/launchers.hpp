@@ -19,7 +19,7 @@ inline Strings sorted_lines(const Text& text) {
   return lines;
 }
 
-/// A process that nobody has waited for yet lingers as a zombie, which is ended too.
+/// Returns true if the process is gone or is a zombie, which it is until its parent waits for it.
 inline bool has_ended(const std::string& pid) {
   const Text status{read_file("/proc/" + pid + "/stat")};
   return status.text.empty() || status == has(") Z ");
@@ -46,7 +46,7 @@ inline doctest::String name_of(Launcher launcher) {
   return kNames.at(static_cast<std::size_t>(launcher));
 }
 
-/// Says why, if it is not.
+/// Returns true if `launcher` can be used here. If not, it prints the reason.
 inline bool is_available(Launcher launcher) {
   using enum Launcher;
   const auto unless = [&](bool fine, const std::string& lack) {
@@ -64,12 +64,12 @@ inline bool is_available(Launcher launcher) {
                 "this user cannot make network namespaces");
 }
 
-/// What comes before a program's name.
+/// Returns the start of a command line that runs a program as `ranks` tasks of `launcher`.
 inline Strings launch(Launcher launcher, int ranks) {
   using enum Launcher;
   const std::string count = std::to_string(ranks);
-  // MPI leaks by design, and its search for fast networks takes long. Lockstep's waits sleep, so a
-  // yield inside MPI only gives the core away for longer.
+  // MPI leaks memory by design, and its search for fast networks is slow. Lockstep's waits already
+  // sleep, so a yield inside MPI would only give up the core for longer.
   const Strings open_mpi =
       Strings{"--allow-run-as-root", "--oversubscribe", "-n", count} +
       Strings{"-x", "ASAN_OPTIONS=detect_leaks=0", "--mca", "mpi_yield_when_idle", "0"} +

@@ -1,4 +1,4 @@
-// The jobs that the tests of processes and launchers start. The first argument names one.
+// The jobs that the tests of processes and launchers start. The first argument chooses one.
 
 #include <csignal>
 #include <cstdio>
@@ -29,11 +29,11 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// All ranks loop on all_reduce until rank 2 does `mishap` at step 5.
-dist::RankFunction at_step_five(void (*mishap)()) {
-  return [mishap](ProcessGroup& world) {
+/// All ranks repeat an all-reduce, and rank 2 calls `fault` at step 5.
+dist::RankFunction at_step_five(void (*fault)()) {
+  return [fault](ProcessGroup& world) {
     for (int step = 0;; ++step) {
-      if (world.rank() == 2 && step == 5) mishap();
+      if (world.rank() == 2 && step == 5) fault();
       world.all_reduce(ones({1000}));
     }
   };
@@ -60,22 +60,22 @@ void reduce_100_megabytes(ProcessGroup& world) {
   say(std::to_string((data == 10).sum().to_vector<std::int64_t>()[0]) + " tens");
 }
 
-void meet_forever(ProcessGroup& world) {
+void communicate_forever(ProcessGroup& world) {
   say(std::to_string(getpid()));
   while (true) world.barrier();
 }
 
-/// Rank 2 does `mishap` while the others are in no collective, and would not mind a TERM.
-dist::RankFunction while_others_are_busy(void (*mishap)()) {
-  return [mishap](ProcessGroup& world) {
+/// Rank 2 calls `fault` while the other ranks are outside any collective and would survive a TERM.
+dist::RankFunction while_others_are_busy(void (*fault)()) {
+  return [fault](ProcessGroup& world) {
     const dist::StopRequest stop;
     world.barrier();
-    if (world.rank() == 2) mishap();
+    if (world.rank() == 2) fault();
     while (true) pause();
   };
 }
 
-/// Says its process id, and "saved" once it has been asked to stop; then does `afterwards`.
+/// Each rank prints its process id. Once asked to stop, it prints "saved" and calls `afterwards`.
 dist::RankFunction until_stopped(void (*afterwards)()) {
   return [afterwards](ProcessGroup& world) {
     const dist::StopRequest stop;
@@ -87,7 +87,7 @@ dist::RankFunction until_stopped(void (*afterwards)()) {
   };
 }
 
-/// Jobs that met each other would add up each other's numbers.
+/// If two jobs were connected by mistake, this would add up the numbers of both.
 void add_up(ProcessGroup& world, double number) {
   for (int step = 0; step < 20; ++step) {
     if (world.sum(number) != number * world.size()) throw std::runtime_error("a wrong sum");
@@ -130,7 +130,7 @@ int main(int argc, char** argv) {
        }},
       {"early", describe},
       {"large", reduce_100_megabytes},
-      {"forever", meet_forever},
+      {"forever", communicate_forever},
       {"busy", while_others_are_busy([] { throw std::runtime_error("out of luck"); })},
       {"busy-kill", while_others_are_busy([] { std::raise(SIGKILL); })},
       {"stop", until_stopped([] {})},

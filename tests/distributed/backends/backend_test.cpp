@@ -1,4 +1,4 @@
-// What the conformance job checks besides the shared tests.
+// Tests that the conformance job runs on each backend, in addition to the shared tests.
 
 #include "support/support.hpp"
 

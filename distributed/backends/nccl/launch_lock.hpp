@@ -6,14 +6,14 @@
 
 #include <mutex>
 
-#include <lockstep/distributed/collectives/transport.hpp>
+#include <lockstep/distributed/collectives/control_channel.hpp>
 
 namespace lockstep::detail::nccl {
 
-using Turn = std::unique_lock<std::mutex>;
+using LaunchLock = std::unique_lock<std::mutex>;
 
 /// Returns once the ranks of `call` all hold their turn for it: the whole group for a collective,
 /// and the two ends for a send or a receive. They must have agreed on the call already.
-Turn take_turn(HostTransport& host, const CollectiveDesc& call);
+LaunchLock acquire_launch_lock(ControlChannel& control, const CollectiveDesc& desc);
 
 }  // namespace lockstep::detail::nccl
