@@ -1,6 +1,6 @@
 #pragma once
 
-// How the CPU's back ends cut arrays up.
+// Divides arrays into ranges of bytes, for the CPU transports.
 
 #include <algorithm>
 #include <span>
@@ -15,13 +15,14 @@ using Bytes = std::span<std::byte>;
 /// One range of bytes for each rank of a group.
 using Chunks = std::vector<Bytes>;
 
-/// Up to `length` bytes from `start` on; none if `start` is past the end.
+/// Returns up to `length` bytes of `all` from `start` on, or none if `start` is past the end.
 inline Bytes chunk_at(Bytes all, std::int64_t start, std::int64_t length) {
   const Bytes rest = all.subspan(std::min<std::int64_t>(start, std::ssize(all)));
   return rest.first(std::min<std::int64_t>(length, std::ssize(rest)));
 }
 
-/// Each rank's part, and the length of the longest.
+/// Returns each rank's bytes of `whole`, and the length of the longest chunk. `starts` counts
+/// elements.
 inline std::pair<Chunks, std::int64_t> chunks_by_rank(const Array& whole,
                                                       std::span<const std::int64_t> starts) {
   const std::int64_t width = element_size(whole.dtype());

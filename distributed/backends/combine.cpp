@@ -32,7 +32,7 @@ void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> i
       case Sum:
       case Avg: with([](auto a, auto b) { return functors::Add::value(a, b); }); break;
       case Product: with([](auto a, auto b) { return functors::Mul::value(a, b); }); break;
-      // A NaN on any rank shows in the result.
+      // These two keep a NaN from any rank.
       case Min: with([](auto a, auto b) { return functors::AtMost::value(a, b); }); break;
       case Max: with([](auto a, auto b) { return functors::AtLeast::value(a, b); }); break;
     }

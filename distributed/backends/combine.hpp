@@ -7,9 +7,13 @@
 
 namespace lockstep::detail {
 
-/// out[i] = op(inputs[0][i], inputs[1][i], ...), always in that order, so that every rank that
-/// computes it gets the same bits. There are two inputs or more, and `out` may be one of the first
-/// two.
+/// In an all-reduce of up to this size, every rank combines all the data itself. In a larger one,
+/// each rank combines one slice, which saves work but needs a second round of communication.
+inline constexpr std::int64_t kSmallAllReduceBytes = 4096;
+
+/// Computes `out[i] = op(inputs[0][i], inputs[1][i], ...)` for `count` elements. It always combines
+/// them in that order, so every rank that computes the result gets the same bits. There must be at
+/// least two inputs, and `out` may be one of the first two.
 void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> inputs,
              std::byte* out, std::int64_t count);
 

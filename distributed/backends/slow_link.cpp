@@ -11,7 +11,8 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using Starts = std::span<const std::int64_t>;
 
-/// A number and one of the `units`, or -1.
+/// Parses a number followed by one of the `units`, and returns their product. Returns -1 for any
+/// other text.
 double parse_quantity(std::string_view text, const std::map<std::string_view, double>& units) {
   double number = 0;
   const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -23,8 +24,6 @@ class SlowTransport final : public Transport {
  public:
   SlowTransport(std::unique_ptr<Transport> inner, const ControlChannel& control, Link link)
       : inner_(std::move(inner)), control_(control), link_(std::move(link)) {}
-
-  Stream& stream(const CollectiveDesc& desc) override { return inner_->stream(desc); }
 
   // In a ring, a reduce-scatter or an all-gather takes N - 1 hops with 1/N of the data in each, and
   // an all-reduce is one of each.
@@ -41,7 +40,7 @@ class SlowTransport final : public Transport {
     delay(desc, ranks_ - 1, share_of(whole),
           [&] { inner_->reduce_scatter(desc, whole, part, starts); });
   }
-  /// Piece by piece along a chain, so all links carry it at once.
+  /// A broadcast is modelled as a pipeline along a chain of ranks, in which all links work at once.
   void broadcast(const CollectiveDesc& desc, const Array& data) override {
     delay(desc, ranks_ - 1, static_cast<double>(data.bytes()) / std::max(ranks_ - 1, 1),
           [&] { inner_->broadcast(desc, data); });
@@ -57,12 +56,12 @@ class SlowTransport final : public Transport {
   void barrier(const CollectiveDesc& desc) override {
     delay(desc, ranks_ - 1, 0, [] {});
   }
-  void finish() override { inner_->finish(); }
 
  private:
   double share_of(const Array& data) const { return static_cast<double>(data.bytes()) / ranks_; }
 
-  /// It sleeps, as a thread does while a network card works, and so leaves the core to others.
+  /// Runs `transfer`, and then sleeps until the link would have finished it. Sleeping leaves the
+  /// core to other threads, as waiting for a network card does.
   template <class Transfer>
   void delay(const CollectiveDesc& desc, int hops, double bytes_per_hop,
              const Transfer& transfer) const {

@@ -7,17 +7,19 @@
 
 namespace lockstep::detail {
 
-/// A pretend network between the ranks.
+/// The bandwidth and latency of a simulated network between the ranks.
 struct Link {
-  /// Reads "1Gbit,50us". Nothing, for an empty text.
+  /// Parses a text such as "1Gbit,50us". Returns nothing for an empty text, and throws for an
+  /// invalid one.
   static std::optional<Link> parse(const std::string& text);
 
   std::string text;
   double bytes_per_second;
-  double latency;  ///< Seconds for each hop.
+  double latency;  ///< The seconds that one hop takes, on top of the time for its bytes.
 };
 
-/// Makes each transfer take as long as a ring of such links would need. The data is unchanged.
+/// Wraps the CPU transport `inner`, so that each transfer takes as long as it would on a ring of
+/// such links. The data does not change. `control` must outlive the result.
 std::unique_ptr<Transport> slow_down(std::unique_ptr<Transport> inner,
                                      const ControlChannel& control, const Link& link);
 

@@ -9,6 +9,8 @@ namespace {
 
 using Kind = CollectiveDesc::Kind;
 
+/// Returns true if two ranks describe the same collective. The inputs of an all-gather may differ
+/// in their number of rows.
 bool descs_match(const CollectiveDesc& a, const CollectiveDesc& b) {
   const bool same_shape = a.kind == Kind::AllGather && b.kind == Kind::AllGather
                               ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
@@ -25,19 +27,12 @@ std::string describe_batch(const CollectiveDesc& desc) {
                  id.shuffled ? message("seed {}", id.seed) : "not shuffled");
 }
 
-/// One line for each distinct description, with the ranks that it fits.
-std::string table_by_rank(std::span<const CollectiveDesc> descs,
-                          std::string (*describe)(const CollectiveDesc&)) {
-  std::vector<std::pair<std::string, std::vector<int>>> rows;
-  for (int rank = 0; rank < std::ssize(descs); ++rank) {
-    const std::string text = describe(descs[rank]);
-    auto row = std::ranges::find(rows, text, [](const auto& known) { return known.first; });
-    if (row == rows.end()) row = rows.insert(row, {text, {}});
-    row->second.push_back(rank);
-  }
-  std::string lines;
-  for (const auto& [text, ranks] : rows) lines += message("\n  {}: {}", list_ranks(ranks), text);
-  return lines;
+/// Returns the table of what `describe` says about each rank's collective.
+std::string describe_all(std::span<const CollectiveDesc> descs,
+                         std::string (*describe)(const CollectiveDesc&)) {
+  std::map<int, std::string> texts;
+  for (int rank = 0; rank < std::ssize(descs); ++rank) texts[rank] = describe(descs[rank]);
+  return table_by_rank(texts);
 }
 
 }  // namespace
@@ -49,7 +44,7 @@ CollectiveDesc::CollectiveDesc(Kind kind, const Array& data, std::string_view pu
     device = data.device();
     shape = data.shape();
   }
-  // The end of a long path says the most.
+  // If the text is too long, keep its end, which for a path is the file's name.
   purpose.remove_prefix(purpose.size() - std::min(purpose.size(), origin.size() - 1));
   std::ranges::copy(purpose, origin.begin());
 }
@@ -93,6 +88,17 @@ std::string list_ranks(const std::vector<int>& ranks) {
   return text;
 }
 
+std::string table_by_rank(const std::map<int, std::string>& texts) {
+  std::map<std::string, std::vector<int>> ranks_by_text;
+  for (const auto& [rank, text] : texts) ranks_by_text[text].push_back(rank);
+  std::string lines;
+  for (const auto& [rank, text] : texts) {
+    const std::vector<int>& ranks = ranks_by_text[text];
+    if (rank == ranks[0]) lines += message("\n  {}: {}", list_ranks(ranks), text);
+  }
+  return lines;
+}
+
 std::uint64_t digest_of(const CollectiveDesc& desc) {
   if (desc.batch) return kNoDigest;
   auto settings = static_cast<std::uint64_t>(desc.peer);
@@ -116,7 +122,7 @@ void require_agreement(std::span<const CollectiveDesc> descs) {
           message("[ProcessGroup] the ranks disagree on collective {}; {}:{}", desc.number,
                   in_ddp ? "all must freeze the same parameters, and run the same backward passes"
                          : "all must make the same calls in the same order",
-                  table_by_rank(descs, to_string)));
+                  describe_all(descs, to_string)));
     }
     if (!desc.batch) continue;
     if (with_batch == nullptr) with_batch = &desc;
@@ -132,7 +138,7 @@ void require_agreement(std::span<const CollectiveDesc> descs) {
     throw dist::CollectiveError(
         "[DistributedDataParallel] the ranks are not on the same batch; give their samplers and "
         "loaders the same settings, and call backward({}, 0) instead of skipping a batch:" +
-        table_by_rank(descs, describe_batch));
+        describe_all(descs, describe_batch));
   }
 }
 

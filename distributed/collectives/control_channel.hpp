@@ -38,8 +38,6 @@ struct GroupMembers {
 class ControlChannel {
  public:
   explicit ControlChannel(GroupMembers group) : members(std::move(group)) {}
-  ControlChannel(const ControlChannel&) = delete;
-  ControlChannel& operator=(const ControlChannel&) = delete;
   virtual ~ControlChannel() = default;
 
   /// Waits for all ranks, and returns their descriptions. These are valid until the next exchange.

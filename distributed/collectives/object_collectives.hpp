@@ -1,6 +1,7 @@
 #pragma once
 
-// Collectives on things whose size the other ranks do not know beforehand.
+// Collectives for the library's own use, mostly on values whose size the other ranks do not know in
+// advance. All ranks of `world` must call each of them.
 
 #include <functional>
 #include <optional>
@@ -11,33 +12,36 @@
 
 namespace lockstep::detail {
 
-/// Every rank's text.
+/// Returns every rank's `text`, in rank order.
 std::vector<std::string> gather_text(const std::string& text, const dist::ProcessGroup& world);
 
-/// The first line at which the first rank that differs from rank 0 does so.
+/// The lowest rank whose text differs from rank 0's, and the first line in which the two differ.
 struct Difference {
   int rank;
   std::string of_rank_0;
   std::string of_other;
 };
-/// Compares the ranks' lines of text. All get the same answer.
+/// Compares the ranks' lines of text, and returns nothing if they are equal. All ranks get the same
+/// result.
 std::optional<Difference> first_difference(const std::string& lines,
                                            const dist::ProcessGroup& world);
 
-/// Begins a collective of the library's own, so that a rank which is somewhere else sees the user's
-/// call in the error.
+/// A barrier that matches only barriers with the same `call_name`. A library function starts with
+/// one, so that if another rank is elsewhere, the error names the function that the user called.
 void named_barrier(const dist::ProcessGroup& world, std::string_view call_name,
                    const std::source_location& site);
 
-/// Adds up numbers that the hosts know. It also checks
-/// that the ranks train on the same batch.
+/// Returns the sums of the ranks' `numbers`, without using a GPU. It also checks that the ranks
+/// train on the same batch.
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
                                  std::uint64_t tag, const dist::ProcessGroup& world);
 
-/// The root's tensor, on every rank's CPU. The other ranks' are not looked at.
+/// Returns the root's `source` as a CPU tensor on every rank. The other ranks need not know its
+/// shape or dtype, and their `source` is ignored.
 Tensor broadcast_any(const Tensor& source, int root, const dist::ProcessGroup& world);
 
-/// Runs `work` on every rank. If it throws on any, all throw the lowest such rank's message.
+/// Runs `work` on every rank. If it throws on any, all ranks throw an Error with the message from
+/// the lowest such rank.
 void all_or_none(const dist::ProcessGroup& world, const std::function<void()>& work);
 
 }  // namespace lockstep::detail

@@ -1,5 +1,5 @@
-// Each collective checks its own arguments, describes itself as a Call, and says how its data
-// moves. group.cpp does the rest.
+// Each operation checks its arguments, describes itself in a CollectiveDesc, and says how its data
+// moves. group_impl.cpp does the rest.
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
@@ -29,7 +29,7 @@ CollectiveDesc describe_reduction(Kind kind, const Tensor& tensor, ReduceOp op, 
   return desc;
 }
 
-/// A broadcast, send or recv.
+/// Describes a broadcast, a send or a receive, and checks its peer.
 CollectiveDesc describe_with_peer(const GroupImpl& group, Kind kind, const Tensor& tensor, int peer,
                                   const Site& site) {
   if (peer < 0 || peer >= group.size()) {
@@ -57,7 +57,8 @@ Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
       starts.push_back(product(shape));
     }
     const Array whole = Array::empty(shape, part.dtype(), part.device());
-    // The new block's last owner may still have work queued.
+    // The previous owner of this memory may still have kernels queued, so the transfer waits for
+    // them.
     transport.stream(desc).wait(backend(desc.device).compute_stream().record());
     transport.all_gather(desc, part, whole, starts);
     return wrap(whole);

@@ -11,7 +11,7 @@ using namespace detail;
 
 Profiler::Profiler(ProcessGroup world)
     : world_(std::move(world)), outer_(exchange_tracer(nullptr)) {
-  // A trace that is on already goes on getting everything.
+  // If tracing is already on, share its tracer, so that the outer trace misses no span.
   tracer_ =
       outer_ != nullptr ? outer_->shared_from_this() : std::make_shared<Tracer>(world_.device());
   exchange_tracer(tracer_.get());

@@ -6,7 +6,7 @@
 
 namespace lockstep::detail {
 
-/// The back end of a group of one, so that a single GPU needs no NCCL.
+/// The device transport of a group of one rank. With it, a single GPU needs no NCCL.
 class SoloTransport final : public Transport {
  public:
   explicit SoloTransport(Device device) : device_(device) {}
@@ -25,7 +25,7 @@ class SoloTransport final : public Transport {
                       std::span<const std::int64_t> /*starts*/) override {
     kernels::copy(whole, part);
   }
-  // Never called: ProcessGroup refuses a rank as its own peer.
+  // These are never called, because ProcessGroup refuses a rank as its own peer.
   void send(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
   void recv(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
 

@@ -8,22 +8,25 @@
 
 namespace lockstep::detail {
 
-/// A back end: it moves the bytes of one kind of device, and checks nothing. Arrays are contiguous,
-/// and the ranks have agreed on `call`, which holds the reduction or the peer.
+/// Moves the bytes of a group's tensors on one type of device. It checks nothing: the arrays are
+/// contiguous, and the ranks have already agreed on `desc`, which gives the reduction or the peer.
 ///
-/// Collectives come from one thread at a time. So do sends to one peer, and receives from one.
+/// Only one thread at a time calls the collectives. Other threads may send and receive meanwhile,
+/// but only one sends to each peer, and only one receives from each.
 class Transport {
  public:
   virtual ~Transport() = default;
 
-  /// Runs on the thread that starts the operation, before the operation is queued.
+  /// Runs on the thread that starts an operation, before the operation is queued.
   virtual void prepare(const CollectiveDesc& /*desc*/) {}
-  /// Where that call's work is queued.
-  virtual Stream& stream(const CollectiveDesc& desc) = 0;
+  /// Returns the stream on which the operation's work is queued. The default suits the CPU, where
+  /// the work is done by the time a method returns.
+  virtual Stream& stream(const CollectiveDesc& /*desc*/) { return cpu_stream_; }
 
   virtual void all_reduce(const CollectiveDesc& desc, const Array& data) = 0;
   virtual void broadcast(const CollectiveDesc& desc, const Array& data) = 0;
-  // Rank r's part of `whole` is its elements from starts[r] up to starts[r + 1].
+  // In these two, rank r's `part` corresponds to the elements of `whole` from `starts[r]` up to
+  // `starts[r + 1]`.
   virtual void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
                           std::span<const std::int64_t> starts) = 0;
   virtual void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
@@ -33,8 +36,12 @@ class Transport {
   /// A barrier has no data to move, because the agreement has already waited for every rank.
   virtual void barrier(const CollectiveDesc& /*desc*/) {}
 
-  /// Called on all the group's ranks when it is freed, or at the end of a job that has gone well.
+  /// Shuts down a device transport. All the group's ranks call it, when the group is freed or at
+  /// the end of a successful job.
   virtual void finish() {}
+
+ private:
+  ImmediateStream cpu_stream_;
 };
 
 /// Divides `count` items evenly into `parts`. Returns where each part starts, followed by `count`.

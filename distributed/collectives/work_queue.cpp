@@ -7,6 +7,7 @@
 namespace lockstep::detail {
 namespace {
 
+/// On a helper thread, the queue that it serves. Null on other threads.
 thread_local const WorkQueue* helper_queue = nullptr;
 
 }  // namespace
@@ -54,7 +55,7 @@ void WorkQueue::run_here(std::shared_ptr<WorkState> work) {
   ++waiting_callers_;
   const auto is_empty = [this] { return unfinished_ == 0; };
   run_until(lock, is_empty);
-  push(std::move(work));  // The lock stays held until this thread has taken it.
+  push(std::move(work));  // Keep the lock, so that the helper thread cannot take this work.
   run_until(lock, is_empty);
   --waiting_callers_;
 }
@@ -75,6 +76,8 @@ void WorkQueue::start_helper() {
   });
 }
 
+/// Runs queued work on the calling thread until `finished` returns true. While another thread is
+/// running an item, this one waits. The lock is released while an item runs.
 void WorkQueue::run_until(std::unique_lock<std::mutex>& lock,
                           const std::function<bool()>& finished) {
   while (!finished()) {
@@ -91,6 +94,7 @@ void WorkQueue::run_until(std::unique_lock<std::mutex>& lock,
     } catch (...) {
       work->error = std::current_exception();
     }
+    // GPU work may still be using the arrays in `body`. If so, `join_compute_stream` frees them.
     if (!work->finished) work->body = nullptr;
     lock.lock();
     busy_ = false;

@@ -17,31 +17,33 @@ namespace lockstep::detail {
 
 class WorkQueue;
 
+/// The state behind a `dist::Work`: one queued operation and its outcome.
 struct WorkState {
   WorkState() = default;
   WorkState(const WorkState&) = delete;
   WorkState& operator=(const WorkState&) = delete;
   ~WorkState();
 
-  /// Makes the device's later work wait for this task's. Until then the arrays that `body` holds
-  /// are lent to another stream, and the allocator must not have them back.
+  /// Makes later kernels on the compute stream wait for this work, and then frees `body`. Until
+  /// then another stream may be using the arrays in `body`, so the allocator must not reuse them.
   void join_compute_stream();
 
   std::function<void(WorkState&)> body;
   WorkQueue* queue = nullptr;
   Stream* compute_stream = nullptr;
 
-  // Set by running it.
+  // Running the work sets these four.
   Tensor result;
   Event finished;
   std::exception_ptr error;
   bool done = false;
 
-  bool error_claimed = false;  ///< Someone has seen its error, or does not want to.
+  bool error_claimed = false;  ///< True once the error was seen, or the work was abandoned.
 };
 
-/// Runs tasks one at a time, in order. A thread that waits for a task runs it itself if it can,
-/// so blocking calls never pay for a hand-over, and the helper thread exists only once it is used.
+/// Runs work items one at a time, in order. A thread that waits for an item runs the queue itself
+/// if no other thread is doing so. So a blocking collective needs no switch of threads, and the
+/// helper thread is created only when background work first needs it.
 class WorkQueue {
  public:
   WorkQueue() = default;
@@ -49,25 +51,27 @@ class WorkQueue {
   WorkQueue& operator=(const WorkQueue&) = delete;
   ~WorkQueue();
 
-  /// The task may not begin until it is waited for, or `start_helper` is called.
+  /// Queues `work`. It need not begin until a thread waits for it or calls `start_helper`.
   void submit(std::shared_ptr<WorkState> work);
-  /// Waits for the earlier tasks, and then runs this one on the calling thread.
+  /// Finishes the earlier items, and then runs `work` on the calling thread.
   void run_here(std::shared_ptr<WorkState> work);
-  /// Has the helper thread run what is queued.
+  /// Makes the helper thread run the queued items.
   void start_helper();
-  /// Whether all tasks are done. If so, the thread that submits them may do the next without one.
+  /// Returns true if all items are done. The submitting thread may then run its next operation
+  /// directly, without queueing it.
   bool is_idle() const { return unfinished_ == 0; }
-  /// Returns once the task is done. Does not throw its error.
+  /// Returns once `work` is done. It does not throw the work's error.
   void wait(const WorkState& work);
   bool is_done(const WorkState& work);
 
-  /// Finishes all tasks, and returns the first error that nobody has claimed.
+  /// Finishes all items, and returns the first error that nobody has claimed.
   std::exception_ptr drain();
-  /// Whether `drain` would do nothing and return nothing.
+  /// Returns true if no item and no unclaimed error is left.
   bool is_drained();
 
+  /// Returns true if the calling thread is the helper thread of some queue.
   static bool on_helper_thread();
-  /// On a helper thread: whether its rank is blocked until this thread has finished.
+  /// Returns true if the calling thread is a helper thread, and its rank is blocked waiting for it.
   static bool helper_is_awaited();
 
  private:
@@ -76,7 +80,7 @@ class WorkQueue {
   std::exception_ptr unclaimed_error();
 
   std::mutex mutex_;
-  std::condition_variable changed_;  // For waiting callers.
+  std::condition_variable changed_;  // Notified when an item is done.
   std::condition_variable helper_needed_;
   std::deque<std::shared_ptr<WorkState>> queue_;
   std::vector<std::shared_ptr<WorkState>> failed_;

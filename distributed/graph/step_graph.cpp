@@ -1,9 +1,9 @@
-// When to try a step, when to capture it, and when to replay it.
+// Decides when to run a step as usual, when to capture it, and when to replay it.
 //
-// The step's C++ runs at every call. The first calls are trials, which launch its kernels as usual.
-// After those, the kernels are only written to a command list. If the list is the one that the
-// graph was made from, the graph is launched. If not, the list itself is run. So a replay can never
-// miss a change in the step.
+// The step's C++ code runs at every call. The first calls are trials, which launch their kernels as
+// usual. After the trials, the kernels are deferred: they are only written to a command list. If
+// that list has the signature that the graph was made from, the graph is replayed. If not, the list
+// itself is run. So a replay can never miss a change in the step.
 //
 // The ranks vote before a call on whether to defer it, and after it on what to launch. So they all
 // do the same, and their collectives always match.
@@ -25,9 +25,10 @@ namespace {
 constexpr const char* kStepGraph = "StepGraph";
 constexpr int kMinTrials = 2;
 constexpr int kMaxTrials = 1024;
-/// After so many calls that have not reused a graph, it is dropped and the trials start again.
+/// After this many calls without a replay, the graph is dropped and the trials start again.
 constexpr int kMaxMisses = 8;
 
+/// What a rank is ready to do with a step, from the most cautious choice to the least.
 enum Vote : std::uint8_t { kRun, kDefer, kCapture, kReplay };
 
 std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {
@@ -36,6 +37,7 @@ std::vector<Shape> shapes_of(std::span<const Tensor> tensors) {
   return shapes;
 }
 
+/// Returns a number that changes whenever one of the tensors is changed in place.
 std::uint64_t versions_of(std::span<const Tensor> tensors) {
   std::uint64_t sum = 0;
   for (const Tensor& tensor : tensors) sum += array_of(kStepGraph, tensor).storage().version();
@@ -46,7 +48,8 @@ Array array_if_defined(const Tensor& tensor) {
   return tensor.defined() ? array_of(kStepGraph, tensor) : Array{};
 }
 
-/// Keeps a deferred step out of the trace, since none of its work happens while it is written down.
+/// Turns tracing off while it lives. A deferred step is not traced, because none of its work
+/// happens while its command list is written.
 class Untraced {
  public:
   Untraced() = default;
@@ -73,7 +76,8 @@ class StepGraphBase::State {
   Array call(const Body& body, std::span<const Tensor> inputs) {
     if (!enabled_ || GraphCapture::current() != nullptr) return array_if_defined(body(inputs));
     const std::vector<Shape> shapes = shapes_of(inputs);
-    // A graph's launch has no place in the order of the sends and receives that are under way.
+    // A graph launch cannot be ordered against pending sends and receives, so do not defer the step
+    // while there are any.
     const bool is_ready = !group_.owner().has_pending_point_to_point() && shapes == shapes_ &&
                           clean_trials_ >= trials_needed_;
     const bool defer = vote(is_ready ? kDefer : kRun, "a StepGraph") == kDefer;
@@ -104,7 +108,7 @@ class StepGraphBase::State {
   static Outcome run_body(const Body& body, std::span<const Tensor> inputs, GraphCapture& capture) {
     const std::uint64_t versions = versions_of(inputs);
     Array result = array_if_defined(body(inputs));
-    // A graph works on copies of its inputs.
+    // A graph works on copies of its inputs, so it could not change the originals.
     if (versions_of(inputs) != versions) capture.obstruct("changes an input in place");
     return {std::move(result), std::move(capture.afterwards), capture.obstacle()};
   }
@@ -112,13 +116,14 @@ class StepGraphBase::State {
   Outcome run_trial(const Body& body, std::span<const Tensor> inputs,
                     const std::vector<Shape>& shapes) {
     if (graph_) count_miss();
-    // A short batch does not replace the shapes that a graph was made for.
+    // New input shapes restart the trials, but only while there is no graph. So one short batch
+    // does not discard the graph.
     if (!graph_ && std::exchange(shapes_, shapes) != shapes) clean_trials_ = 0;
     GraphCapture trial;
     Outcome outcome = run_body(body, inputs, trial);
     if (graph_) return outcome;
     clean_trials_ = outcome.obstacle.empty() ? clean_trials_ + 1 : 0;
-    // The reason why the trials started again stays, unless there is a new one.
+    // If the trials were restarted, keep the obstacle that caused that, unless there is a new one.
     if (!outcome.obstacle.empty() || trials_needed_ == kMinTrials) obstacle = outcome.obstacle;
     return outcome;
   }
@@ -151,7 +156,7 @@ class StepGraphBase::State {
       obstacle.clear();
     }
     ++replays;
-    // The next replay overwrites the graph's own result.
+    // Return a copy, because the next replay overwrites the graph's own result.
     if (outcome.result.defined()) outcome.result = kernels::clone(outcome.result);
     return outcome;
   }
@@ -168,15 +173,16 @@ class StepGraphBase::State {
       return run_body(body, inputs, capture);
     } catch (...) {
       try {
-        capture.obstruct("throws");  // What the step did before must still happen.
+        capture.obstruct("throws");  // Run the kernels deferred so far.
       } catch (const Error&) {       // NOLINT(bugprone-empty-catch): the first error is the cause.
       }
       throw;
     }
   }
 
-  /// A list is captured once it has come twice in a row. Running it the first time has also set up
-  /// all that it needs, which cannot be done during a capture.
+  /// Returns this rank's vote on what to launch. A list is captured only once the step has produced
+  /// it twice in a row. Running it the first time also does any lazy set-up, which is not possible
+  /// during a capture.
   Vote choose(CommandList& list, const std::string& obstructed) {
     const CommandList::Signature& signature = list.close();
     const bool is_first = last_signature_.empty();
@@ -201,16 +207,16 @@ class StepGraphBase::State {
     return kRun;
   }
 
-  /// For a call that does not launch the graph.
+  /// Counts a call that does not launch the graph.
   void count_miss() {
     if (++misses_ >= kMaxMisses) {
-      // A step that keeps changing should not keep paying for its lists.
+      // Lengthen the trials, so that a step that keeps changing seldom pays for writing a list.
       if (!obstacle.empty()) trials_needed_ = std::min(2 * trials_needed_, kMaxTrials);
       graph_.reset();
       last_signature_.clear();
       misses_ = clean_trials_ = 0;
     }
-    // Such a call cannot use the graph's memory, and may not fit beside it.
+    // This call cannot use the graph's memory. Drop the graph if the call might not fit beside it.
     if (graph_ && free_memory(world_.device()) < graph_->bytes()) graph_.reset();
   }
 
@@ -219,7 +225,8 @@ class StepGraphBase::State {
   bool enabled_;
   std::uint64_t tag_;
 
-  std::vector<Shape> shapes_;  ///< Of the inputs that the trials had.
+  std::vector<Shape> shapes_;  ///< The shapes of the trials' inputs.
+  /// The number of trials in a row that met no obstacle.
   int clean_trials_ = 0;
   int trials_needed_ = kMinTrials;
   int misses_ = 0;

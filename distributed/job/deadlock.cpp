@@ -9,9 +9,9 @@ namespace lockstep::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
-/// The ranks of a circle must all have been idle from `kLongAgo` until `kLately`.
+/// A rank counts as stuck if it has been idle for `kStalledFor`, and has confirmed that within the
+/// last `kUpdatedWithin`.
 constexpr Clock::rep kStalledFor = Clock::duration(800ms).count();
 constexpr Clock::rep kUpdatedWithin = Clock::duration(250ms).count();
 
@@ -35,12 +35,13 @@ std::map<int, Stuck> stuck_ranks(const JobStore& job) {
     for (int peer = 0; peer < job.size(); ++peer) {
       if (stall.missing[peer]) stuck.missing.push_back(peer);
     }
-    if (stall.since == since) found[rank] = stuck;  // Otherwise it has moved on meanwhile.
+    // If `since` changed while we were reading, the rank's wait has ended.
+    if (stall.since == since) found[rank] = stuck;
   }
   return found;
 }
 
-/// The stuck ranks that `first` waits for, directly or not.
+/// Returns the stuck ranks that `first` waits for, directly or through other stuck ranks.
 std::set<int> awaited_by(int first, const std::map<int, Stuck>& stuck) {
   std::set<int> awaited;
   for (std::vector<int> pending{first}; !pending.empty();) {
@@ -64,11 +65,13 @@ DeadlockWatch::DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc
 
 DeadlockWatch::~DeadlockWatch() { stall_.since = 0; }
 
+/// Shows the other ranks whom this rank is waiting for, and since when it has been idle.
 void DeadlockWatch::publish(const std::vector<int>& missing) {
   const Clock::rep time = now();
   const std::chrono::duration<double> busy(static_cast<double>(std::clock() - cpu_time_at_since_) /
                                            CLOCKS_PER_SEC);
   const bool was_suspended = time - stall_.until > kStalledFor - kUpdatedWithin;
+  // Start the idle time again if the process was suspended, or used the CPU for over a tenth of it.
   if (stall_.since == 0 || was_suspended ||
       busy > Clock::duration(std::max(time - stall_.since, kStalledFor)) / 10) {
     stall_.since = time;
@@ -87,21 +90,15 @@ void DeadlockWatch::check(const std::vector<int>& missing) {
   const std::set<int> awaited = awaited_by(rank_, stuck);
   if (!awaited.contains(rank_)) return;
 
-  std::map<std::string, std::vector<int>> ranks_by_wait;
+  std::map<int, std::string> waits;
   for (const int rank : awaited) {
     const Stuck& wait = stuck.at(rank);
-    ranks_by_wait[message("{}, waiting for {}", wait.collective, list_ranks(wait.missing))]
-        .push_back(rank);
+    waits[rank] = message("{}, waiting for {}", wait.collective, list_ranks(wait.missing));
   }
-  std::map<int, std::string> lines;
-  for (const auto& [wait, ranks] : ranks_by_wait) {
-    lines[ranks[0]] = message("\n  {}: {}", list_ranks(ranks), wait);
-  }
-  std::string text =
+  throw dist::CollectiveError(
       "[ProcessGroup] the ranks wait for each other; all must make their calls in one order, "
-      "across groups too, and a ring must use send_async:";
-  for (const auto& [rank, line] : lines) text += line;
-  throw dist::CollectiveError(text);
+      "across groups too, and a ring must use send_async:" +
+      table_by_rank(waits));
 }
 
 }  // namespace lockstep::detail

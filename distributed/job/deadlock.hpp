@@ -9,11 +9,12 @@
 
 namespace lockstep::detail {
 
-/// Finds ranks that wait for each other in a circle, as in two different groups, where no
-/// fingerprints meet. While it lives, the other ranks can see whom this rank's thread waits for.
+/// Detects a cycle of ranks that wait for each other. The agreement check cannot see such a
+/// deadlock if the ranks wait in different groups, or in sends. While this object lives, the other
+/// ranks can see whom this rank is waiting for.
 ///
-/// A helper thread that has yet to get to a queued `_async` call could still break a circle. So a
-/// rank counts only once its whole process has been idle for a while.
+/// A helper thread could still break the cycle by running a queued `_async` operation. So a rank
+/// counts as stuck only once its whole process has been idle for a while.
 class DeadlockWatch {
  public:
   DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& desc);
@@ -21,10 +22,12 @@ class DeadlockWatch {
   DeadlockWatch& operator=(const DeadlockWatch&) = delete;
   ~DeadlockWatch();
 
-  /// Call it often. Throws a CollectiveError if this rank is part of a circle.
+  /// Throws a CollectiveError if this rank is part of a cycle. `missing` lists the ranks that it
+  /// waits for. Call it regularly during the wait.
   void check(const std::vector<int>& missing);
 
-  /// For a thread that is busy without using the CPU.
+  /// Marks the rank as not idle. It is for a thread that makes progress without using the CPU, such
+  /// as one that waits for a GPU.
   static void record_activity(const JobStore& job, int rank) { job.slot(rank).stall.since = 0; }
 
  private:

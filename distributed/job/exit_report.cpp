@@ -38,7 +38,7 @@ void report_failure(const JobStore& job) {
       ranks_by_failure[job.failure(rank)].push_back(rank);
     if (job.state(rank) == JobStore::State::Stopped) stopped.push_back(rank);
   }
-  // The first cause goes last, where a user looks.
+  // Print the first failure last, because that is the line that a user reads.
   const std::string cause = job.failure(*job.first_failed());
   for (const auto& [failure, ranks] : ranks_by_failure) {
     if (failure != cause) report(message("later, {} {}", list_ranks(ranks), failure));

@@ -1,6 +1,6 @@
 #pragma once
 
-// How a job's end is recorded and told, the same by a supervisor and by launched ranks.
+// Records and reports how a job ended. The supervisor and the ranks under a launcher both use it.
 
 #include <chrono>
 #include <string>
@@ -10,19 +10,20 @@
 
 namespace lockstep::detail {
 
-/// How long the survivors of a failure get to unwind and flush their files.
+/// After a rank fails, the other ranks get this long to unwind and flush their files.
 inline constexpr std::chrono::seconds kFailureGrace{1};
 
-/// As a shell gives it.
+/// Returns the exit code as a shell would report it: 128 plus the signal's number, if there was
+/// one.
 int exit_code_of(const os::Ending& ending);
-/// Records that a rank's process is gone.
+/// Records in `job` how a rank's process ended.
 void record_exit(JobStore& job, int rank, const os::Ending& ending);
 
 /// Writes "program: text" to stderr.
 void report(const std::string& text);
-/// Says which rank failed first and why, and what that did to the others.
+/// Prints which rank failed first and why, and what happened to the other ranks.
 void report_failure(const JobStore& job);
-/// Says that a signal has ended the job, and returns the exit code.
+/// Prints that a signal has stopped the job, and returns the exit code.
 int report_stop(int signal);
 
 }  // namespace lockstep::detail

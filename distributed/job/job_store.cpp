@@ -5,15 +5,16 @@ namespace lockstep::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
-/// One Ctrl-C, or one kill of a process group, reaches many processes, and some pass it on.
+/// Signals this close together count as one. A single Ctrl-C, or a kill of a process group, reaches
+/// many processes, and some of them pass it on.
 constexpr auto kSameSignalWithin = 1s;
 constexpr auto kStopGrace = 5min;
 
 }  // namespace
 
-/// New shared memory is all zeros, and zero is the right start for every field.
+/// The part of the store that lies in shared memory. New shared memory is all zeros, so zero must
+/// be the right initial value of every field.
 struct JobStore::Shared {
   int size;
   int cores;

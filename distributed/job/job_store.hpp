@@ -15,9 +15,12 @@
 
 namespace lockstep::detail {
 
-/// What the ranks on one host, and their supervisor, know about each other: who is still running,
-/// who failed first and why. It lives in shared memory, so it outlasts a rank that crashes.
-/// In a job on several hosts each has a copy, which its ranks keep up to date.
+/// All processes on a host share this clock, so its times can be kept in the JobStore.
+using Clock = std::chrono::steady_clock;
+
+/// The state of a job's ranks: which are running, and which failed first and why. It lives in
+/// memory that the ranks on one host share with their supervisor, so it survives a rank's crash. In
+/// a job on several hosts, each host has a copy, and launch/status_sync.hpp keeps the copies equal.
 class JobStore {
  public:
   static constexpr int kMaxRanks = 256;
@@ -27,76 +30,79 @@ class JobStore {
     Running,
     Finished,
     Failed,
-    Stopped,  ///< It ended only because another rank had failed.
+    Stopped,  ///< The rank ended only because another rank had failed.
   };
 
-  /// What a launcher has given a rank.
+  /// The cores and GPUs that a launcher has given a rank.
   struct RankResources {
     int local_rank;
     std::bitset<1024> cores;
-    std::uint64_t gpu_view;  ///< Equal among ranks that see the same GPUs.
+    std::uint64_t gpu_view;  ///< A hash that is equal among ranks that see the same GPUs.
   };
 
-  /// A long wait of a rank's own thread, which shm/deadlock.hpp shows to the others.
+  /// A long wait of a rank, which DeadlockWatch publishes to the other ranks.
   struct Stall {
-    std::atomic<std::chrono::steady_clock::rep> since;  ///< 0 if there is none.
-    std::atomic<std::chrono::steady_clock::rep> until;
+    std::atomic<Clock::rep> since;  ///< 0 if the rank is not stalled.
+    std::atomic<Clock::rep> until;
     std::array<std::atomic<bool>, kMaxRanks> missing;
     std::array<std::atomic<char>, 240> collective;
   };
 
-  /// What a rank shows besides its state. All but the first two are for launched ranks.
+  /// One rank's entry, apart from its state. Only ranks under a launcher use the last four fields.
   struct RankSlot {
     Stall stall;
     std::atomic<bool> has_stop_request;
-    std::atomic<bool> is_local;  ///< It is on this host, and `allotment` is set.
-    std::atomic<bool> is_done;   ///< Its state will not change again.
+    std::atomic<bool> is_local;  ///< The rank is on this host, and `resources` is set.
+    std::atomic<bool> is_done;   ///< The rank's state will not change again.
     std::atomic<int> exit_note;
     RankResources resources;
   };
 
-  /// A new job.
+  /// Creates the store of a new job.
   explicit JobStore(int ranks);
-  /// The job whose memory this process inherited, or was handed.
+  /// The file descriptor of an existing store, which this process inherited or received.
   struct Inherited {
     int descriptor;
   };
   explicit JobStore(Inherited inherited);
 
   int size() const;
-  /// The cores that its ranks share.
+  /// Returns the number of cores that the job's ranks share.
   int cores() const;
   const os::SharedMemory& memory() const { return memory_; }
 
   RankSlot& slot(int rank) const;
   State state(int rank) const;
   std::optional<int> first_failed() const;
-  /// What a failed rank said, as the end of a sentence that starts with "rank 2 ".
+  /// Returns why a rank failed, as the rest of a sentence that starts with "rank 2 ".
   std::string failure(int rank) const;
 
   void mark_running(int rank);
   void mark_finished(int rank);
-  /// The first call for a rank counts.
+  /// Records that a rank failed, and `how`. Later calls for the same rank do not change the reason.
   void mark_failed(int rank, std::string_view how);
   void mark_stopped(int rank);
 
-  /// For a signal handler: whether the job takes this signal as a request to stop. It does if a
-  /// rank has a StopRequest, unless it has been asked before.
+  /// Returns true if the job treats `signal` as a request to stop, and records the request. It does
+  /// so if some rank has a StopRequest, unless this is a second request. A signal handler may call
+  /// it.
   bool accepts_stop(int signal);
   void request_stop(int signal);
-  /// The signal that asked for a stop, or 0.
+  /// Returns the signal that asked the job to stop, or 0.
   int stop_signal() const;
-  /// Whether the ranks have had all the time that they get for it.
+  /// Returns true if the job was asked to stop, and its time for doing so has run out.
   bool stop_is_overdue() const;
 
-  /// True for the first caller only, who is to say how the job ended.
+  /// Returns true to the first caller only, which must then report how the job ended.
   bool claim_report();
 
-  /// Finds the offset of `bytes` of memory that no one else has been given.
+  /// Reserves `bytes` of the shared memory that no other caller gets, and returns their offset.
   std::int64_t reserve(std::int64_t bytes);
-  /// The offset that the first group uses without having to ask.
+  /// Returns the offset at which the memory of the whole job's group starts. It is fixed, so the
+  /// ranks can find it without communicating.
   static std::int64_t first_offset();
-  /// Thread ranks get one mapping between them, so that ThreadSanitizer can follow them.
+  /// Maps a range of the shared memory. Ranks that are threads of one process get the same mapping,
+  /// so that ThreadSanitizer can follow their accesses.
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes);
 
  private:

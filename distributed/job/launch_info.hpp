@@ -5,7 +5,7 @@
 
 namespace lockstep::detail {
 
-/// This process as one of the tasks that a launcher started.
+/// This process's place in a job that a launcher, such as torchrun or mpirun, has started.
 struct LaunchInfo {
   enum class Kind : std::uint8_t { Torchrun, OpenMpi, Mpich, Slurm };
 
@@ -14,11 +14,11 @@ struct LaunchInfo {
   int size = 0;
   int local_rank = 0;
   int local_size = 0;
-  /// The same for all the job's tasks on this host, and for no other job's.
+  /// A text that all the job's tasks on this host share, and no other job's tasks do.
   std::string identity;
-  /// The process on this host that the job ends with, or 0.
+  /// The id of the launcher's process on this host, or 0. If that process ends, so does the job.
   int process = 0;
-  /// What all this was read from, for messages.
+  /// The environment variables that these fields were read from, for error messages.
   std::string variables;
 };
 

@@ -11,7 +11,8 @@ struct Membership {
   RankSignals::Fallback fallback;
 };
 
-/// Never freed, since a handler or a StopRequest may look at any time.
+/// This process's job and rank. It is never freed, because a signal handler or a StopRequest may
+/// read it at any time.
 std::atomic<const Membership*> membership = nullptr;
 std::atomic<int> fatal_signal = 0;
 
@@ -38,7 +39,7 @@ bool on_stop_signal(int signal) {
 RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback)
     : handlers_(os::SignalHandlers::for_stops(on_stop_signal)) {
   membership = new Membership{job, rank, fallback};
-  count_stop_requests(0);  // For those made before dist::run.
+  count_stop_requests(0);  // Publish the StopRequests that were made before dist::run.
 }
 
 int RankSignals::fatal() { return fatal_signal; }

@@ -7,18 +7,21 @@
 
 namespace lockstep::detail {
 
-/// Ties this process's signals and StopRequests to its job. A process makes at most one.
+/// Connects this process's signals and StopRequests to its job. A process makes at most one.
 class RankSignals {
  public:
-  /// What a signal does when the job does not take it as a request to stop.
+  /// What happens to a signal that the job does not treat as a request to stop.
   enum class Fallback : std::uint8_t {
+    /// The signal does what it did before.
     PreviousAction,
-    Record,  ///< For a thread that watches `fatal`, unless the program has a handler of its own.
+    /// The signal is recorded for a thread that polls `fatal`, unless the program has its own
+    /// handler.
+    Record,
   };
 
   RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback);
 
-  /// The signal that was noted, or 0.
+  /// Returns the signal that was recorded, or 0.
   static int fatal();
 
  private:

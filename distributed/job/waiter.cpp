@@ -11,18 +11,14 @@ namespace lockstep::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr auto kPollFor = 2ms;
 constexpr auto kCheckPeersEvery = 50ms;
 constexpr auto kLongestSleep = 2ms;
 constexpr auto kLongestGap = 500ms;
-/// Over a network, the news that a rank has left can overtake the last bytes that it sent.
+/// How long to keep waiting for a rank that has exited. Over a network, its final status can arrive
+/// before the last bytes that it sent.
 constexpr auto kLastBytesWithin = 500ms;
-
-double seconds(std::chrono::milliseconds time) {
-  return std::chrono::duration<double>(time).count();
-}
 
 bool spin(const Waiter::Condition& done, int tries) {
   for (int i = 0; i < tries; ++i) {
@@ -32,13 +28,16 @@ bool spin(const Waiter::Condition& done, int tries) {
   return false;
 }
 
+/// Busy-waits for a short time if this thread has a core to itself. Returns true if `done` became
+/// true.
 bool poll(const Waiter& waiter, const Waiter::Condition& done, int tries_per_yield) {
-  // A helper thread has its rank's core only while the rank waits for it.
+  // A helper thread shares its rank's core, so it may spin only while the rank is waiting for it.
   if (!waiter.has_own_core || (WorkQueue::on_helper_thread() && !WorkQueue::helper_is_awaited()))
     return done();
-  if (spin(done, tries_per_yield)) return true;  // Most waits are shorter than reading the clock.
+  // Spin before reading the clock, because most waits are shorter than that read.
+  if (spin(done, tries_per_yield)) return true;
   for (const auto deadline = Clock::now() + kPollFor; Clock::now() < deadline;) {
-    std::this_thread::yield();  // In case other programs have put the peer on this very core.
+    std::this_thread::yield();  // Yield, in case the peer has been scheduled on this same core.
     if (spin(done, tries_per_yield)) return true;
   }
   return false;
@@ -56,11 +55,11 @@ void check_failure_and_timeout(const Waiter& waiter, const CollectiveDesc& desc,
   }
   if (waited >= waiter.timeout) {
     throw_wait_error(desc, message("the timeout of {} s passed while waiting for {} in",
-                                   seconds(waiter.timeout), whom));
+                                   in_seconds(waiter.timeout), whom));
   }
 }
 
-/// One wait that has not ended at once.
+/// Tracks a wait that polling did not end, and decides when to warn and when to give up.
 class LongWait {
  public:
   LongWait(const Waiter& waiter, const CollectiveDesc& desc, Clock::duration last_bytes_within)
@@ -68,20 +67,21 @@ class LongWait {
 
   Clock::duration waited() const { return Clock::now() - start_; }
 
-  /// Returns the ranks that are late, or throws if waiting for them is of no use.
+  /// Returns the ranks that are still missing. Throws if a rank has failed, if a missing rank has
+  /// exited, or if the timeout has passed.
   std::vector<int> check_peers(const Waiter::Condition& done, const Waiter::Missing& missing) {
-    // A peer may do its part and then leave, so look at who has left before looking at who is
-    // still missing.
+    // Check who has exited before checking who is missing. In the other order, a peer that did its
+    // part and exited in between would look as if it had left without taking part.
     const JobStore& job = *waiter_.job;
     const Clock::time_point now = Clock::now();
-    // Time in which this process did not run, as when the whole job was suspended, does not count.
+    // Do not count time in which this process did not run, as when the whole job was suspended.
     if (now - last_check_ > kLongestGap) start_ += now - last_check_ - kLongestGap;
     last_check_ = now;
     for (int rank = 0; rank < job.size(); ++rank) {
       if (job.state(rank) == JobStore::State::Finished) left_at_.try_emplace(rank, now);
     }
     std::vector<int> late = missing();
-    // If nobody is late, the last rank to come is about to say so.
+    // If no rank is missing, the wait is about to end.
     if (done() || (late.empty() && !job.first_failed())) return {};
 
     const auto so_far = std::chrono::duration_cast<std::chrono::milliseconds>(now - start_);
@@ -93,7 +93,7 @@ class LongWait {
     }
     if (so_far >= warn_after(waiter_.timeout) && !std::exchange(reported_, true)) {
       report(message("rank {} has waited {} s for {} in {}", waiter_.job_rank,
-                     seconds(warn_after(waiter_.timeout)), list_ranks(late), call_));
+                     in_seconds(warn_after(waiter_.timeout)), list_ranks(late), call_));
     }
     return late;
   }
@@ -133,7 +133,8 @@ void Waiter::wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& d
     if (done()) return;
 
     const std::vector<int> late = long_wait.check_peers(done, missing);
-    // While only a helper thread waits, its rank may yet make the call that the others wait for.
+    // If only a helper thread is waiting, there is no deadlock yet: the rank's own thread may still
+    // start the collective that the others wait for.
     if (late.empty() ||
         (std::this_thread::get_id() != rank_thread && !WorkQueue::helper_is_awaited()))
       continue;
@@ -149,7 +150,8 @@ void Waiter::wait_polling(const CollectiveDesc& desc, const Condition& done,
   LongWait long_wait(*this, desc, kLastBytesWithin);
   for (Clock::duration next_check = kCheckPeersEvery; !done();) {
     const Clock::duration waited = long_wait.waited();
-    // A nap adds at most an eighth to the wait.
+    // Sleep for an eighth of the time so far, so that sleeping lengthens the wait by no more than
+    // that.
     std::this_thread::sleep_for(std::clamp<Clock::duration>(waited / 8, 1us, kLongestSleep));
     if (waited < next_check) continue;
     long_wait.check_peers(done, missing);

@@ -12,45 +12,53 @@
 
 namespace lockstep::detail {
 
-/// Lives in shared memory. Ring it after making true what others may be waiting for.
+/// Wakes ranks that sleep on a condition, like a condition variable in shared memory. Ring it after
+/// making true a condition that other ranks may be waiting for.
 struct Doorbell {
   std::atomic<std::uint32_t> rings;
   std::atomic<std::uint32_t> sleepers;
 
   void ring() {
-    // A rank that is about to sleep counts itself first, and then looks at its condition again.
+    // No wake-up is lost here, because a rank adds itself to `sleepers` before it checks its
+    // condition for the last time.
     if (sleepers == 0) return;
     ++rings;
     os::wake_all(rings);
   }
 };
 
-/// How one rank waits for others. Every wait of a back end goes through here, which is why none
-/// can hang: a failed rank, a rank that has left and the timeout all end it with an error.
+/// Makes one rank wait for others. Every wait of a backend goes through here, so none can hang: a
+/// wait ends with a CollectiveError if a rank fails, if a missing rank exits, or at the timeout.
 struct Waiter {
   using Condition = std::function<bool()>;
-  /// Lists the job's ranks that have yet to do their part.
+  /// Returns the job's ranks that have not yet done their part.
   using Missing = std::function<std::vector<int>()>;
 
+  /// Waits until `done` returns true, sleeping on `bell` if that takes long. It also detects
+  /// deadlocks.
   void wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& done,
             const Missing& missing) const;
-  /// For what rings no bell, as a network does not: asks `done` at growing intervals.
+  /// Waits without a doorbell, as for a network, by calling `done` at growing intervals.
   void wait_polling(const CollectiveDesc& desc, const Condition& done,
                     const Missing& missing) const;
 
-  /// Throws if a rank has failed, or the timeout has passed.
+  /// Throws if a rank has failed or if `waited` has reached the timeout. It is for a wait that
+  /// happens elsewhere, such as one for a GPU.
   void check_alive(const CollectiveDesc& desc, std::chrono::milliseconds waited) const;
 
   std::shared_ptr<JobStore> job;
   int job_rank = 0;
   std::chrono::milliseconds timeout{};
-  /// Polling answers sooner than sleeping, but only helps if it takes no core from another rank.
+  /// True if this rank may busy-wait. That reacts sooner than sleeping, but helps only if it takes
+  /// no core from another rank.
   bool has_own_core = false;
-  /// The one that runs the rank's function.
+  /// The thread that runs the rank's function.
   std::thread::id rank_thread = std::this_thread::get_id();
 };
 
-/// How long a rank waits before it says for whom.
+/// Returns how long a rank waits before it prints a warning that names the missing ranks.
 std::chrono::milliseconds warn_after(std::chrono::milliseconds timeout);
+
+inline double in_seconds(std::chrono::duration<double> time) { return time.count(); }
 
 }  // namespace lockstep::detail

@@ -3,7 +3,6 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/distributed/launch/affinity.hpp>
-#include <lockstep/distributed/launch/gpu_sharing.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -20,7 +19,8 @@ JobStore::RankResources own_resources(int local_rank) {
   JobStore::RankResources own{local_rank, {}, 0};
   for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
   std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");
-  // Slurm can hide the other tasks' GPUs, and then every task's own is number 0.
+  // Slurm can hide the other tasks' GPUs. Then every task calls its own GPU number 0, although they
+  // are different GPUs.
   if (slurm_binds_gpus() && view == "0") view = message("task {}", local_rank);
   own.gpu_view = std::hash<std::string>()(view);
   return own;
@@ -28,7 +28,7 @@ JobStore::RankResources own_resources(int local_rank) {
 
 int cores_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
               std::optional<int> quota) {
-  double share = 1e-6;  // Three thirds must not round down.
+  double share = 1e-6;  // The small start keeps 1/3 + 1/3 + 1/3 from rounding down to 0.
   for (std::size_t core = 0; core < own.cores.size(); ++core) {
     if (!own.cores[core]) continue;
     share += 1.0 / std::ranges::count_if(all, [&](const auto& rank) { return rank.cores[core]; });
@@ -59,6 +59,26 @@ std::string advice_on_hidden_gpus(int local_size) {
   if (local_size == 1 || !slurm_binds_gpus()) return "";
   return "Slurm has bound a GPU to each task, which can hide the other GPUs of the host from NCCL; "
          "use --gpus-per-node in place of --gpus-per-task, or add --tres-bind=gres/gpu:none";
+}
+
+bool may_share_gpus() {
+  const std::string value = os::get_env("LOCKSTEP_SHARE_GPU").value_or("0");
+  if (value != "0" && value != "1") fail("[LOCKSTEP_SHARE_GPU] {} is not 0 or 1", quote(value));
+  return value == "1";
+}
+
+// NCCL refuses two ranks that have the same host and the same GPU. So each rank claims to be a
+// separate host, and NCCL connects them as it would over a network.
+std::string share_gpu(int rank, bool on_one_host) {
+  os::set_env("NCCL_HOSTID", message("lockstep-{}", rank));
+  os::suggest_env("NCCL_NET", "Socket");
+  if (on_one_host) os::suggest_env("NCCL_SOCKET_IFNAME", "lo");
+  // Otherwise NCCL would look for NVLink between those hosts.
+  os::suggest_env("NCCL_MNNVL_ENABLE", "0");
+  // Otherwise NCCL's monitor would listen on the same port in every rank.
+  os::suggest_env("NCCL_RAS_ENABLE", "0");
+  return "Ranks that share a GPU talk over sockets, so they need /dev/shm, and an IPv4 address on "
+         "the interface in NCCL_SOCKET_IFNAME (for loopback: ip link set lo up)";
 }
 
 }  // namespace lockstep::detail

@@ -1,6 +1,6 @@
 #pragma once
 
-// How the ranks that a launcher has put on one host share its cores and GPUs.
+// Divides a host's cores and GPUs among the ranks that run on it.
 
 #include <optional>
 #include <span>
@@ -9,23 +9,37 @@
 
 namespace lockstep::detail {
 
-/// This process's.
+/// Returns the cores and GPUs that this process may use.
 JobStore::RankResources own_resources(int local_rank);
 
-/// The cores that fall to `own`, one of the host's `all`: ranks that may run on a core share it
-/// equally, as all do the cgroup's quota. 0 if that is less than one.
+/// Returns the number of whole cores for the rank `own`, which may be 0. `all` are the ranks on
+/// this host. Each core is shared equally by the ranks that may run on it, and the cgroup's `quota`
+/// by all.
 int cores_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
               std::optional<int> quota);
 
 struct GpuChoice {
-  int index = 0;           ///< Among the visible GPUs.
-  bool is_shared = false;  ///< There are more ranks than GPUs.
+  int index = 0;           ///< The GPU's index among the visible GPUs.
+  bool is_shared = false;  ///< True if there are more ranks than GPUs.
 };
-/// Throws if two ranks would have to share a GPU, and LOCKSTEP_SHARE_GPU does not allow it.
+/// Chooses one of the `visible` GPUs for the rank `own`. Throws if two ranks would have to share a
+/// GPU, unless LOCKSTEP_SHARE_GPU allows that.
 GpuChoice gpu_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
                   int visible);
 
-/// If Slurm may have hidden the GPUs of this host's ranks from each other: what to do about it.
+/// Returns advice for an NCCL error if Slurm may have hidden the GPUs of this host's ranks from
+/// each other. Otherwise it returns an empty string.
 std::string advice_on_hidden_gpus(int local_size);
+
+/// Returns true if LOCKSTEP_SHARE_GPU is 1, which lets several ranks use one GPU. Throws if it is
+/// set to anything but 0 or 1.
+bool may_share_gpus();
+
+/// The advice that ends the error for more ranks than GPUs.
+inline constexpr const char* kHowToShare = "set LOCKSTEP_SHARE_GPU=1 to let ranks share a GPU";
+
+/// Makes NCCL accept this rank beside others on the same GPU. Call it before the first NCCL call.
+/// Returns advice to show if NCCL still fails.
+std::string share_gpu(int rank, bool on_one_host);
 
 }  // namespace lockstep::detail

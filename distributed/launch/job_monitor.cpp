@@ -14,9 +14,11 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kMonitorInterval = 20ms;
-/// A second after a death, mpirun kills the rest, and the cause must have been told by then.
+/// How long to wait for the other ranks after a rank has died. mpirun kills them after a second,
+/// and the cause must be reported before that.
 constexpr auto kGraceAfterDeath = 500ms;
-/// A launcher blames the first task to exit, so the cause gets a head start.
+/// A launcher blames the first task that exits. So the other ranks exit this much later than the
+/// one that failed.
 constexpr auto kHeadStart = 200ms;
 
 }  // namespace
@@ -41,6 +43,7 @@ int JobMonitor::finish() {
   return exit_code_;
 }
 
+/// The monitor's thread. It polls until all ranks are done, or until the deadline after a failure.
 void JobMonitor::watch() {
   while (true) {
     try {
@@ -63,7 +66,8 @@ void JobMonitor::poll_once() {
   const int rank = launch_.rank;
   const bool returned = returned_;
   const int signal = RankSignals::fatal();
-  // A launcher answers a rank's death by signalling the others, and the death is then the cause.
+  // When a rank dies, a launcher signals the others. So after a signal, first look for a dead rank,
+  // which would be the real cause.
   detect_dead_ranks(signal != 0);
   if (!started_) check_startup_timeout();
 
@@ -84,7 +88,9 @@ void JobMonitor::poll_once() {
   if (started_ && status_sync_) status_sync_->exchange();
 }
 
-/// Usually each rank watches only the next, so that the work does not grow with their number.
+/// Records the ranks on this host whose processes have died. A living rank holds a lock, which the
+/// kernel releases when it dies. Unless `check_all_ranks` is set, the search stops at the next
+/// living rank, so that its cost does not grow with the number of ranks.
 void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
   for (int step = 1; step < job_->size(); ++step) {
     const int rank = (launch_.rank + step) % job_->size();
@@ -94,7 +100,7 @@ void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
       if (check_all_ranks) continue;
       return;
     }
-    if (slot.is_done) continue;  // It has left in good order this very moment.
+    if (slot.is_done) continue;  // The rank has just exited normally.
     const std::optional<os::Ending> ending = os::ExitNote::read(slot.exit_note);
     const bool on_mpi = started_ && status_sync_;
     if (!ending) {
@@ -110,6 +116,7 @@ void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
   }
 }
 
+/// Warns, and later fails this rank, if the other ranks take too long to join the job.
 void JobMonitor::check_startup_timeout() {
   const auto waited = std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start_);
   if (waited < warn_after(timeout_) || job_->first_failed()) return;
@@ -121,14 +128,13 @@ void JobMonitor::check_startup_timeout() {
   const std::string whom = all_local_arrived                    ? "MPI to start on all ranks"
                            : launch_.local_size == launch_.size ? list_ranks(absent)
                                                                 : "the other ranks on this host";
-  using Seconds = std::chrono::duration<double>;
   if (waited >= timeout_) {
     job_->mark_failed(launch_.rank,
                       message("failed: [dist::run] the timeout of {} s passed while waiting for {}",
-                              Seconds(timeout_).count(), whom));
+                              in_seconds(timeout_), whom));
   } else if (!std::exchange(stall_reported_, true)) {
     report(message("rank {} has waited {} s for {} in dist::run; the variables are {}",
-                   launch_.rank, Seconds(warn_after(timeout_)).count(), whom, launch_.variables));
+                   launch_.rank, in_seconds(warn_after(timeout_)), whom, launch_.variables));
   }
 }
 
@@ -139,7 +145,8 @@ bool JobMonitor::all_are_done() const {
   return !started_ || !status_sync_ || status_sync_->is_complete();
 }
 
-/// All hosts know how the job ended. The one with the lowest failed rank, or rank 0, says it.
+/// Every host knows how the job ended, but only one reports it: the host of the lowest failed rank,
+/// or of rank 0 if none failed.
 bool JobMonitor::reports_on_this_host() const {
   for (int rank = 0; rank < job_->size(); ++rank) {
     if (job_->state(rank) == JobStore::State::Failed) return job_->slot(rank).is_local;
@@ -147,6 +154,7 @@ bool JobMonitor::reports_on_this_host() const {
   return job_->slot(0).is_local;
 }
 
+/// Reports how the job ended if that falls to this rank, and returns this rank's exit code.
 int JobMonitor::conclude() {
   const std::optional<int> first = job_->first_failed();
   if (!first && job_->stop_signal() == 0) return 0;

@@ -11,22 +11,21 @@
 
 namespace lockstep::detail {
 
-/// A thread in each launched rank. Together they do a supervisor's work, which a launcher does late
-/// or not at all: notice that a rank or the launcher has gone, end the job, and say why, once.
+/// A thread in each rank that a launcher started. Together these threads do a supervisor's work,
+/// which launchers do late or not at all. They notice that a rank or the launcher has died, end the
+/// job, and report the cause once.
 class JobMonitor {
  public:
   JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch, std::chrono::milliseconds timeout);
 
-  /// The rank has met all the others; until then the timeout runs. `network` is null unless the
-  /// job runs on MPI.
+  /// Records that this rank has connected to all the others, which ends the start-up timeout.
+  /// `network` is null unless the job runs on MPI.
   void mark_started(std::shared_ptr<net::Network> network);
-  /// Call when the rank has nothing left to do. Waits for the job's end, and returns the exit
-  /// code. If the job fails and this is not called in time, the process ends without it.
+  /// Waits for the job to end, and returns the exit code. Call it when the rank has nothing left to
+  /// do. If the job fails and this is not called in time, the monitor ends the process itself.
   int finish();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void watch();
   void poll_once();
   void detect_dead_ranks(bool check_all_ranks);
@@ -41,10 +40,10 @@ class JobMonitor {
   Clock::time_point start_ = Clock::now();
   RankSignals signals_;
   os::ExitNote exit_note_;
-  std::optional<StatusSync> status_sync_;  ///< The thread looks at it only once `started_`.
+  std::optional<StatusSync> status_sync_;  ///< The thread uses it only once `started_` is set.
   std::atomic<bool> started_ = false;
   std::atomic<bool> returned_ = false;
-  std::optional<Clock::time_point> deadline_;  ///< On ranks that are not done after a failure.
+  std::optional<Clock::time_point> deadline_;  ///< When to stop waiting for ranks after a failure.
   bool stall_reported_ = false;
   int exit_code_ = 1;
   std::thread thread_;

@@ -1,4 +1,4 @@
-// Reads what torchrun, mpirun and srun tell a task through its environment.
+// Reads the environment variables with which torchrun, mpirun and srun tell a task its rank.
 
 #include <algorithm>
 #include <array>
@@ -25,13 +25,13 @@ struct LauncherVariables {
   const char* size;
   const char* local_rank;
   const char* local_size;
-  std::array<const char*, 4> job;  ///< Those that tell its jobs apart.
+  std::array<const char*, 4> job;  ///< The variables that distinguish one job from another.
 
   std::array<const char*, 4> rank_names() const { return {rank, size, local_rank, local_size}; }
 };
 
-/// In the order in which launchers nest, the innermost first. A plain sbatch script has
-/// SLURM_PROCID too, but no step.
+/// The launchers in the order in which they can nest, the innermost first. Slurm is recognised by
+/// its step variables, because a plain sbatch script also has SLURM_PROCID.
 constexpr std::array<LauncherVariables, 4> kLaunchers{{
     {Kind::Torchrun,
      "RANK",
@@ -54,7 +54,7 @@ constexpr std::array<LauncherVariables, 4> kLaunchers{{
      {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
 }};
 
-/// " RANK='1' WORLD_SIZE='4'", of those that are set.
+/// Returns a text such as " RANK='1' WORLD_SIZE='4'" for those of the variables that are set.
 std::string show(const std::array<const char*, 4>& names) {
   std::string text;
   for (const char* name : names) {
@@ -64,7 +64,8 @@ std::string show(const std::array<const char*, 4>& names) {
   return text;
 }
 
-/// The launchers whose variables are set, for this process and not for a rank that started it.
+/// Finds the launchers that started this process. It ignores variables that the process merely
+/// inherited from a rank.
 class LauncherDetector {
  public:
   LauncherDetector() {
@@ -93,7 +94,7 @@ class LauncherDetector {
     if (by_hand && !os::get_env("MASTER_PORT")) refuse("MASTER_PORT, the job's name, is not set");
     if (by_hand) return launch;
     launch.process = launcher_process(launcher);
-    // Two of torchrun's agents can have been given the same port and id.
+    // Add the launcher's process id, because two torchrun agents may have the same port and run id.
     if (launcher.kind == Kind::Torchrun || launch.identity.empty()) {
       launch.identity += message(" process {}", launch.process);
     }
@@ -101,7 +102,8 @@ class LauncherDetector {
   }
 
  private:
-  /// Programs inherit the variables, so the first process to see them marks them as taken.
+  /// Returns true if the launcher's variables are meant for this process. Child processes inherit
+  /// them, so the first process that sees them marks them as its own.
   static bool claim(const LauncherVariables& launcher) {
     const std::string name = message("LOCKSTEP_INTERNAL_OWNER_OF_{}", launcher.rank);
     const std::size_t task =
@@ -114,7 +116,8 @@ class LauncherDetector {
     return true;
   }
 
-  /// Remembers its first answer, since a launcher that has been killed cannot be found.
+  /// Returns the id of the launcher's process. The answer is cached, because a launcher cannot be
+  /// found once it has been killed.
   static int launcher_process(const LauncherVariables& launcher) {
     static std::map<Kind, int> known;
     if (!known.contains(launcher.kind)) {
@@ -144,13 +147,15 @@ class LauncherDetector {
     return value;
   }
 
-  /// Where launchers nest, all must be speaking of one job.
+  /// Returns the launcher whose variables define the job. Throws if nested launchers disagree on
+  /// the rank or the size.
   const LauncherVariables& choose_launcher() const {
     const LauncherVariables* chosen = present_[0];
     for (const LauncherVariables* outer : present_) {
       if (outer == chosen || number(outer->size) == 1) continue;
       const bool is_mpirun = chosen->kind != Kind::Torchrun && os::get_env(chosen->local_size);
-      // In an allocation, mpirun has srun start one helper on each host.
+      // In a Slurm allocation, mpirun uses srun to start one daemon on each host. Slurm's variables
+      // then describe those daemons, not the ranks.
       if (is_mpirun && outer->kind == Kind::Slurm && number(chosen->size) >= number(outer->size)) {
         continue;
       }
@@ -159,12 +164,14 @@ class LauncherDetector {
         refuse(message("{} and {} contradict {} and {}; use one launcher, and unset the other's",
                        chosen->rank, chosen->size, outer->rank, outer->size));
       }
-      if (!is_mpirun) chosen = outer;  // The inner variables are only a copy.
+      // Unless the inner launcher is mpirun, its variables are only a copy of the outer one's.
+      if (!is_mpirun) chosen = outer;
     }
     return *chosen;
   }
 
-  /// Reads a list such as "4(x2),3": two nodes with four tasks, and one with three.
+  /// Returns this node's entry in a list such as "4(x2),3", which means two nodes with four tasks
+  /// and one with three.
   int tasks_on_this_node(const LauncherVariables& slurm, int size) const {
     int node = number("SLURM_NODEID");
     std::istringstream list(os::get_env(slurm.local_size).value_or(""));
@@ -185,14 +192,15 @@ class LauncherDetector {
   std::string variables_;
 };
 
-/// Before `dist::run`, a program may start CUDA, or another program.
+/// Claims the variables and prepares CUDA's settings before `main`, because a program may start
+/// CUDA or a child process before it calls `dist::run`.
 [[maybe_unused]] const bool kLaunched = [] {
   try {
     if (!find_launch()) return false;
     prepare_gpu_ranks();
     return true;
   } catch (const Error&) {
-    return false;  // dist::run will meet it again, and report it.
+    return false;  // dist::run will get the same error, and report it.
   }
 }();
 
@@ -200,12 +208,13 @@ class LauncherDetector {
 
 std::optional<LaunchInfo> find_launch() { return LauncherDetector().read(); }
 
-/// NCCL's kernels wait for their peers, so nothing else may have to wait for them: not the loading
-/// of a kernel at its first launch, nor a stream that shares a hardware queue.
+/// NCCL's kernels wait for their peers, so other GPU work that waits for them could deadlock. The
+/// first two settings remove two such waits: loading a kernel at its first launch, and sharing a
+/// hardware queue between streams.
 void prepare_gpu_ranks() {
   os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
   os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-  // Sums that an NVSwitch makes may differ from run to run, and a resume must repeat its bits.
+  // Sums that an NVSwitch computes may differ between runs, and a resumed run must repeat its bits.
   os::suggest_env("NCCL_NVLS_ENABLE", "0");
 }
 

@@ -6,12 +6,13 @@
 
 namespace lockstep::detail {
 
-/// Nothing if no launcher started this process, or only this one. Throws if the variables are
-/// incomplete or contradict each other. Programs that this process starts will find nothing.
+/// Returns this process's place in a launcher's job. Returns nothing if no launcher started it, if
+/// it is the job's only task, or if it is a child process of a task. Throws if the launcher's
+/// variables are incomplete or contradict each other.
 std::optional<LaunchInfo> find_launch();
 
-/// Sets the variables that ranks on GPUs need before CUDA starts. In a launcher's task this has
-/// been done before `main`.
+/// Sets the environment variables that GPU ranks need before CUDA starts. In a launcher's task,
+/// this has already been done before `main`.
 void prepare_gpu_ranks();
 
 }  // namespace lockstep::detail

@@ -8,7 +8,6 @@
 namespace lockstep::detail {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 constexpr std::chrono::milliseconds kPollEvery{2};
 
 }  // namespace

@@ -10,17 +10,18 @@
 
 namespace lockstep::detail {
 
-/// How a launcher's tasks on one host come to share a Job: the first to arrive makes it, and hands
-/// its memory to the others.
+/// Gives a launcher's tasks on one host the same JobStore. The first task to arrive creates it, and
+/// passes the file descriptor of its memory to the others.
 class LocalRendezvous {
  public:
-  /// Finds the job or makes it, and takes this rank's seat.
+  /// Finds or creates the JobStore, and claims this rank's slot. Throws if the slot is taken, if
+  /// the store's size differs, or if the first task does not answer within `timeout`.
   LocalRendezvous(const LaunchInfo& launch, std::chrono::milliseconds timeout);
 
   const std::shared_ptr<JobStore>& job() const { return job_; }
 
-  /// Returns the allotments of this host's ranks once all have come, or nothing if a rank fails
-  /// first. The timeout is the Watcher's to keep.
+  /// Waits for all ranks on this host, and returns their resources. Returns nothing if a rank fails
+  /// first. It has no timeout of its own, because the JobMonitor fails the rank when that passes.
   std::vector<JobStore::RankResources> wait_for_all();
 
  private:

@@ -9,14 +9,15 @@
 
 namespace lockstep::detail {
 
-/// Under LOCKSTEP_TRACE, traces the calling rank while it lives, and then adds that to the file.
+/// If LOCKSTEP_TRACE is set, this traces the calling rank for as long as it lives, and then adds
+/// the spans to the trace file.
 class RankTrace {
  public:
   explicit RankTrace(const dist::ProcessGroup& world) : rank_(world.rank()) {
     if (!has_trace_file()) return;
     title_ = message("rank {} ({})", rank_,
                      world.device().is_cpu() ? world.backend() : to_string(world.device()));
-    origin_ = start_together(world);
+    origin_ = agree_on_origin(world);
     tracer_ = std::make_shared<Tracer>(world.device());
     exchange_tracer(tracer_.get());
   }
@@ -37,9 +38,9 @@ class RankTrace {
   }
 
  private:
-  /// Returns the job's origin of time.
-  static std::int64_t start_together(const dist::ProcessGroup& world) {
-    const dist::Profiler discarded(world);  // Keeps these collectives out of the trace.
+  /// Starts the trace file, and returns the time that all ranks use as zero.
+  static std::int64_t agree_on_origin(const dist::ProcessGroup& world) {
+    const dist::Profiler discarded(world);  // This keeps the collectives below out of the trace.
     all_or_none(world, start_trace_file);
     const Tensor origin = tensor({trace_origin()});
     world.all_reduce(origin, dist::ReduceOp::Min);

@@ -1,3 +1,5 @@
+// Starts or joins the ranks of a job, and chooses their backends.
+
 #include <atomic>
 #include <cstdlib>
 #include <thread>
@@ -17,7 +19,6 @@
 #include <lockstep/distributed/graph/deferring_transport.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/launch/affinity.hpp>
-#include <lockstep/distributed/launch/gpu_sharing.hpp>
 #include <lockstep/distributed/launch/job_monitor.hpp>
 #include <lockstep/distributed/launch/local_rendezvous.hpp>
 #include <lockstep/distributed/launch/rank_trace.hpp>
@@ -31,7 +32,7 @@ using namespace detail;
 
 namespace {
 
-/// Where one rank stands in its job, and what it has to itself.
+/// One rank's place in its job, and the resources that it gets.
 struct RankSetup {
   std::shared_ptr<JobStore> job;
   int rank;
@@ -39,7 +40,7 @@ struct RankSetup {
   int gpu = 0;
   std::string nccl_advice = {};
   int cores = job->cores() / job->size();
-  std::shared_ptr<net::Network> network = nullptr;  ///< Null on shared memory.
+  std::shared_ptr<net::Network> network = nullptr;  ///< Null if the job uses shared memory.
 };
 
 void assign_gpu(RankSetup& setup, GpuChoice choice, int local_size) {
@@ -85,14 +86,16 @@ ProcessGroup connect_world(const std::shared_ptr<RankContext>& context, const Ra
       context, setup.network ? net::connect(setup.network, waiter) : shm::connect(waiter));
 }
 
-/// One rank's life, the same in a process and in a thread. Returns what it threw.
+/// Runs one rank from start to end, in a process or in a thread. Returns the exception that it
+/// threw, or null.
 std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
                             const RankFunction& function) {
   JobStore& job = *setup.job;
   const auto context = std::make_shared<RankContext>();
   const int threads_before = get_num_threads();
   std::exception_ptr error;
-  std::optional<RankTrace> trace;  // Written last, since that takes a while.
+  // Declared here so that the slow writing of the trace comes last.
+  std::optional<RankTrace> trace;
   try {
     job.mark_running(setup.rank);
     context->local_rank = setup.local_rank;
@@ -104,12 +107,15 @@ std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
     function(world);
     if (const std::exception_ptr unseen = context->close_groups()) std::rethrow_exception(unseen);
     if (settings.on_gpus) check_kernels();
-    job.mark_finished(setup.rank);  // Before waiting for the others, who may be waiting for it.
+    // Mark this before the waits below. A rank that still expects this one in a collective then
+    // gets an error, instead of both waiting.
+    job.mark_finished(setup.rank);
     trace->wait_for_gpu();
     context->finish_transports();
   } catch (...) {
     error = std::current_exception();
-    // Said first, since this is also what ends the waits of this rank's unfinished collectives.
+    // Mark the failure first, because that also ends the waits of this rank's unfinished
+    // collectives.
     job.mark_failed(setup.rank, "failed: " + text_of(error));
     context->close_groups();
   }
@@ -118,13 +124,14 @@ std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
   return error;
 }
 
-/// For a rank that is a whole process, and is not a launcher's.
+/// Runs a rank that is a process of its own and was not started by a launcher.
 std::exception_ptr run_process_rank(const RankSetup& setup, const Settings& settings,
                                     const RankFunction& function) {
   const RankSignals signals(setup.job, setup.rank, RankSignals::Fallback::PreviousAction);
   return run_rank(setup, settings, function);
 }
 
+/// Runs this process as one rank of a launcher's job, and returns its exit code.
 int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool on_mpi,
                       const RankFunction& function) {
   LocalRendezvous rendezvous(launch, settings.timeout);
@@ -136,7 +143,7 @@ int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool o
       if (const std::vector<JobStore::RankResources> host = rendezvous.wait_for_all();
           !host.empty()) {
         const JobStore::RankResources& own = setup.job->slot(launch.rank).resources;
-        // Before MPI has threads that may read the environment.
+        // This may set environment variables, so do it before MPI starts threads that read them.
         if (settings.on_gpus)
           assign_gpu(setup, gpu_for(own, host, cuda_device_count()), launch.local_size);
         if (on_mpi) setup.network = net::start(launch);
@@ -202,7 +209,7 @@ void spawn(const RunOptions& options, const RankFunction& function) {
     std::vector<std::jthread> threads;
     for (int rank = 0; rank < job->size() && !job->first_failed(); ++rank) {
       try {
-        // Like a process, a rank starts with the seed that was set before it.
+        // Each thread rank starts with a copy of the caller's generator, as a process rank would.
         threads.emplace_back([&, rank, generator = default_generator()] {
           default_generator() = generator;
           errors[rank] = run_rank({job, rank}, settings, function);

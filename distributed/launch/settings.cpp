@@ -5,8 +5,7 @@
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/backends/net/network.hpp>
-#include <lockstep/distributed/job/job_store.hpp>
-#include <lockstep/distributed/launch/gpu_sharing.hpp>
+#include <lockstep/distributed/launch/affinity.hpp>
 #include <lockstep/distributed/launch/settings.hpp>
 
 namespace lockstep::detail {
@@ -52,7 +51,7 @@ std::chrono::milliseconds default_timeout() {
 
 Settings::Settings(const char* op, const dist::RunOptions& options,
                    const std::optional<LaunchInfo>& launch)
-    // Counting the GPUs starts CUDA, which a job on the CPU must not pay for.
+    // Count the GPUs only if no device was chosen, because counting starts CUDA, which is slow.
     : on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
       timeout(options.timeout ? *options.timeout : default_timeout()),
       threads(options.threads),
@@ -62,7 +61,8 @@ Settings::Settings(const char* op, const dist::RunOptions& options,
         "[{}] a pretend link slows only the CPU's collectives; unset LOCKSTEP_LINK, or ask for the "
         "cpu",
         op);
-  cpu_backend();  // Reads LOCKSTEP_CPU_ISA, so that a bad one is reported once, not by each rank.
+  // This reads LOCKSTEP_CPU_ISA, so that a bad value is reported once and not by every rank.
+  cpu_backend();
   if (on_gpus) require_gpu(0);
   ranks = rank_count(op, options, on_gpus, launch);
   if (threads.value_or(1) < 1) fail("[{}] threads must be 1 or more", op);

@@ -6,9 +6,10 @@
 
 namespace lockstep::detail {
 
-/// RunOptions, checked, and completed from the environment.
+/// A job's RunOptions after they have been checked, and completed from the environment.
 struct Settings {
-  /// `op` is for messages.
+  /// Throws if an option or an environment variable is invalid. `op` names the caller in that
+  /// error.
   Settings(const char* op, const dist::RunOptions& options,
            const std::optional<LaunchInfo>& launch);
 
@@ -20,7 +21,8 @@ struct Settings {
   std::optional<Link> link;
 };
 
-/// Whether the job runs on MPI and not on shared memory. Throws if it should but cannot.
+/// Returns true if the job uses MPI instead of shared memory. Throws if it needs MPI but cannot use
+/// it.
 bool uses_mpi(const Settings& settings, const std::optional<LaunchInfo>& launch);
 
 }  // namespace lockstep::detail

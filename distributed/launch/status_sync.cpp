@@ -27,7 +27,8 @@ StatusSync::StatusSync(std::shared_ptr<net::Network> network, JobStore& job, int
 }
 
 void StatusSync::send_status(int rank) {
-  const bool is_done = job_.slot(rank).is_done;  // Read first: the state is final by then.
+  // Read this before the state. If it is set, the state that we read next is final.
+  const bool is_done = job_.slot(rank).is_done;
   StatusMessage status{rank, job_.stop_signal(), job_.state(rank), is_done, {}};
   if (status.state == JobStore::State::Failed) {
     job_.failure(rank).copy(status.failure.data(), status.failure.size() - 1);
@@ -54,7 +55,8 @@ void StatusSync::record(const Array& bytes) {
 
 void StatusSync::exchange() {
   const std::tuple now{job_.state(rank_), job_.stop_signal(), job_.slot(rank_).is_done.load()};
-  // After its last letter a rank writes no more, so that none is under way when MPI shuts down.
+  // A rank sends nothing after its final status, so that no message is in flight when MPI shuts
+  // down.
   if (now != last_sent_ && !std::get<bool>(last_sent_)) {
     last_sent_ = now;
     send_status(rank_);

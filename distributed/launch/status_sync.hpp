@@ -8,16 +8,19 @@
 
 namespace lockstep::detail {
 
-/// Keeps the hosts' copies of a Job alike: each rank tells those on other hosts of its changes.
+/// Keeps the hosts' copies of the JobStore equal. Each rank sends every change of its status to the
+/// ranks on other hosts.
 class StatusSync {
  public:
   StatusSync(std::shared_ptr<net::Network> network, JobStore& job, int rank);
 
-  /// Tells of this rank if there is something new, and records what has come. Does not wait.
+  /// Sends this rank's status if it has changed, and records the statuses that have arrived. It
+  /// does not wait.
   void exchange();
-  /// For a rank on this host that can no longer speak for itself.
+  /// Sends the status of `rank` to the other hosts. The monitor calls it for a local rank that has
+  /// died.
   void send_status(int rank);
-  /// Whether all ranks on other hosts have said their last, and ours is on its way.
+  /// Returns true once every remote rank's final status has arrived and all our sends are done.
   bool is_complete() const { return sending_.empty() && unfinished_remote_ranks_ <= 0; }
 
  private:

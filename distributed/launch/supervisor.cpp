@@ -14,13 +14,13 @@ namespace lockstep::detail {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
-/// Holds "supervisor's-pid descriptor rank".
+/// Tells a child process which rank it is. Its value is the supervisor's process id, the JobStore's
+/// file descriptor and the rank, separated by spaces.
 constexpr const char* kAssignmentVariable = "LOCKSTEP_INTERNAL_ASSIGNMENT";
 constexpr auto kCheckRanksEvery = 5ms;
 
-// For the signal handler.
+// The signal handler uses these two.
 std::atomic<JobStore*> supervised = nullptr;
 std::atomic<int> supervisor_signal = 0;
 
@@ -29,7 +29,7 @@ bool on_supervisor_signal(int signal) {
   return true;
 }
 
-/// At least one, if there are any.
+/// Returns a rank's share of `cores`. It is at least one core, unless `cores` is empty.
 std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std::size_t ranks) {
   if (cores.empty()) return cores;
   return cores.subspan(rank * cores.size() / ranks, std::max<std::size_t>(1, cores.size() / ranks));
@@ -84,7 +84,8 @@ std::optional<Assignment> take_assignment() {
   int supervisor = 0;
   int descriptor = 0;
   int rank = 0;
-  // A program that a rank started before dist::run sees the variable too, but has another parent.
+  // A program that a rank starts before dist::run inherits the variable too. Its parent is not the
+  // supervisor, so it is not a rank.
   if (!(fields >> supervisor >> descriptor >> rank) || supervisor != os::parent_process_id()) {
     return std::nullopt;
   }

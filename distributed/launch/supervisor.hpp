@@ -7,8 +7,8 @@
 
 namespace lockstep::detail {
 
-/// Starts a copy of this program for each of the job's ranks and waits for them. If one fails, or
-/// this process is told to stop, ends them all and says why. Returns the exit code.
+/// Starts a copy of this program for each of the job's ranks, waits for them, and returns the exit
+/// code. If a rank fails or this process is told to stop, it ends all ranks and reports why.
 int supervise(JobStore& job);
 
 struct Assignment {
@@ -16,7 +16,8 @@ struct Assignment {
   int rank;
 };
 
-/// In a process that `supervise` started: its job and rank. Programs that it starts get none.
+/// Returns this process's job and rank if `supervise` started it, and otherwise nothing. Child
+/// processes do not inherit the assignment.
 std::optional<Assignment> take_assignment();
 
 }  // namespace lockstep::detail

@@ -21,8 +21,9 @@ bool is_ready_within(std::chrono::milliseconds time, const std::future<void>& re
                                       advice.empty() ? "" : ". " + advice));
 }
 
-/// A non-blocking communicator can be aborted in the middle of a call, so it is the default. NCCL
-/// 2.26 can hang in that mode. NCCL_COMM_BLOCKING overrides this choice.
+/// Returns true if communicators should use NCCL's blocking mode. Non-blocking mode is the default,
+/// because it can be aborted in the middle of a call, but NCCL 2.26 can hang in it.
+/// NCCL_COMM_BLOCKING overrides this choice.
 bool prefers_blocking() {
   int version = 0;
   ncclGetVersion(&version);
@@ -31,7 +32,7 @@ bool prefers_blocking() {
 
 }  // namespace
 
-/// What the communicator shares with its watchdog and with the NCCL thread.
+/// The state that the communicator shares with its watchdog and with the NCCL thread.
 struct Communicator::State : std::enable_shared_from_this<State> {
   explicit State(Context given) : context(std::move(given)) {}
 
@@ -43,22 +44,23 @@ struct Communicator::State : std::enable_shared_from_this<State> {
     return asked == ncclSuccess ? status : asked;
   }
 
-  /// Polls until the call that returned `status` is over, and throws if it failed.
+  /// Polls until the NCCL call that returned `status` has completed, and throws if it failed.
   void poll_to_completion(ncclResult_t status, const CollectiveDesc& desc) const {
     if (status == ncclInProgress) {
       context.gpu.poll_until(
           [&] { return abandoned || (status = async_status()) != ncclInProgress; });
-      // Older NCCL tidies up after a non-blocking call only in the communicator's next one, and
-      // must do so before this thread turns to another communicator.
+      // Older versions of NCCL clean up after a non-blocking call only during the communicator's
+      // next call. That must happen before this thread uses another communicator, so make a
+      // harmless call now.
       if (int ranks = 0; status == ncclSuccess) status = ncclCommCount(handle, &ranks);
     }
     if (status != ncclSuccess) throw_nccl_error(status, handle, to_string(desc), context.advice);
   }
 
-  // These run on a thread that is waiting.
+  // These two run on a thread that is waiting for NCCL or for the GPU.
 
-  /// Throws what the NCCL thread threw. NCCL may notice a dead peer before the job does, and then
-  /// the job's news is the better error, so that gets a moment to arrive.
+  /// Rethrows any error from the NCCL thread. NCCL may notice a dead peer before the JobStore does.
+  /// The JobStore's error is clearer, since it names the rank, so wait up to a second for that one.
   void take_result(std::future<void> result, const CollectiveDesc& desc) const {
     try {
       result.get();
@@ -71,11 +73,15 @@ struct Communicator::State : std::enable_shared_from_this<State> {
     }
   }
 
+  /// The watchdog, which every wait for the GPU calls regularly. While this communicator has
+  /// unfinished work, it throws if NCCL reports an error, a rank has failed or the timeout has
+  /// passed.
   void watch(std::chrono::milliseconds waited) {
     const std::scoped_lock lock(mutex);
     cuda::Gpu& gpu = context.gpu;
     if (!in_call) {
-      // During a capture the GPU cannot be asked, and the only waits are for a call in progress.
+      // The GPU cannot be queried during a graph capture. The only waits then are for an NCCL call
+      // in progress.
       if (is_finished || cuda::is_capturing()) return;
       if (gpu.has_passed(queued) && gpu.has_passed(gpu.last_graph())) return;
       if (error_check.valid() && is_ready_within(0ms, error_check))
@@ -93,18 +99,17 @@ struct Communicator::State : std::enable_shared_from_this<State> {
   ncclComm_t handle = nullptr;  ///< Only the NCCL thread uses it.
   std::atomic<bool> abandoned = false;
 
-  std::mutex mutex;       ///< Guards the rest.
-  CollectiveDesc latest;  ///< The latest.
+  std::mutex mutex;       ///< Guards the members below.
+  CollectiveDesc latest;  ///< The most recent operation, for error messages.
   bool in_call = false;
   bool is_finished = false;
-  Event queued;  ///< The end of its work on the stream.
-  std::future<void>
-      error_check;  ///< The answer to whether NCCL has had an error in the background.
+  Event queued;                   ///< Marks the end of that operation on the stream.
+  std::future<void> error_check;  ///< A pending query for errors in NCCL's background work.
 };
 
 ncclUniqueId Communicator::new_id(const Context& context) {
   ncclUniqueId id;
-  // The caller holds the turn, and this call waits for no peer.
+  // A plain wait is safe here: the caller holds the launch lock, and this call waits for no peer.
   on_nccl_thread([&] {
     context.gpu.select();
     if (const ncclResult_t status = ncclGetUniqueId(&id); status != ncclSuccess)
@@ -119,8 +124,8 @@ Communicator::Communicator(const Context& context, const CollectiveDesc& desc,
       watchdog_(std::make_shared<cuda::Gpu::Watchdog>(
           [state = state_](auto waited) { state->watch(waited); })) {
   context.gpu.watch(watchdog_);
-  // If this throws, the half-made communicator is left to the end of the process: aborting it can
-  // hang, and the job does not know yet that this rank has failed.
+  // If this throws, the half-made communicator is leaked. Aborting it could hang, and the job does
+  // not yet know that this rank has failed.
   call_nccl(desc, [=](ncclComm_t& handle) {
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = prefers_blocking() ? 1 : 0;
@@ -131,7 +136,8 @@ Communicator::Communicator(const Context& context, const CollectiveDesc& desc,
 Communicator::~Communicator() {
   if (state_->is_finished) return;
   state_->abandoned = true;
-  // The NCCL thread may be stuck in a blocking call, and aborting can hang too.
+  // Wait only briefly, because the NCCL thread may be stuck in a blocking call, and aborting can
+  // hang too.
   on_nccl_thread([state = state_] {
     if (state->handle != nullptr) ncclCommAbort(std::exchange(state->handle, nullptr));
   }).wait_for(500ms);
@@ -166,7 +172,7 @@ void Communicator::run(const CollectiveDesc& desc, Enqueue enqueue) {
   call_nccl(desc, [&stream, enqueue = std::move(enqueue)](ncclComm_t& handle) {
     return enqueue(handle, stream.use());
   });
-  // Only now is the kernel sure to be on the stream. An earlier event could have missed it.
+  // Record the event only now, when NCCL's kernel is sure to be on the stream.
   const std::scoped_lock lock(state_->mutex);
   if (!cuda::is_capturing()) state_->queued = stream.record();
 }
@@ -179,7 +185,7 @@ void Communicator::finish() {
                                 "the shutdown of a communicator");
   call_nccl(shutdown, [](ncclComm_t& handle) { return ncclCommFinalize(handle); });
   call_nccl(shutdown, [](ncclComm_t& handle) {
-    // Nothing is left to poll once the handle is gone.
+    // The handle is gone, so there is nothing to poll even if the call is still in progress.
     const ncclResult_t status = ncclCommDestroy(std::exchange(handle, nullptr));
     return status == ncclInProgress ? ncclSuccess : status;
   });

@@ -7,36 +7,39 @@
 
 namespace lockstep::detail::nccl {
 
-/// An NCCL communicator, in either of NCCL's blocking modes. Every wait for it, or for the GPU
-/// behind it, is a poll that also watches for a network error, a failed rank and the timeout.
+/// An NCCL communicator, in blocking or non-blocking mode. Every wait for it or for its GPU work is
+/// a polling loop, which also checks for a network error, a failed rank and the timeout.
 ///
-/// The caller must hold the turn (see turn.hpp), unless no other thread of the rank can be calling.
+/// The caller must hold the launch lock (see launch_lock.hpp), unless no other thread of the rank
+/// can be using NCCL.
 class Communicator {
  public:
-  /// Makes NCCL calls. It runs on another thread, so it must capture by value.
+  /// A function that makes NCCL calls. It runs on another thread, so it must capture by value.
   using Enqueue = std::function<ncclResult_t(ncclComm_t, cudaStream_t)>;
 
-  /// What a communicator works with. All but `advice` must outlive it.
+  /// What a communicator needs. The objects that these refer to must outlive it.
   struct Context {
     cuda::Gpu& gpu;
     cuda::CudaStream& stream;
     const ControlChannel& control;
-    std::string advice;  ///< Added to NCCL's errors.
+    std::string advice;  ///< Appended to NCCL's error messages.
   };
 
+  /// Returns the id for a new communicator. One rank makes it, and sends it to the others.
   static ncclUniqueId new_id(const Context& context);
 
-  /// Returns once all `size` ranks have come with this `id`.
+  /// Creates the communicator, and returns once all `size` ranks have joined it with this `id`.
   Communicator(const Context& context, const CollectiveDesc& desc, const ncclUniqueId& id, int rank,
                int size);
   Communicator(const Communicator&) = delete;
   Communicator& operator=(const Communicator&) = delete;
-  /// Aborts it unless `finish` has run, since a clean shutdown would wait for the other ranks.
+  /// Aborts the communicator unless `finish` has run. A clean shutdown would wait for the other
+  /// ranks.
   ~Communicator();
 
-  /// Returns once what `enqueue` asks of NCCL is on the stream.
+  /// Runs `enqueue`, and returns once its NCCL operations are queued on the stream.
   void run(const CollectiveDesc& desc, Enqueue enqueue);
-  /// Waits for its work, and shuts down with the other ranks.
+  /// Waits for the queued work, and shuts the communicator down. All its ranks must call it.
   void finish();
 
  private:

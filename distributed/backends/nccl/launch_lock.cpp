@@ -7,12 +7,12 @@
 namespace lockstep::detail::nccl {
 namespace {
 
-std::mutex launch_mutex;  // A process has one GPU.
+std::mutex launch_mutex;  // One is enough, since a process uses one GPU.
 
-/// Each rank tries for its turn, and tells the others. Returns whether all have got theirs.
+/// Each rank tries to take its lock, and tells the others whether it did. Returns true if all did.
 bool try_lock_on_all(LaunchLock& lock, ControlChannel& control, CollectiveDesc desc) {
   if (desc.kind == CollectiveDesc::Kind::Recv) {
-    // The receiver goes first, since only it knows that both ends have come.
+    // The receiver goes first, because only it knows that both ranks have arrived.
     control.reply(desc, lock.try_lock());
     return control.recv_value<CollectiveDesc>(desc).payload != 0;
   }
@@ -29,9 +29,9 @@ bool try_lock_on_all(LaunchLock& lock, ControlChannel& control, CollectiveDesc d
 }  // namespace
 
 LaunchLock acquire_launch_lock(ControlChannel& control, const CollectiveDesc& desc) {
-  constexpr int kLongestBackoff = 4000;  // Microseconds.
-  // A rank only ever tries for its turn, and gives it up unless all have theirs, so there is no
-  // deadlock. The pauses are random, so that calls which got in each other's way do not do so
+  constexpr int kLongestBackoff = 4000;  // In microseconds.
+  // There can be no deadlock, because a rank never blocks on its lock, and releases it unless all
+  // ranks got theirs. The back-off is random, so that operations that collided do not collide
   // again.
   for (int backoff = 50;; backoff = std::min(2 * backoff, kLongestBackoff)) {
     if (LaunchLock lock(launch_mutex, std::defer_lock); try_lock_on_all(lock, control, desc))

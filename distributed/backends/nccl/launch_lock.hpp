@@ -1,8 +1,9 @@
 #pragma once
 
 // NCCL allows one call at a time on a GPU, and needs the calls in the same order on all ranks. The
-// collectives of a rank's own thread have such an order. Sends and receives that run in the
-// background do not. So a call is made only when every rank that takes part has given it the turn.
+// collectives of a rank's own thread have such an order, but background sends and receives do not.
+// So each process has a launch lock, and an NCCL call is made only when every rank that takes part
+// holds its lock for that call.
 
 #include <mutex>
 
@@ -12,8 +13,8 @@ namespace lockstep::detail::nccl {
 
 using LaunchLock = std::unique_lock<std::mutex>;
 
-/// Returns once the ranks of `call` all hold their turn for it: the whole group for a collective,
-/// and the two ends for a send or a receive. They must have agreed on the call already.
+/// Returns once all ranks of the operation hold their locks for it. Those are the whole group for a
+/// collective, and two ranks for a send or receive. They must already have agreed on `desc`.
 LaunchLock acquire_launch_lock(ControlChannel& control, const CollectiveDesc& desc);
 
 }  // namespace lockstep::detail::nccl

@@ -38,7 +38,7 @@ class NcclThread {
 }  // namespace
 
 std::future<void> on_nccl_thread(std::function<void()> work) {
-  // It is never joined, because it may be stuck inside NCCL.
+  // The thread is never joined, because it may be stuck inside NCCL.
   static auto* const thread = new NcclThread;
   return thread->submit(std::move(work));
 }

@@ -5,10 +5,11 @@
 
 namespace lockstep::detail::nccl {
 
-/// Runs `work` on the one thread that calls NCCL, after the work that came before.
+/// Queues `work` for the one thread that makes all NCCL calls.
 ///
-/// A blocking NCCL call never returns if a peer has died. The caller can give up on the result and
-/// report the failure, so `work` must own all that it uses.
+/// A blocking NCCL call never returns if a peer has died. With the call on another thread, the
+/// caller can stop waiting and report the failure. So `work` may outlive its caller, and must own
+/// all that it uses.
 std::future<void> on_nccl_thread(std::function<void()> work);
 
 }  // namespace lockstep::detail::nccl

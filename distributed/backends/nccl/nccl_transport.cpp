@@ -24,7 +24,8 @@ ncclDataType_t type_of(const CollectiveDesc& desc) {
   return ncclFloat64;
 }
 
-/// NCCL has no bool. As bytes, its sum is a maximum, which keeps them 0 or 1.
+/// NCCL has no bool type, so bools travel as bytes. Their sum is computed as a maximum, which keeps
+/// them 0 or 1.
 ncclRedOp_t reduction_of(const CollectiveDesc& desc) {
   switch (desc.reduction) {
     case dist::ReduceOp::Sum: return desc.dtype == DType::Bool ? ncclMax : ncclSum;
@@ -45,7 +46,8 @@ bool parts_are_equal(Starts starts) {
 
 bool is_ok(ncclResult_t status) { return status == ncclSuccess || status == ncclInProgress; }
 
-/// Has NCCL launch the calls `make(0)` to `make(count - 1)` together.
+/// Makes the NCCL calls `make(0)` to `make(count - 1)` as one NCCL group, which launches them
+/// together.
 template <class Make>
 ncclResult_t in_nccl_group(int count, const Make& make) {
   ncclResult_t status = ncclGroupStart();
@@ -55,7 +57,8 @@ ncclResult_t in_nccl_group(int count, const Make& make) {
   return is_ok(status) ? ended : status;
 }
 
-/// NCCL gathers and scatters only equal parts. Others take one rooted call for each.
+/// NCCL's all-gather and reduce-scatter need parts of equal size. For unequal parts, this makes one
+/// `rooted` call, a broadcast or a reduce, for each rank's part.
 template <class Rooted>
 Communicator::Enqueue for_each_part(const Array& whole, Starts given, Rooted rooted) {
   return [rooted, first = whole.data(), size = element_size(whole.dtype()),
@@ -68,7 +71,8 @@ Communicator::Enqueue for_each_part(const Array& whole, Starts given, Rooted roo
   };
 }
 
-/// NCCL's minimum and maximum may drop a NaN, which the CPU's keep.
+/// Returns true for a floating-point minimum or maximum. NCCL may drop a NaN in those, whereas the
+/// CPU transports keep it.
 bool may_drop_nan(const CollectiveDesc& desc) {
   return is_floating_point(desc.dtype) &&
          (desc.reduction == dist::ReduceOp::Min || desc.reduction == dist::ReduceOp::Max);
@@ -155,7 +159,8 @@ class NcclTransport final : public Transport {
   }
 
   void finish() override {
-    // Shutting down waits for the peers, so all go through their communicators in one order.
+    // A shutdown waits for the peers, so all ranks must shut their communicators down in the same
+    // order.
     if (group_communicator_) group_communicator_->finish();
     for (auto& [peer, communicator] : pair_communicators_) communicator.finish();
   }
@@ -167,7 +172,8 @@ class NcclTransport final : public Transport {
         .run(desc, std::move(enqueue));
   }
 
-  /// The ranks' error flags ride along with their gradients: see core/cuda/kernel_errors.hpp.
+  /// Runs `reduction`, and all-reduces the ranks' kernel error flags in the same launch. So every
+  /// rank learns of an error in the data that it received. See core/cuda/kernel_errors.hpp.
   void run_reduction(const CollectiveDesc& desc, Communicator::Enqueue reduction) {
     run(desc, [reduction = std::move(reduction), flag = backend_.errors().flag(),
                flags = error_flags(desc.device)](ncclComm_t comm, cudaStream_t stream) {
@@ -178,6 +184,7 @@ class NcclTransport final : public Transport {
     });
   }
 
+  /// Returns the communicator of the whole group, and creates it at the first collective.
   Communicator& group_communicator(const CollectiveDesc& desc) {
     if (group_communicator_) return *group_communicator_;
     const ncclUniqueId own = rank_ == 0 ? Communicator::new_id(context_) : ncclUniqueId{};
@@ -185,8 +192,8 @@ class NcclTransport final : public Transport {
     return group_communicator_.emplace(context_, desc, id, rank_, control_.members.size());
   }
 
-  /// Two ranks get a communicator of their own, because making one for the whole group would need
-  /// ranks that take no part in their message.
+  /// Returns the communicator for sends and receives with `desc.peer`. Each pair of ranks has its
+  /// own, because creating the group's communicator needs ranks that take no part in the message.
   Communicator& pair_communicator(const CollectiveDesc& desc) {
     if (const auto found = pair_communicators_.find(desc.peer); found != pair_communicators_.end())
       return found->second;
@@ -199,8 +206,8 @@ class NcclTransport final : public Transport {
   }
   int rank_in_pair(const CollectiveDesc& desc) const { return rank_ < desc.peer ? 0 : 1; }
 
-  /// Calls `reduce(call, in, out)`. If that may drop a NaN, it also reduces a mask of where the
-  /// NaNs are, and puts them back.
+  /// Calls `reduce(desc, in, out)`. If that may drop a NaN, this also reduces a mask of the NaNs,
+  /// and writes them back into `out`.
   template <class Reduce>
   void keeping_nan(const CollectiveDesc& desc, const Array& in, const Array& out,
                    const Reduce& reduce) {
@@ -216,7 +223,8 @@ class NcclTransport final : public Transport {
     reduce(desc, in, out);
     backend_.compute_stream().wait(context_.stream.record());
     kernels::map({functors::Where{}}, out.dtype(), {all_nans, Scalar(NAN), out}, out);
-    context_.stream.wait(backend_.compute_stream().record());  // The call ends on this stream.
+    // Callers wait only for the collective stream, so that stream must wait for the kernel above.
+    context_.stream.wait(backend_.compute_stream().record());
   }
 
   std::byte* error_flags(Device device) {
@@ -233,7 +241,7 @@ class NcclTransport final : public Transport {
   Communicator::Context context_;
   int rank_ = control_.members.rank;
   Array error_flags_;
-  // Whoever uses these holds the turn.
+  // The launch lock guards these two.
   std::optional<Communicator> group_communicator_;
   std::map<int, Communicator> pair_communicators_;  // By peer.
 };

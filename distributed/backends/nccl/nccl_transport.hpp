@@ -4,9 +4,9 @@
 
 namespace lockstep::detail::nccl {
 
-/// The back end for one GPU in each rank. It meets its peers through `host`, which must outlive
-/// it, and only once it is used. `advice` is added to NCCL's errors. Defined by nccl_transport.cpp
-/// or no_nccl.cpp.
+/// Returns the NCCL transport of a group whose ranks have one GPU each. At its first use, it
+/// connects to the other ranks through `control`, which must outlive it. `advice` is appended to
+/// NCCL's error messages. In a build without NCCL, no_nccl.cpp defines this to throw.
 std::unique_ptr<Transport> connect(ControlChannel& control, Device device,
                                    const std::string& advice);
 

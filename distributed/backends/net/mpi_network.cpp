@@ -12,10 +12,11 @@
 namespace lockstep::detail::net {
 namespace {
 
-/// No call waits, so the threads can take turns, and need only MPI_THREAD_SERIALIZED.
+/// Guards the calls into MPI. Sending, receiving and testing never block, so the threads can take
+/// turns, and MPI_THREAD_SERIALIZED is enough.
 std::mutex mpi_mutex;
 
-/// Keeps arrays that MPI may still read or write, to the very end of the process.
+/// Keeps alive, until the process ends, arrays that MPI may still read or write.
 void keep_until_exit(const std::vector<Array>& arrays) {
   static auto* const kept = new std::vector<Array>;
   kept->insert(kept->end(), arrays.begin(), arrays.end());
@@ -29,7 +30,7 @@ void check(int status, const char* what) {
   throw dist::CollectiveError(message("[MPI] cannot {}: {}", what, text.data()));
 }
 
-/// Such as "Open MPI v4.1.4".
+/// Returns a name such as "Open MPI v4.1.4".
 std::string library_name() {
   std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
   int length = 0;
@@ -75,7 +76,7 @@ class MpiMessages final : public Messages {
 
   bool are_done() override {
     const std::scoped_lock lock(mpi_mutex);
-    // Each test moves all messages on, so the first that is not done is enough.
+    // Any MPI_Test makes progress on all messages, so stop at the first one that is not done.
     while (!pending_.empty() && test(pending_.back())) pending_.pop_back();
     return pending_.empty();
   }
@@ -133,7 +134,7 @@ class MpiNetwork final : public Network {
           "of that MPI, or srun with the right --mpi; the variables are {}",
           library_name(), rank, size, launch.variables);
     }
-    // A copy keeps our tags apart from those of a program that uses MPI too.
+    // Our own communicator keeps our messages apart from those of a program that also uses MPI.
     check(MPI_Comm_dup(MPI_COMM_WORLD, &world_), "start");
     MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN);
     int* bound = nullptr;
@@ -157,14 +158,14 @@ class MpiNetwork final : public Network {
  private:
   int started_by_program_ = 0;
   MPI_Comm world_ = MPI_COMM_NULL;
-  int last_tag_ = 32767;  // The least that MPI allows.
+  int last_tag_ = 32767;  // Every MPI supports tags up to this value.
 };
 
 }  // namespace
 
 void require_support(const LaunchInfo& launch) {
-  // Open MPI has one way to meet its launcher and the MPICH family another. Given the wrong one,
-  // each starts as a job of one, or crashes.
+  // Open MPI and the MPICH family use different protocols to talk to their launchers. Under the
+  // wrong launcher, each task starts as a job of one, or crashes.
   const std::string library = library_name();
   const bool is_open_mpi = library.find("Open MPI") != std::string::npos;
   if (launch.kind == (is_open_mpi ? LaunchInfo::Kind::Mpich : LaunchInfo::Kind::OpenMpi)) {

@@ -1,8 +1,10 @@
-// Collectives made of MPI's point-to-point messages. MPI's own could not say who is missing, and
-// would add in an order of their choosing; these give the bits that shared memory gives.
+// The network backend: a control channel and a CPU transport, built from point-to-point messages.
+// MPI's own collectives could not say which rank is missing, and would add in an order of their
+// choice. These give the same bits as the shared-memory backend.
 
 #include <utility>
 
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/backends/combine.hpp>
 #include <lockstep/distributed/backends/net/net_transport.hpp>
@@ -10,13 +12,14 @@
 namespace lockstep::detail::net {
 namespace {
 
-/// The longest message, and the most that a reduction receives at a time. MPI counts in an int.
-constexpr std::int64_t kWindow = 4 << 20;
-/// Up to here, a second trade costs more than each rank adding everything up for itself.
-constexpr std::int64_t kSmallAllReduceBytes = 4096;
+/// The longest message, and the most that a reduction receives at a time. Messages need a limit
+/// because MPI counts their bytes in an int.
+constexpr std::int64_t kMaxMessageBytes = 4 << 20;
 
-Array new_bytes(std::size_t count) {
-  return Array::empty({static_cast<std::int64_t>(count)}, DType::UInt8);
+Array new_bytes(std::int64_t count) { return Array::empty({count}, DType::UInt8); }
+
+Array copy_of(std::span<const std::byte> bytes) {
+  return kernels::from_host(bytes.data(), {std::ssize(bytes)}, DType::UInt8);
 }
 
 /// Divides `all` into `count` chunks of `length` bytes. The last ones may be shorter or empty.
@@ -26,10 +29,11 @@ Chunks divide(Bytes all, int count, std::int64_t length) {
   return chunks;
 }
 
-/// A group is a few tags, since making an MPI communicator cannot be given up half-way.
+/// Each group has its own range of message tags. It does not get an MPI communicator, because
+/// creating one blocks, and could not be abandoned if a rank failed.
 enum GroupTag : std::uint8_t { kCollectiveTag, kPointToPointTag, kReplyTag, kTagsOfGroup };
 
-/// What all of a rank's groups share.
+/// The state that all channels of one rank share.
 struct Connection {
   std::shared_ptr<Network> network;
   Waiter waiter;
@@ -47,9 +51,7 @@ class NetChannel final : public ControlChannel {
   }
 
   void reply(const CollectiveDesc& desc, bool answer) override {
-    const Array byte = new_bytes(1);
-    *byte.data<bool>() = answer;
-    send(desc, kReplyTag, byte);
+    send(desc, kReplyTag, copy_of(std::as_bytes(std::span(&answer, 1))));
   }
   bool await_reply(const CollectiveDesc& desc) override {
     const Array byte = new_bytes(1);
@@ -80,16 +82,16 @@ class NetChannel final : public ControlChannel {
   /// backend is built from this step. `owners` are the arrays that hold all these bytes.
   void all_to_all(const CollectiveDesc& desc, GroupTag purpose, const std::vector<Array>& owners,
                   const Chunks& out, const Chunks& in) const {
-    std::members.size() t longest = 0;
+    std::size_t longest = 0;
     for (int r = 0; r < members.size(); ++r)
       longest = std::max({longest, out[r].size(), in[r].size()});
-    for (std::int64_t start = 0; std::cmp_less(start, longest); start += kWindow) {
+    for (std::int64_t start = 0; std::cmp_less(start, longest); start += kMaxMessageBytes) {
       const std::unique_ptr<Messages> messages = connection_->network->messages(owners);
-      // Each rank begins with its neighbour, so that not all turn to rank 0 first.
+      // Each rank starts with its neighbour, so that they do not all send to rank 0 first.
       for (int step = 1; step < members.size(); ++step) {
         const int r = (members.rank + step) % members.size();
-        const Bytes incoming = chunk_at(in[r], start, kWindow);
-        const Bytes outgoing = chunk_at(out[r], start, kWindow);
+        const Bytes incoming = chunk_at(in[r], start, kMaxMessageBytes);
+        const Bytes outgoing = chunk_at(out[r], start, kMaxMessageBytes);
         if (!incoming.empty()) messages->receive(members.job_ranks[r], tag_ + purpose, incoming);
         if (!outgoing.empty()) messages->send(members.job_ranks[r], tag_ + purpose, outgoing);
       }
@@ -113,19 +115,17 @@ class NetChannel final : public ControlChannel {
  private:
   // These three go through an Array, because a message that is abandoned must keep its buffer.
   void all_gather_bytes(const CollectiveDesc& desc, ConstBytes own, Bytes all) override {
-    const Array buffer = new_bytes(all.size());
+    const Array buffer = new_bytes(std::ssize(all));
     const Chunks chunks = divide(buffer.host_bytes(), members.size(), std::ssize(own));
     std::ranges::copy(own, chunks[members.rank].begin());
     all_gather(desc, buffer, chunks);
     std::ranges::copy(buffer.host_bytes(), all.begin());
   }
   void send_bytes(const CollectiveDesc& desc, ConstBytes bytes) override {
-    const Array buffer = new_bytes(bytes.size());
-    std::ranges::copy(bytes, buffer.data());
-    send(desc, kPointToPointTag, buffer);
+    send(desc, kPointToPointTag, copy_of(bytes));
   }
   void recv_bytes(const CollectiveDesc& desc, Bytes bytes) override {
-    const Array buffer = new_bytes(bytes.size());
+    const Array buffer = new_bytes(std::ssize(bytes));
     recv(desc, kPointToPointTag, buffer);
     std::ranges::copy(buffer.host_bytes(), bytes.begin());
   }
@@ -145,8 +145,6 @@ class NetChannel final : public ControlChannel {
 class NetTransport final : public Transport {
  public:
   explicit NetTransport(const NetChannel& channel) : channel_(channel) {}
-
-  Stream& stream(const CollectiveDesc& /*desc*/) override { return stream_; }
 
   void all_reduce(const CollectiveDesc& desc, const Array& data) override {
     if (size_ == 1) return;
@@ -195,12 +193,13 @@ class NetTransport final : public Transport {
 
  private:
   /// The most bytes that this rank receives from one peer in one step of a reduction.
-  std::int64_t slice() const { return kWindow / size_ / 64 * 64; }
+  std::int64_t slice() const { return kMaxMessageBytes / size_ / 64 * 64; }
 
-  /// Gives each rank its slice of `owner`, and combines all ranks' slices for this one into `out`.
+  /// Sends each rank its slice of `owner`, and combines the slices that this rank receives into
+  /// `out`.
   void reduce(const CollectiveDesc& desc, const Array& owner, const Chunks& slices,
               Bytes out) const {
-    const Array inbox = new_bytes(out.size() * size_);
+    const Array inbox = new_bytes(std::ssize(out) * size_);
     const Chunks received = divide(inbox.host_bytes(), size_, std::ssize(out));
     std::ranges::copy(slices[rank_], (size_ == 1 ? out : received[rank_]).begin());
     channel_.all_to_all(desc, kCollectiveTag, {owner, inbox}, slices, received);
@@ -214,7 +213,6 @@ class NetTransport final : public Transport {
   const NetChannel& channel_;
   int rank_ = channel_.members.rank;
   int size_ = channel_.members.size();
-  ImmediateStream stream_;
 };
 
 std::unique_ptr<Transport> NetChannel::connect_cpu() {
@@ -224,9 +222,7 @@ std::unique_ptr<Transport> NetChannel::connect_cpu() {
 }  // namespace
 
 std::unique_ptr<ControlChannel> connect(std::shared_ptr<Network> network, const Waiter& waiter) {
-  const auto connection = std::make_shared<Connection>();
-  connection->network = std::move(network);
-  connection->waiter = waiter;
+  const auto connection = std::make_shared<Connection>(std::move(network), waiter);
   return std::make_unique<NetChannel>(connection, GroupMembers(waiter.job_rank, waiter.job->size()),
                                       kStatusTag + 1);
 }

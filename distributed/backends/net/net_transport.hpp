@@ -6,7 +6,8 @@
 
 namespace lockstep::detail::net {
 
-/// The back end for CPU ranks on several hosts: the group of all the job's ranks.
+/// Returns the control channel of the whole job's group, over `network`. The ranks may be on
+/// several hosts.
 std::unique_ptr<ControlChannel> connect(std::shared_ptr<Network> network, const Waiter& waiter);
 
 }  // namespace lockstep::detail::net

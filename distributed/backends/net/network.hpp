@@ -1,7 +1,8 @@
 #pragma once
 
-// All that Lockstep uses of MPI: messages between two ranks, with no call that waits. That is what
-// lets a wait sleep, end at the timeout, and end when another rank fails.
+// All that Lockstep needs from a network library such as MPI: non-blocking messages between two
+// ranks. Because they do not block, a waiting rank can sleep, stop at the timeout, and stop when
+// another rank fails.
 
 #include <memory>
 #include <vector>
@@ -12,41 +13,43 @@
 namespace lockstep::detail::net {
 
 inline constexpr int kAnyRank = -1;
-/// Groups use the tags after this one.
+/// The tag of StatusSync's messages. Groups use the tags after it.
 inline constexpr int kStatusTag = 0;
 
-/// Messages that are under way together. Each must be under 2 GiB.
+/// A set of messages that are in flight together. Each must be smaller than 2 GiB.
 class Messages {
  public:
-  /// Gives up those that have not arrived.
+  /// Abandons the messages that are not done.
   virtual ~Messages() = default;
 
   virtual void send(int rank, int tag, Bytes bytes) = 0;
   virtual void receive(int rank, int tag, Bytes bytes) = 0;
-  /// Also what moves them on.
+  /// Makes progress on the messages, and returns true once all are done.
   virtual bool are_done() = 0;
-  /// The ranks of those that are not done.
+  /// Returns the peers of the messages that are not done.
   virtual std::vector<int> missing() = 0;
 };
 
-/// The job's ranks, as MPI connects them. Any thread may use it.
+/// The connections among all the job's ranks. Any thread may use it.
 class Network {
  public:
   virtual ~Network() = default;
 
-  /// `owners` hold the messages' bytes. MPI cannot always take a message back, so they are kept
-  /// for good if one is given up.
+  /// Returns an empty set of messages whose bytes lie in `owners`. MPI cannot always cancel a
+  /// message, so if one is abandoned, those arrays are kept until the process ends.
   virtual std::unique_ptr<Messages> messages(std::vector<Array> owners) = 0;
+  /// Returns the highest tag that a message may have.
   virtual int last_tag() const = 0;
-  /// Collective, at the end of a job that has gone well, on the thread that started it.
+  /// Closes the network at the end of a successful job. Every rank must call it, on the thread that
+  /// called `start`.
   virtual void shut_down() = 0;
 };
 
-// Defined by mpi_network.cpp or no_mpi.cpp.
+// mpi_network.cpp defines these, or no_mpi.cpp in a build without MPI.
 
-/// Throws unless this build's MPI can serve that launcher.
+/// Throws unless this build has an MPI that works with the launcher.
 void require_support(const LaunchInfo& launch);
-/// Collective.
+/// Connects to the other ranks. Every rank must call it.
 std::shared_ptr<Network> start(const LaunchInfo& launch);
 
 }  // namespace lockstep::detail::net

@@ -5,7 +5,7 @@
 
 namespace lockstep::detail::shm {
 
-/// A ring buffer, whose bytes follow this header.
+/// The header of a ring buffer. The buffer's bytes follow it in memory.
 struct Pipes::Pipe {
   alignas(64) std::atomic<std::int64_t> written;
   alignas(64) std::atomic<std::int64_t> consumed;
@@ -18,7 +18,7 @@ struct Pipes::Pipe {
 
 namespace {
 
-/// About 256 KiB for each rank's pipes together.
+/// Returns the capacity of one pipe. All the pipes from one rank together take about 256 KiB.
 std::int64_t capacity_for(int size) {
   return std::max<std::int64_t>(4096, (256 << 10) / std::bit_ceil(static_cast<unsigned>(size)));
 }
@@ -48,7 +48,7 @@ void Pipes::write(const CollectiveDesc& desc, std::span<const std::byte> bytes) 
   while (!bytes.empty()) {
     wait_for_peer(desc, out.bell, [&] { return room() > 0; });
     const std::int64_t at = out.written % capacity;
-    // Half at a time, so that the reader can copy while the writer does.
+    // Fill at most half the buffer at a time, so that the reader and the writer can copy at once.
     const auto count =
         std::min<std::int64_t>({std::ssize(bytes), room(), capacity - at, capacity / 2});
     std::memcpy(out.ring() + at, bytes.data(), count);

@@ -8,20 +8,22 @@
 
 namespace lockstep::detail::shm {
 
-/// A bounded queue of bytes from each rank of a group to each other one, for send and recv.
+/// A bounded queue of bytes in shared memory from each rank of a group to each other rank. Sends
+/// and receives use them.
 class Pipes {
  public:
-  /// The shared memory that a group of this size needs for them.
+  /// Returns the bytes of shared memory that the pipes of a group of `size` ranks need.
   static std::int64_t bytes_for(int size);
 
-  /// `members` are the job's ranks. It and `waiter` must outlive this.
+  /// The pipes lie at `offset` in the job's memory. `waiter` and `members` must outlive this
+  /// object.
   Pipes(const Waiter& waiter, const GroupMembers& members, std::int64_t offset)
       : waiter_(waiter), members_(members), offset_(offset) {}
 
-  // To and from `call.peer`.
+  // These write to and read from `desc.peer`. They wait while the pipe is full or empty.
   void write(const CollectiveDesc& desc, std::span<const std::byte> bytes);
   void read(const CollectiveDesc& desc, std::span<std::byte> bytes);
-  /// A yes or no that goes the other way, from a pipe's reader to its writer.
+  /// Sends a yes or no in the opposite direction, from a pipe's reader to its writer.
   void reply(const CollectiveDesc& desc, bool answer);
   bool await_reply(const CollectiveDesc& desc);
 
@@ -35,7 +37,7 @@ class Pipes {
   const GroupMembers& members_;
   std::int64_t offset_;
   std::mutex mutex_;
-  std::shared_ptr<std::byte> memory_;  // Mapped at first use: most groups never send.
+  std::shared_ptr<std::byte> memory_;  // Mapped at first use, since most groups never send.
 };
 
 }  // namespace lockstep::detail::shm

@@ -2,7 +2,8 @@
 
 namespace lockstep::detail::shm {
 
-// The memory holds a table, two posted calls for each rank, and then two boxes for each.
+// The memory holds a header, then two description slots for each rank, and then two mailboxes for
+// each rank.
 struct Rounds::Header {
   alignas(128) Doorbell bell;
   std::atomic<int> departures;
@@ -43,7 +44,8 @@ void Rounds::barrier(const CollectiveDesc& desc) {
   outbox().round = round_ + 1;
   ++round_;
   first_missing_ = 0;
-  // The last rank to come always sees all the others, since these atomics have one order.
+  // The last rank to arrive wakes the others. It is sure to see that they have arrived, because
+  // these atomics are sequentially consistent.
   if (all_have_arrived()) return header_->bell.ring();
   waiter_.wait(
       desc, header_->bell, [this] { return all_have_arrived(); },

@@ -5,25 +5,27 @@
 
 namespace lockstep::detail::shm {
 
-/// The one step that every collective is made of: each rank fills its outbox, all meet, and then
-/// each may read the others'.
+/// Every shared-memory collective is a series of rounds. In a round, each rank fills its outbox,
+/// all ranks pass a barrier, and then each may read what the others wrote.
 ///
-/// A rank has two outboxes and alternates between them, so one meeting per round is enough: by the
-/// time it writes to an outbox again, all ranks have come to the meeting in between, and so have
-/// finished reading it.
+/// A rank has two mailboxes and uses them as its outbox in turn, so one barrier per round is
+/// enough. By the time it writes to a mailbox again, all ranks have reached the barrier in between,
+/// and so have finished reading that mailbox.
 ///
-/// Two ranks swap their boxes instead: each writes to the one that it has just read. That one is in
-/// its core's cache already, which halves the traffic between the cores. So in a pair, a rank must
-/// not read its own box after a meeting, and must finish reading before it writes.
+/// A group of two ranks swaps mailboxes instead: each rank writes to the one that it has just read.
+/// That one is already in its core's cache, which halves the traffic between the cores. So in such
+/// a group, a rank must not read its own mailbox after a barrier, and must finish reading before it
+/// writes.
 class Rounds {
  public:
-  /// Small enough to stay in a core's cache. Larger tensors take several rounds.
+  /// An outbox is small enough to stay in a core's cache. Larger tensors take several rounds.
   static constexpr std::int64_t kOutboxBytes = 128 << 10;
-  /// The shared memory that a group of this size needs.
+  /// Returns the bytes of shared memory that the rounds of a group of `size` ranks need.
   static std::int64_t bytes_for(int size);
 
   struct Mailbox {
-    // A rank that sees another's arrival has this whole cache line, and gets the rest of it free.
+    // These three fields share a cache line. So a rank that reads `round`, to see whether the
+    // writer has arrived, gets the other two at no extra cost.
     alignas(128) std::atomic<std::int64_t> round;
     std::uint64_t digest;
     std::array<std::byte, 48> inline_bytes;
@@ -31,20 +33,25 @@ class Rounds {
     alignas(128) std::array<std::byte, kOutboxBytes> bytes;
   };
 
-  /// `members` are the job's ranks. It and `waiter` must outlive this.
+  /// The mailboxes lie at `offset` in the job's memory. `waiter` and `members` must outlive this
+  /// object.
   Rounds(const Waiter& waiter, const GroupMembers& members, std::int64_t offset);
 
-  /// This rank's outbox for the coming meeting.
+  /// Returns the mailbox that this rank fills before the next barrier.
   Mailbox& outbox() const { return box(rank_, round_ + 1); }
+  /// Waits for all ranks, and so ends the round.
   void barrier(const CollectiveDesc& desc);
-  /// What `rank` brought to the last meeting.
+  /// Returns the mailbox that `rank` filled before the last barrier.
   const Mailbox& from(int rank) const { return box(rank, round_); }
 
-  /// Leaves a call for the coming meeting. It stays in this core's cache unless a rank asks for it.
+  /// Publishes a description for the next barrier. It lies outside the mailbox, so it stays in this
+  /// core's cache unless another rank reads it.
   void post(const CollectiveDesc& desc) const;
+  /// Returns the description that `rank` posted before the last barrier.
   const CollectiveDesc& desc_from(int rank) const;
 
-  /// Call once, at the end. True for the group's last rank to do so.
+  /// Each rank calls this once, when it has finished with the group. Returns true for the last
+  /// rank.
   bool leave();
 
  private:

@@ -1,5 +1,5 @@
-// Collectives through shared memory. Each is a loop of rounds (see rounds.hpp), so a tensor of any
-// size passes through buffers of a fixed one.
+// The shared-memory backend: a control channel and a CPU transport. Each collective is a loop of
+// rounds (see rounds.hpp), so a tensor of any size passes through buffers of a fixed size.
 
 #include <utility>
 
@@ -13,8 +13,6 @@ namespace lockstep::detail::shm {
 namespace {
 
 constexpr std::int64_t kOutbox = Rounds::kOutboxBytes;
-/// Up to here, a second meeting costs more than each rank adding everything up for itself.
-constexpr std::int64_t kSmallAllReduceBytes = 4096;
 
 std::int64_t aligned(std::int64_t bytes) {
   constexpr std::int64_t kAlignment = os::SharedMemory::kAlignment;
@@ -30,7 +28,8 @@ void copy_out(const std::byte* from, Bytes to) {
 }
 void copy_in(Bytes from, std::byte* to) { copy_out(from.data(), {to, from.size()}); }
 
-/// Where in a box an all-reduce's chunk travels.
+/// Returns where in a mailbox a chunk of an all-reduce goes. A tiny chunk goes into the cache line
+/// that the other ranks read anyway.
 template <class Mailbox>
 auto* chunk_address(Bytes chunk, Mailbox& box) {
   return chunk.size() <= box.inline_bytes.size() ? box.inline_bytes.data() : box.bytes.data();
@@ -84,10 +83,8 @@ class ShmChannel final : public ControlChannel {
                                         const std::vector<int>& ranks) override {
     // The new group's rank 0 reserves its memory, beyond the range of the whole job's group.
     const GroupMembers group = members.subset(ranks);
-    const std::int64_t offset =
-        group.rank != 0
-            ? 0
-            : group_bytes(waiter_.job->size()) + waiter_.job->reserve(group_bytes(group.size()));
+    std::int64_t offset = group_bytes(waiter_.job->size());
+    if (group.rank == 0) offset += waiter_.job->reserve(group_bytes(group.size()));
     return std::make_unique<ShmChannel>(waiter_, group, all_gather_value(desc, offset)[ranks[0]]);
   }
 
@@ -134,8 +131,6 @@ class ShmTransport final : public Transport {
  public:
   explicit ShmTransport(ShmChannel& channel) : channel_(channel) {}
 
-  Stream& stream(const CollectiveDesc& /*desc*/) override { return stream_; }
-
   void all_reduce(const CollectiveDesc& desc, const Array& data) override {
     if (size_ == 1) return;
     const Bytes all = data.host_bytes();
@@ -175,7 +170,7 @@ class ShmTransport final : public Transport {
   void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
                       std::span<const std::int64_t> starts) override {
     if (size_ == 1) return copy_in(whole.host_bytes(), part.data());
-    // An outbox holds a slice for each rank. In a pair, it holds only the other's.
+    // An outbox holds one slice for each rank. In a group of two, it holds only the other rank's.
     const std::int64_t slice = size_ == 2 ? kOutbox : kOutbox / size_ / 64 * 64;
     const std::int64_t pitch = size_ == 2 ? 0 : slice;
     const auto [parts, longest] = chunks_by_rank(whole, starts);
@@ -201,9 +196,10 @@ class ShmTransport final : public Transport {
   std::byte* outbox() const { return rounds_.outbox().bytes.data(); }
   const std::byte* from(int rank) const { return rounds_.from(rank).bytes.data(); }
 
-  /// Each rank reduces one slice of a chunk, and then all collect the slices, so a rank's work does
-  /// not grow with the number of ranks. A meeting carries both one chunk's results and the next
-  /// chunk's inputs; the first chunk has come already.
+  /// An all-reduce as a reduce-scatter and an all-gather. Each rank reduces one slice of a chunk,
+  /// and then all collect the slices, so a rank's work does not grow with the number of ranks. Each
+  /// round carries both the results of one chunk and the inputs of the next. The inputs of the
+  /// first chunk are already in the mailboxes.
   void reduce_by_slices(const CollectiveDesc& desc, Bytes all) {
     const std::int64_t slice =
         std::min(kOutbox / size_ / 64, std::ssize(all) / size_ / 64 + 1) * 64;
@@ -221,8 +217,9 @@ class ShmTransport final : public Transport {
     }
   }
 
-  /// Combines into `out` this rank's `own` input, and what `find` points to in the others' boxes.
-  /// Past the second rank, an input that `out` would overwrite too soon is read from the box too.
+  /// Combines this rank's `own` input with the other ranks' inputs, which `find` locates in their
+  /// mailboxes, and writes the result to `out`. `combine` may overwrite only its first two inputs.
+  /// So if `own` is `out`, a later rank reads the copy in its own mailbox instead.
   template <class Find>
   void reduce(const CollectiveDesc& desc, Bytes own, Bytes out, const Find& find) {
     if (out.empty()) return;
@@ -236,7 +233,6 @@ class ShmTransport final : public Transport {
   Rounds& rounds_ = channel_.rounds_;
   int rank_ = channel_.members.rank;
   int size_ = channel_.members.size();
-  ImmediateStream stream_;
   std::vector<const std::byte*> inputs_ = std::vector<const std::byte*>(size_);
 };
 

@@ -5,7 +5,8 @@
 
 namespace lockstep::detail::shm {
 
-/// The back end for CPU ranks on one host: the group of all the job's ranks.
+/// Returns the control channel of the whole job's group, over shared memory. All ranks must be on
+/// this host.
 std::unique_ptr<ControlChannel> connect(const Waiter& waiter);
 
 }  // namespace lockstep::detail::shm
