@@ -8,10 +8,11 @@ namespace {
 struct Membership {
   std::shared_ptr<JobStore> job;
   int rank;
-  RankSignals::Otherwise otherwise;
+  RankSignals::Fallback fallback;
 };
 
-/// Never freed, since a handler or a StopRequest may look at any time.
+/// This process's job and rank. It is never freed, because a signal handler or a StopRequest may
+/// read it at any time.
 std::atomic<const Membership*> membership = nullptr;
 std::atomic<int> fatal_signal = 0;
 
@@ -27,7 +28,7 @@ bool on_stop_signal(int signal) {
   const Membership* own = membership;
   if (own == nullptr) return false;
   if (own->job->accepts_stop(signal)) return true;
-  if (own->otherwise == RankSignals::Otherwise::AsBefore) return false;
+  if (own->fallback == RankSignals::Fallback::PreviousAction) return false;
   if (os::SignalHandlers::had_handler(signal)) return false;
   fatal_signal = signal;
   return true;
@@ -35,10 +36,10 @@ bool on_stop_signal(int signal) {
 
 }  // namespace
 
-RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Otherwise otherwise)
+RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback)
     : handlers_(os::SignalHandlers::for_stops(on_stop_signal)) {
-  membership = new Membership{job, rank, otherwise};
-  count_stop_requests(0);  // For those made before dist::run.
+  membership = new Membership{job, rank, fallback};
+  count_stop_requests(0);  // Publish the StopRequests that were made before dist::run.
 }
 
 int RankSignals::fatal() { return fatal_signal; }

@@ -8,17 +8,20 @@
 
 namespace lockstep::detail {
 
-/// Keeps the hosts' copies of a Job alike: each rank tells those on other hosts of its changes.
+/// Keeps the hosts' copies of the JobStore equal. Each rank sends every change of its status to the
+/// ranks on other hosts.
 class StatusSync {
  public:
   StatusSync(std::shared_ptr<net::Network> network, JobStore& job, int rank);
 
-  /// Tells of this rank if there is something new, and records what has come. Does not wait.
+  /// Sends this rank's status if it has changed, and records the statuses that have arrived. It
+  /// does not wait.
   void exchange();
-  /// For a rank on this host that can no longer speak for itself.
-  void tell_of(int rank);
-  /// Whether all ranks on other hosts have said their last, and ours is on its way.
-  bool is_complete() const { return sending_.empty() && awaited_ <= 0; }
+  /// Sends the status of `rank` to the other hosts. The monitor calls it for a local rank that has
+  /// died.
+  void send_status(int rank);
+  /// Returns true once every remote rank's final status has arrived and all our sends are done.
+  bool is_complete() const { return sending_.empty() && unfinished_remote_ranks_ <= 0; }
 
  private:
   void record(const Array& bytes);
@@ -26,8 +29,8 @@ class StatusSync {
   std::shared_ptr<net::Network> network_;
   JobStore& job_;
   int rank_;
-  int awaited_ = 0;
-  std::tuple<JobStore::State, int, bool> told_{JobStore::State::Running, 0, false};
+  int unfinished_remote_ranks_ = 0;
+  std::tuple<JobStore::State, int, bool> last_sent_{JobStore::State::Running, 0, false};
   std::vector<std::unique_ptr<net::Messages>> sending_;
   std::unique_ptr<net::Messages> receiving_;
   Array inbox_;
