@@ -18,6 +18,7 @@
 #include <lockstep/core/shape.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/core/trace.hpp>
+#include <lockstep/data/batch_scope.hpp>
 #include <lockstep/data/dataset.hpp>
 #include <lockstep/data/derived_datasets.hpp>
 #include <lockstep/data/formats.hpp>

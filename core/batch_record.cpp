@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <map>
 #include <vector>
 
 #include <lockstep/core/batch_record.hpp>
@@ -5,65 +7,55 @@
 namespace lockstep::detail {
 namespace {
 
-thread_local std::vector<std::weak_ptr<const BatchRecord>> open_records;
-thread_local std::vector<std::weak_ptr<const ThreadRole>> replica_roles;
+/// The outermost frame comes first. An expired entry is a frame whose owner has gone.
+thread_local std::vector<std::weak_ptr<const BatchFrame>> batch_stack;
 
 }  // namespace
+
+IndexRange even_range(std::int64_t whole, std::int64_t index, std::int64_t parts) {
+  const std::int64_t first = index * (whole / parts) + std::min(index, whole % parts);
+  return {first, whole / parts + (index < whole % parts ? 1 : 0), whole};
+}
 
 ThreadRole& thread_role() {
   thread_local ThreadRole role;
   return role;
 }
 
-std::shared_ptr<void> join_replica(ThreadRole replica) {
-  auto role = std::make_shared<ThreadRole>(replica);
-  replica_roles.push_back(role);
-  return role;
+std::shared_ptr<const BatchFrame> push_batch_frame(const BatchFrame& frame) {
+  std::erase_if(batch_stack, [](const auto& entry) { return entry.expired(); });
+  auto pushed = std::make_shared<const BatchFrame>(frame);
+  batch_stack.push_back(pushed);
+  return pushed;
 }
 
-ThreadRole replica_role() {
-  for (; !replica_roles.empty(); replica_roles.pop_back()) {
-    if (const auto role = replica_roles.back().lock()) return *role;
+BatchFrame current_batch(const BatchQuery& query) {
+  BatchFrame current;
+  // The candidates of the three rules. Those of training loaders are keyed by their number of
+  // replicas, and an entry is empty if several loaders have that number.
+  std::optional<BatchRecord> evaluation, scope;
+  std::map<int, std::optional<BatchRecord>> training;
+  for (const auto& entry : batch_stack) {
+    const auto frame = entry.lock();
+    if (!frame) continue;
+    if (frame->rows) current.rows = frame->rows;
+    if (frame->columns) current.columns = frame->columns;
+    if (frame->replica) current.replica = frame->replica;
+
+    const std::optional<BatchRecord>& batch = frame->batch;
+    if (!batch || (query.replicas && batch->replicas != *query.replicas)) continue;
+    evaluation = frame->source == BatchSource::EvaluationLoader ? batch : std::nullopt;
+    if (frame->source == BatchSource::Scope) scope = batch;
+    if (frame->source != BatchSource::TrainingLoader) continue;
+    if (!training.emplace(batch->replicas, batch).second) training[batch->replicas].reset();
   }
-  return thread_role();
-}
-
-std::shared_ptr<BatchRecord> open_batch_record() {
-  std::erase_if(open_records, [](const auto& record) { return record.expired(); });
-  auto record = std::make_shared<BatchRecord>();
-  open_records.push_back(record);
-  return record;
-}
-
-std::optional<BatchRecord> current_training_batch(int replicas) {
-  std::optional<BatchRecord> found;
-  for (const auto& open : open_records) {
-    const auto record = open.lock();
-    if (!record || !record->for_training || record->replicas != replicas) continue;
-    if (found) return std::nullopt;
-    found = *record;
+  // Each rule overrides the ones that are applied before it.
+  for (const auto& [replicas, batch] : training) {
+    if (batch && (query.replicas || replicas <= thread_role().ranks)) current.batch = batch;
   }
-  return found;
-}
-
-std::optional<BatchRecord> current_training_batch() {
-  std::optional<BatchRecord> widest;
-  for (const auto& open : open_records) {
-    const auto record = open.lock();
-    if (!record || record->replicas > thread_role().ranks ||
-        (widest && widest->replicas > record->replicas))
-      continue;
-    if (const auto batch = current_training_batch(record->replicas)) widest = batch;
-  }
-  return widest;
-}
-
-std::optional<BatchRecord> current_evaluation_batch() {
-  std::optional<BatchRecord> latest;
-  for (const auto& open : open_records) {
-    if (const auto record = open.lock()) latest = *record;
-  }
-  return latest && !latest->for_training ? latest : std::nullopt;
+  if (scope) current.batch = scope;
+  if (evaluation && query.evaluation) current.batch = evaluation;
+  return current;
 }
 
 }  // namespace lockstep::detail

@@ -1,12 +1,19 @@
 #pragma once
 
+// Which batch a thread is working on.
+//
+// Each thread has one stack of frames. A loader pushes a frame for each batch that it hands out,
+// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, `SplitDropout` a
+// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout and the checks
+// that ranks are on the same batch all read the stack through `current_batch`.
+
 #include <cstdint>
 #include <memory>
 #include <optional>
 
 namespace lockstep::detail {
 
-/// Which global batch a loader has just handed out. Ranks that are in step hold equal ones.
+/// Identifies a global batch. Ranks that work on the same batch have equal ids.
 struct BatchId {
   std::uint64_t seed = 0;
   std::int64_t epoch = 0;
@@ -18,38 +25,73 @@ struct BatchId {
   bool operator==(const BatchId&) const = default;
 };
 
-/// What a loader tells the rest of its thread about the batch in use. Row i of this rank's batch
-/// is row `rank + i * replicas` of the global batch.
+/// One rank's share of a global batch. Row i of the share is row `first_row + i * row_stride` of
+/// the global batch. Ranks send each other this struct as plain bytes.
 struct BatchRecord {
   BatchId id;
   int rank = 0;
-  int replicas = 1;
-  bool for_training = false;  ///< It was fetched with gradients enabled.
-  std::int64_t rows = 0;      ///< This rank's.
+  int replicas = 1;              ///< The number of ranks that share the global batch.
+  std::int64_t global_rows = 0;  ///< The rows of all those ranks together.
+  std::int64_t rows = 0;         ///< The rows of this rank.
+  std::int64_t first_row = 0;
+  std::int64_t row_stride = 1;
 };
 
-/// Which of a job's ranks the calling thread is. Outside a job, the only one.
+/// `length` consecutive indices out of `whole`, starting at `first`.
+struct IndexRange {
+  std::int64_t first, length, whole;
+};
+
+/// Divides `whole` indices into `parts` ranges and returns range number `index`. If `parts` does
+/// not divide `whole`, the first ranges are longer by one.
+IndexRange even_range(std::int64_t whole, std::int64_t index, std::int64_t parts);
+
+/// A rank, and the number of ranks that it is one of.
 struct ThreadRole {
   int rank = 0;
   int ranks = 1;
 };
+
+/// The calling thread's rank in its job. Outside a job, it is rank 0 of 1.
 ThreadRole& thread_role();
 
-/// Where several ranks make up one replica of the model: which replica this thread works for. It
-/// holds for as long as the result lives.
-std::shared_ptr<void> join_replica(ThreadRole replica);
-/// The latest of those, or else the thread's own role.
-ThreadRole replica_role();
+/// Where a frame's batch comes from. A loader counts as training if gradients were enabled when it
+/// handed out the batch.
+enum class BatchSource : std::uint8_t { Scope, TrainingLoader, EvaluationLoader };
 
-/// A record for the caller to keep current. This thread sees it for as long as it lives.
-std::shared_ptr<BatchRecord> open_batch_record();
+/// One entry of the stack. A frame sets only the fields that its owner knows.
+struct BatchFrame {
+  std::optional<BatchRecord> batch = {};
+  BatchSource source = BatchSource::Scope;
+  std::optional<IndexRange> rows = {};     ///< The part of this rank's rows that is in use.
+  std::optional<IndexRange> columns = {};  ///< The part of the last dimension that this rank has.
+  std::optional<ThreadRole> replica = {};  ///< Which replica of a split model this rank is part of.
+};
 
-/// The batch that this thread is training on as one of `replicas` ranks. Empty when there is
-/// none, or when several loaders are open and it could be from any of them.
-std::optional<BatchRecord> current_training_batch(int replicas);
-/// The same for any number of replicas. If there is a choice, the one that the most ranks share.
-std::optional<BatchRecord> current_training_batch();
-/// That of the loader which this thread opened last, if it is read without gradients.
-std::optional<BatchRecord> current_evaluation_batch();
+/// Pushes a frame onto the calling thread's stack. The frame stays there until the last copy of the
+/// result is destroyed. That may happen in any order and on any thread, because iterators and
+/// meshes, unlike scopes, can outlive the block that made them.
+[[nodiscard]] std::shared_ptr<const BatchFrame> push_batch_frame(const BatchFrame& frame);
+
+/// Says which batches a caller of `current_batch` wants to be considered.
+struct BatchQuery {
+  std::optional<int> replicas = {};  ///< Only those that exactly this many ranks share.
+  bool evaluation = false;           ///< Those of evaluation loaders too.
+};
+
+/// Merges the calling thread's stack into one frame. Its `rows`, `columns` and `replica` are the
+/// innermost ones. Its `batch` is the first of these that exists:
+///
+/// 1. The innermost batch, if it comes from an evaluation loader and the query asks for those.
+/// 2. The batch of the innermost `BatchScope`.
+/// 3. The batch of the training loader that the most ranks share. Loaders that equally many ranks
+///    share are all skipped, since the step could be using any of them. So is a loader whose
+///    sampler has more replicas than the job has ranks.
+BatchFrame current_batch(const BatchQuery& query = {});
+
+/// The batch that a data-parallel group of `replicas` ranks is training on, if it is known.
+inline std::optional<BatchRecord> current_training_batch(int replicas) {
+  return current_batch({.replicas = replicas}).batch;
+}
 
 }  // namespace lockstep::detail

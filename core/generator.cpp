@@ -15,9 +15,10 @@ namespace {
 
 constexpr std::int64_t kNormalBlock = 16;
 
-thread_local Generator* scoped_generator = nullptr;
+thread_local GeneratorScope* innermost_scope = nullptr;
 
-/// Box-Muller: turns a block of uniform numbers into normal ones, pairing j with j + 8.
+/// Turns a block of 16 uniform numbers into normal ones with the Box-Muller transform. As in
+/// PyTorch, number j is paired with number j + 8.
 template <class T>
 void make_block_normal(T* block) {
   constexpr std::int64_t kHalf = kNormalBlock / 2;
@@ -32,8 +33,8 @@ void make_block_normal(T* block) {
 }  // namespace
 
 std::uint32_t Generator::draw32() {
-  if (!bits_) bits_.emplace(static_cast<std::uint32_t>(seed_));
-  return (*bits_)();
+  if (!engine_) engine_.emplace(static_cast<std::uint32_t>(seed_));
+  return (*engine_)();
 }
 
 std::uint64_t Generator::draw64() {
@@ -83,7 +84,7 @@ Array Generator::uniform(const Shape& shape, DType dtype, double low, double hig
   with_float_type(dtype, [&]<class T>(T /*zero*/) {
     const auto from = static_cast<T>(low);
     const T width = static_cast<T>(high) - from;
-    // One rounding, not two, as in PyTorch's builds for CPUs with fused multiply-add.
+    // `fma` rounds once, as PyTorch does when it is built for a CPU with fused multiply-add.
     std::generate_n(out.data<T>(), out.numel(),
                     [&] { return std::fma(draw_uniform<T>(), width, from); });
   });
@@ -108,7 +109,7 @@ Array Generator::integers(const Shape& shape, std::int64_t low, std::int64_t hig
 std::vector<std::int64_t> Generator::permutation(std::int64_t count) {
   std::vector<std::int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  // From this length on, the remainder of a 32-bit draw would be noticeably uneven.
+  // Long permutations use 64-bit draws, since a 32-bit draw modulo `count` would be biased.
   const bool wide_draws = count >= std::int64_t{UINT32_MAX / 20};
   for (std::int64_t i = 0; i + 1 < count; ++i) {
     const std::uint64_t draw = wide_draws ? draw64() : draw32();
@@ -126,7 +127,8 @@ void Generator::begin_training_batch() {
   dropout_calls_ = 0;
 }
 
-// Checkpoints hold this layout: five numbers, then the Mersenne Twister's if it has been used.
+// Checkpoints store this layout, so it must not change. Five numbers come first. The state of the
+// Mersenne Twister follows, if anything has been drawn from it.
 std::vector<std::int64_t> Generator::state() const {
   std::vector<std::int64_t> numbers{
       static_cast<std::int64_t>(seed_), static_cast<std::int64_t>(batches_),
@@ -134,17 +136,17 @@ std::vector<std::int64_t> Generator::state() const {
       std::bit_cast<std::int64_t>(spare_normal_.value_or(0))};
   std::stringstream text;
   text.imbue(std::locale::classic());
-  if (bits_) text << *bits_;
+  if (engine_) text << *engine_;
   numbers.insert(numbers.end(), std::istream_iterator<std::int64_t>(text), {});
   return numbers;
 }
 
 Generator Generator::from_state(const std::vector<std::int64_t>& state) {
-  constexpr std::size_t kOwn = 5;
+  constexpr std::size_t kHeader = 5;
   constexpr std::size_t kWords = std::mt19937::state_size;
-  const bool has_twister = state.size() == kOwn + kWords + 1 && state.back() >= 0 &&
+  const bool has_twister = state.size() == kHeader + kWords + 1 && state.back() >= 0 &&
                            state.back() <= std::int64_t{kWords};
-  if (state.size() != kOwn && !has_twister)
+  if (state.size() != kHeader && !has_twister)
     fail("[set_rng_state] these {} numbers are not a state that get_rng_state gave", state.size());
   Generator generator(state[0]);
   generator.batches_ = state[1];
@@ -152,19 +154,19 @@ Generator Generator::from_state(const std::vector<std::int64_t>& state) {
   if (state[3] != 0) generator.spare_normal_ = std::bit_cast<double>(state[4]);
   std::stringstream text;
   text.imbue(std::locale::classic());
-  for (std::size_t i = kOwn; i < state.size(); ++i) text << state[i] << ' ';
-  if (has_twister) text >> generator.bits_.emplace();
+  for (std::size_t i = kHeader; i < state.size(); ++i) text << state[i] << ' ';
+  if (has_twister) text >> generator.engine_.emplace();
   return generator;
 }
 
 Generator& default_generator() {
   thread_local Generator generator(0);
-  return scoped_generator != nullptr ? *scoped_generator : generator;
+  return innermost_scope != nullptr ? innermost_scope->generator : generator;
 }
 
-GeneratorScope::GeneratorScope(std::uint64_t seed)
-    : own_(seed), outer_(std::exchange(scoped_generator, &own_)) {}
-GeneratorScope::~GeneratorScope() { scoped_generator = outer_; }
-bool GeneratorScope::is_active() { return scoped_generator != nullptr; }
+GeneratorScope::GeneratorScope(std::uint64_t seed, std::uint64_t sample_key)
+    : generator(seed), sample_key(sample_key), outer_(std::exchange(innermost_scope, this)) {}
+GeneratorScope::~GeneratorScope() { innermost_scope = outer_; }
+GeneratorScope* GeneratorScope::innermost() { return innermost_scope; }
 
 }  // namespace lockstep::detail

@@ -1,6 +1,3 @@
-#include <utility>
-
-#include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/state_reader.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/hash.hpp>
@@ -10,26 +7,24 @@ namespace lockstep::detail {
 namespace {
 
 std::int64_t global_batch_size_of(const data::DataLoaderOptions& options, int replicas) {
-  if (options.batch_size && options.global_batch_size) {
+  if (options.batch_size && options.global_batch_size)
     fail("[DataLoader] give batch_size or global_batch_size, not both");
-  }
   const std::int64_t size = options.global_batch_size.value_or(options.batch_size.value_or(1));
   if (size < 1) fail("[DataLoader] the batch size is {}; it must be 1 or more", size);
-  // Any size past the data means "all of it", and this one cannot overflow.
+  // Any size beyond the dataset's gives the same batches. The cap keeps the product from
+  // overflowing.
   const std::int64_t capped = std::min(size, std::int64_t{1} << 40);
   return options.global_batch_size ? capped : capped * replicas;
 }
 
-/// The epoch that the calling thread is fetching from, if any.
-thread_local const EpochPlan* fetching = nullptr;
-
 }  // namespace
 
 void seed_for_sample(std::int64_t index) {
-  if (fetching != nullptr) default_generator() = Generator(mix(fetching->seed, index));
+  if (GeneratorScope* scope = GeneratorScope::innermost())
+    scope->generator = Generator(mix(scope->sample_key, index));
 }
 
-BatchPlan::BatchPlan(Fetch fetch, std::int64_t dataset_size,
+BatchPlan::BatchPlan(FetchFunction fetch, std::int64_t dataset_size,
                      std::shared_ptr<const data::Sampler> sampler,
                      const data::DataLoaderOptions& options)
     : fetch_(std::move(fetch)),
@@ -52,9 +47,8 @@ std::int64_t BatchPlan::batches(std::int64_t first_sample) const {
 
 EpochPlan BatchPlan::plan_epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch) {
   if (epoch < 0) fail("[DataLoader] the epoch is {}; it must be 0 or more", epoch);
-  if (first_batch && (*first_batch < 0 || *first_batch > batches())) {
+  if (first_batch && (*first_batch < 0 || *first_batch > batches()))
     fail("[DataLoader] an epoch of {} batches cannot start at batch {}", batches(), *first_batch);
-  }
   EpochPlan plan{epoch, sampler_->order(epoch), first_batch.value_or(0) * global_batch_size_,
                  mix(mix(1, default_generator().seed()), epoch)};
   if (std::ssize(plan.order) != sampler_->total_size()) {
@@ -83,33 +77,36 @@ std::int64_t BatchPlan::end_of(const EpochPlan& epoch, std::int64_t batch) const
                                 std::ssize(epoch.order));
 }
 
-std::vector<std::int64_t> BatchPlan::rows(const EpochPlan& epoch, std::int64_t batch) const {
-  std::vector<std::int64_t> share;
-  const std::int64_t end = end_of(epoch, batch);
-  for (std::int64_t i = end_of(epoch, batch - 1) + sampler_->rank(); i < end;
-       i += sampler_->num_replicas())
-    share.push_back(epoch.order[i]);
-  return share;
-}
-
 std::vector<Tensor> BatchPlan::fetch(const EpochPlan& epoch, std::int64_t batch) const {
-  // This seed serves a `get_batch` that draws for all its samples at once.
-  const GeneratorScope own_numbers(mix(~epoch.seed, end_of(epoch, batch - 1) + sampler_->rank()));
-  const std::shared_ptr<void> restore(
-      nullptr, [outer = std::exchange(fetching, &epoch)](void*) { fetching = outer; });
-  return fetch_(rows(epoch, batch));
+  const std::int64_t first = end_of(epoch, batch - 1) + sampler_->rank();
+  const std::int64_t end = end_of(epoch, batch);
+  std::vector<std::int64_t> indices;
+  for (auto i = first; i < end; i += sampler_->num_replicas()) indices.push_back(epoch.order[i]);
+  // The default `get_batch` seeds the generator again for each sample. The seed given here is for
+  // an override that draws for all its samples at once.
+  const GeneratorScope generator(mix(~epoch.seed, first), epoch.seed);
+  return fetch_(indices);
 }
 
-BatchRecord BatchPlan::record(const EpochPlan& epoch, std::int64_t batch) const {
+BatchRecord BatchPlan::hand_out(const EpochPlan& epoch, std::int64_t batch) {
   BatchId id{.epoch = epoch.number,
              .index = (epoch.first_sample + global_batch_size_ - 1) / global_batch_size_ + batch,
              .epoch_samples = sampler_->total_size(),
              .global_batch_size = global_batch_size_};
-  sampler_->identify(id);
-  const int replicas = sampler_->num_replicas();
-  const std::int64_t samples = end_of(epoch, batch) - end_of(epoch, batch - 1);
-  return {id, sampler_->rank(), replicas, is_grad_enabled(),
-          (samples - sampler_->rank() + replicas - 1) / replicas};
+  sampler_->fill_batch_id(id);
+  const std::int64_t global_rows = end_of(epoch, batch) - end_of(epoch, batch - 1);
+  const int rank = sampler_->rank(), replicas = sampler_->num_replicas();
+  const std::int64_t rows = even_range(global_rows, rank, replicas).length;
+  set_position({epoch.number, end_of(epoch, batch)});
+  const std::scoped_lock lock(mutex_);
+  // A loader interleaves the rows, so the first row is `rank` and the stride is `replicas`.
+  latest_batch_ = BatchRecord{id, rank, replicas, global_rows, rows, rank, replicas};
+  return *latest_batch_;
+}
+
+std::optional<BatchRecord> BatchPlan::latest_batch() const {
+  const std::scoped_lock lock(mutex_);
+  return latest_batch_;
 }
 
 data::LoaderPosition BatchPlan::position() const {
@@ -117,7 +114,7 @@ data::LoaderPosition BatchPlan::position() const {
   return position_;
 }
 
-void BatchPlan::move_to(data::LoaderPosition position) {
+void BatchPlan::set_position(data::LoaderPosition position) {
   const std::scoped_lock lock(mutex_);
   position_ = position;
   restored_ = false;
@@ -125,7 +122,7 @@ void BatchPlan::move_to(data::LoaderPosition position) {
 
 StateDict BatchPlan::state_dict() const {
   BatchId id;
-  sampler_->identify(id);
+  sampler_->fill_batch_id(id);
   return {{"epoch", stored(position().epoch)},
           {"samples", stored(position().samples)},
           {"dataset_size", stored(dataset_size_)},

@@ -6,50 +6,55 @@
 
 namespace lockstep::detail {
 
-/// One epoch, from some sample on.
+/// One epoch, or the rest of one after a resume.
 struct EpochPlan {
   std::int64_t number;
-  std::vector<std::int64_t> order;  ///< For all ranks together.
-  std::int64_t first_sample;
-  std::uint64_t seed;  ///< For the random numbers that samples draw.
+  std::vector<std::int64_t> order;  ///< The sample indices of all ranks together.
+  std::int64_t first_sample;        ///< The position in `order` at which batch 0 starts.
+  std::uint64_t seed;               ///< The seed of the random numbers that samples draw.
 };
 
-/// Which samples this rank gets in which batch: a sampler's order is cut into global batches, and
-/// each is dealt out like cards. Batches are numbered from the epoch's first sample.
+/// Decides which samples this rank gets in each batch, and keeps the loader's position. The
+/// sampler's order is divided into global batches, and the ranks take turns at each batch's rows.
+/// A loader shares its plan with its iterators, so they may outlive it.
 class BatchPlan {
  public:
-  using Fetch = std::function<std::vector<Tensor>(std::span<const std::int64_t>)>;
-
-  BatchPlan(Fetch fetch, std::int64_t dataset_size, std::shared_ptr<const data::Sampler> sampler,
-            const data::DataLoaderOptions& options);
+  BatchPlan(FetchFunction fetch, std::int64_t dataset_size,
+            std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
 
   const data::DataLoaderOptions& options() const { return options_; }
+  /// The number of batches in an epoch that starts at `first_sample`.
   std::int64_t batches(std::int64_t first_sample = 0) const;
+  /// Asks the sampler for the epoch's order, and checks it. Without `first_batch`, the epoch starts
+  /// at its first sample, or at the restored position if a state has just been loaded.
   EpochPlan plan_epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch);
 
-  /// Safe from several threads.
+  /// Reads this rank's rows of a batch from the dataset. Several threads may call it at once.
   std::vector<Tensor> fetch(const EpochPlan& epoch, std::int64_t batch) const;
-  BatchRecord record(const EpochPlan& epoch, std::int64_t batch) const;
-  /// The samples that all ranks have had once that batch is handed out.
-  std::int64_t end_of(const EpochPlan& epoch, std::int64_t batch) const;
+  /// Notes that the program has received a batch: moves the position past it, and describes it.
+  BatchRecord hand_out(const EpochPlan& epoch, std::int64_t batch);
+  /// What `hand_out` returned last.
+  std::optional<BatchRecord> latest_batch() const;
 
   data::LoaderPosition position() const;
-  void move_to(data::LoaderPosition position);
+  void set_position(data::LoaderPosition position);
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state);
 
  private:
-  std::vector<std::int64_t> rows(const EpochPlan& epoch, std::int64_t batch) const;
+  /// The position in the epoch's order at which a global batch ends.
+  std::int64_t end_of(const EpochPlan& epoch, std::int64_t batch) const;
 
-  Fetch fetch_;
+  FetchFunction fetch_;
   std::int64_t dataset_size_;
   std::shared_ptr<const data::Sampler> sampler_;
   data::DataLoaderOptions options_;
   std::int64_t global_batch_size_;
 
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;  ///< Guards the members below.
   data::LoaderPosition position_;
-  bool restored_ = false;  ///< The position was loaded, and no batch has been handed out since.
+  std::optional<BatchRecord> latest_batch_;
+  bool restored_ = false;  ///< True from `load_state_dict` until the position next moves.
 };
 
 }  // namespace lockstep::detail

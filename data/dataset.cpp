@@ -15,32 +15,33 @@ void require_equal_rows(std::span<const Tensor> tensors) {
   }
 }
 
+void require_index(const char* dataset, std::int64_t index, std::int64_t size) {
+  if (index < 0 || index >= size)
+    fail("[{}] index {} is out of range for {} samples", dataset, index, size);
+}
+
 void require_samples(std::int64_t size) {
   if (size == 0) fail("[Dataset] it is empty, so the shape of a batch is unknown");
 }
 
-Tensor stack_samples(const std::vector<Tensor>& parts, std::span<const std::int64_t> indices) {
-  if (indices.empty()) return stack(parts).slice(0, 0, 0);
-  for (std::size_t i = 0; i < parts.size(); ++i) {
-    if (!parts[i].defined()) fail("[Dataset] get({}) gave an undefined tensor", indices[i]);
-    if (parts[i].shape() != parts[0].shape() || parts[i].dtype() != parts[0].dtype()) {
+Tensor stack_samples(const std::vector<Tensor>& samples, std::span<const std::int64_t> indices) {
+  if (indices.empty()) return stack(samples).slice(0, 0, 0);
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    if (!samples[i].defined()) fail("[Dataset] get({}) gave an undefined tensor", indices[i]);
+    if (samples[i].shape() != samples[0].shape() || samples[i].dtype() != samples[0].dtype()) {
       fail(
           "[Dataset] sample {} is {} {}, but sample {} of the same batch is {} {}; make them "
           "alike in get(), or override get_batch()",
-          indices[i], parts[i].dtype(), parts[i].shape(), indices[0], parts[0].dtype(),
-          parts[0].shape());
+          indices[i], samples[i].dtype(), samples[i].shape(), indices[0], samples[0].dtype(),
+          samples[0].shape());
     }
   }
-  return stack(parts);
+  return stack(samples);
 }
 
 Tensor gather_rows(const Tensor& tensor, std::span<const std::int64_t> rows) {
   const Array& all = array_of("TensorDataset", tensor);
-  for (const std::int64_t row : rows) {
-    if (row < 0 || row >= all.size(0)) {
-      fail("[TensorDataset] index {} is out of range for {} samples", row, all.size(0));
-    }
-  }
+  for (const std::int64_t row : rows) require_index("TensorDataset", row, all.size(0));
   return wrap(kernels::gather_rows(
       all, kernels::from_host(rows.data(), {std::ssize(rows)}, DType::Int64, all.device())));
 }

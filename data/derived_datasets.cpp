@@ -7,23 +7,18 @@
 
 namespace lockstep::detail {
 
-void require_index(const char* dataset, std::int64_t index, std::int64_t size) {
-  if (index < 0 || index >= size)
-    fail("[{}] index {} is out of range for {} samples", dataset, index, size);
-}
-
-std::vector<std::vector<std::int64_t>> random_parts(std::int64_t size,
-                                                    const std::vector<double>& lengths,
-                                                    std::uint64_t seed) {
+std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size,
+                                                     const std::vector<double>& lengths,
+                                                     std::uint64_t seed) {
   const double total = std::accumulate(lengths.begin(), lengths.end(), 0.0);
-  const bool shares = std::abs(total - 1) < 1e-9;
+  const bool are_fractions = std::abs(total - 1) < 1e-9;
   std::vector<std::int64_t> counts;
   for (const double length : lengths) {
     if (!(length >= 0) ||
-        (!shares && (length != std::floor(length) || total != static_cast<double>(size))))
+        (!are_fractions && (length != std::floor(length) || total != static_cast<double>(size))))
       break;
     counts.push_back(
-        static_cast<std::int64_t>(shares ? length * static_cast<double>(size) : length));
+        static_cast<std::int64_t>(are_fractions ? length * static_cast<double>(size) : length));
   }
   if (counts.empty() || counts.size() != lengths.size()) {
     fail(
@@ -31,9 +26,10 @@ std::vector<std::vector<std::int64_t>> random_parts(std::int64_t size,
         "add up to 1",
         total, size);
   }
-  const std::int64_t left_over =
+  // Fractions were rounded down. As in PyTorch, the first subsets each get one of the rest.
+  const std::int64_t remainder =
       size - std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
-  for (std::int64_t i = 0; i < left_over; ++i) ++counts[i % counts.size()];
+  for (std::int64_t i = 0; i < remainder; ++i) ++counts[i % counts.size()];
 
   const std::vector<std::int64_t> order = Generator(seed).permutation(size);
   std::vector<std::vector<std::int64_t>> parts;

@@ -1,6 +1,10 @@
+// How a loader iterates: it fetches each batch, copies it to the device ahead of its use, and
+// pushes it onto the thread's stack of batches. batch_plan.cpp decides which samples a batch has.
+
 #include <cstring>
 #include <utility>
 
+#include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels/backend.hpp>
@@ -13,83 +17,84 @@
 namespace lockstep::detail {
 namespace {
 
-bool goes_through_pinned_memory(const Tensor& part, std::optional<Device> device) {
-  const Array& array = array_of("DataLoader", part);
+bool goes_through_pinned_memory(const Tensor& tensor, std::optional<Device> device) {
+  const Array& array = array_of("DataLoader", tensor);
   return device && !device->is_cpu() && array.device().is_cpu() && array.numel() > 0 &&
-         !part.requires_grad();
+         !tensor.requires_grad();
 }
 
-/// Fills a pinned buffer with the batch. With workers, that is their job and not the rank's.
-Workers::Batch pin(std::vector<Tensor> parts, std::optional<Device> device) {
+/// Copies the tensors that go to a GPU into one pinned buffer. If the loader has workers, this runs
+/// on their threads, so that the training thread does not pay for the copy.
+Workers::Batch pin(std::vector<Tensor> tensors, std::optional<Device> device) {
   std::vector<Array> arrays;
   std::int64_t bytes = 0;
-  for (const Tensor& part : parts) {
-    if (goes_through_pinned_memory(part, device))
-      bytes += arrays.emplace_back(kernels::contiguous(array_of("DataLoader", part))).bytes();
+  for (const Tensor& tensor : tensors) {
+    if (goes_through_pinned_memory(tensor, device))
+      bytes += arrays.emplace_back(kernels::contiguous(array_of("DataLoader", tensor))).bytes();
   }
-  if (arrays.empty()) return {std::move(parts)};
+  if (arrays.empty()) return {std::move(tensors)};
   PinnedBuffer pinned = backend(*device).pinned_buffer(bytes);
   std::byte* next = pinned.get();
   for (const Array& array : arrays)
     std::memcpy(std::exchange(next, next + array.bytes()), array.data(), array.bytes());
-  return {std::move(parts), std::move(pinned)};
+  return {std::move(tensors), std::move(pinned)};
 }
 
-/// A batch on its way to a device, or the reason why there is none.
-class Delivery {
+/// A fetched batch whose copy to the device may still be running. If the fetch or the copy threw,
+/// the exception is kept until the batch is used, so that prefetching does not raise it early.
+class PendingBatch {
  public:
-  Delivery(std::int64_t index, const std::function<Workers::Batch()>& fetch,
-           std::optional<Device> device)
-      : index_(index), device_(device.value_or(Device::cpu())) {
+  PendingBatch(const std::function<Workers::Batch()>& fetch, std::optional<Device> device)
+      : device_(device.value_or(Device::cpu())) {
     try {
       Workers::Batch batch = fetch();
-      parts_ = std::move(batch.parts);
-      if (device) send(std::move(batch.pinned));
+      tensors_ = std::move(batch.tensors);
+      if (device) start_copy(std::move(batch.pinned));
     } catch (...) {
       error_ = std::current_exception();
     }
   }
-  Delivery(const Delivery&) = delete;
-  Delivery& operator=(const Delivery&) = delete;
-  /// The allocator must not have the memory back while the copy may still be writing to it.
-  ~Delivery() {
+  PendingBatch(const PendingBatch&) = delete;
+  PendingBatch& operator=(const PendingBatch&) = delete;
+  /// Orders later work after the copy. Otherwise the allocator could reuse the tensors' memory
+  /// while the copy is still writing to it.
+  ~PendingBatch() {
     try {
-      arrive();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call fails too.
+      wait_for_copy();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next device call reports it.
     }
   }
 
-  std::int64_t index() const { return index_; }
-  const std::vector<Tensor>& open() {
-    arrive();
+  const std::vector<Tensor>& tensors() {
+    wait_for_copy();
     if (error_) std::rethrow_exception(error_);
-    return parts_;
+    return tensors_;
   }
 
  private:
-  void send(PinnedBuffer pinned) {
+  void start_copy(PinnedBuffer pinned) {
     std::vector<Array> targets;
-    for (Tensor& part : parts_) {
-      part = goes_through_pinned_memory(part, device_)
-                 ? wrap(targets.emplace_back(Array::empty(part.shape(), part.dtype(), device_)))
-                 : part.to(device_);
+    for (Tensor& tensor : tensors_) {
+      tensor =
+          goes_through_pinned_memory(tensor, device_)
+              ? wrap(targets.emplace_back(Array::empty(tensor.shape(), tensor.dtype(), device_)))
+              : tensor.to(device_);
     }
     if (pinned) copied_ = backend(device_).upload_ahead(std::move(pinned), targets);
   }
-  void arrive() {
+  void wait_for_copy() {
     if (copied_) backend(device_).compute_stream().wait(std::exchange(copied_, nullptr));
   }
 
-  std::int64_t index_;
   Device device_;
-  std::vector<Tensor> parts_;
+  std::vector<Tensor> tensors_;
   Event copied_;
   std::exception_ptr error_;
 };
 
 }  // namespace
 
-/// One pass over an epoch's batches.
+/// The state behind a loader's iterator: one pass over an epoch's batches.
 class BatchCursor {
  public:
   BatchCursor(std::shared_ptr<BatchPlan> plan, std::shared_ptr<const EpochPlan> epoch)
@@ -103,29 +108,34 @@ class BatchCursor {
                      std::int64_t{options.num_workers} * options.prefetch_factor);
   }
 
-  const std::vector<Tensor>& look() {
+  /// The current batch. The first call for each batch fetches it and hands it out.
+  const std::vector<Tensor>& get() {
     if (index_ >= count_) fail("[DataLoader] the epoch's {} batches are used up", count_);
-    if (current_) return current_->open();
+    if (current_) return current_->tensors();
     const TraceScope traced("data");
-    current_ = next_ && next_->index() == index_ ? std::move(next_) : deliver(index_);
+    current_ = next_ ? std::move(next_) : start_batch(index_);
     const bool to_gpu = !plan_->options().device.value_or(Device::cpu()).is_cpu();
-    if (to_gpu && index_ + 1 < count_) next_ = deliver(index_ + 1);
+    if (to_gpu && index_ + 1 < count_) next_ = start_batch(index_ + 1);
 
-    if (!record_) record_ = open_batch_record();
-    *record_ = plan_->record(*epoch_, index_);
-    if (record_->for_training) default_generator().begin_training_batch();
-    plan_->move_to({epoch_->number, plan_->end_of(*epoch_, index_)});
-    return current_->open();
+    frame_ = push_batch_frame(
+        {plan_->hand_out(*epoch_, index_),
+         is_grad_enabled() ? BatchSource::TrainingLoader : BatchSource::EvaluationLoader});
+    if (is_grad_enabled()) default_generator().begin_training_batch();
+    return current_->tensors();
   }
 
+  /// The batch's frame stays on the stack until the next batch replaces it or the epoch runs out,
+  /// because a program may advance the iterator before it uses the batch.
   void advance() {
+    if (!current_) next_.reset();  // The batch is being skipped, so its prefetch is of no use.
     current_.reset();
-    if (++index_ >= count_) record_.reset();
+    if (++index_ >= count_) frame_.reset();
   }
 
-  /// An epoch is over only once its loop has ended, since the program's work on it comes after.
+  /// Moves the loader's position to the next epoch when the loop sees the end. Doing so when the
+  /// last batch is handed out would be too early, since the program has yet to train on it.
   bool has_ended() {
-    if (index_ >= count_) plan_->move_to({epoch_->number + 1, 0});
+    if (index_ >= count_) plan_->set_position({epoch_->number + 1, 0});
     return index_ >= count_;
   }
 
@@ -134,24 +144,24 @@ class BatchCursor {
     return pin(plan_->fetch(*epoch_, index), plan_->options().device);
   }
 
-  std::unique_ptr<Delivery> deliver(std::int64_t index) {
+  std::unique_ptr<PendingBatch> start_batch(std::int64_t index) {
     const auto take = [&] { return workers_ ? workers_->take(index) : fetch(index); };
-    return std::make_unique<Delivery>(index, take, plan_->options().device);
+    return std::make_unique<PendingBatch>(take, plan_->options().device);
   }
 
   std::shared_ptr<BatchPlan> plan_;
   std::shared_ptr<const EpochPlan> epoch_;
   std::int64_t count_;
   std::int64_t index_ = 0;
-  std::unique_ptr<Delivery> current_;
-  std::unique_ptr<Delivery> next_;
-  std::shared_ptr<BatchRecord> record_;
+  std::unique_ptr<PendingBatch> current_;
+  std::unique_ptr<PendingBatch> next_;
+  std::shared_ptr<const BatchFrame> frame_;
   std::optional<Workers> workers_;
 };
 
-void refuse_null(const char* what) { fail("[DataLoader] the {} is a null pointer", what); }
+void throw_null_argument() { fail("[DataLoader] the dataset or sampler is a null pointer"); }
 
-LoaderBase::LoaderBase(Fetch fetch, std::int64_t dataset_size,
+LoaderBase::LoaderBase(FetchFunction fetch, std::int64_t dataset_size,
                        std::shared_ptr<const data::Sampler> sampler,
                        const data::DataLoaderOptions& options)
     : plan_(std::make_shared<BatchPlan>(std::move(fetch), dataset_size, std::move(sampler),
@@ -160,20 +170,20 @@ LoaderBase::LoaderBase(Fetch fetch, std::int64_t dataset_size,
 std::int64_t LoaderBase::size() const { return plan_->batches(); }
 data::LoaderPosition LoaderBase::position() const { return plan_->position(); }
 void LoaderBase::end_epoch() const {
-  if (position().samples > 0) plan_->move_to({position().epoch + 1, 0});
+  if (position().samples > 0) plan_->set_position({position().epoch + 1, 0});
 }
 StateDict LoaderBase::state_dict() const { return plan_->state_dict(); }
 void LoaderBase::load_state_dict(const StateDict& state) { plan_->load_state_dict(state); }
 
-LoaderBase::Start LoaderBase::open(std::int64_t epoch,
-                                   std::optional<std::int64_t> first_batch) const {
+LoaderBase::CursorFactory LoaderBase::plan_epoch(std::int64_t epoch,
+                                                 std::optional<std::int64_t> first_batch) const {
   return [plan = plan_,
           planned = std::make_shared<const EpochPlan>(plan_->plan_epoch(epoch, first_batch))] {
     return std::make_shared<BatchCursor>(plan, planned);
   };
 }
 
-const std::vector<Tensor>& LoaderBase::look(BatchCursor& cursor) { return cursor.look(); }
+const std::vector<Tensor>& LoaderBase::get(BatchCursor& cursor) { return cursor.get(); }
 void LoaderBase::advance(BatchCursor& cursor) { cursor.advance(); }
 bool LoaderBase::has_ended(BatchCursor& cursor) { return cursor.has_ended(); }
 

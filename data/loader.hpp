@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// The data loader, which turns a dataset and a sampler into batches.
+
 #include <functional>
 #include <iterator>
 #include <memory>
@@ -7,32 +10,41 @@
 
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/data/dataset.hpp>
-#include <lockstep/data/owned.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/data/value_or_shared.hpp>
 
 namespace lockstep {
 namespace data {
 
-/// Give one of the two batch sizes. With neither, a batch is one sample per rank.
+class BatchScope;
+
+/// The options of a `DataLoader`. Give at most one of the two batch sizes. With neither, a batch
+/// has one sample on each rank.
 struct DataLoaderOptions {
-  std::optional<std::int64_t> batch_size = {};  ///< Rows per rank.
-  bool drop_last = false;                       ///< Leave out a last global batch that is short.
-  /// Rows over all ranks, which need not divide it. Training then does not depend on their number.
+  /// The rows in each rank's batch.
+  std::optional<std::int64_t> batch_size = {};
+  /// Leave out the last global batch if it is short.
+  bool drop_last = false;
+  /// The rows in a batch over all ranks together. The number of ranks need not divide it. With this
+  /// option, the global batches are the same on any number of ranks.
   std::optional<std::int64_t> global_batch_size = {};
-  /// Where batches go. By default they stay where they are. The next batch travels to a GPU while
-  /// this one is in use.
+  /// The device that batches are moved to. By default they stay where the dataset puts them. For a
+  /// GPU, the next batch is copied while the current one is in use.
   std::optional<Device> device = {};
-  /// Threads that fetch batches ahead of use. The order and the values stay the same, and an
-  /// exception comes out at the batch that it belongs to.
+  /// The number of threads, from 0 to 256, that fetch batches ahead of their use. They change
+  /// neither the order nor the values. If a fetch throws, the loop gets the exception at that
+  /// batch.
   int num_workers = 0;
-  int prefetch_factor = 2;  ///< Batches ahead, for each worker.
+  /// The number of batches that each worker may fetch ahead. It must be 1 or more.
+  int prefetch_factor = 2;
 };
 
-/// How far a loader has got. Batches that were only prefetched do not count.
+/// How far a loader has got. Batches that have only been prefetched do not count.
 struct LoaderPosition {
-  std::int64_t epoch = 0;
-  std::int64_t samples = 0;  ///< Of that epoch, handed out by all ranks together.
+  std::int64_t epoch = 0;    ///< The epoch that is in progress, or else the next one.
+  std::int64_t samples = 0;  ///< The samples of that epoch that all ranks together have received.
 
+  /// Two positions are equal if both fields are.
   bool operator==(const LoaderPosition&) const = default;
 };
 
@@ -43,34 +55,42 @@ namespace detail {
 class BatchPlan;
 class BatchCursor;
 
-/// The part of DataLoader that does not depend on the number of tensors in a sample.
+/// Reads the samples with the given indices from a dataset, as one batch.
+using FetchFunction = std::function<std::vector<Tensor>(std::span<const std::int64_t>)>;
+
+/// The part of `DataLoader` that does not depend on the number of tensors in a sample.
 class LoaderBase {
  public:
-  /// The number of batches in an epoch.
+  /// The number of batches in an epoch. It is the same on every rank.
   std::int64_t size() const;
 
+  /// The epoch that the loader is in, and how many of its samples have been handed out.
   data::LoaderPosition position() const;
-  /// Moves the position on to the next epoch. A loop that runs out does that by itself; call this
-  /// after one that you leave early for good, or a checkpoint would resume inside it.
+  /// Moves the position to the start of the next epoch, if an epoch is in progress. A loop that
+  /// runs to its end does this by itself. Call it after you break out of an epoch for good, or a
+  /// checkpoint would resume inside that epoch.
   void end_epoch() const;
-  /// The position, and what it refers to. Once it is loaded, `epoch(position().epoch)` goes on from
-  /// there, with each remaining sample once, whatever the ranks and the batch size are now.
+  /// The position, together with the dataset's size and the sampler's settings.
   StateDict state_dict() const;
+  /// Restores a position. `epoch(position().epoch)` then gives each remaining sample once, even if
+  /// the number of ranks or the batch size has changed. Throws if the state was saved with another
+  /// dataset size, seed or `shuffle` setting.
   void load_state_dict(const StateDict& state);
 
  protected:
-  using Fetch = std::function<std::vector<Tensor>(std::span<const std::int64_t>)>;
-  LoaderBase(Fetch fetch, std::int64_t dataset_size, std::shared_ptr<const data::Sampler> sampler,
-             const data::DataLoaderOptions& options);
+  LoaderBase(FetchFunction fetch, std::int64_t dataset_size,
+             std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
 
-  /// One epoch's batches. Each call of the result starts a pass over them.
-  using Start = std::function<std::shared_ptr<BatchCursor>()>;
-  Start open(std::int64_t epoch, std::optional<std::int64_t> first_batch) const;
-  static const std::vector<Tensor>& look(BatchCursor& cursor);
+  /// Each call starts a new pass over one epoch's batches.
+  using CursorFactory = std::function<std::shared_ptr<BatchCursor>()>;
+  CursorFactory plan_epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch) const;
+  // These forward to `BatchCursor`, whose definition is private to loader.cpp.
+  static const std::vector<Tensor>& get(BatchCursor& cursor);
   static void advance(BatchCursor& cursor);
   static bool has_ended(BatchCursor& cursor);
 
  private:
+  friend class data::BatchScope;
   std::shared_ptr<BatchPlan> plan_;
 };
 
@@ -78,34 +98,43 @@ class LoaderBase {
 
 namespace data {
 
-/// Makes batches of a dataset in a sampler's order:
+/// Makes batches from a dataset, in a sampler's order. Each sample has `N` tensors.
 ///
 ///     for (const auto& [x, y] : loader.epoch(e)) ...
 ///
-/// Every rank gets `size()` batches, so none waits for a rank that has finished. Where the samples
-/// do not divide, the last batch is short, and on some ranks it may have no rows.
+/// Every rank gets `size()` batches, so no rank is left waiting for one that has finished. If the
+/// batch size does not divide the samples, the last batch is short, and may be empty on some ranks.
+///
+/// The loader tells dropout and `DistributedDataParallel` which batch it has handed out. If a step
+/// reads from several loaders, use a `BatchScope` to say which batch is meant.
 template <std::size_t N = 2>
 class DataLoader : public detail::LoaderBase {
  public:
+  /// This rank's rows of a batch. The first dimension of each tensor counts the samples.
   using Batch = std::array<Tensor, N>;
 
+  /// An input iterator over the batches of an epoch. Copies share one position.
   class Iterator {
    public:
-    using value_type = Batch;
-    using difference_type = std::ptrdiff_t;
+    using value_type = Batch;                ///< What `*` returns.
+    using difference_type = std::ptrdiff_t;  ///< Required of every standard iterator.
 
-    /// A batch is fetched when it is first looked at, so advancing past it costs nothing. It is
-    /// returned by value, to outlive the iterator, and const, so that `auto&` binds to it too.
+    /// Returns the current batch, and fetches it first if need be. The result is a value, so it may
+    /// outlive the iterator, and it is const so that `auto&` can bind to it. Throws whatever the
+    /// dataset threw for this batch, or an `Error` if the epoch has ended.
     const Batch operator*() const {
       Batch batch;
-      std::ranges::copy(look(*cursor_), batch.begin());
+      std::ranges::copy(get(*cursor_), batch.begin());
       return batch;
     }
+    /// Moves to the next batch. This fetches nothing, so skipping a batch is cheap.
     Iterator& operator++() {
       advance(*cursor_);
       return *this;
     }
+    /// Moves to the next batch, and returns nothing.
     void operator++(int) { ++*this; }
+    /// Whether the epoch has ended. If it has, the loader's position moves to the next epoch.
     bool operator==(std::default_sentinel_t /*end*/) const { return has_ended(*cursor_); }
 
    private:
@@ -115,20 +144,25 @@ class DataLoader : public detail::LoaderBase {
     std::shared_ptr<detail::BatchCursor> cursor_;
   };
 
+  /// The batches of one epoch, as a range.
   class Epoch {
    public:
-    Iterator begin() const { return Iterator(start_()); }
+    /// Starts a new pass over the batches.
+    Iterator begin() const { return Iterator(make_cursor_()); }
+    /// The sentinel that an iterator equals after the last batch.
     std::default_sentinel_t end() const { return {}; }
 
    private:
     friend class DataLoader;
-    explicit Epoch(Start start) : start_(std::move(start)) {}
+    explicit Epoch(CursorFactory make_cursor) : make_cursor_(std::move(make_cursor)) {}
 
-    Start start_;
+    CursorFactory make_cursor_;
   };
 
-  DataLoader(const detail::Owned<Dataset<N>>& dataset, detail::Owned<Sampler> sampler,
-             const DataLoaderOptions& options = {})
+  /// Takes the dataset and the sampler by value or as a `shared_ptr`, and keeps them alive. Throws
+  /// if a pointer is null, if an option is out of range, or if both batch sizes are given.
+  DataLoader(const detail::ValueOrShared<Dataset<N>>& dataset,
+             detail::ValueOrShared<Sampler> sampler, const DataLoaderOptions& options = {})
       : LoaderBase(
             [samples = dataset.pointer](std::span<const std::int64_t> indices) {
               const Batch batch = samples->get_batch(indices);
@@ -136,12 +170,15 @@ class DataLoader : public detail::LoaderBase {
             },
             dataset.pointer->size(), std::move(sampler.pointer), options) {}
 
-  /// The batches of that epoch, from `first_batch` on. The range may outlive the loader.
+  /// The batches of epoch number `epoch`, starting at `first_batch` if that is given. The range may
+  /// outlive the loader. Throws if either number is out of range, if the sampler gives an index
+  /// that the dataset lacks, or if the loader has just been restored to a different epoch.
   Epoch epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch = {}) const {
-    return Epoch(open(epoch, first_batch));
+    return Epoch(plan_epoch(epoch, first_batch));
   }
 };
 
+/// Deduces `N` from the dataset.
 template <class D, class S>
 DataLoader(D, S, const DataLoaderOptions& = {}) -> DataLoader<detail::kSampleSize<D>>;
 

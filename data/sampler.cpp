@@ -22,9 +22,7 @@ std::vector<std::int64_t> Sampler::indices(std::int64_t epoch) const {
   return share;
 }
 
-std::int64_t Sampler::size() const {
-  return (total_size() - rank_ + num_replicas_ - 1) / num_replicas_;
-}
+std::int64_t Sampler::size() const { return even_range(total_size(), rank_, num_replicas_).length; }
 
 DistributedSampler::DistributedSampler(std::int64_t dataset_size, int num_replicas, int rank,
                                        const DistributedSamplerOptions& options)
@@ -33,9 +31,9 @@ DistributedSampler::DistributedSampler(std::int64_t dataset_size, int num_replic
 }
 
 std::int64_t DistributedSampler::total_size() const {
-  const std::int64_t left_over = dataset_size_ % num_replicas();
-  if (left_over == 0 || options_.remainder == Remainder::Uneven) return dataset_size_;
-  return dataset_size_ - left_over + (options_.remainder == Remainder::Pad ? num_replicas() : 0);
+  const std::int64_t remainder = dataset_size_ % num_replicas();
+  if (remainder == 0 || options_.remainder == Remainder::Uneven) return dataset_size_;
+  return dataset_size_ - remainder + (options_.remainder == Remainder::Pad ? num_replicas() : 0);
 }
 
 std::vector<std::int64_t> DistributedSampler::order(std::int64_t epoch) const {
@@ -51,7 +49,7 @@ std::vector<std::int64_t> DistributedSampler::order(std::int64_t epoch) const {
   return all;
 }
 
-void DistributedSampler::identify(BatchId& id) const {
+void DistributedSampler::fill_batch_id(BatchId& id) const {
   id.shuffled = options_.shuffle;
   id.seed = options_.shuffle ? options_.seed : 0;
 }

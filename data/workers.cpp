@@ -3,9 +3,9 @@
 
 namespace lockstep::detail {
 
-Workers::Workers(std::function<Batch(std::int64_t)> make, std::int64_t count, int threads,
-                 std::int64_t ahead)
-    : make_(std::move(make)), count_(count), ahead_(ahead) {
+Workers::Workers(std::function<Batch(std::int64_t)> fetch, std::int64_t count, int threads,
+                 std::int64_t prefetch)
+    : fetch_(std::move(fetch)), count_(count), prefetch_(prefetch) {
   for (int i = 0; i < threads; ++i)
     threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
 }
@@ -13,12 +13,12 @@ Workers::Workers(std::function<Batch(std::int64_t)> make, std::int64_t count, in
 void Workers::work(const std::stop_token& stop) {
   set_num_threads(1);
   const auto has_work = [this] {
-    return next_to_start_ < std::min(count_, next_to_take_ + ahead_);
+    return next_to_start_ < std::min(count_, next_to_take_ + prefetch_);
   };
   for (std::unique_lock lock(mutex_); changed_.wait(lock, stop, has_work) && !stop.stop_requested();
        lock.lock()) {
     const std::int64_t index = next_to_start_++;
-    std::packaged_task<Batch(std::int64_t)> task(std::cref(make_));
+    std::packaged_task<Batch(std::int64_t)> task(std::cref(fetch_));
     started_[index] = task.get_future();
     changed_.notify_all();
     lock.unlock();

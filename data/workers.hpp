@@ -11,33 +11,36 @@
 
 namespace lockstep::detail {
 
-/// Threads that make batches 0 to count - 1, no more than `ahead` beyond the last one taken.
+/// A loader's worker threads. They fetch batches 0 to `count - 1` in order, and stay at most
+/// `prefetch` batches ahead of the last one that was taken.
 class Workers {
  public:
   struct Batch {
-    std::vector<Tensor> parts;
-    /// The bytes of the parts that are to be copied to a GPU, back to back.
+    std::vector<Tensor> tensors;
+    /// The bytes of those tensors that will be copied to a GPU, one tensor after another.
     PinnedBuffer pinned = {};
   };
 
-  Workers(std::function<Batch(std::int64_t)> make, std::int64_t count, int threads,
-          std::int64_t ahead);
+  Workers(std::function<Batch(std::int64_t)> fetch, std::int64_t count, int threads,
+          std::int64_t prefetch);
 
-  /// Waits for that batch, and drops the earlier ones. Throws what making it threw.
+  /// Waits for batch `index` and returns it, discarding any earlier ones. If fetching the batch
+  /// threw an exception, this rethrows it.
   Batch take(std::int64_t index);
 
  private:
   void work(const std::stop_token& stop);
 
-  std::function<Batch(std::int64_t)> make_;
+  std::function<Batch(std::int64_t)> fetch_;
   std::int64_t count_;
-  std::int64_t ahead_;
+  std::int64_t prefetch_;
   std::mutex mutex_;
   std::condition_variable_any changed_;
   std::map<std::int64_t, std::future<Batch>> started_;
   std::int64_t next_to_start_ = 0;
   std::int64_t next_to_take_ = 0;
-  std::vector<std::jthread> threads_;  ///< Last, so that they end before the rest goes.
+  /// Declared last, so that the threads are joined before the members that they use are destroyed.
+  std::vector<std::jthread> threads_;
 };
 
 }  // namespace lockstep::detail

@@ -1,69 +1,86 @@
 #pragma once
 
-// Layers that the ranks of `mesh.tensor()` share. A column-parallel Linear, anything elementwise,
-// and a row-parallel Linear together need one all-reduce in forward and one in backward.
-//
-// Each is cut from a whole nn::Linear, which must be the same on those ranks, so it starts with the
-// weights that one rank would have drawn. Its state has that layer's names.
+/// \file
+/// Layers whose weights are split over the ranks of `mesh.tensor()`.
 
 #include <lockstep/distributed/device_mesh.hpp>
 #include <lockstep/nn/linear.hpp>
 
 namespace lockstep::dist {
 
-/// Collective. For a split layer of your own: a copy of this rank's share of `whole` along `dim`,
-/// to register as a parameter. Unlike a plain slice, it is saved, loaded and clipped as part of a
-/// whole. The first ranks get what is left over.
+/// Returns a copy of this rank's shard of `whole` along `dim`, to register as a parameter of a
+/// split layer of your own. Unlike a plain slice, the shard is saved, loaded and clipped as a part
+/// of the whole tensor. If the ranks do not divide the dimension, the first shards are longer by
+/// one.
+///
+/// This is a collective over `mesh.tensor()`. Throws if `whole` differs among those ranks, if it is
+/// already split or sharded, if it is tied to another module's weight, or if it has no such `dim`.
 Tensor split_parameter(const Tensor& whole, std::int64_t dim, const DeviceMesh& mesh);
 
+/// The options of a `ColumnParallelLinear`.
 struct ColumnParallelOptions {
-  bool gather_output = false;  ///< Return all output features, and not only this rank's.
+  bool gather_output = false;  ///< All-gather the output, so that every rank has all features.
 };
 
-/// Takes a whole input, and computes this rank's share of the output features.
+/// A linear layer whose output features are split over the ranks. Follow it with elementwise layers
+/// and a `RowParallelLinear`. Together they need one all-reduce in forward and one in backward.
 class ColumnParallelLinear : public nn::Layer {
  public:
-  /// Collective.
+  /// Copies this rank's shard of `whole`, so training starts from the same weights as on one rank.
+  /// The parameters keep their names. This is a collective, and throws as `split_parameter` does.
   ColumnParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                        const ColumnParallelOptions& options = {});
 
+  /// Takes the whole input, which must be the same on all ranks of the tensor group, and returns
+  /// this rank's output features. With `gather_output` it returns them all, and throws if the ranks
+  /// are on different batches.
   Tensor forward(const Tensor& input) override;
 
-  const Tensor weight;  ///< [this rank's out_features, in_features]
-  const Tensor bias;    ///< [this rank's out_features], or undefined.
+  const Tensor weight;  ///< Of shape [this rank's out_features, in_features].
+  const Tensor bias;    ///< Of shape [this rank's out_features]. Undefined if there is no bias.
 
  private:
   DeviceMesh mesh_;
   ColumnParallelOptions options_;
 };
 
+/// The options of a `RowParallelLinear`.
 struct RowParallelOptions {
-  bool split_input = false;  ///< Take all input features, and not only this rank's.
+  bool split_input = false;  ///< Take an input with all features, and use this rank's shard.
 };
 
-/// Takes this rank's share of the input features, and returns the whole output.
+/// A linear layer whose input features are split over the ranks. Each rank computes a partial
+/// output, and an all-reduce sums them.
 class RowParallelLinear : public nn::Layer {
  public:
-  /// Collective.
+  /// Copies this rank's shard of `whole`, so training starts from the same weights as on one rank.
+  /// The parameters keep their names. This is a collective, and throws as `split_parameter` does.
   RowParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                     const RowParallelOptions& options = {});
 
+  /// Takes this rank's input features, or all of them with `split_input`, and returns the whole
+  /// output. This is a collective. Throws if the input has the wrong number of features, or if the
+  /// ranks are on different batches.
   Tensor forward(const Tensor& input) override;
 
-  const Tensor weight;  ///< [out_features, this rank's in_features]
-  const Tensor bias;    ///< [out_features], the same on all ranks; or undefined.
+  const Tensor weight;  ///< Of shape [out_features, this rank's in_features].
+  const Tensor bias;    ///< Of shape [out_features] on every rank. Undefined if there is no bias.
 
  private:
   DeviceMesh mesh_;
   RowParallelOptions options_;
 };
 
-/// Dropout between those two. nn::Dropout would give every rank's features the same mask.
+/// Dropout for the split features between a `ColumnParallelLinear` and a `RowParallelLinear`. An
+/// `nn::Dropout` there would give the same mask to every rank's features.
 class SplitDropout : public nn::Layer {
  public:
-  /// `features` counts those of all ranks.
+  /// `p` is the probability of dropping an element, and `features` counts the features of all
+  /// ranks.
   SplitDropout(double p, std::int64_t features, const DeviceMesh& mesh);
 
+  /// Applies dropout in training mode. Throws unless the input's last dimension is this rank's
+  /// shard of the features and `p` lies in [0, 1].
   Tensor forward(const Tensor& input) override;
 
  private:

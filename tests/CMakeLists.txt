@@ -71,6 +71,7 @@ lockstep_add_suite(distributed LABELS threaded
   SOURCES distributed/collectives/threads_test.cpp
   SHARED distributed/collectives/collectives_test.cpp distributed/ddp/data_parallel_test.cpp
          distributed/ddp/equivalence_test.cpp distributed/ddp/layers_across_ranks_test.cpp
+         distributed/ddp/batch_scope_test.cpp
          distributed/graph/step_graph_test.cpp distributed/checkpoint/checkpoint_test.cpp
          distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding/sharding_test.cpp
          distributed/model_parallel/splitting_test.cpp)

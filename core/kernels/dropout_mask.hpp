@@ -1,43 +1,35 @@
 #pragma once
 
-#include <optional>
-
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels/convert.hpp>
 
 namespace lockstep::detail {
 
-/// The part of its rank's batch that a thread is working on, when that is not all of it.
-struct BatchWindow {
-  struct Range {
-    std::int64_t first, length, whole;
-  };
-  std::optional<Range> rows;
-  std::optional<Range> columns;  ///< Of the last dimension.
-
-  static BatchWindow& current();
-};
-
-/// Which elements one call of dropout keeps. That is a function of an element's place in the global
-/// batch, so it does not depend on how the batch is shared out, and backward needs no stored mask.
+/// Decides which elements one call of dropout keeps, by hashing a key with each element's position
+/// in the global batch. The mask therefore does not depend on how the batch is divided among ranks
+/// or micro-batches, and backward can compute it again instead of storing it.
 struct DropoutMask {
-  /// The calling thread's next one, for a tensor of that many elements.
-  static DropoutMask next(std::int64_t elements, double p, const BatchWindow& window);
+  /// The mask for the calling thread's next call of dropout, on a tensor of `elements` elements.
+  /// Each element is dropped with probability `p`.
+  static DropoutMask next(std::int64_t elements, double p);
 
-  /// Where this rank's sample number `sample` starts in the global batch.
+  /// The position in the global batch of the first element of the tensor's sample `sample`.
   LOCKSTEP_HOST_DEVICE std::int64_t start_of(std::int64_t sample) const {
     return first + sample * stride;
   }
 
+  /// Scales `value` if the element at `position` is kept, and multiplies it by 0 if it is dropped.
   template <class T>
-  LOCKSTEP_HOST_DEVICE T apply(T value, std::int64_t place) const {
-    const bool kept = static_cast<std::int64_t>(mix(key, place) >> 11) >= threshold;
+  LOCKSTEP_HOST_DEVICE T apply(T value, std::int64_t position) const {
+    const bool kept = static_cast<std::int64_t>(mix(key, position) >> 11) >= threshold;
     return convert<T>(widen(value) * (kept ? Wide<T>(scale) : Wide<T>{0}));
   }
 
   std::uint64_t key;
-  std::int64_t threshold;  ///< p, out of 2^53.
-  double scale;
+  std::int64_t threshold;  ///< p times 2^53. An element whose 53-bit hash is lower is dropped.
+  double scale;            ///< 1 / (1 - p), which keeps the mean as it was.
+  /// The tensor's elements per sample, the position of its first sample, and the distance between
+  /// the positions of consecutive samples.
   std::int64_t sample_elements, first, stride;
 };
 

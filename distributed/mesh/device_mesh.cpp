@@ -1,6 +1,9 @@
-// Note on order. Collectives of different groups must not overtake each other on a GPU. They cannot
-// here: a rank queues them all on one stream, in its program's order, and each only after the hosts
-// have agreed on it. So ranks that order them differently are stopped on the host, with an error.
+// Splits the ranks into the data, pipeline and tensor groups of a mesh.
+//
+// Note on order. GPUs can deadlock if ranks run the collectives of different groups in different
+// orders. That cannot happen here. A rank queues all its collectives on one stream, in program
+// order, and queues each only after the hosts have agreed on it. Ranks that order them differently
+// therefore get an error on the host.
 
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/core/hash.hpp>
@@ -16,8 +19,9 @@ using namespace detail;
 namespace dist {
 namespace {
 
-ProcessGroup checked(const ProcessGroup& world, const MeshOptions& options,
-                     const ProcessGroup::CallSite& site) {
+/// Returns `world` if all ranks ask for the same shape and that shape fits. Otherwise it throws.
+ProcessGroup validate_shape(const ProcessGroup& world, const MeshOptions& options,
+                            const ProcessGroup::CallSite& site) {
   meet(world, "a DeviceMesh", site);
   const std::string shape = message("tensor {} x pipeline {}", options.tensor, options.pipeline);
   if (const auto difference = first_difference(shape, world)) {
@@ -32,38 +36,37 @@ ProcessGroup checked(const ProcessGroup& world, const MeshOptions& options,
   return world;
 }
 
-/// The ranks that differ from this one only along an axis of that length, whose neighbours lie
-/// `stride` ranks apart.
-ProcessGroup along(const ProcessGroup& world, int length, int stride,
-                   const ProcessGroup::CallSite& site) {
-  const int place = world.rank() / stride % length;
-  return world.split(world.rank() - place * stride, place, site);
+/// The group along one axis of the grid: the ranks whose other coordinates equal this rank's. The
+/// axis has `length` ranks, and neighbours on it are `stride` ranks apart.
+ProcessGroup axis_group(const ProcessGroup& world, int length, int stride,
+                        const ProcessGroup::CallSite& site) {
+  const int coordinate = world.rank() / stride % length;
+  return world.split(world.rank() - coordinate * stride, coordinate, site);
 }
 
 }  // namespace
 
 DeviceMesh::DeviceMesh(const ProcessGroup& world, const MeshOptions& options,
                        ProcessGroup::CallSite site)
-    : world_(checked(world, options, site)),
-      data_(along(world, world.size() / options.tensor / options.pipeline,
-                  options.tensor * options.pipeline, site)),
-      pipeline_(along(world, options.pipeline, options.tensor, site)),
-      tensor_(along(world, options.tensor, 1, site)),
-      role_(join_replica({data_.rank(), data_.size()})) {}
+    : world_(validate_shape(world, options, site)),
+      data_(axis_group(world, world.size() / options.tensor / options.pipeline,
+                       options.tensor * options.pipeline, site)),
+      pipeline_(axis_group(world, options.pipeline, options.tensor, site)),
+      tensor_(axis_group(world, options.tensor, 1, site)),
+      frame_(push_batch_frame({.replica = ThreadRole{data_.rank(), data_.size()}})) {}
 
 }  // namespace dist
 
 void detail::require_one_batch(const char* op, const dist::ProcessGroup& group) {
   if (group.size() == 1) return;
-  CollectiveDesc call(CollectiveDesc::Kind::Step, {}, op);
-  const std::optional<BatchRecord> evaluated =
-      is_grad_enabled() ? std::nullopt : current_evaluation_batch();
-  if (const auto batch = evaluated ? evaluated : current_training_batch()) {
+  CollectiveDesc desc(CollectiveDesc::Kind::Step, {}, op);
+  // Each rank sends a nonzero hash of its batch, or 0 if the batch is unknown. Zeros are ignored.
+  if (const auto batch = current_batch({.evaluation = !is_grad_enabled()}).batch) {
     const BatchId& id = batch->id;
-    call.note =
+    desc.note =
         mix(mix(mix(mix(id.seed, id.epoch), id.index), id.global_batch_size), batch->rank) | 1;
   }
-  std::vector<std::uint32_t> batches = GroupAccess::group(group).share_notes(call);
+  std::vector<std::uint32_t> batches = GroupAccess::group(group).share_notes(desc);
   std::erase(batches, 0);
   if (std::ranges::adjacent_find(batches, std::not_equal_to()) == batches.end()) return;
   throw dist::CollectiveError(message(

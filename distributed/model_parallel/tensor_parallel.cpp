@@ -1,6 +1,6 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/core/kernels/dropout_mask.hpp>
+#include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
@@ -17,9 +17,10 @@ namespace {
 constexpr const char* kColumn = "ColumnParallelLinear";
 constexpr const char* kRow = "RowParallelLinear";
 
-/// A copy of this rank's share along `dim`, or without one of all of it.
-Tensor part_of(const char* op, const Tensor& whole, std::optional<int> dim,
-               const DeviceMesh& mesh) {
+/// Copies this rank's shard of `whole` along `dim`, or all of `whole` if there is no `dim`. Throws
+/// unless every rank of the tensor group has the same `whole`.
+Tensor copy_shard(const char* op, const Tensor& whole, std::optional<int> dim,
+                  const DeviceMesh& mesh) {
   if (shard_spec_of(whole)) fail("[{}] the layer is split or sharded already; do this first", op);
   if (whole.is_leaf() && leaf_of(op, whole).registrations > 1)
     fail("[{}] the weight is tied to another module's, and a split copy would not be", op);
@@ -32,12 +33,12 @@ Tensor part_of(const char* op, const Tensor& whole, std::optional<int> dim,
                 "same manual_seed",
                 op, difference->of_rank_0, difference->of_other));
   }
-  Tensor part = wrap(kernels::clone(array_of(op, whole)));
-  if (dim) MeshShardSpec::split(part, *dim, mesh);
-  return part;
+  Tensor shard = wrap(kernels::clone(array_of(op, whole)));
+  if (dim) MeshShardSpec::split(shard, *dim, mesh);
+  return shard;
 }
 
-void keep_frozen(const nn::Linear& whole, const Tensor& weight, const Tensor& bias) {
+void copy_requires_grad(const nn::Linear& whole, const Tensor& weight, const Tensor& bias) {
   weight.requires_grad_(whole.weight.requires_grad());
   if (bias.defined()) bias.requires_grad_(whole.bias.requires_grad());
 }
@@ -46,18 +47,18 @@ void keep_frozen(const nn::Linear& whole, const Tensor& weight, const Tensor& bi
 
 Tensor split_parameter(const Tensor& whole, std::int64_t dim, const DeviceMesh& mesh) {
   constexpr const char* kOp = "split_parameter";
-  return part_of(kOp, whole, static_cast<int>(resolve_dim(kOp, dim, array_of(kOp, whole).dim())),
-                 mesh);
+  return copy_shard(kOp, whole, static_cast<int>(resolve_dim(kOp, dim, array_of(kOp, whole).dim())),
+                    mesh);
 }
 
 ColumnParallelLinear::ColumnParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                                            const ColumnParallelOptions& options)
-    : weight(add_parameter("weight", part_of(kColumn, whole.weight, 0, mesh))),
-      bias(whole.bias.defined() ? add_parameter("bias", part_of(kColumn, whole.bias, 0, mesh))
+    : weight(add_parameter("weight", copy_shard(kColumn, whole.weight, 0, mesh))),
+      bias(whole.bias.defined() ? add_parameter("bias", copy_shard(kColumn, whole.bias, 0, mesh))
                                 : Tensor()),
       mesh_(mesh),
       options_(options) {
-  keep_frozen(whole, weight, bias);
+  copy_requires_grad(whole, weight, bias);
 }
 
 Tensor ColumnParallelLinear::forward(const Tensor& input) {
@@ -69,27 +70,27 @@ Tensor ColumnParallelLinear::forward(const Tensor& input) {
 
 RowParallelLinear::RowParallelLinear(const nn::Linear& whole, const DeviceMesh& mesh,
                                      const RowParallelOptions& options)
-    : weight(add_parameter("weight", part_of(kRow, whole.weight, 1, mesh))),
+    : weight(add_parameter("weight", copy_shard(kRow, whole.weight, 1, mesh))),
       bias(whole.bias.defined()
-               ? add_parameter("bias", part_of(kRow, whole.bias, std::nullopt, mesh))
+               ? add_parameter("bias", copy_shard(kRow, whole.bias, std::nullopt, mesh))
                : Tensor()),
       mesh_(mesh),
       options_(options) {
-  keep_frozen(whole, weight, bias);
+  copy_requires_grad(whole, weight, bias);
 }
 
 Tensor RowParallelLinear::forward(const Tensor& input) {
   require_one_batch(kRow, mesh_.tensor());
-  const Tensor own =
+  const Tensor local =
       options_.split_input ? differentiable::split(input, -1, mesh_.tensor()) : input;
-  if (own.dim() == 0 || own.size(-1) != weight.size(1)) {
+  if (local.dim() == 0 || local.size(-1) != weight.size(1)) {
     fail(
         "[{}] the input has shape {}, but this rank takes {} features; put a ColumnParallelLinear "
         "before this layer, or set split_input",
-        kRow, own.shape(), weight.size(1));
+        kRow, local.shape(), weight.size(1));
   }
-  const Tensor output = differentiable::all_reduce(linear(own, weight), mesh_.tensor());
-  // After the sum, or it would be added once for each rank.
+  const Tensor output = differentiable::all_reduce(linear(local, weight), mesh_.tensor());
+  // The bias is added after the all-reduce. Before it, the sum would hold one bias for each rank.
   return bias.defined() ? output + bias.to(output.dtype()) : output;
 }
 
@@ -103,10 +104,7 @@ Tensor SplitDropout::forward(const Tensor& input) {
   if (input.dim() == 0 || input.size(-1) != length)
     fail("[SplitDropout] the input has shape {}, but this rank has {} of the {} features",
          input.shape(), length, features_);
-  struct Reset {
-    ~Reset() { BatchWindow::current().columns.reset(); }
-  } const afterwards;
-  BatchWindow::current().columns = {first, length, features_};
+  const auto frame = push_batch_frame({.columns = IndexRange{first, length, features_}});
   return dropout(input, p_, is_training());
 }
 

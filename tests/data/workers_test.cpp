@@ -70,6 +70,18 @@ TEST_CASE("a worker's exception comes out at its batch, and workers run ahead on
   CHECK(fetched <= 11);
 }
 
+TEST_CASE("skipping a batch that was prefetched gives the one after it") {
+  for (const int workers : {0, 2}) {
+    const data::DataLoader loader(numbers(6), data::SequentialSampler(6),
+                                  {.device = device(), .num_workers = workers});
+    auto batches = loader.epoch(0).begin();
+    for (const int expected : {0, 2, 4}) {
+      CHECK((*batches)[0].item() == expected);
+      std::ranges::advance(batches, 2);
+    }
+  }
+}
+
 TEST_CASE("a restored loader hands out the remaining samples, with any batch size") {
   const auto make = [](std::int64_t batch, std::uint64_t seed = 2) {
     return data::DataLoader(numbers(12), data::RandomSampler(12, {.seed = seed}),

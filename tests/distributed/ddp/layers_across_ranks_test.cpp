@@ -7,7 +7,8 @@ using namespace test;
 
 namespace {
 
-/// 12 samples in global batches of 5: the last leaves the third rank without a row.
+/// Trains on 12 samples in global batches of 5. The last batch has 2 rows, so a third rank gets
+/// none.
 StateDict train(int ranks, bool with_ignored_rows) {
   StateDict result;
   on_ranks(ranks, [&](dist::ProcessGroup& world) {
@@ -126,8 +127,7 @@ TEST_CASE("all ranks see one score, and so stop together") {
   });
 }
 
-TEST_CASE(
-    "evaluation counts each sample once, and its predictions gather in the data set's order") {
+TEST_CASE("evaluation counts each sample once, and its predictions gather in the dataset's order") {
   for (const int ranks : {1, 2, 4}) {
     on_ranks(ranks, [](dist::ProcessGroup& world) {
       const data::DataLoader loader(
