@@ -24,7 +24,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
-  const DropoutMask mask = DropoutMask::next(x.numel(), p, BatchWindow::current());
+  const DropoutMask mask = DropoutMask::next(x.numel(), p);
   return record("dropout", drop(mask, x), {&input}, {},
                 [mask](BackwardStep& step) { step.give(0, drop(mask, step.grad())); });
 }
