@@ -1,7 +1,8 @@
 # The tests of binary file formats, and of the package.
 
 lockstep_add_suite(formats
-  SOURCES data/io/idx_test.cpp data/io/npy_test.cpp data/io/npz_test.cpp data/io/safetensors_test.cpp)
+  SOURCES data/io/idx_test.cpp data/io/npy_test.cpp data/io/npz_test.cpp data/io/safetensors_test.cpp
+          data/io/write_file_test.cpp)
 
 function(lockstep_add_package_test way)
   add_test(NAME package-${way} COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/package/check.sh ${way}

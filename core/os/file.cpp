@@ -29,8 +29,15 @@ std::string replaceable_target(const char* op, const std::string& path) {
   if (fs::exists(status) && !fs::is_regular_file(status)) {
     fail("[{}] cannot write {}: it is a folder, a pipe or a device", op, quote(path));
   }
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(path), error);
-  return error ? path : resolved.string();
+  fs::path target = fs::weakly_canonical(fs::absolute(path), error);
+  // `weakly_canonical` does not follow a link whose target does not exist yet.
+  constexpr int kMaxLinks = 40;
+  for (int links = 0; !error && fs::is_symlink(target); ++links) {
+    if (links == kMaxLinks) fail("[{}] cannot write {}: its links form a loop", op, quote(path));
+    target = fs::weakly_canonical(target.parent_path() / fs::read_symlink(target), error);
+  }
+  if (error) fail("[{}] cannot write {}: {}", op, quote(path), error.message());
+  return target.string();
 }
 
 /// It does not hold the target's name, which may be as long as a name can be.

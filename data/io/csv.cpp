@@ -1,3 +1,5 @@
+// A streaming CSV parser. It holds one block of text and one row at a time.
+
 #include <algorithm>
 #include <array>
 #include <map>
@@ -10,22 +12,24 @@
 namespace lockstep::data {
 namespace {
 
-constexpr std::size_t kMostCellBytes = 1 << 20;
-constexpr std::size_t kMostRowBytes = 64 << 20;
-constexpr std::size_t kMostCells = 1 << 20;
+constexpr std::size_t kMaxCellBytes = 1 << 20;
+constexpr std::size_t kMaxRowBytes = 64 << 20;
+constexpr std::size_t kMaxCells = 1 << 20;
 constexpr int kEnd = -1;
 
-/// The first wins a tie: in "1,5;2,5" the commas are decimal.
+/// The delimiters that can be detected. The earlier one wins a tie, so in "1,5;2,5" the commas are
+/// taken for decimal commas.
 constexpr std::string_view kDelimiters = "\t;,|";
 
 bool is_line_end(int letter) { return letter == '\n' || letter == '\r'; }
 
-/// The most of `text`'s first rows that `delimiter` cuts into the same number of cells.
+/// Splits the first rows of `text` at `delimiter`, and returns the size of the largest group of
+/// rows that have the same number of cells. Rows without the delimiter do not count.
 int rows_that_agree(std::string_view text, char delimiter) {
   constexpr int kRowsToJudge = 200;
-  std::map<int, int> rows_by_cuts;
+  std::map<int, int> rows_by_count;
   int most = 0;
-  int cuts = 0;
+  int delimiters = 0;
   bool quoted = false;
   bool quote_may_open = true;
   for (int rows = 0; rows < kRowsToJudge && !text.empty(); text.remove_prefix(1)) {
@@ -34,12 +38,12 @@ int rows_that_agree(std::string_view text, char delimiter) {
       quoted = !quoted;
       quote_may_open = true;
     } else if (!quoted && letter != ' ') {
-      cuts += letter == delimiter ? 1 : 0;
+      delimiters += letter == delimiter ? 1 : 0;
       quote_may_open = is_line_end(letter) || kDelimiters.find(letter) != std::string_view::npos;
     }
     if ((!quoted && is_line_end(letter)) || text.size() == 1) {
-      if (cuts > 0) most = std::max(most, ++rows_by_cuts[cuts]);
-      cuts = 0;
+      if (delimiters > 0) most = std::max(most, ++rows_by_count[delimiters]);
+      delimiters = 0;
       rows += text.starts_with("\r\n") ? 0 : 1;
     }
   }
@@ -67,10 +71,10 @@ bool can_delimit(char letter) {
 class CsvReader::Parser {
  public:
   Parser(const std::string& path, const CsvOptions& options)
-      : file_("CsvReader", path), source_(file_), block_(source_.read()) {
-    if (block_.starts_with("PK\x03\x04") || block_.starts_with("\xd0\xcf\x11\xe0")) {
-      file_.refuse("is a workbook or an archive, not text; save the sheet as CSV");
-    }
+      : file_("CsvReader", path),
+        encoding_(options.encoding),
+        source_(file_, encoding_),
+        block_(source_.read()) {
     const std::optional<char> declared = take_sep_line();
     delimiter =
         options.delimiter ? *options.delimiter : declared.value_or(detect_delimiter(block_));
@@ -87,6 +91,9 @@ class CsvReader::Parser {
     do {
       row_.clear();
       cell_ends_.clear();
+      // The last row's line end is consumed only now, so that an error just after it is reported
+      // with the row that holds it.
+      if (row_line > 0) take_line_end();
       if (peek() == kEnd) return false;
       read_row();
     } while (row_.empty());
@@ -103,6 +110,7 @@ class CsvReader::Parser {
   std::int64_t row_line = 0;
 
  private:
+  /// Excel may write a first line such as `sep=;`. This skips it, and returns its delimiter.
   std::optional<char> take_sep_line() {
     const std::size_t length = std::min(block_.find_first_of("\r\n"), block_.size());
     std::string_view text(block_.data(), length);
@@ -113,16 +121,19 @@ class CsvReader::Parser {
     return text.back();
   }
 
+  /// Returns the next byte without consuming it, or `kEnd` at the end of the file.
   int peek() {
     if (position_ == block_.size()) {
       block_ = source_.read();
       position_ = 0;
-      if (source_.is_damaged()) refuse(line_, "the UTF-16 text is damaged or cut short");
+      if (block_.empty() && source_.found_invalid_bytes())
+        refuse_encoding("there are invalid bytes");
       if (block_.empty()) return kEnd;
     }
     return static_cast<unsigned char>(block_[position_]);
   }
 
+  /// Consumes the next byte if it is `letter`.
   bool take(char letter) {
     if (peek() != letter) return false;
     ++position_;
@@ -131,8 +142,9 @@ class CsvReader::Parser {
 
   bool take_line_end() {
     const bool carriage_return = take('\r');
-    if (!take('\n') && !carriage_return) return false;
+    if (!carriage_return && !take('\n')) return false;
     ++line_;
+    if (carriage_return) take('\n');
     return true;
   }
 
@@ -148,12 +160,11 @@ class CsvReader::Parser {
     row_line = line_;
     do {
       read_cell();
-      if (row_.size() > kMostRowBytes || cell_ends_.size() == kMostCells) {
+      if (row_.size() > kMaxRowBytes || cell_ends_.size() == kMaxCells) {
         refuse(row_line, "the row passes the limit of 64 MiB or 1048576 cells");
       }
       cell_ends_.push_back(row_.size());
     } while (take(delimiter));
-    take_line_end();
   }
 
   void read_cell() {
@@ -164,13 +175,8 @@ class CsvReader::Parser {
     } else {
       read_plain(start);
     }
-    if (peek() == '\0') refuse(line_, "there is a zero byte, so this is damaged or not text");
-
-    const std::string_view cell = std::string_view(row_).substr(start);
-    if (std::ranges::all_of(cell, [](unsigned char letter) { return letter < 0x80; })) return;
-    const std::optional<std::string> text = source_.to_utf8(cell);
-    if (!text) refuse(line_, "the text is neither UTF-8 nor Windows-1252; save the file as UTF-8");
-    row_.replace(start, cell.size(), *text);
+    // A zero byte is valid UTF-8, but it is the sign of a binary file or of UTF-16.
+    if (peek() == '\0') refuse_encoding("there is a zero byte");
   }
 
   void read_plain(std::size_t start) {
@@ -182,7 +188,7 @@ class CsvReader::Parser {
           first;
       row_.append(block_, position_, length);
       position_ += length;
-      if (row_.size() - start > kMostCellBytes) refuse(line_, "the cell passes the limit of 1 MiB");
+      if (row_.size() - start > kMaxCellBytes) refuse(line_, "the cell passes the limit of 1 MiB");
     }
     while (row_.size() > start && is_space(row_.back())) row_.pop_back();
   }
@@ -198,7 +204,7 @@ class CsvReader::Parser {
       } else {
         row_ += take_line_end() ? '\n' : block_[position_++];
       }
-      if (row_.size() - start > kMostCellBytes) {
+      if (row_.size() - start > kMaxCellBytes) {
         refuse(opened, "the quote that opens here is not closed within the limit of 1 MiB");
       }
     }
@@ -208,17 +214,25 @@ class CsvReader::Parser {
     }
   }
 
-  [[noreturn]] void refuse(std::int64_t line, const char* problem) const {
+  [[noreturn]] void refuse(std::int64_t line, std::string_view problem) const {
     file_.refuse(detail::message("line {}, column {}: {}", line, cell_ends_.size() + 1, problem));
   }
 
+  [[noreturn]] void refuse_encoding(const char* symptom) const {
+    refuse(line_,
+           detail::message("{}, so this is not {} text; name the file's encoding with the encoding "
+                           "option (--encoding in the trainer), for example windows-1252 or utf-16",
+                           symptom, encoding_));
+  }
+
   detail::os::InputFile file_;
+  std::string encoding_;
   detail::TextSource source_;
   std::array<bool, 256> ends_plain_cell_{};
   std::string block_;
-  std::size_t position_ = 0;  ///< In `block_`.
+  std::size_t position_ = 0;  ///< The index of the next byte in `block_`.
   std::int64_t line_ = 1;
-  std::string row_;  ///< The cells' text, end to end.
+  std::string row_;  ///< The text of the row's cells, joined without separators.
   std::vector<std::size_t> cell_ends_;
 };
 

@@ -1,103 +1,84 @@
 #include <algorithm>
-#include <array>
 #include <cstdint>
+#include <string_view>
 #include <utility>
-
-#include <iconv.h>
 
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/io/text_source.hpp>
 
 namespace lockstep::detail {
-
-class Converter {
- public:
-  Converter(const char* from, const char* to) : handle_(iconv_open(to, from)) {
-    if (reinterpret_cast<std::intptr_t>(handle_) == -1) {
-      fail("[iconv] this system's C library cannot convert {} text to {}", from, to);
-    }
-  }
-  Converter(const Converter&) = delete;
-  Converter& operator=(const Converter&) = delete;
-  ~Converter() { iconv_close(handle_); }
-
-  /// Takes whole, valid characters from the front of `input` for as long as there are any.
-  std::string convert(std::string_view& input) {
-    constexpr std::size_t kMostGrowth = 3;  // Windows-1252's euro sign, in UTF-8.
-    std::string output(kMostGrowth * input.size(), '\0');
-    if (input.empty()) return output;
-    char* from = const_cast<char*>(input.data());
-    char* to = output.data();
-    std::size_t unread = input.size();
-    std::size_t room = output.size();
-    iconv(handle_, &from, &unread, &to, &room);
-    input.remove_prefix(input.size() - unread);
-    output.resize(output.size() - room);
-    return output;
-  }
-
- private:
-  iconv_t handle_;
-};
-
 namespace {
 
-constexpr std::int64_t kBlockBytes = 1 << 18;
-
-/// Null for 8-bit text. Without a mark, UTF-16 shows in the zero halves of digits and delimiters.
-const char* utf16_order(std::string_view start) {
-  if (start.starts_with("\xff\xfe")) return "UTF-16LE";
-  if (start.starts_with("\xfe\xff")) return "UTF-16BE";
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == '\0' ? 1 : 0;
-  const std::size_t many = start.size() / 8;
-  if (zeros[1] > many && zeros[1] > 8 * zeros[0]) return "UTF-16LE";
-  if (zeros[0] > many && zeros[0] > 8 * zeros[1]) return "UTF-16BE";
-  return nullptr;
+/// Returns where the first code point above U+10FFFF starts in `text`, or the size of `text`. Such
+/// a code point is not Unicode, but glibc's iconv lets it through.
+std::size_t find_beyond_unicode(std::string_view text) {
+  std::size_t first = text.size();
+  // U+110000 starts with the bytes F4 90. One search for each lead byte is faster than a loop over
+  // the text, because `find` is vectorised.
+  for (const char lead : std::string_view("\xf4\xf5\xf6\xf7\xf8\xf9\xfa\xfb\xfc\xfd")) {
+    for (std::size_t at = text.find(lead); at < first; at = text.find(lead, at + 1)) {
+      if (text.substr(at, 2) >= "\xf4\x90") first = at;
+    }
+  }
+  return first;
 }
 
 }  // namespace
 
-TextSource::TextSource(const os::InputFile& file) : content_(open_content(file)) {
-  read_bytes();
-  if (const char* order = utf16_order(bytes_)) {
-    from_utf16_ = std::make_unique<Converter>(order, "UTF-8");
+TextSource::TextSource(const os::InputFile& file, const std::string& encoding)
+    : content_(open_content(file)) {
+  fill_buffer();
+  // These are the first bytes of a zip archive, such as an .xlsx file, and of an .xls file.
+  if (buffer_.starts_with("PK\x03\x04") || buffer_.starts_with("\xd0\xcf\x11\xe0")) {
+    file.refuse("is a workbook or an archive, not text; save the sheet as CSV");
   }
-  for (const std::string_view mark : {"\xff\xfe", "\xfe\xff", "\xef\xbb\xbf"}) {
-    if (!bytes_.starts_with(mark)) continue;
-    bytes_.erase(0, mark.size());
-    break;
+  // To iconv, an empty name means the locale's encoding, which would differ between machines.
+  converter_ = iconv_open("UTF-8", encoding.empty() ? "none" : encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter_) == -1) {
+    file.refuse(message("cannot be read as {}: the encoding is unknown; see iconv --list",
+                        quote(encoding)));
   }
-}
-
-TextSource::~TextSource() = default;
-
-bool TextSource::read_bytes() {
-  const std::size_t kept = bytes_.size();
-  bytes_.resize(kept + std::min(kBlockBytes, content_->size_limit()));
-  bytes_.resize(kept + content_->read(std::as_writable_bytes(std::span(bytes_).subspan(kept))));
-  return bytes_.size() > kept;
 }
 
 std::string TextSource::read() {
-  constexpr std::size_t kLongestCharacter = 4;
-  if (bytes_.size() < kLongestCharacter) read_bytes();
-  if (!from_utf16_) return std::exchange(bytes_, {});
-  std::string_view rest = bytes_;
-  std::string text = from_utf16_->convert(rest);
-  damaged_ = text.empty() && !rest.empty();
-  bytes_.erase(0, bytes_.size() - rest.size());
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::string text;
+  while (text.empty() && !at_end_) {
+    text = convert_buffer();
+    if (std::exchange(at_start_, false) && text.starts_with(kByteOrderMark)) {
+      text.erase(0, kByteOrderMark.size());
+    }
+    if (!at_end_) fill_buffer();
+  }
   return text;
 }
 
-std::optional<std::string> TextSource::to_utf8(std::string_view piece) {
-  if (!from_utf8_) from_utf8_ = std::make_unique<Converter>("UTF-8", "UTF-16LE");
-  std::string_view rest = piece;
-  from_utf8_->convert(rest);  // Only to see how far it is valid.
-  if (rest.empty()) return std::string(piece);
-  if (!from_windows_) from_windows_ = std::make_unique<Converter>("WINDOWS-1252", "UTF-8");
-  std::string text = from_windows_->convert(piece);
-  if (!piece.empty()) return std::nullopt;
+void TextSource::fill_buffer() {
+  constexpr std::int64_t kBlockBytes = 1 << 18;
+  const std::size_t kept = buffer_.size();
+  buffer_.resize(std::min(kBlockBytes, content_->size_limit()));
+  buffer_.resize(kept + content_->read(std::as_writable_bytes(std::span(buffer_).subspan(kept))));
+}
+
+std::string TextSource::convert_buffer() {
+  // If the text outgrows this room, iconv stops early and the rest waits for the next call.
+  std::string text(2 * buffer_.size() + 64, '\0');
+  char* input = buffer_.data();
+  char* output = text.data();
+  std::size_t unread = buffer_.size();
+  std::size_t room = text.size();
+  // A null input tells iconv that the file has ended, so it writes any character that it held back.
+  iconv(converter_, buffer_.empty() ? nullptr : &input, &unread, &output, &room);
+  text.resize(text.size() - room);
+
+  // iconv stops before an invalid character, and before one that the block's edge divides. The
+  // next block completes the latter, so only a call that converts nothing shows invalid bytes.
+  const bool is_stuck = unread == buffer_.size();
+  const std::size_t valid = find_beyond_unicode(text);
+  found_invalid_bytes_ = (is_stuck && unread > 0) || valid < text.size();
+  at_end_ = is_stuck || found_invalid_bytes_;
+  buffer_.erase(0, buffer_.size() - unread);
+  text.resize(valid);
   return text;
 }
 

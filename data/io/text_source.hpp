@@ -1,39 +1,41 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
-#include <string_view>
+
+#include <iconv.h>
 
 #include <lockstep/data/io/byte_source.hpp>
 
 namespace lockstep::detail {
 
-class Converter;
-
-/// A text file's content in blocks. It drops a byte-order mark, and turns UTF-16 into UTF-8.
-/// `file` must outlive it.
+/// Reads a text file in blocks, and converts it to UTF-8 with iconv. It drops a leading byte-order
+/// mark.
 class TextSource {
  public:
-  explicit TextSource(const os::InputFile& file);
-  ~TextSource();
+  /// Throws if iconv does not know `encoding`, or if the file is a workbook. `file` must outlive
+  /// the source.
+  TextSource(const os::InputFile& file, const std::string& encoding);
+  TextSource(const TextSource&) = delete;
+  TextSource& operator=(const TextSource&) = delete;
+  ~TextSource() { iconv_close(converter_); }
 
-  /// The next block, which is empty only at the end.
+  /// Returns the next block of text, or an empty one when no valid text is left.
   std::string read();
-  /// Whether the text ended early, at bytes that are not UTF-16.
-  bool is_damaged() const { return damaged_; }
-
-  /// UTF-8 and Windows-1252 look alike until a file's first accent, which may be anywhere, so they
-  /// are told apart piece by piece. Empty if `piece` is neither.
-  std::optional<std::string> to_utf8(std::string_view piece);
+  /// True if the text ends at bytes that are invalid in the encoding. `read` still returns all the
+  /// text before them, so the caller can count lines and say where they are.
+  bool found_invalid_bytes() const { return found_invalid_bytes_; }
 
  private:
-  bool read_bytes();
+  void fill_buffer();
+  std::string convert_buffer();
 
   std::unique_ptr<ByteSource> content_;
-  std::string bytes_;  ///< Read, and not yet returned.
-  bool damaged_ = false;
-  std::unique_ptr<Converter> from_utf16_, from_utf8_, from_windows_;
+  iconv_t converter_;
+  std::string buffer_;  ///< Bytes that have been read but not yet converted.
+  bool at_start_ = true;
+  bool at_end_ = false;
+  bool found_invalid_bytes_ = false;
 };
 
 }  // namespace lockstep::detail
