@@ -4,9 +4,8 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
 
 option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep-mlp and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build the tests" OFF)
-option(LOCKSTEP_USE_CUDA "Build the CUDA back end, for CMAKE_CUDA_ARCHITECTURES" OFF)
+option(LOCKSTEP_USE_CUDA "Build the CUDA backend, for CMAKE_CUDA_ARCHITECTURES" OFF)
 option(LOCKSTEP_USE_ONEDNN "Multiply matrices with oneDNN, if it is found" ON)
-option(LOCKSTEP_USE_ZLIB "Read gzipped files with zlib, if it is found" ON)
 option(LOCKSTEP_BUILD_SIMULATOR "With the tests: run the CUDA code on a simulator too" OFF)
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 set(LOCKSTEP_SANITIZERS "" CACHE STRING "A value for -fsanitize=, such as address,undefined")
@@ -20,8 +19,13 @@ find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 lockstep_find_headers(fmt fmt/format.h libfmt-dev)
 lockstep_find_headers(json nlohmann/json.hpp nlohmann-json3-dev)
+lockstep_find_headers(zlib zlib.h zlib1g-dev)
+lockstep_find_headers(zip zip.h libzip-dev)
+find_package(ZLIB REQUIRED)
+find_package(LockstepZip REQUIRED)
 
-# All but the GPU back end, so that the tests can join it to the simulator's instead.
+# lockstep-common is the whole library except its GPU backend, so that the tests can link the same
+# objects to the simulator.
 add_library(lockstep-common OBJECT)
 lockstep_add_folders(lockstep-common cpu core/cpu)
 lockstep_add_folders(lockstep-common core core core/os core/kernels core/capture core/tracing
@@ -31,22 +35,24 @@ lockstep_add_folders(lockstep-common data data data/io)
 lockstep_add_folders(lockstep-common distributed distributed/collectives distributed/mesh
   distributed/ddp distributed/graph distributed/sharding distributed/model_parallel
   distributed/checkpoint)
-lockstep_add_folders(lockstep-common back-ends distributed/job distributed/backends
+lockstep_add_folders(lockstep-common backends distributed/job distributed/backends
   distributed/backends/shm distributed/launch)
-lockstep_add_source_group(lockstep-common back-ends distributed/backends/nccl/turn.cpp)
-# This one compiles all of fmt, and has to be the first to include it.
+lockstep_add_source_group(lockstep-common backends distributed/backends/nccl/turn.cpp)
+# nlohmann-json is slow to compile, so trace_file.cpp joins the group that already uses it.
+lockstep_add_source_group(lockstep-common data core/tracing/trace_file.cpp)
+# message.cpp compiles fmt's implementation. It must be the first to include fmt, so it stands alone.
 set_source_files_properties(core/message.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX ${CMAKE_DL_LIBS})
+set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX lockstep::zip ZLIB::ZLIB ${CMAKE_DL_LIBS})
 
-# Headers sit beside their sources. These links make them <lockstep/core/...> without putting a
-# bare core/ or data/ on anyone's include path.
+# Headers sit beside their sources. These symbolic links let code include them as
+# <lockstep/core/...>, and keep bare names such as core/ and data/ off the user's include path.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/lockstep)
 foreach(entry core autograd nn optim data distributed lockstep.hpp)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/lockstep/${entry}
        SYMBOLIC)
 endforeach()
 
-# An optional library that is missing is replaced by a file, so no source has a conditional.
+# If an optional library is missing, a stub file takes its place, so that no source needs an #ifdef.
 if(LOCKSTEP_USE_ONEDNN)
   find_package(LockstepOneDNN)
 endif()
@@ -66,18 +72,6 @@ else()
   target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp)
 endif()
 
-if(LOCKSTEP_USE_ZLIB)
-  find_package(ZLIB)
-endif()
-if(LOCKSTEP_USE_ZLIB AND ZLIB_FOUND)
-  set(LOCKSTEP_HAS_ZLIB ON)
-  lockstep_add_source_group(lockstep-common data data/io/gzip_zlib.cpp)
-  list(APPEND LOCKSTEP_LIBRARIES ZLIB::ZLIB)
-else()
-  set(LOCKSTEP_HAS_ZLIB OFF)
-  target_sources(lockstep-common PRIVATE data/io/gzip_no_zlib.cpp)
-endif()
-
 include(LockstepMpi)
 
 lockstep_make_library_part(lockstep-common)
@@ -89,7 +83,7 @@ include(LockstepCuda)
 
 if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
   add_subdirectory(examples)
-  if(LOCKSTEP_SANITIZERS) # Nothing is timed under a sanitizer.
+  if(LOCKSTEP_SANITIZERS) # Benchmarks are of no use under a sanitizer.
     set(unless_asked_for EXCLUDE_FROM_ALL)
   endif()
   add_subdirectory(bench ${unless_asked_for})

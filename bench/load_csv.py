@@ -16,8 +16,8 @@ from pathlib import Path
 
 TRAINER = Path(__file__).resolve().parent.parent / "build/release/bin/lockstep-mlp"
 NUMBER_COLUMNS = 30
-MOST_MEMORY_RATIO = 3.0
-MOST_SLOWDOWN = 1.3  # Of the time for each megabyte, in the larger file.
+MAX_MEMORY_RATIO = 3.0
+MAX_SLOWDOWN = 1.3  # The larger file's time per megabyte, divided by the smaller file's.
 
 
 @dataclass
@@ -29,7 +29,7 @@ class Load:
 
 
 def write_table(path: Path, megabytes: float) -> None:
-    """Repeats a block of rows: numbers, a few of them missing, a category and a label."""
+    """Writes a table of numbers, a category and a label. A few of the numbers are missing."""
     draw = random.Random(0)
     rows = []
     for _ in range(2000):
@@ -82,9 +82,9 @@ def main() -> int:
     small, large = loads
     slowdown = (large.cpu_seconds / large.file_mb) / (small.cpu_seconds / small.file_mb)
     memory_ratio = large.peak_mb / large.tensor_mb
-    print(f"time for each MB, large over small: {slowdown:.2f} (at most {MOST_SLOWDOWN})")
-    print(f"peak memory over the tensor's: {memory_ratio:.2f} (under {MOST_MEMORY_RATIO})")
-    return 0 if slowdown <= MOST_SLOWDOWN and memory_ratio < MOST_MEMORY_RATIO else 1
+    print(f"time for each MB, large over small: {slowdown:.2f} (at most {MAX_SLOWDOWN})")
+    print(f"peak memory over the tensor's: {memory_ratio:.2f} (under {MAX_MEMORY_RATIO})")
+    return 0 if slowdown <= MAX_SLOWDOWN and memory_ratio < MAX_MEMORY_RATIO else 1
 
 
 if __name__ == "__main__":

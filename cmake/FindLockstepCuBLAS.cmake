@@ -6,7 +6,7 @@ lockstep_pip_folders(_lockstep_pip_cublas cu${CUDAToolkit_VERSION_MAJOR} cublas)
 
 find_path(LOCKSTEP_CUBLAS_INCLUDE_DIR cublas_v2.h
   HINTS ${CUDAToolkit_INCLUDE_DIRS} ${_lockstep_pip_cublas} PATH_SUFFIXES include)
-# pip's package has only the versioned name.
+# Search for the versioned file name, because pip's package has no plain libcublas.so.
 find_library(LOCKSTEP_CUBLAS_LIBRARY NAMES libcublas.so.${CUDAToolkit_VERSION_MAJOR}
   HINTS ${LOCKSTEP_CUBLAS_INCLUDE_DIR}/.. ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib lib64)
 

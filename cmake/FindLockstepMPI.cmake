@@ -1,5 +1,5 @@
-# Defines lockstep::mpi, which links MPI's C library and not its obsolete C++ one. The search is for
-# the CXX component so that a project need not enable the C language.
+# Finds MPI and defines the target lockstep::mpi, which links MPI's C library and not its obsolete
+# C++ one. It searches for the CXX component, so that a project need not enable the C language.
 
 if(NOT MPI_CXX_COMPILER AND EXISTS "${LOCKSTEP_MPI_HINT}")
   set(MPI_CXX_COMPILER "${LOCKSTEP_MPI_HINT}" CACHE FILEPATH "MPI's compiler wrapper")

@@ -14,9 +14,10 @@ set(CPACK_SOURCE_IGNORE_FILES "/build/" "/\\.git")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "cmake (>= 3.22)")
-set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON) # What the programs load.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON) # Depend on the shared libraries that the programs load.
 
-# The files that a user's program links to along with Lockstep.
+# Collect the library files that a user's program must link to along with Lockstep.
+# LockstepDebianDepends.cmake turns them into dependencies of the .deb.
 set(CPACK_LOCKSTEP_LINKED_FILES "")
 get_target_property(pending lockstep LINK_LIBRARIES)
 while(pending)

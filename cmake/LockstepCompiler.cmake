@@ -1,4 +1,4 @@
-# How the project's own targets are compiled.
+# Sets the compiler options of the project's own targets, and finds the headers that they need.
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -20,10 +20,10 @@ function(lockstep_compile_like_the_library target)
   set_target_properties(${target} PROPERTIES CXX_STANDARD 20 CXX_EXTENSIONS OFF)
   set(flags
     -Wall -Wextra -Wpedantic
-    -ffp-contract=off # Every instruction set gives the same bits.
-    -fno-math-errno -fno-trapping-math # Lets sqrt and selects vectorise; no value changes.
-    -fwrapv # int64 tensors wrap around, as PyTorch's do.
-    # In a unity build, GCC takes each source for a header.
+    -ffp-contract=off # Without fused multiply-adds, every instruction set gives the same bits.
+    -fno-math-errno -fno-trapping-math # These let sqrt and ?: vectorise, and change no result.
+    -fwrapv # int64 tensors wrap around on overflow, as PyTorch's do.
+    # A unity build #includes its sources, so GCC would give a warning that is meant for headers.
     $<$<AND:$<BOOL:${LOCKSTEP_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>
     $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
@@ -35,18 +35,21 @@ function(lockstep_compile_like_the_library target)
   endif()
 endfunction()
 
+# Gives a target that holds library code its compiler options, include folders and dependencies.
 function(lockstep_make_library_part target)
   lockstep_compile_like_the_library(${target})
   set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   target_compile_features(${target} PUBLIC cxx_std_20)
   target_link_libraries(${target} PRIVATE ${LOCKSTEP_LIBRARIES})
-  target_include_directories(${target} SYSTEM PRIVATE ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
+  target_include_directories(${target} SYSTEM PRIVATE
+    ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR} ${LOCKSTEP_zip_DIR})
   target_include_directories(${target} PUBLIC
     $<BUILD_INTERFACE:${PROJECT_BINARY_DIR}/include>
     $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 endfunction()
 
-# Sets LOCKSTEP_<name>_DIR. Only the headers are needed, so a plain folder of them will do.
+# Sets LOCKSTEP_<name>_DIR to the folder that holds `header`, or stops and says what to install. It
+# needs no CMake package, so a plain copy of the headers will do on an offline machine.
 function(lockstep_find_headers name header debian_package)
   find_path(LOCKSTEP_${name}_DIR ${header})
   if(NOT LOCKSTEP_${name}_DIR)

@@ -1,4 +1,4 @@
-# Gives the library its GPU back end, or the files that stand in for it.
+# Adds the GPU backend to the library, or its stubs in a build without CUDA.
 
 file(GLOB LOCKSTEP_CUDA_KERNELS CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} core/cuda/*.cu)
 file(GLOB LOCKSTEP_CUDA_SOURCES CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} core/cuda/*.cpp)
@@ -14,7 +14,8 @@ if(NOT LOCKSTEP_USE_CUDA)
   return()
 endif()
 
-# Not "native": without a GPU, nvcc takes that for its oldest architecture and only warns.
+# The default is not "native". On a machine without a GPU, nvcc would then build for its oldest
+# architecture, with only a warning.
 set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to build for")
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
@@ -22,15 +23,16 @@ find_package(LockstepCuBLAS REQUIRED)
 
 target_sources(lockstep PRIVATE ${LOCKSTEP_CUDA_KERNELS})
 lockstep_add_source_group(lockstep cuda ${LOCKSTEP_CUDA_SOURCES})
-# The runtime is linked statically, and starts without a driver. cuBLAS is loaded on first use.
+# The CUDA runtime is linked statically and cuBLAS is loaded on first use, so a program also starts
+# on a machine without a driver.
 set_target_properties(lockstep PROPERTIES CUDA_RUNTIME_LIBRARY None
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_link_libraries(lockstep PRIVATE CUDA::cudart_static)
-# These come last, so that the toolkit's own headers win over any others in pip's folder.
+# cuBLAS's folder is searched last. If it is pip's, its other headers must not hide the toolkit's.
 target_compile_options(lockstep PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-idirafter${LOCKSTEP_CUBLAS_INCLUDE_DIR}>")
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_CUBLAS_PATH="${LOCKSTEP_CUBLAS_LIBRARY}")
-# The standard is a plain flag because CMake knows C++20 for nvcc only from 3.25.2.
+# Pass -std directly, because CMake supports C++20 for nvcc only from version 3.25.2.
 set(nvcc_flags -std=c++20 -Xptxas=--warn-on-spills
   $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
 target_compile_options(lockstep PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_flags}>")

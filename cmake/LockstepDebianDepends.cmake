@@ -1,5 +1,5 @@
-# cpack reads this before it packs. dpkg-shlibdeps cannot see what a static library needs, so the
-# .deb also depends on the packages that own the files which its users will link to.
+# Adds dependencies to the .deb when cpack runs. dpkg-shlibdeps cannot see what a static library
+# needs, so this script looks up the package that owns each library that a user will link to.
 
 if(NOT CPACK_GENERATOR STREQUAL "DEB")
   return()

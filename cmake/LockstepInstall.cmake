@@ -1,4 +1,5 @@
-# The relocatable package: lib/liblockstep.a, the public headers, find_package's files, bin/.
+# Installs liblockstep.a, the public headers and the files that find_package reads. The installed
+# folder may be moved afterwards.
 
 option(LOCKSTEP_INSTALL "Install Lockstep with the project that builds it" ${PROJECT_IS_TOP_LEVEL})
 if(NOT LOCKSTEP_INSTALL)
@@ -7,7 +8,7 @@ endif()
 
 include(CMakePackageConfigHelpers)
 
-# The public headers are those that lockstep.hpp reaches.
+# The public headers are those that lockstep.hpp includes, directly or through other headers.
 set(pending lockstep.hpp)
 set(public_headers "")
 while(pending)
@@ -26,16 +27,17 @@ endwhile()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 get_filename_component(LOCKSTEP_ONEDNN_FOLDER "${LOCKSTEP_ONEDNN_LIBRARY}" DIRECTORY)
+get_filename_component(LOCKSTEP_ZIP_FOLDER "${LOCKSTEP_zip_LIBRARY}" DIRECTORY)
 get_filename_component(LOCKSTEP_NCCL_FOLDER "${LOCKSTEP_NCCL_LIBRARY}" DIRECTORY)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
 configure_package_config_file(cmake/lockstepConfig.cmake.in lockstepConfig.cmake
   INSTALL_DESTINATION ${package_folder})
-write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
               ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
               cmake/FindLockstepMPI.cmake cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
-              cmake/LockstepPipFolders.cmake
+              cmake/FindLockstepZip.cmake cmake/LockstepPipFolders.cmake
         DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,11 +1,11 @@
-# Gives the library its back end for several hosts, or the file that stands in for it.
+# Adds the backend for several hosts to the library, or its stub in a build without MPI.
 
 option(LOCKSTEP_USE_MPI "Run on several hosts with MPI, if it is found" ON)
 
 if(LOCKSTEP_USE_MPI)
   find_package(LockstepMPI)
 endif()
-lockstep_add_source_group(lockstep-common back-ends distributed/backends/net/net_transport.cpp)
+lockstep_add_source_group(lockstep-common backends distributed/backends/net/net_transport.cpp)
 if(LOCKSTEP_USE_MPI AND LockstepMPI_FOUND)
   set(LOCKSTEP_HAS_MPI ON)
   target_sources(lockstep-common PRIVATE distributed/backends/net/mpi_network.cpp)

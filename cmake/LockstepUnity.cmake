@@ -1,5 +1,5 @@
-# A unity build compiles several sources as one file, so that their headers are read only once. That
-# halves a build from scratch. Names that are private to a file must then differ within its group.
+# A unity build compiles a group of sources as one file, so that their headers are parsed only once.
+# That halves the time of a clean build. In return, file-local names must differ within a group.
 
 option(LOCKSTEP_UNITY_BUILD "Compile related sources together" ${PROJECT_IS_TOP_LEVEL})
 
@@ -11,10 +11,11 @@ function(lockstep_add_source_group target group)
   set_source_files_properties(${ARGN} PROPERTIES UNITY_GROUP ${group})
 endfunction()
 
-# The same for all the .cpp files in these folders.
+# Adds all the .cpp files in the given folders to the target, as one such group.
 function(lockstep_add_folders target group)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  list(FILTER sources EXCLUDE REGEX "_(onednn[0-9]?|zlib)\\.cpp$") # The caller chooses among these.
+  # The caller adds the files that suit the installed version of oneDNN.
+  list(FILTER sources EXCLUDE REGEX "_onednn[0-9]?\\.cpp$")
   lockstep_add_source_group(${target} ${group} ${sources})
 endfunction()

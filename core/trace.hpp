@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Marks a stretch of your own code as a span in a trace.
+
 #include <string_view>
 
 namespace lockstep {
@@ -7,19 +10,22 @@ namespace lockstep {
 namespace detail {
 class Tracer;
 struct OpenSpan;
-/// The calling thread's, or null if nothing is being traced.
+/// Returns the calling thread's tracer, or null if tracing is off.
 Tracer* current_tracer();
 }  // namespace detail
 
-/// Shows its own lifetime as a span in a trace. With no trace on, it costs about 30 instructions.
+/// Records its own lifetime as a named span, which shows in the `LOCKSTEP_TRACE` file and in a
+/// `dist::Profiler`. When tracing is off, a scope costs about 30 instructions.
 class TraceScope {
  public:
-  /// A name's first 39 bytes are kept. Inside a scope of the same name it adds nothing.
+  /// Starts a span, and keeps the first 39 bytes of `name`. A scope directly inside another of the
+  /// same name records nothing. Throws an `Error` if the trace file cannot be written.
   explicit TraceScope(std::string_view name) {
     if (detail::Tracer* tracer = detail::current_tracer()) open(*tracer, name);
   }
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
+  /// Ends the span.
   ~TraceScope() {
     if (span_ != nullptr) close();
   }

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// Reads and writes named tensors in the safetensors format.
+
 #include <filesystem>
 #include <map>
 #include <string>
@@ -8,18 +11,26 @@
 
 namespace lockstep::data {
 
+/// The pairs of strings that a safetensors file can hold beside its tensors.
 using Metadata = std::map<std::string, std::string>;
 
-/// Writes a file that Python's `safetensors` reads. It replaces an old file only once the new one
-/// is whole. It is not a collective: call it on one rank, or on several.
+/// Writes `tensors`, which may be on any device, and `metadata` to a file that Python's
+/// `safetensors` reads. An old file is replaced only once the new one is complete. This is not a
+/// collective, so one rank or several may call it.
+///
+/// Throws an `Error` if the file cannot be written, if a name or the metadata is not UTF-8, or if a
+/// tensor is sharded across ranks. `dist::save_weights` saves sharded tensors.
 void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                       const Metadata& metadata = {});
 
-/// Reads CPU tensors, in the header's order. Narrow integers become int64, and 16-bit floats
-/// become float32.
+/// Reads all of a file's tensors onto the CPU, in the header's order. Unsigned bytes stay uint8,
+/// the other integer types become int64, and 16-bit floats become float32. Throws an `Error` that
+/// names the file if it cannot be read, is damaged, or has a type that a tensor cannot hold.
 StateDict load_safetensors(const std::filesystem::path& path);
+/// Returns a file's metadata. It reads only the header, and throws as `load_safetensors` does.
 Metadata load_safetensors_metadata(const std::filesystem::path& path);
-/// Reads only the header.
+/// Returns each tensor's shape by name. It reads only the header, and throws as `load_safetensors`
+/// does.
 std::map<std::string, Shape> load_safetensors_shapes(const std::filesystem::path& path);
 
 }  // namespace lockstep::data

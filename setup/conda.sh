@@ -1,11 +1,13 @@
 # shellcheck shell=bash
-# conda-forge environments, such as that of `./run setup --user`. Needs $root and common.sh.
+# Creates and activates conda-forge environments, such as that of `./run setup --user`. The caller
+# sets $root and sources common.sh.
 
 conda_prefix=${root:?}/build/conda
-# A copy of the file that an environment was made from. Written last, so it also means "whole".
+# Each environment keeps a copy of the file that it was made from, under this name. The copy is
+# written last, so it also shows that the environment is complete.
 conda_stamp=lockstep-environment.yml
 
-# Makes the environment of the file $1 in the folder $2, unless it is there already.
+# Creates the environment that the file $1 describes in the folder $2, unless it is up to date.
 create_environment() {
   local file=$1 prefix=$2 tool
   if cmp -s "$file" "$prefix/$conda_stamp"; then
@@ -33,5 +35,10 @@ create_conda_environment() {
   create_environment "$file" "$conda_prefix"
 }
 
-# Fails if there is no such environment.
-use_conda_environment() { [[ -f $conda_prefix/$conda_stamp ]] && activate_environment "$conda_prefix"; }
+# Activates the environment of `./run setup --user`, or fails if there is none.
+use_conda_environment() {
+  [[ -f $conda_prefix/$conda_stamp ]] || return
+  cmp -s "$root/setup/environment.yml" "$conda_prefix/$conda_stamp" ||
+    die "the environment in build/conda is out of date; run ./run setup --user again"
+  activate_environment "$conda_prefix"
+}

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Finding nvcc and the GPUs. Needs common.sh.
+# Finds nvcc and this machine's GPUs. The caller sources common.sh.
 
 # Prints the path of nvcc, or fails.
 find_nvcc() {
@@ -20,7 +20,7 @@ gpu_architectures() {
   tr -d '. ' <<<"$listing" | sort -un | paste -sd, -
 }
 
-# Prints CMake's options for these architectures, one on a line.
+# Prints the CMake options that build for the architectures in $1, one option on each line.
 cuda_options() {
   local nvcc
   [[ $1 =~ ^[0-9]+[af]?(,[0-9]+[af]?)*$ ]] || die "'$1' is not a list of architectures, such as 80,90"
@@ -28,8 +28,8 @@ cuda_options() {
   printf '%s\n' -DLOCKSTEP_USE_CUDA=ON "-DCMAKE_CUDA_COMPILER=$nvcc" "-DCMAKE_CUDA_ARCHITECTURES=${1//,/;}"
 }
 
-# Prints the architectures that the build in folder $1 must change to for this machine's GPUs.
-# Nothing, if it covers them already, as one made on a cluster's login node may.
+# Prints this machine's GPU architectures if the build in the folder $1 lacks any of them. It prints
+# nothing otherwise, so a build for several architectures, made on a cluster's login node, is kept.
 architectures_to_build() {
   local present built='' each
   present=$(gpu_architectures)
@@ -39,7 +39,7 @@ architectures_to_build() {
     return
   fi
   if grep -qsx 'LOCKSTEP_USE_CUDA:BOOL=ON' "$1/CMakeCache.txt"; then
-    built=$(sed -n 's/^CMAKE_CUDA_ARCHITECTURES:[A-Z]*=//p' "$1/CMakeCache.txt")
+    built=$(cached "$1" CMAKE_CUDA_ARCHITECTURES)
   fi
   for each in ${present//,/ }; do
     if [[ ! ";$built;" =~ \;${each}[af]?\; ]]; then

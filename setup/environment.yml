@@ -1,4 +1,4 @@
-# What `./run setup --user` installs, into build/conda.
+# `./run setup --user` installs these packages into build/conda.
 channels:
   - conda-forge
   - nodefaults
@@ -9,6 +9,9 @@ dependencies:
   - ccache
   - onednn>=3=omp*
   - zlib
+  - libzip
+  - libutf8proc
+  - howardhinnant_date
   - fmt
   - nlohmann_json
   - cli11

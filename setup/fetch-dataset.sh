@@ -16,7 +16,7 @@ fi
 
 say "fetching Fashion-MNIST (30 MB) from $url into $user_datasets"
 mkdir -p "$user_datasets"
-# The folder gets its name only when all four files are in it and right.
+# Download into a temporary folder, and rename it only when all four files have been verified.
 draft=$(mktemp -d "$user_datasets/.fashion-mnist-XXXXXX")
 trap 'rm -rf "$draft"' EXIT
 

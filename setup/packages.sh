@@ -1,15 +1,16 @@
 # shellcheck shell=bash
-# Finds out which system packages are missing, and installs them with apt. Needs $root.
+# Finds out which system packages are missing, and installs them with apt. The caller sets $root.
 
 # shellcheck source=setup/common.sh
 source "${root:?}/setup/common.sh"
 
-# Lists optional packages that could not be had, so that later runs neither ask nor go online.
+# This file lists the optional packages that could not be installed, so that later runs do not try
+# them again.
 declined_file=$root/build/declined-packages
 installed_something=
 
-# Purpose, Debian package, whether the work can go on without it, and how to tell that it is there.
-# What is there counts however it was installed.
+# Each row gives a purpose, a Debian package, whether the package is needed or optional, and a
+# command that detects it. The commands look for files, so a copy from outside apt counts too.
 package_table() {
   cat <<'END'
 build g++                   needed   has_compiler
@@ -18,8 +19,11 @@ build ninja-build           needed   has_program ninja
 build libfmt-dev            needed   has_header fmt/format.h
 build nlohmann-json3-dev    needed   has_header nlohmann/json.hpp
 build libcli11-dev          needed   has_header CLI/CLI.hpp
+build libzip-dev            needed   has_header zip.h
+build zlib1g-dev            needed   has_header zlib.h
+build libutf8proc-dev       needed   has_header utf8proc.h
+build libhowardhinnant-date-dev needed has_header date/date.h
 build libdnnl-dev           optional has_header oneapi/dnnl/dnnl.h
-build zlib1g-dev            optional has_header zlib.h
 build ccache                optional has_program ccache
 data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h
@@ -55,7 +59,8 @@ missing_packages() {
   shift
   package_table | while read -r purpose package need check argument; do
     [[ $need == "$wanted_need" && " $* " == *" $purpose "* ]] || continue
-    grep -qsxF "$package" "$declined_file" || "$check" "$argument" || echo "$package"
+    if [[ $need == optional ]] && grep -qsxF "$package" "$declined_file"; then continue; fi
+    "$check" "$argument" || echo "$package"
   done
 }
 
@@ -67,7 +72,7 @@ apt_install() {
     as_root=(sudo)
   fi
   say "installing with ${as_root[*]:+sudo }apt-get: $*"
-  # One stale source fails the update, while the others may still serve.
+  # Ignore a failed update. One stale source is enough to fail it, and the others may still work.
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get update -qq >&2 || true
   for package in "$@"; do
     if apt-cache show "$package" >/dev/null 2>&1; then available+=("$package"); fi
@@ -76,6 +81,7 @@ apt_install() {
     apt-get install -y -qq --no-install-recommends "${available[@]}" >/dev/null
 }
 
+# Installs the missing packages for the given purposes, and exits if a needed one is still missing.
 require_packages() {
   local needed optional
   mapfile -t needed < <(missing_packages needed "$@")

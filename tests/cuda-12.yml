@@ -1,4 +1,4 @@
-# The oldest CUDA that Lockstep supports, for ./run test --long.
+# `./run test --long` builds with these packages, which are the oldest CUDA that Lockstep supports.
 channels:
   - conda-forge
   - nodefaults

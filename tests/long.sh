@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./run test --long [CHECK...]: the checks that are too slow for every change.
+# Implements ./run test --long [CHECK...], the checks that are too slow to run for every change.
 # It needs the CUDA toolkit with NCCL, and micromamba, mamba or conda.
 set -euo pipefail
 
@@ -12,14 +12,14 @@ source setup/conda.sh
 # shellcheck source=setup/cuda.sh
 source setup/cuda.sh
 
-# Takes a folder under build/long, and CMake's options.
+# Configures a build. Takes the name of its folder under build/long, and options for CMake.
 configure() {
   folder=build/long/$1
   cmake -S . -B "$folder" -G Ninja -DLOCKSTEP_BUILD_TESTS=ON "${@:2}" >/dev/null
 }
 build() { cmake --build "$folder" --parallel "$(nproc)" "$@" -- --quiet; }
 
-# Each source by itself, which shows an #include that is missing.
+# Compiles each source by itself, which reveals any missing #include that a unity build hides.
 check_separate() {
   configure separate -DLOCKSTEP_UNITY_BUILD=OFF -DLOCKSTEP_WARNINGS_AS_ERRORS=ON \
     -DCMAKE_BUILD_TYPE=Debug -DCMAKE_CXX_FLAGS_DEBUG=-O0 -DLOCKSTEP_BUILD_SIMULATOR=ON \
@@ -27,7 +27,7 @@ check_separate() {
   build
 }
 
-# conda-forge's newest GCC, with oneDNN 3.
+# Builds and tests with conda-forge's newest GCC and oneDNN 3.
 check_conda() (
   create_environment setup/environment.yml "$user_cache/long-conda"
   activate_environment "$user_cache/long-conda"
@@ -36,7 +36,7 @@ check_conda() (
   ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" -E package
 )
 
-# The oldest CUDA that is supported. Its nvcc takes GCC 12 at most.
+# Builds with the oldest supported CUDA, whose nvcc accepts no GCC newer than 12.
 check_cuda-12() {
   local toolkit=$user_cache/long-cuda-12
   require_packages cuda-12

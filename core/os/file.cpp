@@ -22,6 +22,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Returns `path` with its symbolic links resolved, so that a rename replaces the file and not a
+/// link to it. Throws if something other than a regular file is there.
 std::string replaceable_target(const char* op, const std::string& path) {
   if (path.empty()) fail("[{}] the file name is empty", op);
   std::error_code error;
@@ -40,14 +42,16 @@ std::string replaceable_target(const char* op, const std::string& path) {
   return target.string();
 }
 
-/// It does not hold the target's name, which may be as long as a name can be.
+/// Returns how the names of the target's drafts begin. It uses a hash of the target's name, because
+/// the name itself may already have the greatest length that the file system allows.
 std::string draft_prefix(const fs::path& target) {
   std::uint64_t hash = 0;
   for (const char letter : target.filename().string()) hash = mix(hash, letter);
   return message(".lockstep-{:016x}-", hash);
 }
 
-/// The clock tells apart writers on different hosts that happen to share a process id.
+/// Returns a new name for a draft. It includes the time, because writers on different hosts may
+/// have the same process id.
 std::string draft_beside(const std::string& target) {
   static std::atomic<int> drafts = 0;
   const std::string name = message("{}{}-{}-{}.tmp", draft_prefix(target), getpid(), drafts++,
@@ -100,7 +104,8 @@ ReplacingFile::ReplacingFile(const char* op, std::string path)
       draft_(draft_beside(target_)),
       file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (file_.number() < 0) refuse();
-  // A private file stays private. File systems without permissions refuse this, harmlessly.
+  // Copy the old file's permissions, so that a private file stays private. A failure is ignored,
+  // because some file systems have no permissions.
   struct stat old = {};
   if (stat(target_.c_str(), &old) == 0) fchmod(file_.number(), old.st_mode & 0777);
 }
@@ -121,7 +126,7 @@ void ReplacingFile::write(std::span<const std::byte> bytes) {
 void ReplacingFile::commit() {
   if (fsync(file_.number()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0) refuse();
   draft_.clear();
-  // The new name survives a power cut only once its folder is on the disk too.
+  // Sync the folder too, or a power cut could undo the rename.
   const Descriptor folder(open(fs::path(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
   if (folder.number() >= 0) fsync(folder.number());
 }
@@ -140,7 +145,8 @@ void ReplacingFile::refuse() const {
   fail("[{}] cannot write {}: {}", op_, quote(path_), cause);
 }
 
-std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds patience) {
+std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout) {
+  // All callers in this process share one lock on a folder, since a second `flock` would fail.
   static std::mutex mutex;
   static std::map<fs::path, std::weak_ptr<Descriptor>> held;
   const std::scoped_lock lock(mutex);
@@ -150,9 +156,9 @@ std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::millis
   if (std::shared_ptr<Descriptor> own = known.lock()) return own;
 
   auto opened = std::make_shared<Descriptor>(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
-  const auto give_up = std::chrono::steady_clock::now() + patience;
+  const auto deadline = std::chrono::steady_clock::now() + timeout;
   while (flock(opened->number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    if (std::chrono::steady_clock::now() > give_up) return nullptr;
+    if (std::chrono::steady_clock::now() > deadline) return nullptr;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   known = opened;
@@ -160,7 +166,7 @@ std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::millis
 }
 
 void extend_file(const char* op, const std::string& path, std::string_view first,
-                 std::string_view joint, std::string_view text) {
+                 std::string_view separator, std::string_view text) {
   while (true) {
     const Descriptor old(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
     if (old.number() < 0) {
@@ -168,19 +174,19 @@ void extend_file(const char* op, const std::string& path, std::string_view first
       fail("[{}] cannot write {}: {}", op, quote(path), cause);
     }
     while (flock(old.number(), LOCK_EX) != 0 && errno == EINTR) continue;
-    // Whoever had the lock has put a new file in this one's place.
+    // The previous holder of the lock may have replaced the file. If so, lock the new one instead.
     if (struct stat status = {}; fstat(old.number(), &status) == 0 && status.st_nlink == 0)
       continue;
 
     const InputFile input(op, path);
     ReplacingFile output(op, path);
-    std::vector<std::byte> piece(1 << 20);
-    for (std::int64_t at = 0; at < input.size() - 1; at += std::ssize(piece)) {
-      piece.resize(std::min<std::int64_t>(std::ssize(piece), input.size() - 1 - at));
-      input.read(at, piece);
-      output.write(piece);
+    std::vector<std::byte> block(1 << 20);
+    for (std::int64_t at = 0; at < input.size() - 1; at += std::ssize(block)) {
+      block.resize(std::min<std::int64_t>(std::ssize(block), input.size() - 1 - at));
+      input.read(at, block);
+      output.write(block);
     }
-    output.write(std::as_bytes(std::span(input.size() == 0 ? first : joint)));
+    output.write(std::as_bytes(std::span(input.size() == 0 ? first : separator)));
     output.write(std::as_bytes(std::span(text)));
     return output.commit();
   }

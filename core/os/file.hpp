@@ -1,5 +1,7 @@
 #pragma once
 
+// Reading files, replacing them atomically, and locking them against other processes.
+
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -9,7 +11,7 @@
 
 namespace lockstep::detail::os {
 
-/// Owns a file descriptor.
+/// Owns a file descriptor, and closes it when destroyed.
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -23,15 +25,16 @@ class Descriptor {
   int number_;
 };
 
-/// A regular file, open for reading. Errors name the operation `op` and the file.
+/// A regular file that is open for reading. Its errors name the operation `op` and the file.
 class InputFile {
  public:
+  /// Throws if `path` cannot be opened, or is a folder, a pipe or a device.
   InputFile(const char* op, std::string path);
 
   std::int64_t size() const { return size_; }
-  /// Fills all of `out` from `offset` on, or throws.
+  /// Fills `out` with the bytes that start at `offset`. Throws if the file ends first.
   void read(std::int64_t offset, std::span<std::byte> out) const;
-  /// Throws "[op] 'path' " followed by `problem`.
+  /// Throws an `Error` whose message is "[op] 'path' " followed by `problem`.
   [[noreturn]] void refuse(const std::string& problem) const;
 
  private:
@@ -41,8 +44,9 @@ class InputFile {
   std::int64_t size_ = 0;
 };
 
-/// Writes beside `path` and takes its place on `commit`, so that a crash, a full disk or a second
-/// writer never leaves half a file there.
+/// Replaces a file atomically. The bytes go to a temporary file beside `path`, called the draft,
+/// which `commit` renames to `path`. A crash, a full disk or a second writer therefore never leaves
+/// half a file there. Without a `commit`, the destructor removes the draft.
 class ReplacingFile {
  public:
   ReplacingFile(const char* op, std::string path);
@@ -51,8 +55,9 @@ class ReplacingFile {
   ~ReplacingFile();
 
   void write(std::span<const std::byte> bytes);
+  /// Syncs the draft to the disk, and renames it to `path`.
   void commit();
-  /// Removes what writers of `path` that were killed have left.
+  /// Removes the drafts of `path` that killed writers have left behind.
   static void remove_drafts(const std::string& path);
 
  private:
@@ -60,18 +65,19 @@ class ReplacingFile {
 
   const char* op_;
   std::string path_;
-  std::string target_;  ///< `path_` with links followed.
+  std::string target_;  ///< `path_` with its symbolic links resolved.
   std::string draft_;
   Descriptor file_;
 };
 
-/// Keeps other processes from locking `folder` for as long as the result lives. Null if one still
-/// has it after `patience`. A file system without locks grants it to all.
-std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds patience);
+/// Locks `folder` against other processes for as long as the result lives. Returns null if another
+/// process still holds the lock after `timeout`. On a file system without locks it always succeeds.
+std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout);
 
-/// Adds `text` to a file that several processes extend, wholly or not at all. `first` comes before
-/// it if the file is empty; otherwise `joint` does, in place of the file's last byte.
+/// Appends `text` atomically to a file that several processes extend. If the file is empty, `first`
+/// is written before `text`. Otherwise `separator` is, and it replaces the file's last byte. That
+/// lets each process add elements to a JSON array by overwriting its closing bracket.
 void extend_file(const char* op, const std::string& path, std::string_view first,
-                 std::string_view joint, std::string_view text);
+                 std::string_view separator, std::string_view text);
 
 }  // namespace lockstep::detail::os

@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
+
+#include <nlohmann/json.hpp>
 
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
@@ -14,70 +15,46 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr const char* kVariable = "LOCKSTEP_TRACE";
+constexpr const char* kTraceVariable = "LOCKSTEP_TRACE";
 constexpr int kProcessOutsideRanks = 1'000'000;
-/// Above any rank, since Perfetto moves the thread with its process's number to the top.
+/// Thread ids start above any rank, because Perfetto moves a thread to the top if its id equals the
+/// id of its process.
 constexpr int kFirstThread = 1000;
 
 std::atomic<bool> outside_ranks_stopped = false;
 
-std::string path_given() { return os::get_env(kVariable).value_or(""); }
+std::string path_given() { return os::get_env(kTraceVariable).value_or(""); }
 
-/// Fixed at its first use, since the program may change its folder.
-const std::string& path() {
+/// Returns the file's absolute path. It is fixed on the first call, because the program may later
+/// change its working folder.
+const std::string& trace_path() {
   static const auto* const fixed = new std::string(std::filesystem::absolute(path_given()));
   return *fixed;
 }
 
-/// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
-std::size_t character_length(std::string_view text) {
-  const auto first = static_cast<unsigned char>(text[0]);
-  const std::size_t length = std::countl_one(first);
-  if (length == 0) return 1;
-  if (length == 1 || length > 4 || length > text.size()) return 0;
-  unsigned code = first & (0x7fU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xc0) != 0x80) return 0;
-    code = code << 6 | (next & 0x3f);
-  }
-  constexpr std::array<unsigned, 5> kLeast{0, 0, 0x80, 0x800, 0x10000};
-  const bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kLeast.at(length) && code <= 0x10ffff && !is_surrogate ? length : 0;
+/// Returns an event as JSON. Any bytes of a name that are not valid UTF-8 become U+FFFD.
+std::string event_text(const nlohmann::json& event) {
+  return event.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-std::string json_text(std::string_view text) {
-  std::string escaped = "\"";
-  while (!text.empty()) {
-    const std::size_t length = character_length(text);
-    const int first = static_cast<unsigned char>(text[0]);
-    if (length == 0) {
-      escaped += '?';
-    } else if (first == '"' || first == '\\' || first < 0x20) {
-      escaped += message("\\u{:04x}", first);
-    } else {
-      escaped += text.substr(0, length);
-    }
-    text.remove_prefix(std::max<std::size_t>(length, 1));
-  }
-  return escaped + '"';
+/// A negative time becomes 0. It can occur if someone sets the wall clock back.
+double microseconds(std::int64_t nanoseconds) {
+  return static_cast<double>(std::max<std::int64_t>(nanoseconds, 0)) / 1000;
 }
 
-/// Never negative, though a wall clock can be set back.
-std::string microseconds(std::int64_t nanoseconds) {
-  nanoseconds = std::max<std::int64_t>(nanoseconds, 0);
-  return message("{}.{:03}", nanoseconds / 1000, nanoseconds % 1000);
-}
-
+/// Returns the metadata event that gives a process or a thread its name in the viewer.
 std::string name_event(const char* kind, int process, int thread, const std::string& name) {
-  return message(R"({{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"name":{}}}}})", kind,
-                 process, thread, json_text(name));
+  return event_text(
+      {{"ph", "M"}, {"name", kind}, {"pid", process}, {"tid", thread}, {"args", {{"name", name}}}});
 }
 
-/// A viewer drops a span that overlaps another without being inside it. So what runs side by side,
-/// such as two groups' collectives, is spread over as many rows as it needs.
-class Rows {
+/// Assigns the spans of one track to rows. A viewer drops a span that overlaps another in its row
+/// without lying inside it. Concurrent spans, such as the collectives of two groups, therefore need
+/// separate rows.
+class TrackRows {
  public:
-  /// The first row with room. Spans must come in the order of their starts, the longer first.
+  /// Returns the first row in which `span` fits. Spans must be placed in order of their start
+  /// times, and the longer one first if two start together.
   int place(const Span& span) {
     const std::int64_t end = span.start + span.duration;
     for (int row = 0;; ++row) {
@@ -94,7 +71,8 @@ class Rows {
   std::map<int, std::vector<std::int64_t>> ends_of_open_spans_;
 };
 
-/// Each thread that is not a rank has a tracer, and leaves it to a later thread when it ends.
+/// The pool of tracers for threads that are not ranks. A thread borrows one for its lifetime, and a
+/// later thread may then reuse it.
 struct OutsideRanks {
   std::mutex mutex;
   std::vector<std::shared_ptr<Tracer>> tracers;
@@ -117,7 +95,8 @@ struct OutsideRanks {
 };
 
 Tracer* borrow_tracer() {
-  static auto* const outside = new OutsideRanks;  // Never freed: threads may outlive `main`.
+  static auto* const outside =
+      new OutsideRanks;  // It is never freed, since threads may outlive `main`.
   start_trace_file();
   [[maybe_unused]] static const int registered = std::atexit([] {
     try {
@@ -144,10 +123,11 @@ void start_trace_file() {
   static bool emptied = false;
   const std::scoped_lock lock(mutex);
   if (emptied) return;
-  const os::ReplacingFile trial(kVariable, path_given());
-  os::ReplacingFile::remove_drafts(path());
-  std::error_code there_is_none;
-  std::filesystem::resize_file(path(), 0, there_is_none);
+  // Creating a draft and discarding it shows now, and not at exit, whether the file can be written.
+  const os::ReplacingFile trial(kTraceVariable, path_given());
+  os::ReplacingFile::remove_drafts(trace_path());
+  std::error_code ignored;
+  std::filesystem::resize_file(trace_path(), 0, ignored);
   trace_origin();
   emptied = true;
 }
@@ -156,9 +136,10 @@ void add_to_trace_file(Tracer& tracer, int process, const std::string& title, st
   constexpr std::array kTracks{"program", "collectives", "sends", "receives"};
   std::vector<Span> spans = tracer.spans();
   std::ranges::sort(spans, {}, [](const Span& s) { return std::pair(s.start, -s.duration); });
-  std::array<Rows, 2 * kTracks.size()> rows;
+  std::array<TrackRows, 2 * kTracks.size()> rows;
   std::array<int, rows.size()> rows_named{};
   std::string events = name_event("process_name", process, 0, title);
+  nlohmann::json event{{"ph", "X"}, {"pid", process}};  // "X" marks an event with a duration.
   for (const Span& span : spans) {
     const int kind = static_cast<int>(span.track);
     const int track = kind + (span.on_gpu ? static_cast<int>(kTracks.size()) : 0);
@@ -170,13 +151,15 @@ void add_to_trace_file(Tracer& tracer, int process, const std::string& title, st
                                        count > 1 ? message(" ({})", count) : "");
       events += ",\n" + name_event("thread_name", process, thread, name);
     }
-    events += message(",\n{{\"ph\":\"X\",\"name\":{},\"pid\":{},\"tid\":{},\"ts\":{},\"dur\":{}}}",
-                      json_text(span.name.data()), process, thread,
-                      microseconds(span.start - origin), microseconds(span.duration));
+    event["name"] = span.name.data();
+    event["tid"] = thread;
+    event["ts"] = microseconds(span.start - origin);
+    event["dur"] = microseconds(span.duration);
+    events.append(",\n").append(event_text(event));
   }
-  // The closing bracket gives way to a comma, so the file is valid JSON after each rank.
+  // The next rank replaces this bracket with a comma, so the file is valid JSON after each rank.
   events += ']';
-  os::extend_file(kVariable, path(), "[", ",\n", events);
+  os::extend_file(kTraceVariable, trace_path(), "[", ",\n", events);
 }
 
 Tracer* tracer_outside_ranks() {

@@ -1,7 +1,7 @@
 #pragma once
 
-// The file that LOCKSTEP_TRACE names, in Chrome's trace format. Each rank adds its own part when it
-// ends, with no collective, so a job that fails leaves a trace too.
+// Writes the file that LOCKSTEP_TRACE names, in Chrome's trace format. Each rank appends its own
+// spans when it ends. That needs no collective, so a job that fails also leaves a trace.
 
 #include <string>
 
@@ -9,19 +9,23 @@
 
 namespace lockstep::detail {
 
+/// True if LOCKSTEP_TRACE names a file.
 bool has_trace_file();
-/// Empties it, the first time in a process. Throws if it cannot be written.
+/// Empties the trace file on the first call in a process. Throws if it cannot be written.
 void start_trace_file();
-/// When this process began to trace. Viewers read times as doubles, which would round those since
-/// 1970 to a quarter of a microsecond, and so make neighbouring spans overlap.
+/// Returns the time at which this process began to trace. The file's times count from there,
+/// because viewers read them as doubles. A double would round a time since 1970 to a quarter of a
+/// microsecond, and adjacent spans would then overlap.
 std::int64_t trace_origin();
-/// `process` numbers a part of the viewer, and `title` names it. Times count from `origin`.
+/// Appends the tracer's spans, with times counted from `origin`. The viewer shows them as one
+/// process, with the number `process` and the name `title`.
 void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin);
 
-/// For a thread that is not a rank. What it holds is added when the process exits. Throws if the
-/// file cannot be written.
+/// Returns the tracer for a thread that is not a rank, or null if tracing is off. Its spans are
+/// appended when the process exits. Throws if the file cannot be written.
 Tracer* tracer_outside_ranks();
-/// For a process whose job has the file.
+/// Stops this process from tracing threads that are not ranks. A process calls this when the ranks
+/// of its job write the file.
 void stop_tracing_outside_ranks();
 
 }  // namespace lockstep::detail

@@ -37,7 +37,7 @@ Stream* Tracer::timed_stream() const {
 }
 
 void Tracer::add(const Span& span) {
-  if (spans_.size() == kMostSpans) spans_.pop_front();
+  if (spans_.size() == kMaxSpans) spans_.pop_front();
   spans_.push_back(span);
 }
 
@@ -48,9 +48,10 @@ void Tracer::add_finished_gpu_spans() {
     const double since_anchor = gpu_->seconds_between(anchor_, start);
     span.on_gpu = true;
     span.start = anchor_time_ + nanoseconds(since_anchor);
-    // CUDA gives times as floats, which are too coarse over long stretches.
+    // Move the anchor forward every second. CUDA reports times as floats, which lose precision over
+    // long intervals.
     if (since_anchor > 1) std::tie(anchor_, anchor_time_) = std::tie(start, span.start);
-    // Both ends count from the anchor, so that rounding cannot make neighbours overlap.
+    // Measure the end from the anchor too, so that rounding cannot make adjacent spans overlap.
     span.duration = anchor_time_ + nanoseconds(gpu_->seconds_between(anchor_, end)) - span.start;
     add(span);
   }
@@ -59,7 +60,7 @@ void Tracer::add_finished_gpu_spans() {
 void Tracer::wait_for_gpu() {
   if (gpu_ == nullptr) return;
   const std::scoped_lock lock(mutex_);
-  for (const OnGpu& span : unfinished_) gpu_->wait(span.end);
+  for (const PendingGpuSpan& span : unfinished_) gpu_->wait(span.end);
   gpu_->synchronize();
   while (!unfinished_.empty()) add_finished_gpu_spans();
 }
@@ -75,8 +76,8 @@ OpenSpan::OpenSpan(Tracer& owner, std::string_view name, Span::Track track, Stre
       stream(timed),
       start(timed != nullptr ? timed->record_time() : nullptr) {
   std::size_t length = std::min(name.size(), span.name.size() - 1);
-  while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80)
-    --length;  // Whole UTF-8 characters.
+  // Do not truncate the name in the middle of a UTF-8 character.
+  while (length > 0 && length < name.size() && (name[length] & 0xc0) == 0x80) --length;
   name.copy(span.name.data(), length);
   span.track = track;
   span.start = Tracer::now();
@@ -88,10 +89,11 @@ void OpenSpan::close() noexcept {
   tracer->add(span);
   if (stream == nullptr) return;
   try {
-    if (tracer->unfinished_.size() < Tracer::kMostSpans)
+    if (tracer->unfinished_.size() < Tracer::kMaxSpans)
       tracer->unfinished_.push_back({span, start, stream->record_time()});
     tracer->add_finished_gpu_spans();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the device's next call fails too.
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // A destructor must not throw. The next operation on the device will report the same error.
   }
 }
 

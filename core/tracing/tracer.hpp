@@ -1,6 +1,6 @@
 #pragma once
 
-// One rank's record of what it did, and when.
+// Collects the spans of one rank. A span is a named interval of time, on the host or on the GPU.
 
 #include <array>
 #include <deque>
@@ -14,33 +14,36 @@
 namespace lockstep::detail {
 
 struct Span {
+  /// A trace viewer shows each track in rows of its own.
   enum class Track : std::uint8_t { Program, Collectives, Sends, Receives };
 
   std::array<char, 40> name{};
   Track track = Track::Program;
   bool on_gpu = false;
-  std::int64_t start = 0;  ///< Nanoseconds of the wall clock, which all hosts share.
+  std::int64_t start = 0;  ///< In nanoseconds of the wall clock, so that hosts can be compared.
   std::int64_t duration = 0;
 };
 
 class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
-  static constexpr std::size_t kMostSpans = 100'000;
+  /// Beyond this number, the oldest spans are dropped.
+  static constexpr std::size_t kMaxSpans = 100'000;
 
-  /// On a GPU, this waits for it once, to relate its clock to the host's.
+  /// If `device` is a GPU, this synchronises with it once, to match its clock to the host's.
   explicit Tracer(Device device);
   static std::int64_t now();
 
-  /// The latest spans, oldest first. Those that a GPU has yet to finish are left out.
+  /// Returns the spans that are kept, oldest first. It omits GPU spans that have not finished yet.
   std::vector<Span> spans();
-  /// Until it has finished the spans so far.
+  /// Waits until the GPU has finished all the spans that have been closed so far.
   void wait_for_gpu();
-  /// Null on the CPU, and while a graph is being captured, since its events could not be timed.
+  /// Returns the GPU stream whose work can be timed. It returns null on the CPU, and also during a
+  /// graph capture, because captured events have no times.
   Stream* timed_stream() const;
 
  private:
   friend struct OpenSpan;
-  struct OnGpu {
+  struct PendingGpuSpan {
     Span span;
     Event start, end;
   };
@@ -52,13 +55,15 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   Stream* gpu_ = nullptr;
   std::mutex mutex_;
   std::deque<Span> spans_;
-  std::deque<OnGpu> unfinished_;
-  Event anchor_;  ///< A recent event, and its time by the host's clock.
+  std::deque<PendingGpuSpan> unfinished_;
+  /// A recent GPU event whose time on the host's clock, `anchor_time_`, is known. The GPU reports
+  /// only the time between two events, so all GPU times are measured from this one.
+  Event anchor_;
   std::int64_t anchor_time_ = 0;
 };
 
-/// A span from its making until `close`. The GPU's work on the `timed` stream, if any, gets a span
-/// too.
+/// A span that runs from its construction until `close`. If a `timed` stream is given, the work
+/// that is queued on it in that interval gets a second span, with the GPU's own times.
 struct OpenSpan {
   OpenSpan(Tracer& owner, std::string_view name, Span::Track track, Stream* timed = nullptr);
   void close() noexcept;
@@ -67,10 +72,10 @@ struct OpenSpan {
   Span span;
   Stream* stream;
   Event start;
-  OpenSpan* outer = nullptr;
+  OpenSpan* outer = nullptr;  ///< The span of the enclosing `TraceScope`, if there is one.
 };
 
-/// Makes `tracer`, which may be null, the calling thread's. Returns the one before.
+/// Sets the calling thread's tracer, which may be null, and returns the previous one.
 Tracer* exchange_tracer(Tracer* tracer);
 
 }  // namespace lockstep::detail

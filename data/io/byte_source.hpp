@@ -1,5 +1,7 @@
 #pragma once
 
+// Lets the file readers read plain files, gzipped files and zip members in the same way.
+
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -8,42 +10,37 @@
 
 namespace lockstep::detail {
 
-/// A file's content from start to end, whether or not it is compressed.
+/// A stream of bytes that is read from start to end, and decompressed on the way if need be.
 class ByteSource {
  public:
   virtual ~ByteSource() = default;
 
-  /// Returns how many bytes it wrote, which is fewer than fit only at the end.
+  /// Fills `out` and returns the number of bytes written. That is less than the size of `out` only
+  /// at the end of the stream.
   virtual std::size_t read(std::span<std::byte> out) = 0;
-  /// The content cannot be longer than this, so a header that claims more is lying.
+  /// Returns an upper bound on the stream's whole length. A reader checks a header's sizes against
+  /// it before it allocates memory.
   virtual std::int64_t size_limit() const = 0;
 };
 
-/// A whole file, or the bytes of one member of an archive.
-struct FilePart {
+/// Names what is being read in error messages: a whole file, or one member of an archive.
+struct FileOrMember {
   const os::InputFile& file;
-  std::int64_t begin = 0;
-  std::int64_t end = file.size();
-  std::string member = {};  ///< Empty for a whole file.
+  std::string member = {};  ///< The member's name, or empty for a whole file.
 
-  /// As `InputFile::refuse`, and names the member too.
+  /// Throws as `InputFile::refuse` does, and also names the member.
   [[noreturn]] void refuse(const std::string& problem) const;
 };
 
-/// Tells gzip by its first bytes, not by its name. `file` must outlive the source.
+/// Opens a plain or gzipped file. Gzip is recognised by the file's first bytes, not by its name.
+/// `file` must outlive the source.
 std::unique_ptr<ByteSource> open_content(const os::InputFile& file);
-std::unique_ptr<ByteSource> open_plain(const FilePart& part);
 
-/// Refuses a decompression bomb: a file that would unpack to `bytes`, out of all proportion to
-/// its size.
+/// Returns the most bytes that `packed_bytes` of deflate data can unpack to.
+std::int64_t max_inflated_size(std::int64_t packed_bytes);
+
+/// Throws if `file` is a decompression bomb, which means that its unpacked size of `bytes` is out
+/// of all proportion to its size on the disk.
 void require_modest_expansion(const os::InputFile& file, std::int64_t bytes);
-
-// Defined by gzip_zlib.cpp or gzip_no_zlib.cpp, whichever the build chose.
-
-std::unique_ptr<ByteSource> open_gzip(const os::InputFile& file);
-/// Deflate with no wrapper, as zip archives hold it.
-std::unique_ptr<ByteSource> open_deflate(const FilePart& part);
-/// Continues zip's checksum, which starts at 0.
-std::uint32_t update_crc32(std::uint32_t crc, std::span<const std::byte> bytes);
 
 }  // namespace lockstep::detail

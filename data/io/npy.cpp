@@ -1,4 +1,4 @@
-// An NPZ file is a zip archive of NPY files, one for each name.
+// NumPy's files. An NPY file holds one array, and an NPZ file is a zip archive of NPY files.
 
 #include <set>
 
@@ -7,7 +7,7 @@
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/io/npy_header.hpp>
-#include <lockstep/data/io/zip.hpp>
+#include <lockstep/data/io/zip_archive.hpp>
 #include <lockstep/data/npy.hpp>
 
 namespace lockstep::data {
@@ -18,17 +18,17 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-Tensor read_tensor(const FilePart& part, ByteSource& content) {
-  const NpyHeader header = read_npy_header(part, content);
+Tensor read_tensor(const FileOrMember& input, ByteSource& content) {
+  const NpyHeader header = read_npy_header(input, content);
   const Shape& shape = header.shape;
-  const Array array = read_remaining_array(part, content, header.type, header.order, shape);
+  const Array array = read_remaining_array(input, content, header.type, header.order, shape);
   if (header.is_uint64 && std::ranges::any_of(std::span(array.data<std::int64_t>(), array.numel()),
                                               [](std::int64_t value) { return value < 0; })) {
-    part.refuse("holds a uint64 value that is too large for int64");
+    input.refuse("holds a uint64 value that is too large for int64");
   }
   if (!header.fortran_order) return wrap(array);
 
-  // In Fortran order the first dimension is the fastest.
+  // In Fortran order, the first dimension has stride 1. View the elements that way, then copy them.
   Layout layout{shape, {}};
   std::int64_t stride = 1;
   for (const std::int64_t size : shape) {
@@ -38,9 +38,9 @@ Tensor read_tensor(const FilePart& part, ByteSource& content) {
   return wrap(kernels::contiguous(array.with_layout(layout)));
 }
 
-std::string array_name(const ZipMember& member) {
+std::string array_name(const ZipArchive::Member& member) {
   constexpr std::string_view kSuffix = ".npy";
-  const std::string& name = member.part.member;
+  const std::string& name = member.input.member;
   return name.ends_with(kSuffix) ? name.substr(0, name.size() - kSuffix.size()) : name;
 }
 
@@ -53,17 +53,17 @@ Tensor load_npy(const std::filesystem::path& path) {
 
 StateDict load_npz(const std::filesystem::path& path) {
   const os::InputFile file("load_npz", path);
-  const std::vector<ZipMember> members = list_zip(file);
-  // All headers first, so that a member that cannot be read is found before the others are loaded.
+  ZipArchive archive(file);
+  // Check all the headers first, so that a bad member is found before any tensor is allocated.
   std::set<std::string> names;
-  for (const ZipMember& member : members) {
+  for (const ZipArchive::Member& member : archive.members()) {
     const std::string name = array_name(member);
     if (!names.insert(name).second) file.refuse(message("names {} twice", quote(name)));
-    read_npy_header(member.part, *open_member(member));
+    read_npy_header(member.input, *archive.open(member));
   }
   StateDict tensors;
-  for (const ZipMember& member : members) {
-    tensors.insert(array_name(member), read_tensor(member.part, *open_member(member)));
+  for (const ZipArchive::Member& member : archive.members()) {
+    tensors.insert(array_name(member), read_tensor(member.input, *archive.open(member)));
   }
   return tensors;
 }
@@ -71,7 +71,7 @@ StateDict load_npz(const std::filesystem::path& path) {
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const Array& array = array_of("save_npy", tensor);
   check_kernels_of_all_ranks("save_npy");
-  // NumPy has no bfloat16, and float32 holds it exactly.
+  // NumPy has no bfloat16. float32 holds every bfloat16 value exactly.
   const DType dtype = element_size(array.dtype()) == 2 ? DType::Float32 : array.dtype();
   const std::string header = npy_header_bytes(dtype, array.shape());
   os::ReplacingFile file("save_npy", path);

@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::int64_t kMaxNpyHeaderBytes = 1 << 20;
 
-std::optional<StoredType> type_coded(std::string_view code) {
+std::optional<StoredType> type_for_code(std::string_view code) {
   using enum StoredType;
   static constexpr std::pair<std::string_view, StoredType> kTypes[]{
       {"b1", Bool},  {"u1", UInt8},   {"u2", UInt16},  {"u4", UInt32},
@@ -37,23 +37,24 @@ const char* kind_of_elements(std::string_view code) {
   }
 }
 
-/// Reads the few Python literals that a header is made of. Nothing is evaluated.
+/// Parses the few kinds of Python literal that a header can contain. It evaluates no code.
 class HeaderParser {
  public:
-  HeaderParser(const FilePart& part, std::string_view text) : part_(part), rest_(text) {}
+  HeaderParser(const FileOrMember& input, std::string_view text) : input_(input), rest_(text) {}
 
   NpyHeader parse() {
     std::set<std::string_view> keys;
     list("{", "}", [&] {
       const std::string_view key = string();
-      if (!keys.insert(key).second) part_.refuse(message("gives its {} twice", quote(key)));
+      if (!keys.insert(key).second) input_.refuse(message("gives its {} twice", quote(key)));
       expect(":");
       value_of(key);
     });
     skip_spaces();
-    if (!rest_.empty()) refuse_for_want_of("its end");
+    if (!rest_.empty()) refuse_expecting("its end");
     for (const char* key : {"descr", "fortran_order", "shape"}) {
-      if (!keys.contains(key)) part_.refuse(message("is damaged: its header lacks {}", quote(key)));
+      if (!keys.contains(key))
+        input_.refuse(message("is damaged: its header lacks {}", quote(key)));
     }
     return header_;
   }
@@ -64,23 +65,23 @@ class HeaderParser {
       description();
     } else if (key == "fortran_order") {
       header_.fortran_order = accept("True");
-      if (!header_.fortran_order && !accept("False")) refuse_for_want_of("True or False");
+      if (!header_.fortran_order && !accept("False")) refuse_expecting("True or False");
     } else if (key == "shape") {
       list("(", ")", [&] { size(); });
     } else {
-      part_.refuse(message("is damaged: its header has the unknown key {}", excerpt(key)));
+      input_.refuse(message("is damaged: its header has the unknown key {}", excerpt(key)));
     }
   }
 
   void description() {
     if (accept("[")) {
-      part_.refuse("holds a structured array, which a tensor cannot; save its fields one by one");
+      input_.refuse("holds a structured array, which a tensor cannot; save its fields one by one");
     }
     const std::string_view text = string();
     const std::string_view code = text.substr(text.find_first_of("<>|=") == 0 ? 1 : 0);
-    const std::optional<StoredType> type = type_coded(code);
+    const std::optional<StoredType> type = type_for_code(code);
     if (!type) {
-      part_.refuse(
+      input_.refuse(
           message("holds {} ({}); only booleans, integers and floats of up to 64 bits "
                   "can be read",
                   kind_of_elements(code), excerpt(text)));
@@ -94,16 +95,17 @@ class HeaderParser {
     skip_spaces();
     std::int64_t value = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
-    if (error != std::errc() || value < 0) refuse_for_want_of("a size");
+    if (error != std::errc() || value < 0) refuse_expecting("a size");
     rest_.remove_prefix(end - rest_.data());
-    accept("L");  // Python 2's long integers.
+    accept("L");  // Python 2 wrote an L after a long integer.
     if (header_.shape.size() == Shape::kMaxDims) {
-      part_.refuse(message("has more than {} dimensions, a tensor's most", Shape::kMaxDims));
+      input_.refuse(message("has more than {} dimensions, a tensor's most", Shape::kMaxDims));
     }
     header_.shape.push_back(value);
   }
 
-  /// Items between commas. A comma may follow the last one.
+  /// Parses a comma-separated list between brackets, and calls `item` to parse each element. A
+  /// comma may follow the last element.
   template <class Item>
   void list(std::string_view open, std::string_view close, const Item& item) {
     expect(open);
@@ -117,7 +119,7 @@ class HeaderParser {
     skip_spaces();
     const bool opens = rest_.starts_with('\'') || rest_.starts_with('"');
     const std::size_t close = opens ? rest_.find(rest_[0], 1) : std::string_view::npos;
-    if (close == std::string_view::npos) refuse_for_want_of("a string");
+    if (close == std::string_view::npos) refuse_expecting("a string");
     const std::string_view text = rest_.substr(1, close - 1);
     rest_.remove_prefix(close + 1);
     return text;
@@ -131,7 +133,7 @@ class HeaderParser {
   }
 
   void expect(std::string_view token) {
-    if (!accept(token)) refuse_for_want_of(quote(token));
+    if (!accept(token)) refuse_expecting(quote(token));
   }
 
   void skip_spaces() {
@@ -140,21 +142,21 @@ class HeaderParser {
 
   static std::string excerpt(std::string_view text) { return quote(text.substr(0, 24)); }
 
-  [[noreturn]] void refuse_for_want_of(const std::string& wanted) const {
-    part_.refuse(message("is damaged: its header has {} in place of {}", excerpt(rest_), wanted));
+  [[noreturn]] void refuse_expecting(const std::string& wanted) const {
+    input_.refuse(message("is damaged: its header has {} in place of {}", excerpt(rest_), wanted));
   }
 
-  const FilePart& part_;
+  const FileOrMember& input_;
   std::string_view rest_;
   NpyHeader header_;
 };
 
 }  // namespace
 
-NpyHeader read_npy_header(const FilePart& part, ByteSource& content) {
+NpyHeader read_npy_header(const FileOrMember& input, ByteSource& content) {
   std::int64_t position = 0;
   const auto take = [&](std::int64_t count) {
-    const auto refuse = [&] { part.refuse("is truncated: it ends inside its NPY header"); };
+    const auto refuse = [&] { input.refuse("is truncated: it ends inside its NPY header"); };
     if (count > content.size_limit() - position) refuse();
     std::string bytes(count, '\0');
     if (content.read(std::as_writable_bytes(std::span(bytes))) != bytes.size()) refuse();
@@ -168,22 +170,22 @@ NpyHeader read_npy_header(const FilePart& part, ByteSource& content) {
   };
 
   if (const std::string start = take(kMagic.size()); start != kMagic) {
-    part.refuse(start.starts_with("PK") ? "is a zip archive, not an NPY file; try load_npz"
-                                        : "is not an NPY file");
+    input.refuse(start.starts_with("PK") ? "is a zip archive, not an NPY file; try load_npz"
+                                         : "is not an NPY file");
   }
   const std::int64_t major = take_number(1);
   const std::int64_t minor = take_number(1);
   if (major < 1 || major > 3 || minor != 0) {
-    part.refuse(message("is NPY version {}.{}; 1.0, 2.0 and 3.0 can be read", major, minor));
+    input.refuse(message("is NPY version {}.{}; 1.0, 2.0 and 3.0 can be read", major, minor));
   }
   const std::int64_t length = take_number(major == 1 ? 2 : 4);
   if (length > kMaxNpyHeaderBytes) {
-    part.refuse(
+    input.refuse(
         message("claims a header of {} bytes; the limit is {}", length, kMaxNpyHeaderBytes));
   }
   const std::string text = take(length);
-  const NpyHeader header = HeaderParser(part, text).parse();
-  require_room(part, content.size_limit() - position, header.type, header.shape);
+  const NpyHeader header = HeaderParser(input, text).parse();
+  require_room(input, content.size_limit() - position, header.type, header.shape);
   return header;
 }
 
@@ -198,7 +200,7 @@ std::string npy_header_bytes(DType dtype, const Shape& shape) {
   std::string text =
       message("{{'descr': '{}{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
               width == 1 ? '|' : '<', kind, width, sizes, shape.size() == 1 ? "," : "");
-  // Spaces and a newline align the elements, for readers that map the file.
+  // Pad the header with spaces, so that the elements are aligned for readers that use mmap.
   constexpr std::size_t kAlignment = 64;
   constexpr std::size_t kStartBytes = kMagic.size() + 4;
   text.append(kAlignment - 1 - (kStartBytes + text.size()) % kAlignment, ' ') += '\n';

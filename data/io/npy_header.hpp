@@ -10,16 +10,18 @@ namespace lockstep::detail {
 
 struct NpyHeader {
   StoredType type = {};
-  bool is_uint64 = false;  ///< `type` is then Int64, which holds only the lower half of the range.
+  /// If this is set, `type` is Int64, and the caller must check that every value fits in an int64.
+  bool is_uint64 = false;
   std::endian order = {};
   bool fortran_order = false;
   Shape shape;
 };
 
-/// Leaves `content` at the first element. Refuses a shape that the rest cannot fill.
-NpyHeader read_npy_header(const FilePart& part, ByteSource& content);
+/// Reads the header, and leaves `content` at the first element. Throws if the header is invalid, or
+/// if the rest of `content` is too short for its shape.
+NpyHeader read_npy_header(const FileOrMember& input, ByteSource& content);
 
-/// All that comes before the elements of a contiguous array.
+/// Returns the bytes that come before the elements in the NPY file of a contiguous array.
 std::string npy_header_bytes(DType dtype, const Shape& shape);
 
 }  // namespace lockstep::detail

@@ -80,7 +80,8 @@ Entry parse_entry(const os::InputFile& file, const std::string& name, const Json
   return {name, *type, shape, range[0], range[1]};
 }
 
-/// The ranges must tile the rest of the file, so a header cannot ask for more memory than that.
+/// Throws unless the byte ranges cover the rest of the file with no gap and no overlap. A header
+/// therefore cannot make the reader allocate memory for data that the file does not hold.
 void require_exact_cover(const os::InputFile& file, const Header& header) {
   std::vector<const Entry*> by_position;
   by_position.reserve(header.entries.size());
@@ -116,7 +117,8 @@ Header read_header(const os::InputFile& file) {
   }
 
   Header header{.entries = {}, .metadata = {}, .data_start = kLengthBytes + std::ssize(text)};
-  // Entries are taken as the parser meets them, which keeps their order and shows repeated names.
+  // A callback takes each entry as soon as it is parsed. A parsed JSON object would lose the order
+  // of the entries, and would hide a repeated name.
   std::set<std::string> names;
   std::string name;
   int events_in_entry = 0;
@@ -127,7 +129,8 @@ Header read_header(const os::InputFile& file) {
     if (depth > kMaxJsonDepth || (depth <= 1 && !is_object && !is_absent_metadata)) {
       file.refuse("is not safetensors: its header is not an object of tensor descriptions");
     }
-    // The parser's memory, and for nested objects its time, would grow out of all proportion.
+    // Limit the length of one description. A long one would cost the parser far more memory, and if
+    // it is nested far more time, than its size in the file suggests.
     const bool is_metadata_text = name == kMetadataKey && depth == 2 && parsed.is_string();
     if (depth > 1 && !is_metadata_text && ++events_in_entry > kMaxEventsInEntry) {
       file.refuse(message("is damaged: the description of {} is too long", quote(name)));
@@ -142,7 +145,7 @@ Header read_header(const os::InputFile& file) {
     } else if (event == Event::object_end) {
       header.entries.push_back(parse_entry(file, name, parsed));
     }
-    return event != Event::object_end;  // The parser need not keep what has been taken.
+    return event != Event::object_end;  // Returning false lets the parser discard the entry.
   };
   try {
     std::ignore = Json::parse(text, on_event);
@@ -192,8 +195,8 @@ Tensor SafetensorsReader::read(const Entry& entry) const {
       [&](std::span<std::byte> out) { file_.read(header_.data_start + entry.begin, out); }));
 }
 
-// Widest elements first, after a padded header: every tensor is then aligned, for readers that map
-// the file.
+// The widest dtypes come first, and the header is padded to a multiple of 8 bytes. Every tensor is
+// then aligned, which readers that use mmap need.
 std::vector<NamedTensor> in_file_order(const StateDict& tensors) {
   std::vector<NamedTensor> entries(tensors.begin(), tensors.end());
   std::ranges::stable_sort(

@@ -1,6 +1,7 @@
 #pragma once
 
-// Safetensors files, one tensor at a time, for models that do not fit in memory.
+// Reads and writes safetensors files one tensor at a time, so that a whole model never has to fit
+// in one rank's memory.
 
 #include <functional>
 
@@ -16,7 +17,7 @@ class SafetensorsReader {
     std::string name;
     StoredType type;
     Shape shape;
-    std::int64_t begin;  ///< Counted from the end of the header.
+    std::int64_t begin;  ///< The start of its byte range, counted from the end of the header.
     std::int64_t end;
   };
   struct Header {
@@ -25,7 +26,8 @@ class SafetensorsReader {
     std::int64_t data_start = 0;
   };
 
-  /// Throws, in the name of `op`, unless the header is sound and fits the file.
+  /// Reads the header. Throws an error that names `op` unless the header is valid and matches the
+  /// file's size.
   SafetensorsReader(const char* op, const std::filesystem::path& path);
 
   const Header& header() const { return header_; }
@@ -36,10 +38,12 @@ class SafetensorsReader {
   Header header_;
 };
 
-/// The order in which a file holds these tensors' elements.
+/// Returns the tensors in the order in which `write_safetensors` stores their elements.
 std::vector<NamedTensor> in_file_order(const StateDict& tensors);
 
-/// Asks `whole_of` for each tensor, in that order. A piece is described as its whole.
+/// Writes a file, and calls `whole_of` to get each tensor's elements, in the order of
+/// `in_file_order`. For a shard, the header describes the full tensor, and `whole_of` must return
+/// it.
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                        const data::Metadata& metadata,
                        const std::function<Array(const Tensor&)>& whole_of);

@@ -35,6 +35,7 @@ float as_tensor_type(Float16Bits value) {
   return value.bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
+/// Calls `body` with a zero of the C++ type that stands for `type`.
 template <class Body>
 auto with_stored_type(StoredType type, const Body& body) {
   switch (type) {
@@ -54,8 +55,8 @@ auto with_stored_type(StoredType type, const Body& body) {
   return body(double{});
 }
 
-[[noreturn]] void refuse_as_short(const FilePart& part, const Shape& shape) {
-  part.refuse(message("is truncated: it is too short for its shape {}", shape));
+[[noreturn]] void refuse_as_short(const FileOrMember& input, const Shape& shape) {
+  input.refuse(message("is truncated: it is too short for its shape {}", shape));
 }
 
 }  // namespace
@@ -75,7 +76,8 @@ Array read_array(StoredType type, std::endian order, const Shape& shape,
     const bool swapped = order != std::endian::native && sizeof(Stored) > 1;
     if (std::is_same_v<Stored, Loaded> && !swapped) return array;
 
-    // In place, and so from the back: a wide element covers later narrow ones only.
+    // Convert in place, starting from the last element. A widened element then overwrites only
+    // stored elements that have already been converted.
     for (std::int64_t i = array.numel(); i-- > 0;) {
       std::array<std::byte, sizeof(Stored)> bytes{};
       std::memcpy(bytes.data(), raw.data() + i * sizeof(Stored), sizeof(Stored));
@@ -86,20 +88,21 @@ Array read_array(StoredType type, std::endian order, const Shape& shape,
   });
 }
 
-void require_room(const FilePart& part, std::int64_t room, StoredType type, const Shape& shape) {
+void require_room(const FileOrMember& input, std::int64_t room, StoredType type,
+                  const Shape& shape) {
   const std::optional<std::int64_t> bytes = stored_bytes(type, shape);
-  if (!bytes || *bytes > room) refuse_as_short(part, shape);
-  require_modest_expansion(part.file, *bytes);
+  if (!bytes || *bytes > room) refuse_as_short(input, shape);
+  require_modest_expansion(input.file, *bytes);
 }
 
-Array read_remaining_array(const FilePart& part, ByteSource& content, StoredType type,
+Array read_remaining_array(const FileOrMember& input, ByteSource& content, StoredType type,
                            std::endian order, const Shape& shape) {
   Array array = read_array(type, order, shape, [&](std::span<std::byte> out) {
-    if (content.read(out) != out.size()) refuse_as_short(part, shape);
+    if (content.read(out) != out.size()) refuse_as_short(input, shape);
   });
   // Reading to the very end also makes gzip and zip verify their checksums.
   std::array<std::byte, 1> extra{};
-  if (content.read(extra) != 0) part.refuse(message("holds more data than its shape {}", shape));
+  if (content.read(extra) != 0) input.refuse(message("holds more data than its shape {}", shape));
   return array;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// The number types that files hold, and how they become a tensor's.
+// The element types that files can hold, and their conversion to a tensor's dtypes.
 
 #include <bit>
 #include <functional>
@@ -27,19 +27,22 @@ enum class StoredType : std::uint8_t {
   Float64
 };
 
-/// The bytes that an array takes in a file. Empty if the shape is not valid.
+/// Returns the number of bytes that an array takes in a file, or nothing if the shape is invalid.
 std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape);
 
-/// Reads a CPU array through `read`, which must fill the span that it is given. Types that
-/// tensors lack widen without loss: integers to int64, and 16-bit floats to float32.
+/// Reads a CPU array through `read`, which must fill the span that it is given. A type that
+/// tensors lack is widened without loss: integers to int64, and 16-bit floats to float32.
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read);
 
-/// Refuses a header whose array cannot lie in the `room` bytes after it, or would be a bomb.
-void require_room(const FilePart& part, std::int64_t room, StoredType type, const Shape& shape);
+/// Throws if the array that a header describes does not fit in the `room` bytes after the header,
+/// or if it would make the file a decompression bomb.
+void require_room(const FileOrMember& input, std::int64_t room, StoredType type,
+                  const Shape& shape);
 
-/// Reads the array that is all the rest of `content`, once `require_room` has passed it.
-Array read_remaining_array(const FilePart& part, ByteSource& content, StoredType type,
+/// Reads the rest of `content` as an array, and throws if it is too short or too long. Call
+/// `require_room` first, because this function allocates the whole array at once.
+Array read_remaining_array(const FileOrMember& input, ByteSource& content, StoredType type,
                            std::endian order, const Shape& shape);
 
 }  // namespace lockstep::detail

@@ -1,30 +1,21 @@
-// Sources: data/io/csv.cpp data/io/text_source.cpp
-// Any bytes give cells or a lockstep::Error, and the cells survive being written and read again.
+// Any bytes must give rows or a lockstep::Error. The rows must come back unchanged after they are
+// written as CSV and read again, which also shows that their cells are valid UTF-8.
 
-#include <cstdint>
-#include <cstdlib>
-#include <string>
 #include <vector>
 
-#include <sys/mman.h>
-#include <unistd.h>
-
-#include <lockstep/core/error.hpp>
 #include <lockstep/data/csv.hpp>
+
+#include "harness.hpp"
 
 namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-Rows read_rows(std::string_view bytes) {
-  static const int file = memfd_create("csv", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) {
-    std::abort();
-  }
+Rows read_rows(const std::string& path, const char* encoding) {
   Rows rows;
   std::int64_t line = 0;
-  for (lockstep::data::CsvReader csv("/proc/self/fd/" + std::to_string(file)); csv.next();) {
-    if (csv.line() <= line || csv.cells().empty()) std::abort();
+  for (lockstep::data::CsvReader csv(path, {.encoding = encoding}); csv.next();) {
+    fuzz::require(csv.line() > line && !csv.cells().empty(), "a row is empty or out of order");
     line = csv.line();
     rows.emplace_back(csv.cells().begin(), csv.cells().end());
   }
@@ -46,16 +37,14 @@ std::string written(const Rows& rows) {
 
 }  // namespace
 
-// NOLINTNEXTLINE(readability-identifier-naming)
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer requires this name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
-  Rows rows;
-  try {
-    rows = read_rows({reinterpret_cast<const char*>(bytes), size});
-  } catch (const lockstep::Error&) {
-    return 0;
+  for (const char* encoding : {"utf-8", "utf-16", "windows-1252"}) {
+    Rows rows;
+    const auto read = [&](const std::string& path) { rows = read_rows(path, encoding); };
+    if (!fuzz::accepts(bytes, size, read)) continue;
+    const std::string text = written(rows);
+    fuzz::require(read_rows(fuzz::file_with(text), "utf-8") == rows, "the rows have changed");
   }
-  // Decoding can take a cell past its limit, which only a gzipped input is long enough for.
-  const std::string text = written(rows);
-  if (text.size() < (1 << 20) && read_rows(text) != rows) std::abort();
   return 0;
 }

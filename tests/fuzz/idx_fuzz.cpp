@@ -2,7 +2,7 @@
 
 #include "harness.hpp"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer requires this name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
   return fuzz::try_input(bytes, size, lockstep::data::load_idx);
 }

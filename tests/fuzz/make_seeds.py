@@ -1,46 +1,51 @@
-"""Writes seeds/ with NumPy and safetensors. tests/data/io/npy_test.cpp reads the NumPy files too."""
+"""Writes the fuzzers' seeds with NumPy and safetensors. The tests in data/io read some too."""
 
 import gzip
 import io
 import struct
 import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, NoReturn
 from unittest import mock
 
 import numpy as np
 import safetensors.numpy
+from numpy.typing import NDArray
 
 SEEDS = Path(__file__).parent / "seeds"
 MATRIX = np.arange(6, dtype="<f4").reshape(2, 3)
 ARRAYS = {"x": MATRIX, "y": np.array([3, -1], dtype=">i2"), "scalar": np.float64(42)}
 
 
-def write(name, content):
+def write(name: str, content: bytes) -> None:
     path = SEEDS / name
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content)
 
 
-def npy(array, version=None):
+def npy(array: NDArray[Any], version: tuple[int, int] | None = None) -> bytes:
     out = io.BytesIO()
     np.lib.format.write_array(out, array, version=version)
     return out.getvalue()
 
 
 class Unseekable(io.BytesIO):
-    """As a pipe: zipfile then puts each member's sizes after its data."""
+    """Acts like a pipe, which makes zipfile put each member's sizes after its data."""
 
-    def seek(self, *_):
+    def seek(self, *_: int) -> NoReturn:
         raise OSError
 
 
-def npz(save, arrays, kind=io.BytesIO):
+def npz(
+    save: Callable[..., None], arrays: Mapping[str, object], kind: type[io.BytesIO] = io.BytesIO
+) -> bytes:
     out = kind()
     save(out, **arrays)
     return out.getvalue()
 
 
-def idx(code, array):
+def idx(code: int, array: NDArray[Any]) -> bytes:
     return struct.pack(f">HBB{array.ndim}I", 0, code, array.ndim, *array.shape) + array.tobytes()
 
 
@@ -54,7 +59,7 @@ write("npy/structured.npy", npy(np.zeros(1, "i4,f4")))
 write("npz/stored.npz", npz(np.savez, ARRAYS))
 write("npz/deflated.npz", npz(np.savez_compressed, ARRAYS))
 write("npz/streamed.npz", npz(np.savez, ARRAYS, Unseekable))
-# What NumPy writes beyond 2 GiB, in a small file.
+# Lowering this limit gives a small file the zip64 records that NumPy writes beyond 2 GiB.
 with mock.patch.object(zipfile, "ZIP64_LIMIT", 1):
     write("npz/zip64.npz", npz(np.savez, ARRAYS))
 types = {code: np.array([0, 1, 100]).astype(code) for code in "?BHILbhilefd"}

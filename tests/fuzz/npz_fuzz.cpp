@@ -1,10 +1,8 @@
-// Sources: data/npy*.cpp data/io/zip.cpp
-
 #include <lockstep/data/npy.hpp>
 
 #include "harness.hpp"
 
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer requires this name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* bytes, std::size_t size) {
   return fuzz::try_input(bytes, size, lockstep::data::load_npz);
 }

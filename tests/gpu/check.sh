@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# ./run gpu-check: builds for this machine's GPUs, tests on them, and writes a report as it goes.
-# It installs nothing and needs no network. See docs/gpu-check.md.
+# Implements ./run gpu-check, which builds for this machine's GPUs, tests on them, and writes a
+# report as it goes. It installs nothing and needs no network. See docs/gpu-check.md.
 set -euo pipefail
 
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -24,7 +24,7 @@ Runs the parts that are named, or all three. REPORT is a file (build/gpu-check.t
   --cases N        Run at most N test cases in each step
   --simulate       Run on the simulator, which needs no GPU
 On a machine that is set up, for one that is offline:
-  ./run gpu-check --pack           Copy the header-only libraries and Fashion-MNIST into build/
+  ./run gpu-check --pack           Copy the libraries and Fashion-MNIST into build/
   ./run gpu-check --pack-headers   Copy only the libraries
 END
 }
@@ -40,7 +40,7 @@ while (($# > 0)); do
       ;;
     --minutes | --cases)
       [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || die "$1 needs a whole number, not '${2:-}'"
-      if [[ $1 == --minutes ]]; then minutes=$2; else most_cases=$2; fi
+      if [[ $1 == --minutes ]]; then minutes=$2; else max_cases=$2; fi
       shift
       ;;
     --simulate) simulate=yes ;;
@@ -67,12 +67,12 @@ else
 fi
 [[ -n $programs ]] || require_build_tools
 
-# The last seconds are for ending a step that hangs, and for the summary.
+# Reserve the last 10 seconds for killing a step that hangs, and for writing the summary.
 end=$((minutes * 60 - 10))
 start_report "$report" "${simulate:+SIMULATED }${parts[*]}"
 export LOCKSTEP_TEST_SOURCE_DIR=$root
 describe_machine 2>&1 | write
-unpack_dataset
+export_dataset
 
 deadline=$end
 if [[ -z $programs ]]; then
@@ -80,12 +80,10 @@ if [[ -z $programs ]]; then
   part=build
   command_step "the build" build_programs "$architectures" "$simulate" || parts=()
 else
-  # Programs from another machine may look for NCCL and cuBLAS where this one does not have them.
-  LD_LIBRARY_PATH=$(pip_library_folders)${LD_LIBRARY_PATH:-}
-  export LD_LIBRARY_PATH=${LD_LIBRARY_PATH%:}
+  export_library_path
 fi
 
-# Each part gets its share of the time that is left, so what one does not use goes to the next.
+# Each part gets a weighted share of the time that is left, so later parts gain any unused time.
 declare -A weight=([correct]=3 [ranks]=5 [speed]=3)
 weight_left=0
 for part in "${parts[@]}"; do ((weight_left += weight[$part])); done

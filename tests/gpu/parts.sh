@@ -1,23 +1,24 @@
 # shellcheck shell=bash
-# The three parts of the GPU check. In each, what matters most comes first. A step that fails does
-# not stop the next. Needs steps.sh, $root, $programs and $simulate.
+# Lists the steps of the GPU check's three parts, the most important first. A step that fails does
+# not stop the next. The caller sources steps.sh, and sets $root, $programs and $simulate.
 
-# Takes a name, the number of ranks, and doctest's filters.
+# Runs test-gpu as a step. Takes the step's name, the number of ranks, and doctest's filters.
 shared_tests() {
   cases_step "$1" env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_SHARE_GPU=1 "LOCKSTEP_RANKS=$2" \
     LOCKSTEP_TIMEOUT=$((${seconds_for_case:?} - 10)) "${programs:?}/test-gpu" "${@:3}" || true
 }
 
-# Takes a name, and a pattern for the names of cases in jobs_test.cpp. Each starts several jobs.
+# Runs cases of jobs_test.cpp as a step. Takes the step's name, and a pattern for the cases' names.
+# Each case starts several jobs, so it gets more time.
 job_tests() {
   seconds_for_case=180 cases_step "$1" "$programs/test-gpu-jobs" "--test-case=$2" || true
 }
 
-# Takes the name of one of its tools.
+# Runs the kernels' tests under one of compute-sanitizer's tools, such as memcheck.
 sanitizer_tests() {
   local name="compute-sanitizer's $1" sanitizer command
   sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer) || true
-  # One test runs out of memory on purpose, which is an API error.
+  # API errors are not reported, because one test runs out of memory on purpose.
   command=(env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_RANKS=1 "$sanitizer" --tool "$1"
     --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$programs/test-gpu"
     '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*')
@@ -28,7 +29,7 @@ sanitizer_tests() {
   elif [[ $(timeout -k 1 8 "${command[@]}" --last=1 2>&1 </dev/null) == *'Device not supported'* ]]; then
     skipped_step "$name" "it does not support this GPU"
   else
-    seconds_for_case=0 cases_step "$name" "${command[@]}" || true # It is slow, so no case has a limit.
+    seconds_for_case=0 cases_step "$name" "${command[@]}" || true # The tool is slow, so cases get no time limit.
   fi
 }
 
@@ -44,7 +45,7 @@ part_correct() {
 part_ranks() {
   local all='--source-file=*/distributed/*,*/gpu/ranks_test.cpp' long='float64*'
   echo "Ranks that share a GPU show order, capture, shutdown and failure, but not speed, P2P or NVLS." | write
-  # The simulator would take long over messages that are larger than NCCL's buffers.
+  # Only real GPUs test messages that are larger than NCCL's buffers. The simulator is too slow.
   [[ -n $simulate ]] || export LOCKSTEP_TEST_LARGE=1
   keep=240 NCCL_DEBUG=INFO shared_tests "one all-reduce, with NCCL's log" 2 '--test-case=NCCL sums*'
   keep=200 job_tests "Fashion-MNIST on 2 ranks" 'main job: *'

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Rehearses ./run gpu-check on the simulator, as on an offline machine: in a copy of the checkout,
-# in a network namespace with no route, with the pack in place of Debian's libraries, and with NCCL,
-# cuBLAS and cuDNN only where pip's wheels put them.
+# Rehearses ./run gpu-check on the simulator, under the conditions of an offline machine. It runs in
+# a copy of the checkout, in a network namespace with no route. The system's libraries are hidden, so
+# the build must use the pack. NCCL, cuBLAS and cuDNN are found only where pip would put them.
 #
 # Usage: rehearse.sh BUILD_FOLDER REPORT_FOLDER   Builds in the copy, and runs each part in full.
 #        rehearse.sh BUILD_FOLDER                 The quick form. It only configures in the copy,
@@ -16,19 +16,18 @@ source "$root/setup/common.sh"
 # shellcheck source=setup/cuda.sh
 source "$root/setup/cuda.sh"
 
-cached() { sed -n "/NOTFOUND/d; s/^$1:[A-Z]*=//p" "$build/CMakeCache.txt"; }
-
-# Takes a folder and files. Links are quicker than copies, where the file system allows them.
+# Copies files into the folder $1. It makes hard links where it can, because they are quicker.
 place() {
   mkdir -p "$1"
   cp -L --link -t "$1" "${@:2}" 2>/dev/null || cp -L --remove-destination -t "$1" "${@:2}"
 }
 
+# Lays out the system's NCCL, cuBLAS and cuDNN as NVIDIA's pip packages do.
 make_wheels() {
   local wheels=$work/site-packages/nvidia headers libraries cudnn
-  place "$wheels/nccl/include" "$(cached LOCKSTEP_NCCL_INCLUDE_DIR)/nccl.h"
-  place "$wheels/nccl/lib" "$(dirname "$(cached LOCKSTEP_NCCL_LIBRARY)")/libnccl.so.2"
-  headers=$(cached LOCKSTEP_CUBLAS_INCLUDE_DIR) libraries=$(dirname "$(cached LOCKSTEP_CUBLAS_LIBRARY)")
+  place "$wheels/nccl/include" "$(cached "$build" LOCKSTEP_NCCL_INCLUDE_DIR)/nccl.h"
+  place "$wheels/nccl/lib" "$(dirname "$(cached "$build" LOCKSTEP_NCCL_LIBRARY)")/libnccl.so.2"
+  headers=$(cached "$build" LOCKSTEP_CUBLAS_INCLUDE_DIR) libraries=$(dirname "$(cached "$build" LOCKSTEP_CUBLAS_LIBRARY)")
   place "$wheels/cublas/include" "$headers"/cublas*.h
   place "$wheels/cublas/lib" "$libraries"/libcublas*.so.[0-9][0-9]
   if [[ -e $wheels/cublas/lib/libcublas.so.13 ]]; then mv "$wheels/cublas" "$wheels/cu13"; fi
@@ -36,17 +35,22 @@ make_wheels() {
   ((${#cudnn[@]} == 0)) || place "$wheels/cudnn/lib" "${cudnn[@]}"
 }
 
-# Prints what the offline machine does not have.
+# Prints the files and folders that an offline machine would not have.
 files_to_hide() {
-  local folder program
-  for folder in /usr/include /usr/local/include "$(cached LOCKSTEP_NCCL_INCLUDE_DIR)" \
-    "$(cached LOCKSTEP_CUBLAS_INCLUDE_DIR)"; do
+  local folder program variable
+  for folder in /usr/include /usr/local/include "$(cached "$build" LOCKSTEP_NCCL_INCLUDE_DIR)" \
+    "$(cached "$build" LOCKSTEP_CUBLAS_INCLUDE_DIR)"; do
     find "$(realpath "$folder")" -maxdepth 1 -regextype egrep \
-      -regex '.*/(fmt|nlohmann|CLI|doctest|oneapi|zlib\.h|(nccl|cublas|cudnn)[^/]*)'
+      -regex '.*/(fmt|nlohmann|CLI|doctest|date|oneapi|(zlib|zconf|zip|zipconf|utf8proc)\.h|(nccl|cublas|cudnn)[^/]*)'
   done
-  for folder in /usr/local/lib "$(dirname "$(cached LOCKSTEP_NCCL_LIBRARY)")" \
-    "$(dirname "$(cached LOCKSTEP_CUBLAS_LIBRARY)")"; do
+  for folder in /usr/local/lib "$(dirname "$(cached "$build" LOCKSTEP_NCCL_LIBRARY)")" \
+    "$(dirname "$(cached "$build" LOCKSTEP_CUBLAS_LIBRARY)")"; do
     find "$(realpath "$folder")" -maxdepth 1 -regextype egrep -regex '.*/lib(nccl|cublas|cudnn)[^/]*'
+  done
+  # libz.so.1 stays, because the compiler and CMake load it themselves.
+  for variable in LOCKSTEP_zip_LIBRARY LOCKSTEP_utf8proc_LIBRARY ZLIB_LIBRARY_RELEASE; do
+    find "$(realpath "$(dirname "$(cached "$build" "$variable")")")" -maxdepth 1 -regextype egrep \
+      -regex '.*/lib((zip|utf8proc)\..*|z\.so|z\.a)'
   done
   for program in make gmake ccache mpirun mpicc git; do
     if has_program "$program"; then echo "$(realpath "$(dirname "$(command -v "$program")")")/$program"; fi
@@ -54,13 +58,14 @@ files_to_hide() {
   echo /usr/share/datasets
 }
 
-# In this mount namespace only, covers each top-level folder with an overlay that lacks those files.
+# Covers each top-level folder with an overlay that lacks those files. Only this mount namespace
+# sees the overlays.
 hide_files() {
   local file top
   mount -t tmpfs private "$work/layers"
   files_to_hide | sort -u | while read -r file; do
     mkdir -p "$work/layers/upper$(dirname "$file")"
-    mknod "$work/layers/upper$file" c 0 0 # An overlay takes this for a deleted file.
+    mknod "$work/layers/upper$file" c 0 0 # To an overlay, this device marks a deleted file.
   done
   for top in "$work"/layers/upper/*; do
     mount -t overlay hidden -o "lowerdir=$top:/${top##*/}" "/${top##*/}"
@@ -69,7 +74,7 @@ hide_files() {
 }
 
 rehearse_inside() {
-  local part
+  local part variable
   ip link set lo up
   hide_files
   [[ -z $(ip route) ]] || die "the namespace has a route"
@@ -82,13 +87,19 @@ rehearse_inside() {
   grep -F "run './run gpu-check --pack'" "$work/error" || die "$(cat "$work/error")"
   mv build/left-behind build/headers
 
+  # shellcheck source=tests/gpu/build.sh
+  source tests/gpu/build.sh
+  try_packed_libraries "$work/try-pack"
+  # The libraries that cannot be hidden, such as libcrypto, must come from the pack all the same.
+  if ldd "$work/try-pack" | grep '=>' | grep -vF "$packed_libraries/" | grep -vE "$runtime_libraries"; then
+    die "the pack lacks those libraries"
+  fi
+
   if [[ -n $reports ]]; then
     for part in correct ranks speed; do
       ./run gpu-check --simulate --minutes 30 "$part" "$reports/$part.txt"
     done
   else
-    # shellcheck source=tests/gpu/build.sh
-    source tests/gpu/build.sh
     configure_programs 90 yes >"$work/configured"
     ./run gpu-check --simulate --programs "$build/bin/sim" --cases 1 "$work/report.txt" >"$work/printed" ||
       die "$(cat "$work/report.txt")"
@@ -98,9 +109,11 @@ rehearse_inside() {
     grep -q '^passed: speed: kernels' "$work/report.txt" || die "no kernel was timed"
   fi
   build=$root/build/gpu-check
-  [[ $(cached LOCKSTEP_NCCL_LIBRARY) == "$work"/site-packages/* ]] || die "NCCL is not the wheel's"
-  [[ $(cached LOCKSTEP_CUBLAS_LIBRARY) == "$work"/site-packages/* ]] || die "cuBLAS is not the wheel's"
-  [[ $(cached LOCKSTEP_fmt_DIR) == "$root"/build/headers ]] || die "fmt is not the pack's"
+  [[ $(cached "$build" LOCKSTEP_NCCL_LIBRARY) == "$work"/site-packages/* ]] || die "NCCL is not the wheel's"
+  [[ $(cached "$build" LOCKSTEP_CUBLAS_LIBRARY) == "$work"/site-packages/* ]] || die "cuBLAS is not the wheel's"
+  for variable in LOCKSTEP_{fmt,date}_DIR LOCKSTEP_{zip,utf8proc}_{DIR,LIBRARY} ZLIB_{INCLUDE_DIR,LIBRARY_RELEASE}; do
+    [[ $(cached "$build" "$variable") == "$packed_headers"* ]] || die "$variable is not in the pack"
+  done
 }
 
 if [[ ${1:-} == --inside ]]; then

@@ -1,19 +1,20 @@
 # shellcheck shell=bash
-# How the GPU check runs its steps, counts what they did, and writes its report. Needs common.sh.
+# Runs the GPU check's steps, counts their results, and writes the report. The caller sources
+# common.sh, and sets `part` to a name and `deadline` to a value of $SECONDS.
 #
-# The caller sets `part` to a name and `deadline` to a value of $SECONDS. A step may use the time
-# until then, less the `keep` seconds that it must leave for later steps. It always gets half.
+# A step must end `keep` seconds before the deadline, to leave time for later steps. However, it
+# always gets at least half of the time that is left.
 
-part='' deadline=0 keep=0 most_cases=1000000
+part='' deadline=0 keep=0 max_cases=1000000
 seconds_for_case=60
 summary=()
 total_passed=0 total_failed=0 total_skipped=0 is_incomplete=''
 
-# Takes the report's path and its title.
+# Starts the report. Takes its path and its title.
 start_report() {
   local first_line='Lockstep GPU check'
   report_file=$1
-  # A report of any earlier release is this check's own to replace.
+  # Replace a file only if it is a report, from this release or an earlier one.
   [[ ! -s $1 ]] || head -n 2 "$1" | grep -qE "^($first_line|=== the machine)" ||
     die "'$1' is not a report of gpu-check, so it was left as it is; name another file"
   mkdir -p "$(dirname "$1")"
@@ -29,8 +30,9 @@ end_running_step() {
   running_step=''
 }
 
-# Runs a command or a function until $step_end at the latest, and ends all that it has started. What
-# it prints goes to the report as it comes, and to $scratch/output. Running out of time gives 124.
+# Runs a command or a function until $step_end at the latest, and then kills every process that it
+# started. Its output goes to $scratch/output, and to the report as it appears. The exit code is 124
+# if time ran out.
 run_in_time() {
   local code=0 copier
   : >"$scratch/output"
@@ -69,7 +71,7 @@ end_step() {
   ((failed == 0)) && [[ -z $out_of_time ]]
 }
 
-# Takes a name and the reason.
+# Reports a step as skipped. Takes the step's name and the reason.
 skipped_step() {
   begin_step "$1"
   echo "SKIPPED: $2" | write
@@ -77,7 +79,8 @@ skipped_step() {
   end_step
 }
 
-# Takes a name and a command, which counts as one check. It is skipped if it says so of anything.
+# Runs a command as a step that counts as one check. Takes the step's name and the command. The
+# check counts as skipped if the command prints any SKIPPED line.
 command_step() {
   local code=0
   begin_step "$1"
@@ -108,7 +111,7 @@ cases_step() {
     cat "$scratch/count" <(echo "FAILED: no test case was found") | write
     failed=1
   fi
-  last=$((count < most_cases ? count : most_cases))
+  last=$((count < max_cases ? count : max_cases))
   while ((next <= last)); do
     code=0
     run_in_time env LOCKSTEP_TEST_VERBOSE=1 LOCKSTEP_TEST_STOP_AT_FAILURE=1 \

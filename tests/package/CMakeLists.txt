@@ -1,4 +1,4 @@
-# A user's project. check.sh builds it outside the checkout.
+# This stands for a user's project. check.sh builds it outside the checkout.
 cmake_minimum_required(VERSION 3.22)
 project(user LANGUAGES CXX)
 

@@ -36,7 +36,7 @@ build_and_train() {
   LOCKSTEP_RANKS=2 "$work/user/build/train" | grep 'epoch 4: loss 0\.0'
 }
 
-# Moves the installation in $1, and uses it from there.
+# Moves the installation in $1 to another folder, to show that it is relocatable, and then uses it.
 use_installation() {
   mv "$1" "$prefix"
   if grep -rIlF -e "$1" -e "$build/include" "$prefix"; then
@@ -65,7 +65,7 @@ archive() {
   use_installation "$work"/unpacked/lockstep-*
 }
 
-# It is only unpacked, since installing needs root.
+# The .deb is unpacked and not installed, because installing needs root.
 deb() {
   skip_without dpkg-shlibdeps
   local library owner depends owners=()
@@ -75,7 +75,7 @@ deb() {
       exit 77
     fi
     owners+=("${owner%%:*}")
-  done < <(sed -nE 's,^(LOCKSTEP_ONEDNN_LIBRARY|ZLIB_LIBRARY_RELEASE):[A-Z]+=/,/,p' "$build/CMakeCache.txt")
+  done < <(sed -nE 's,^(LOCKSTEP_ONEDNN_LIBRARY|LOCKSTEP_zip_LIBRARY|ZLIB_LIBRARY_RELEASE):[A-Z]+=/,/,p' "$build/CMakeCache.txt")
 
   pack DEB
   depends=$(dpkg-deb --field "$work"/lockstep_*.deb Depends)
@@ -89,8 +89,8 @@ deb() {
 
 fetched() {
   skip_without git
-  # A new repository of the files as they are now, whatever has been committed.
-  # shellcheck disable=SC2046  # One word for each variable.
+  # Fetch from a new repository of the working tree, so that uncommitted changes are tested too.
+  # shellcheck disable=SC2046  # The output must be split into one word for each variable.
   unset $(git rev-parse --local-env-vars)
   export GIT_CONFIG_GLOBAL=/dev/null
   local git=(git -C "$root" --git-dir="$work/lockstep.git" --work-tree="$root")
@@ -99,7 +99,7 @@ fetched() {
   "${git[@]}" add --all
   "${git[@]}" -c user.name=test -c user.email=test commit --quiet --message "The working tree"
 
-  # With no build type, nothing is optimised, which compiles fastest.
+  # An empty build type turns optimisation off, which makes the build fastest.
   build_and_train -DREPOSITORY="file://$work/lockstep.git" -DCMAKE_BUILD_TYPE=
   grep -qx 'LOCKSTEP_UNITY_BUILD:BOOL=OFF' "$work/user/build/CMakeCache.txt" ||
     die "This is no longer the build that compiles each source alone, and finds a missing #include."

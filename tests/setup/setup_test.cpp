@@ -1,3 +1,5 @@
+// Tests ./run and the scripts in setup/, with stand-ins for the installers and the build tools.
+
 #include <map>
 #include <thread>
 
@@ -58,8 +60,8 @@ class Server {
   std::thread thread_;
 };
 
-/// A copy of the scripts, on a machine whose installers and build tools are stand-ins that log
-/// their calls. A header is there once `has-headers` exists.
+/// A pretend machine with a copy of the scripts. Its installers and build tools are stand-ins that
+/// log how they were called. Its compiler finds every header once the file `has-headers` exists.
 struct Machine : TempFolder {
   Machine() {
     fs::copy(source_path("run"), *this / "run");
@@ -99,10 +101,13 @@ struct Machine : TempFolder {
 
 TEST_CASE("run says what it installs, installs it once, and passes flags on untouched") {
   const Machine machine;
+  machine.write("build/declined-packages", "zlib1g-dev\nlibdnnl-dev\n");
   const Outcome first = machine.run({"--save", "a b; $(c)"});
   CHECK(first.code == 0);
   CHECK(first.out == "<--save><a b; $(c)>");
   CHECK(first.err == has("installing with sudo apt-get: libfmt-dev"));
+  CHECK(first.err == has("zlib1g-dev"));  // Only an optional package stays declined.
+  CHECK(first.err != has("libdnnl-dev"));
   CHECK(machine.calls() == has("--target lockstep-mlp"));
   CHECK(machine.calls() != has("doctest"));
 
@@ -148,6 +153,11 @@ TEST_CASE("setup --user makes an environment and fetches the data set, checked")
   CHECK(machine.run({"build"}).code == 0);
   CHECK(machine.calls() == has("build/conda-release"));
   CHECK(machine.calls() != has("apt-get"));
+
+  machine.write("setup/environment.yml", "dependencies:\n  - another-library\n");
+  CHECK(machine.run({"build"}).err == has("out of date; run ./run setup --user again"));
+  CHECK(machine.run({"setup", "--user"}).code == 0);
+  CHECK(machine.run({"build"}).code == 0);
 }
 
 TEST_CASE("run builds for the GPUs that are there, or that are named") {
@@ -197,7 +207,8 @@ TEST_CASE("bench on GPUs installs nothing, judges its targets, and says what it 
   CHECK(alone.out ==
         has("| default at batch 128, graph | 10.0 ms (10.0 to 10.0) | not measured |"));
   CHECK(alone.out == has("| 95.0% | at least 90.0% | met |"));
-  CHECK(alone.out == has("| 64 MiB | 100 ms (100 to 100) | 1.01 GB/s |"));  // 2 x 3/4 of the rate.
+  // On 4 ranks, the bus bandwidth is 2 x 3/4 of the bytes per second.
+  CHECK(alone.out == has("| 64 MiB | 100 ms (100 to 100) | 1.01 GB/s |"));
   CHECK(alone.out == has("Targets: 1 met, 0 missed, 2 skipped.\nSKIPPED: PyTorch"));
 
   machine.script("python", R"(case $2 in

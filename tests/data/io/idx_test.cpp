@@ -50,11 +50,6 @@ TEST_CASE("gzipped IDX is recognised by content, and its damage is noticed") {
   const Tensor images = (rand({700, 28, 28}) * 256).to(DType::UInt8);
   const std::string plain = idx_bytes(images);
   std::string packed = gzipped(plain);
-  if (!LOCKSTEP_HAS_ZLIB) {
-    CHECK_ERROR(load(packed), "this build of Lockstep has no zlib");
-    test::skip("reading gzip, since this build has no zlib");
-    return;
-  }
   CHECK(equal(load(packed), images));
   CHECK(equal(load(gzipped(plain.substr(0, 999)) + gzipped(plain.substr(999))), images));
   CHECK_ERROR(load(packed.substr(0, packed.size() / 2)), "is truncated");

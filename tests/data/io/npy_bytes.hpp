@@ -1,5 +1,7 @@
 #pragma once
 
+// Builds the bytes of NPY files, good and bad, for the tests of the NPY and NPZ readers.
+
 #include "support/support.hpp"
 
 namespace test {
@@ -20,12 +22,12 @@ inline std::string npy_bytes(const std::string& type, const std::string& shape,
       "{'descr': '" + type + "', 'fortran_order': False, 'shape': (" + shape + "), }\n", elements);
 }
 
-/// A file that fuzz/make_seeds.py wrote with NumPy.
+/// Returns the path of a file that fuzz/make_seeds.py wrote with NumPy.
 inline std::string numpy_file(const std::string& name) {
   return source_path("tests/fuzz/seeds/" + name);
 }
 
-/// Whether `body` left the tensors' allocator alone.
+/// Runs `body`, and returns true if it allocated no memory for a tensor.
 template <class Body>
 bool allocates_nothing(const Body& body) {
   lockstep::empty_cache();

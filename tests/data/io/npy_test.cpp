@@ -111,10 +111,6 @@ TEST_CASE("bad NPY files are refused by name, before memory is allocated for the
 }
 
 TEST_CASE("gzipped NPY is read, but not a bomb") {
-  if (!LOCKSTEP_HAS_ZLIB) {
-    test::skip("reading gzip, since this build has no zlib");
-    return;
-  }
   CHECK(values(data::load_npy(numpy_file("npy/matrix.npy.gz"))) == Numbers{0, 1, 2, 3, 4, 5});
   const std::string mebibyte = gzipped(std::string(1 << 20, '\0'));
   CHECK(load(gzipped(npy_bytes("|u1", "1048576,")) + mebibyte).numel() == 1 << 20);

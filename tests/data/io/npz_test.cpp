@@ -14,7 +14,7 @@ StateDict load_archive(const std::string& bytes) {
   return data::load_npz(folder.write("f.npz", bytes));
 }
 
-/// A zip member, and the lies that the directory may tell about it.
+/// A zip member. The optional fields make the archive claim false values for it.
 struct Member {
   std::string name;
   std::string content;
@@ -22,6 +22,7 @@ struct Member {
   int flags = 0;
   std::optional<std::uint32_t> packed_size = {};
   std::optional<std::uint32_t> unpacked_size = {};
+  std::optional<std::uint32_t> offset = {};
 };
 
 std::string zip_bytes(const std::vector<Member>& members, const std::string& comment = "") {
@@ -40,7 +41,7 @@ std::string zip_bytes(const std::vector<Member>& members, const std::string& com
         little_endian(member.unpacked_size.value_or(member.content.size()), 4) +
         little_endian(member.name.size(), 4);
     directory += "PK\1\2\0\0"s.append(fields).append(10, '\0');
-    directory += little_endian(body.size(), 4) + member.name;
+    directory += little_endian(member.offset.value_or(body.size()), 4) + member.name;
     body += "PK\3\4"s.append(fields).append(member.name).append(packed);
   }
   const std::string count = little_endian(members.size(), 2);
@@ -103,8 +104,17 @@ TEST_CASE("bad archives are refused by name, before memory is allocated for them
     CHECK_ERROR(with({.name = "y", .content = kPair, .unpacked_size = 999}), "but claims 999");
     CHECK_ERROR(load_archive(zip_bytes({{"a", kPair, 0, 0, 99, 99}, good})),
                 "'a' that is damaged: it overlaps");
-    CHECK_ERROR(with({"y", kPair, 0, 0, 1 << 30, 1 << 30}), "'y' that is damaged: it overlaps");
-    // Neither is a bomb alone.
+    CHECK_ERROR(with({"y", kPair, 0, 0, 1 << 30, 1 << 30}),
+                "'y' that is damaged: it is larger than");
+    // This member lies inside the one before it. The file has room for both, so their sizes alone
+    // do not show the overlap.
+    const Member outer{"a", npy_bytes("|u1", "0,") + zip_bytes({good})};
+    const std::uint32_t inner = zip_bytes({outer}).find("PK\3\4", 1);
+    CHECK_ERROR(load_archive(zip_bytes({outer, {"x.npy", kPair, 0, 0, {}, {}, inner}})),
+                "'a' that is damaged: it overlaps");
+    CHECK_ERROR(with({"y", kPair, 0, 0, {}, {}, 1 << 30}), "points outside the file");
+    CHECK_ERROR(with({"y", ""}), "member 'y' that is empty");
+    // Each member is within the limit, but their sum is not.
     CHECK_ERROR(load_archive(zip_bytes(
                     {{"a", kPair, 8, 0, {}, 200 << 20}, {"b", kPair, 8, 0, {}, 200 << 20}})),
                 "to 419430400 bytes, and the limit is");
@@ -113,11 +123,24 @@ TEST_CASE("bad archives are refused by name, before memory is allocated for them
       return load_archive(
           std::string(whole).replace(whole.size() - from_end, 4, little_endian(value, 4)));
     };
-    CHECK_ERROR(patched(14, 0x20002), "claims 2 members, but lists 1");
-    CHECK_ERROR(patched(10, 0xfffffff0), "claims a zip directory of 4294967280 bytes");
-    CHECK_ERROR(patched(6, 0xfffffff0), "points outside the file");
-    CHECK_ERROR(patched(26, 0), "its own header gives another name");
+    CHECK_ERROR(patched(14, 0x20002), "damaged or not a zip archive: libzip says");
+    CHECK_ERROR(patched(10, 0xfffffff0), "damaged or not a zip archive: libzip says");
+    CHECK_ERROR(patched(6, 0xfffffff0), "damaged");
+    CHECK_ERROR(patched(26, 0x41414141), "its own header gives another name");
   }));
+}
+
+TEST_CASE("a zip directory may take 100 MB") {
+  // The directory repeats one entry, which is given a comment of 60,000 bytes.
+  const std::string one = zip_bytes({{"a/", ""}});
+  const std::size_t start = one.find("PK\1\2");
+  const std::string entry =
+      one.substr(start, 48).replace(32, 2, little_endian(60'000, 2)) + std::string(60'000, ' ');
+  std::string archive = one.substr(0, start);
+  for (int i = 0; i < 1700; ++i) archive += entry;
+  archive += "PK\5\6\0\0\0\0"s + little_endian(1700, 2) + little_endian(1700, 2) +
+             little_endian(1700 * entry.size(), 4) + little_endian(start, 6);
+  CHECK_ERROR(load_archive(archive), "has a zip directory beyond the limit of 100000000 bytes");
 }
 
 TEST_CASE("no damaged byte of an archive changes what is read") {
@@ -139,11 +162,6 @@ TEST_CASE("no damaged byte of an archive changes what is read") {
 }
 
 TEST_CASE("compressed archives are read, and their sizes are checked") {
-  if (!LOCKSTEP_HAS_ZLIB) {
-    CHECK_ERROR(data::load_npz(numpy_file("npz/deflated.npz")), "save it with numpy.savez");
-    test::skip("reading compressed NPZ, since this build has no zlib");
-    return;
-  }
   check_numpy_arrays(data::load_npz(numpy_file("npz/deflated.npz")));
 
   const Tensor noise = (rand({600'000}) * 256).to(DType::UInt8);

@@ -134,7 +134,7 @@ TEST_CASE("a save that fails leaves the old file whole, and nothing else behind"
   CHECK_ERROR(data::save_safetensors(folder / "absent/f", {}), "No such file");
   CHECK_ERROR(data::save_safetensors(folder.path(), {}), "it is a folder");
 
-  // A limit on file size fails a write half-way, as a full disk does.
+  // A limit on file size makes a write fail half-way, as a full disk does.
   rlimit usual{};
   getrlimit(RLIMIT_FSIZE, &usual);
   const rlimit tight{1000, usual.rlim_max};
