@@ -173,8 +173,7 @@ TEST_CASE("compressed archives are read, and their sizes are checked") {
               "does not unpack to the 999 bytes");
   CHECK_ERROR(load_archive(zip_bytes({{"x", kPair + "more", 8, 0, {}, kPair.size()}})),
               "does not unpack to");
-  CHECK_ERROR(load_archive(zip_bytes({{"x", large, 8, 0, 5000}})),
-              "its compressed data ends early");
+  CHECK_ERROR(load_archive(zip_bytes({{"x", large, 8, 0, 5000}})), "member 'x' that is damaged");
   const Member liar{"x", npy_bytes("|u1", "100000000,"), 8, 0, {}, 200'000'000};
   CHECK(allocates_nothing(
       [&] { CHECK_ERROR(load_archive(zip_bytes({liar})), "too short for its shape"); }));
