@@ -64,9 +64,10 @@ ZipArchive::ZipArchive(const os::InputFile& file) : file_(file) {
       input.refuse(
           message("is damaged: it is stored in {} bytes, but claims {}", packed_size, size));
     }
-    if (packed_size == 0) input.refuse("is empty");
+    if (size == 0 || packed_size == 0) input.refuse("is empty");
     if (packed_size > file.size()) input.refuse("is damaged: it is larger than the file");
-    require_modest_expansion(file, total_size += size);
+    total_size += size;
+    require_modest_expansion(file, total_size);
     members_.push_back({input, entry.index, size, std::min(size, max_inflated_size(packed_size))});
     extents.emplace_back(locate(members_.back(), packed_size), members_.size() - 1);
   }
@@ -97,11 +98,13 @@ zip_int64_t ZipArchive::answer_libzip(void* data, zip_uint64_t length, zip_sourc
       return sizeof(zip_stat_t);
     case ZIP_SOURCE_SEEK:
       position_ = zip_source_seek_compute_offset(position_, file_.size(), data, length, nullptr);
-      if (position_ < 0) file_.refuse("is damaged: its zip directory points outside the file");
+      // A seek outside the file stops at its end, and libzip then reports that data is missing.
+      if (position_ < 0) position_ = file_.size();
       return 0;
     case ZIP_SOURCE_READ:
       length = std::min<zip_uint64_t>(length, file_.size() - position_);
-      if (!archive_ && (directory_bytes_read_ += length) > kMaxDirectoryBytes) {
+      if (!archive_) directory_bytes_read_ += length;
+      if (directory_bytes_read_ > kMaxDirectoryBytes) {
         file_.refuse(
             message("has a zip directory beyond the limit of {} bytes", kMaxDirectoryBytes));
       }
@@ -109,7 +112,6 @@ zip_int64_t ZipArchive::answer_libzip(void* data, zip_uint64_t length, zip_sourc
       lowest_read_ = std::min(lowest_read_, position_);
       position_ += length;
       return static_cast<zip_int64_t>(length);
-    case ZIP_SOURCE_ERROR: return -1;  // `refuse` reports the cause from `read_failure_`.
     default: return 0;
   }
 }

@@ -33,6 +33,7 @@ class ZipArchive {
 
  private:
   class MemberSource;
+  /// The range of the file that a member's header and packed bytes occupy.
   struct Extent {
     std::int64_t begin;
     std::int64_t end;
@@ -47,7 +48,8 @@ class ZipArchive {
   std::int64_t position_ = 0;     ///< Where libzip's next read starts.
   std::int64_t lowest_read_ = 0;  ///< The lowest offset that libzip has read since `locate` began.
   std::int64_t directory_bytes_read_ = 0;
-  std::exception_ptr read_failure_;  ///< An exception must not pass through libzip's C code.
+  /// An exception must not pass through libzip's C code, so it waits here for `refuse` to throw it.
+  std::exception_ptr read_failure_;
   std::unique_ptr<zip_t, decltype(&zip_discard)> archive_{nullptr, zip_discard};
   std::vector<Member> members_;
 };

@@ -112,7 +112,8 @@ TEST_CASE("bad archives are refused by name, before memory is allocated for them
     const std::uint32_t inner = zip_bytes({outer}).find("PK\3\4", 1);
     CHECK_ERROR(load_archive(zip_bytes({outer, {"x.npy", kPair, 0, 0, {}, {}, inner}})),
                 "'a' that is damaged: it overlaps");
-    CHECK_ERROR(with({"y", kPair, 0, 0, {}, {}, 1 << 30}), "points outside the file");
+    CHECK_ERROR(with({"y", kPair, 0, 0, {}, {}, 1 << 30}),
+                "member 'y' that is damaged: libzip says");
     CHECK_ERROR(with({"y", ""}), "member 'y' that is empty");
     // Each member is within the limit, but their sum is not.
     CHECK_ERROR(load_archive(zip_bytes(
