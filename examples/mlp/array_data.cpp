@@ -9,7 +9,7 @@
 #include <lockstep/lockstep.hpp>
 
 #include "table/survey.hpp"
-#include "text.hpp"
+#include "table/text.hpp"
 
 namespace mlp {
 namespace {
@@ -22,7 +22,8 @@ const Names& input_names() {
   return names;
 }
 
-/// The array called "x_train", "train_x" or the like, in any case. Undefined if there is none.
+/// Finds an array whose name joins one of `stems` to one of `parts`, such as "x_train" or
+/// "Train_X". Returns an undefined tensor if there is none.
 Tensor find_array(const StateDict& file, const Names& stems, const Names& parts) {
   for (const std::string& part : parts) {
     for (const std::string& stem : stems) {
@@ -42,7 +43,8 @@ Tensor find_array(const StateDict& file, const Names& stems, const Names& parts)
   refuse(path, "has no ", wanted, "; its arrays are ", names.empty() ? "none" : listed(names, 10));
 }
 
-/// Calls `visit(rows, first_row)` on float64 blocks, since a float64 copy of all could be huge.
+/// Calls `visit(rows, first_row)` for one block of rows after another, converted to float64.
+/// Converting the whole array at once could take too much memory.
 template <class Visit>
 void for_each_block(const Tensor& all, const Visit& visit) {
   const std::int64_t step = std::max<std::int64_t>(1, (1 << 18) / all.size(1));
@@ -67,7 +69,8 @@ void require_usable(const std::string& path, const Tensor& array, const char* wh
   });
 }
 
-Tensor one_label_a_row(const std::string& path, const Tensor& labels, std::int64_t rows) {
+/// Accepts a vector of labels, a column of labels or one-hot rows, and returns a vector.
+Tensor one_label_per_row(const std::string& path, const Tensor& labels, std::int64_t rows) {
   if (labels.size(0) == rows && labels.numel() == rows) return labels.flatten();
   if (labels.size(0) == rows && labels.dim() == 2) {
     const Tensor classes = labels.argmax(1);
@@ -91,7 +94,7 @@ std::optional<Arrays> find_pair(const std::string& path, const StateDict& file,
   if (!inputs.defined() || !labels.defined()) refuse_names(path, file, "labels for its inputs");
   require_usable(path, inputs, "inputs");
   require_usable(path, labels, "labels");
-  return Arrays{path, inputs, one_label_a_row(path, labels, inputs.size(0))};
+  return Arrays{path, inputs, one_label_per_row(path, labels, inputs.size(0))};
 }
 
 bool is_npy(const std::string& path) {
@@ -112,8 +115,8 @@ double scale_of(const Moments& moments) {
   return moments.squares > 0 ? std::sqrt(moments.squares / moments.count) : 1;
 }
 
-/// Columns each get their own scale. An image's pixels share one, or a blank corner's noise blows
-/// up.
+/// Finds the inputs' means and scales. Each column of a matrix gets its own. All pixels of an image
+/// share one, because a nearly constant corner pixel would otherwise have its noise magnified.
 void fit_inputs(const Tensor& inputs, ModelSpec& spec) {
   std::vector<Moments> moments(inputs.dim() > 2 ? 1 : spec.inputs);
   for_each_block(as_rows(inputs), [&](const Tensor& rows, std::int64_t /*first_row*/) {

@@ -1,14 +1,14 @@
 #pragma once
 
-// Data that is numbers already: NumPy's files, and images.
+// Reads and preprocesses data that already consists of numbers: NumPy files and images.
 
 #include "model.hpp"
-#include "split.hpp"
+#include "table/split.hpp"
 
 namespace mlp {
 
 struct Arrays {
-  std::string path;  ///< For messages.
+  std::string path;  ///< The file's name, for error messages.
   lockstep::Tensor inputs;
   lockstep::Tensor labels;
 };
@@ -16,18 +16,25 @@ struct Arrays {
 struct ArraySet {
   Arrays train;
   Arrays test;
-  Split split = {};  ///< What divided them, if the files did not.
+  Split split = {};  ///< The split that was used, if the files had no test arrays of their own.
 };
 
-/// The test arrays are those of `test_path`, else the file's own, else what `split` holds out.
+/// Reads an .npz file. The test arrays come from `test_path` if that is not empty. Otherwise they
+/// are the file's own test arrays or, if it has none, the rows that `split` holds out.
 ArraySet read_npz(const std::string& path, const std::string& test_path, Split split);
+/// Reads only the inputs, from an .npy or .npz file.
 Arrays read_unlabelled_arrays(const std::string& path);
 
-/// Images' classes count from 0, and only NumPy's inputs are standardised.
+/// Works out a model's inputs, scaling and classes from the data. For NumPy data, the classes are
+/// the labels that occur, and inputs other than bytes are standardised. For images, the classes run
+/// from 0 to the highest label, and the inputs are not standardised.
 ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy);
+/// A line that tells the user how the arrays are preprocessed.
 std::string describe_arrays(const ModelSpec& spec);
 
+/// Flattens each sample into a row, and standardises it if `spec` has means and scales.
 lockstep::Tensor encode_inputs(const Arrays& arrays, const ModelSpec& spec);
+/// Turns the labels into class indices, or for regression into a standardised column.
 lockstep::Tensor encode_targets(const Arrays& arrays, const Column& target);
 
 }  // namespace mlp

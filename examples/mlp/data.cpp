@@ -16,7 +16,7 @@ namespace {
 using namespace lockstep;
 namespace fs = std::filesystem;
 
-/// A file that brings its own test rows, or is only to be scored, is not split.
+/// No rows are held out if --test-data provides the test rows, or if the run only evaluates.
 Split choose_split(const Flags& flags, const ModelSpec* stored) {
   if (!flags.test_data.empty() || flags.evaluate) return {};
   return {stored != nullptr ? stored->split_seed.value_or(flags.seed) : flags.seed};
@@ -27,11 +27,12 @@ void require_same_kind(const std::string& path, const ModelSpec& spec, bool is_t
   if (!spec.table && is_table) refuse(path, "is a table, but the model takes images or arrays");
 }
 
-TableFile open_like(const std::string& path, const Schema& schema, const TableOptions& options) {
+TableFile open_with_schema(const std::string& path, const Schema& schema,
+                           const TableOptions& options) {
   std::vector<std::string> names;
   names.reserve(schema.columns.size());
   for (const Column& column : schema.columns) names.push_back(column.name);
-  return {path, options.header, names};
+  return {path, options, names};
 }
 
 Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* stored) {
@@ -42,10 +43,10 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
   EncodedTable table;
   if (stored != nullptr) {
     spec = *stored;
-    table = encode_table(open_like(source.path, *spec.table, options), *spec.table, &spec.target,
-                         options, split);
+    table = encode_table(open_with_schema(source.path, *spec.table, options), *spec.table,
+                         &spec.target, options, split);
   } else {
-    const TableFile file(source.path, options.header, {options.label});
+    const TableFile file(source.path, options, {options.label});
     const Inference found = infer_schema(file, options, flags.regression, split);
     spec.inputs = found.schema.width();
     spec.target = found.target;
@@ -58,7 +59,7 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
 
   EncodedRows test = split.seed ? table.held_out : table.kept;
   if (!flags.test_data.empty()) {
-    const EncodedTable other = encode_table(open_like(flags.test_data, *spec.table, options),
+    const EncodedTable other = encode_table(open_with_schema(flags.test_data, *spec.table, options),
                                             *spec.table, &spec.target, options, {});
     test = other.kept;
     notes.insert(notes.end(), other.notes.begin(), other.notes.end());
@@ -92,7 +93,7 @@ Samples::Sample Samples::scaled(const Sample& stored) {
   return {inputs.dtype() == DType::UInt8 ? inputs / 255 : inputs.to(DType::Float32), targets};
 }
 
-Samples Samples::near(Device device) const {
+Samples Samples::to_if_small(Device device) const {
   const std::int64_t bytes =
       inputs_.numel() * (inputs_.dtype() == DType::UInt8 ? 1 : 4) + targets_.numel() * 8;
   return bytes <= free_memory(device).value_or(0) / 4
@@ -139,8 +140,8 @@ DataSource find_data(const Flags& flags) {
   }
   if (source.kind != DataKind::Table && flags.table.is_given()) {
     throw std::runtime_error(
-        "--label, --ignore, --categorical, --header, --decimal and --dates need a CSV file as "
-        "--data");
+        "--label, --ignore, --categorical, --header, --decimal, --dates and --encoding need a CSV "
+        "file as --data");
   }
   return source;
 }
@@ -168,8 +169,8 @@ Samples load_unlabelled(const std::string& path, const Flags& flags, const Model
     const Tensor inputs = encode_inputs(read_unlabelled_arrays(path), spec);
     return {inputs, arange(inputs.size(0))};
   }
-  const EncodedTable table = encode_table(open_like(path, *spec.table, flags.table), *spec.table,
-                                          nullptr, flags.table, {});
+  const EncodedTable table = encode_table(open_with_schema(path, *spec.table, flags.table),
+                                          *spec.table, nullptr, flags.table, {});
   notes = table.notes;
   return {table.kept.inputs, tensor(table.lines)};
 }

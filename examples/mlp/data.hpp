@@ -1,6 +1,6 @@
 #pragma once
 
-// The data as the training loop sees it, whatever kind of file it came from.
+// Loads the data, and gives it to the training loop in one form, whatever kind of file it is in.
 
 #include <optional>
 #include <string>
@@ -13,16 +13,17 @@
 
 namespace mlp {
 
-/// Rows of inputs, and their targets. Bytes stay bytes until they are batched, which takes a
-/// quarter of the memory, and then become floats from 0 to 1.
+/// A data set of input rows and their targets. Inputs that are bytes are stored as bytes, which
+/// takes a quarter of the memory. They become floats from 0 to 1 when a batch is made.
 class Samples : public lockstep::data::Dataset<2> {
  public:
   Samples(const lockstep::Tensor& inputs, const lockstep::Tensor& targets)
       : inputs_(inputs), targets_(targets), stored_(inputs, targets) {}
 
-  /// On `device` if they take little of its memory, so that batches are gathered there.
-  Samples near(lockstep::Device device) const;
-  /// Tells these samples from others.
+  /// Returns the samples on `device` if they take at most a quarter of its free memory, so that
+  /// batches can be gathered there. Otherwise they stay where they are.
+  Samples to_if_small(lockstep::Device device) const;
+  /// The shape and a checksum, by which a checkpoint can tell that the data has changed.
   std::string fingerprint() const;
 
   std::int64_t size() const override { return stored_.size(); }
@@ -39,12 +40,13 @@ class Samples : public lockstep::data::Dataset<2> {
   lockstep::data::TensorDataset<2> stored_;
 };
 
+/// The training and test samples of a run.
 struct Data {
   std::string description;
   Samples train;
   Samples test;
-  ModelSpec spec;                  ///< The model that fits them.
-  std::vector<std::string> notes;  ///< How the files were read.
+  ModelSpec spec;                  ///< The model that fits these samples.
+  std::vector<std::string> notes;  ///< Lines that tell the user how the files were read.
 };
 
 enum class DataKind : std::uint8_t { Generated, Images, Arrays, Table };
@@ -56,16 +58,21 @@ struct DataSource {
   std::string path;
 };
 
-/// Resolves --data without reading anything, so that a wrong path is refused before ranks start.
+/// Resolves --data without reading any file, so that a wrong path is refused before the ranks
+/// start.
 DataSource find_data(const Flags& flags);
-/// The kind of an existing path, by its name. Refuses a pipe.
+/// Tells the kind of data from the path's type and extension. Throws if the path does not exist, or
+/// is a pipe or a device.
 DataKind kind_of(const std::string& path);
 
-/// Prepares the data as `stored` says, or without one learns how to from the training rows.
-/// Making the generated set reseeds this thread's random numbers.
+/// Reads and preprocesses the data. The preprocessing is that of the `stored` model if there is
+/// one, and is otherwise fitted to the training rows. Generating data reseeds this thread's
+/// generator.
 Data load_data(const DataSource& source, const Flags& flags, const ModelSpec* stored = nullptr);
 
-/// Rows to predict for, as the model takes them. Their targets are their numbers in the file.
+/// Reads the rows for --predict, and preprocesses them as `spec` says. In place of a target, each
+/// sample has its line in the table or its index in the array. `notes` receives remarks on the
+/// file.
 Samples load_unlabelled(const std::string& path, const Flags& flags, const ModelSpec& spec,
                         std::vector<std::string>& notes);
 

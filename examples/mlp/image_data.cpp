@@ -7,7 +7,7 @@
 
 #include <lockstep/lockstep.hpp>
 
-#include "text.hpp"
+#include "table/text.hpp"
 
 namespace mlp {
 namespace {
@@ -15,9 +15,9 @@ namespace {
 using namespace lockstep;
 namespace fs = std::filesystem;
 
-constexpr std::int64_t kMostClasses = 1'000'000;
+constexpr std::int64_t kMaxClasses = 1'000'000;
 
-/// Takes MNIST's names, with a dot or a dash before "idx", gzipped or not.
+/// Finds a file by its name in MNIST. It may have a dot or a dash before "idx", and may be gzipped.
 std::optional<fs::path> find_file(const fs::path& folder, const std::string& stem, int dims) {
   for (const char* separator : {"-", "."}) {
     for (const char* suffix : {"", ".gz"}) {
@@ -29,7 +29,7 @@ std::optional<fs::path> find_file(const fs::path& folder, const std::string& ste
   return std::nullopt;
 }
 
-/// The training images and labels, then the test ones.
+/// Returns the files of the training images, training labels, test images and test labels.
 std::array<fs::path, 4> files_in(const fs::path& folder) {
   const auto require = [&](const std::string& stem, int dims) {
     if (const auto path = find_file(folder, stem, dims)) return *path;
@@ -39,7 +39,8 @@ std::array<fs::path, 4> files_in(const fs::path& folder) {
           require("t10k-labels", 1)};
 }
 
-/// The same folders as in ./run, which puts the data set there.
+/// The folders in which to look for Fashion-MNIST. They must match those in ./run, which installs
+/// it.
 std::vector<fs::path> dataset_folders() {
   const auto variable = [](const char* name) -> std::string {
     const char* value = std::getenv(name);
@@ -64,9 +65,9 @@ Arrays read_split(const fs::path& image_file, const fs::path& label_file) {
   }
   if (is_floating_point(labels.dtype())) refuse(label_file, "holds floats, not class numbers");
   const auto [least, most] = std::ranges::minmax(labels.to_vector<std::int64_t>());
-  if (least < 0 || most >= kMostClasses) {
+  if (least < 0 || most >= kMaxClasses) {
     refuse(label_file, "has labels from ", least, " to ", most, "; they must lie from 0 to ",
-           kMostClasses - 1);
+           kMaxClasses - 1);
   }
   return {image_file, images, labels};
 }

@@ -1,4 +1,4 @@
-// lockstep-mlp: trains a multilayer perceptron on every rank at once. The loop is in train.cpp.
+// lockstep-mlp trains a multilayer perceptron with data parallelism. Its loop is in train.cpp.
 
 #include "program.hpp"
 #include "train.hpp"
@@ -9,7 +9,7 @@ int main(int argc, char** argv) {
       Program::Plain, argc, argv,
       [](const Flags& flags, const Data& data, const lockstep::dist::ProcessGroup& world) {
         lockstep::nn::Sequential net =
-            make_model(data.spec, flags.shard == Sharding::Full ? &world : nullptr);
+            make_model(data.spec, flags.shard == common::Sharding::Full ? &world : nullptr);
         train_or_evaluate(flags, data, net, {.world = world, .replicas = world});
       });
 }

@@ -29,8 +29,4 @@ nn::Sequential make_model(const ModelSpec& spec, const dist::ProcessGroup* shard
   return model;
 }
 
-Tensor loss_of(const ModelSpec& spec, const Tensor& outputs, const Tensor& targets) {
-  return spec.is_regression() ? mse_loss(outputs, targets) : cross_entropy(outputs, targets);
-}
-
 }  // namespace mlp

@@ -11,31 +11,33 @@
 
 namespace mlp {
 
-/// All that a model is, apart from its weights: its shape, and how data becomes its inputs.
+/// Describes a model apart from its weights: its shape, and how data is turned into its inputs.
 struct ModelSpec {
   std::int64_t inputs = 0;
   std::vector<std::int64_t> hidden;
   double dropout = 0;
-  Column target;  ///< The classes' names, or for regression the label's mean and scale.
+  Column target;  ///< Holds the classes' names, or for regression the label's mean and scale.
 
-  std::optional<Schema> table;  ///< Empty for a model of images or arrays, which has these:
+  /// How a table's columns become inputs. It is empty for a model of images or arrays.
+  std::optional<Schema> table;
+
+  // These are for a model of images or arrays. The vectors have one value for each input, or one
+  // value for all inputs, or no values if the inputs are not standardised.
   bool takes_bytes = false;
-  std::vector<double> input_mean, input_scale;  ///< For each input, or one for all, or none.
+  std::vector<double> input_mean, input_scale;
 
-  /// Kept so that more training on the same file does not learn from its test rows.
+  /// The seed that chose the test rows. Further training on the same file uses it again, so that
+  /// those rows stay unseen.
   std::optional<std::uint64_t> split_seed;
 
   bool is_regression() const { return target.kind == Column::Kind::Number; }
-  /// From the inputs to the outputs.
+  /// The number of inputs, then each hidden width, then the number of outputs.
   std::vector<std::int64_t> widths() const;
 };
 
-/// With a group, each Linear is sharded over it as soon as it is made.
+/// Builds the layers, with random weights. If `sharded_over` is given, each Linear is sharded over
+/// that group as soon as it is made, so that no rank ever holds the whole model.
 lockstep::nn::Sequential make_model(const ModelSpec& spec,
                                     const lockstep::dist::ProcessGroup* sharded_over = nullptr);
-
-/// The mean over the rows.
-lockstep::Tensor loss_of(const ModelSpec& spec, const lockstep::Tensor& outputs,
-                         const lockstep::Tensor& targets);
 
 }  // namespace mlp

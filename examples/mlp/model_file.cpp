@@ -1,3 +1,5 @@
+// Stores a ModelSpec as JSON in a model file. docs/trainer.md describes the format.
+//
 // To extend the format, add a field and read it with a default. Raise kVersion only for a change
 // that an older release would misread, and go on reading the earlier versions.
 
@@ -11,7 +13,7 @@
 
 #include <lockstep/distributed/weights.hpp>
 
-#include "text.hpp"
+#include "table/text.hpp"
 
 namespace mlp {
 namespace {
@@ -107,9 +109,10 @@ ModelSpec read_spec(const json& stored) {
   return spec;
 }
 
-/// The inputs, then the outputs of each Linear, whatever layers lie between them.
+/// Finds the model's widths, as `ModelSpec::widths` lists them, from the shapes of its weights.
 std::vector<std::int64_t> widths_of(const std::map<std::string, Shape>& shapes) {
-  std::map<std::pair<std::size_t, std::string>, Shape> in_order;  // "10.weight" after "8.weight".
+  // Sorting by the name's length first puts "10.weight" after "8.weight".
+  std::map<std::pair<std::size_t, std::string>, Shape> in_order;
   for (const auto& [name, shape] : shapes) {
     if (name.ends_with(".weight")) in_order.emplace(std::pair(name.size(), name), shape);
   }

@@ -4,11 +4,12 @@
 
 namespace mlp {
 
-/// Collective. A safetensors file with the spec in its metadata. Every later release must read it.
+/// Writes a safetensors file with the weights, and with `spec` in its metadata. Every later release
+/// must be able to read it. All ranks must call this.
 void save_model(const std::string& path, const ModelSpec& spec, const lockstep::nn::Module& net,
                 const lockstep::dist::ProcessGroup& world);
-/// Reads only the header. Weights without a spec, such as PyTorch saves, are taken for a classifier
-/// of images or arrays.
+/// Reads the spec from a model file's header, and throws if it does not fit the weights. A file
+/// without a spec, such as PyTorch saves, is taken to be a classifier of images or arrays.
 ModelSpec load_spec(const std::string& path);
 
 }  // namespace mlp

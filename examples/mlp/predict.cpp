@@ -17,9 +17,10 @@ namespace {
 
 using namespace lockstep;
 
-/// A cell that a spreadsheet shows as text, and does not run as a formula. Some spreadsheets cut
-/// lines at semicolons, whatever the quotes, so a cell could start after one too.
-std::string inert_cell(const std::string& text) {
+/// Quotes `text` as a CSV cell, and puts an apostrophe before anything that a spreadsheet would run
+/// as a formula. Some spreadsheets split lines at semicolons even inside quotes, so the text after
+/// a semicolon is treated as the start of a cell too.
+std::string spreadsheet_safe(const std::string& text) {
   const bool is_number = text.find_first_not_of("+-.0123456789eE") == std::string::npos &&
                          read_number(text, Decimal::Point);
   if (is_number) return text;
@@ -33,13 +34,15 @@ std::string inert_cell(const std::string& text) {
   return cell.find_first_of(",;\"") == std::string::npos ? cell : '"' + cell + '"';
 }
 
+/// Collects the predictions as CSV text.
 class PredictionTable {
  public:
   explicit PredictionTable(const ModelSpec& spec) : spec_(spec) {
-    for (const std::string& name : spec.target.categories) classes_.push_back(inert_cell(name));
+    for (const std::string& name : spec.target.categories)
+      classes_.push_back(spreadsheet_safe(name));
     const bool is_named = !spec.table || spec.table->has_header;
     text_ << (spec.table ? "line," : "index,")
-          << (is_named ? inert_cell(spec.target.name) : "label")
+          << (is_named ? spreadsheet_safe(spec.target.name) : "label")
           << (spec.is_regression() ? "\n" : ",probability\n");
   }
 
@@ -47,7 +50,8 @@ class PredictionTable {
     text_ << row << ',';
     if (spec_.is_regression()) {
       const Column& target = spec_.target;
-      // Enough digits to show a millionth of the label's spread, however large its mean.
+      // Print enough digits to show a millionth of the label's deviation, however large its mean
+      // is.
       const double extra = std::log10(1 + std::abs(target.mean) / target.scale);
       text_ << std::setprecision(6 + static_cast<int>(std::min(extra + 1, 11.0)))
             << outputs[0] * target.scale + target.mean << '\n';
@@ -60,14 +64,15 @@ class PredictionTable {
           << 1 / total << '\n';
   }
 
-  /// Nothing is written before this, so a refused row leaves an old file as it was.
+  /// Writes the table to `path`, or to stdout if that is empty. The file is opened only now, so a
+  /// bad input row leaves an existing file untouched.
   void write(const std::string& path) const {
     std::ofstream file;
     if (!path.empty()) file.open(path);
     std::ostream& out = path.empty() ? std::cout : file;
-    // Excel takes a file without a byte-order mark for Windows-1252.
-    const auto is_wide = [](unsigned char letter) { return letter >= 0x80; };
-    if (!path.empty() && std::ranges::any_of(text_.view(), is_wide)) out << "\ufeff";
+    // Without a byte-order mark, Excel would read the UTF-8 text as Windows-1252.
+    const auto is_not_ascii = [](unsigned char letter) { return letter >= 0x80; };
+    if (!path.empty() && std::ranges::any_of(text_.view(), is_not_ascii)) out << "\ufeff";
     if (out << text_.view() << std::flush) return;
     const std::string cause = std::generic_category().message(errno);
     throw std::runtime_error(

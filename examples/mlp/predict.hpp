@@ -5,7 +5,8 @@
 
 namespace mlp {
 
-/// Writes a CSV row for each row of --predict, to --output or stdout. Notes go to stderr.
+/// Runs the model of --load on each row of --predict, and writes the predictions as CSV to --output
+/// or stdout. Notes on how the file was read go to stderr.
 void predict(const Flags& flags, const ModelSpec& spec, lockstep::Device device);
 
 }  // namespace mlp

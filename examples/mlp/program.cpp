@@ -1,9 +1,6 @@
 #include "program.hpp"
 
-#include <iostream>
-
-#include <lockstep/autograd/factories.hpp>
-
+#include "../common/program.hpp"
 #include "model_file.hpp"
 #include "predict.hpp"
 
@@ -23,8 +20,7 @@ int run(const Flags& flags, const RankMain& rank_main) {
     std::optional<ModelSpec> stored;
     if (!flags.load.empty()) stored = load_spec(flags.load);
     const Data data = load_data(source, flags, stored ? &*stored : nullptr);
-    set_allow_tf32(flags.precision == Precision::Tf32);
-    manual_seed(flags.seed);
+    common::prepare_rank(flags);
     rank_main(flags, data, world);
   });
 }
@@ -32,13 +28,10 @@ int run(const Flags& flags, const RankMain& rank_main) {
 }  // namespace
 
 int run_program(Program program, int argc, const char* const* argv, const RankMain& rank_main) {
-  try {
+  return common::exit_code_of(name_of(program), [&] {
     const std::optional<Flags> flags = parse_flags(program, argc, argv);
     return flags ? run(*flags, rank_main) : 0;
-  } catch (const std::exception& error) {
-    std::cerr << name_of(program) << ": " << error.what() << '\n';
-    return 2;
-  }
+  });
 }
 
 }  // namespace mlp

@@ -7,11 +7,13 @@
 
 namespace mlp {
 
-/// Makes the model, whose seed has been set, and trains or evaluates it.
+/// Runs on each rank once the data is loaded and the seed is set. It makes the model, and then
+/// trains or evaluates it.
 using RankMain = std::function<void(const Flags& flags, const Data& data,
                                     const lockstep::dist::ProcessGroup& world)>;
 
-/// Reads the flags, starts the ranks, and loads the data on each. Returns the exit code.
+/// Parses the flags, starts the ranks, loads the data on each, and calls `rank_main` there. With
+/// --predict, it writes the predictions instead. Returns the exit code.
 int run_program(Program program, int argc, const char* const* argv, const RankMain& rank_main);
 
 }  // namespace mlp

@@ -1,8 +1,10 @@
-// lockstep-mlp-split: lockstep-mlp, with each replica of the model spread over several ranks.
+// lockstep-mlp-split trains the same model as lockstep-mlp, but splits each replica over several
+// ranks, with tensor parallelism, a pipeline or both.
 
 #include <lockstep/lockstep.hpp>
 
 #include "program.hpp"
+#include "scores.hpp"
 #include "train.hpp"
 
 namespace mlp {
@@ -10,8 +12,8 @@ namespace {
 
 using namespace lockstep;
 
-/// The layers of `make_model`. The Linears take turns at being column- and row-parallel, and each
-/// stage gets an equal run of them.
+/// Builds the same layers as `make_model`, divided over the mesh. The Linear layers alternate
+/// between column-parallel and row-parallel, and each stage gets an equal share of them, in order.
 dist::Pipeline make_split_model(const Flags& flags, const ModelSpec& spec,
                                 const dist::DeviceMesh& mesh) {
   const std::vector<std::int64_t> widths = spec.widths();
@@ -23,7 +25,7 @@ dist::Pipeline make_split_model(const Flags& flags, const ModelSpec& spec,
     const bool is_last = i + 1 == linears;
     const bool by_columns = flags.mesh.tensor > 1 && i % 2 == 0;
     const auto append = [&](auto layer) {
-      if (flags.shard == Sharding::Full) {
+      if (flags.shard == common::Sharding::Full) {
         net.append(dist::FullySharded(std::move(layer), mesh.data()), stage);
       } else {
         net.append(std::move(layer), stage);
@@ -50,10 +52,9 @@ dist::Pipeline make_split_model(const Flags& flags, const ModelSpec& spec,
 void run_rank(const Flags& flags, const Data& data, const dist::ProcessGroup& world) {
   const dist::DeviceMesh mesh(world, flags.mesh);
   dist::Pipeline net = make_split_model(flags, data.spec, mesh);
-  const auto loss = [&](const Tensor& outputs, const Tensor& y) {
-    return loss_of(data.spec, outputs, y);
-  };
-  const Backward through_stages = [&](Model& model, const Tensor& x, const Tensor& y) {
+  const common::Criterion loss = loss_of(data.spec);
+  const ForwardBackward through_stages = [&](common::ParallelModel& model, const Tensor& x,
+                                             const Tensor& y) {
     return net.forward_backward(model, x, y, loss, {.micro_batches = flags.accumulate});
   };
   train_or_evaluate(flags, data, net, {.world = world, .replicas = mesh.data()},

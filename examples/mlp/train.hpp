@@ -1,20 +1,19 @@
 #pragma once
 
-#include <lockstep/distributed/data_parallel.hpp>
-
+#include "../common/ranks.hpp"
+#include "../common/steps.hpp"
 #include "data.hpp"
 #include "flags.hpp"
-#include "ranks.hpp"
 
 namespace mlp {
 
-using Model = lockstep::dist::DistributedDataParallel<lockstep::nn::Layer>;
-/// Computes the gradients for a replica's batch, and returns its mean loss.
-using Backward = std::function<lockstep::Tensor(Model& model, const lockstep::Tensor& x,
-                                                const lockstep::Tensor& y)>;
+/// Runs forward and backward on a replica's batch, and returns the batch's mean loss.
+using ForwardBackward = std::function<lockstep::Tensor(
+    common::ParallelModel& model, const lockstep::Tensor& x, const lockstep::Tensor& y)>;
 
-/// Does what the flags ask with a new model. By default, `backward` is the usual one.
+/// Loads the weights of --load into `net`, if that flag was given, and then trains or evaluates it.
+/// A pipeline passes its own `forward_backward`; the default is `common::forward_backward`.
 void train_or_evaluate(const Flags& flags, const Data& data, lockstep::nn::Layer& net,
-                       const Ranks& ranks, const Backward& backward = {});
+                       const common::Ranks& ranks, const ForwardBackward& forward_backward = {});
 
 }  // namespace mlp

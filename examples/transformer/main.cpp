@@ -1,4 +1,5 @@
-// Trains a character-level transformer on a text file, data-parallel, and lets it write a little.
+// Trains a character-level transformer on a text file with data parallelism, and then prints a
+// sample of the text that it generates.
 //
 //     LOCKSTEP_RANKS=2 char-transformer FILE [STEPS [DROPOUT]]
 
@@ -43,20 +44,22 @@ void train(Model& net, const Text& text, std::int64_t steps, const dist::Process
   }
 }
 
-std::string write(Model& net, const Text& text, Device device) {
+/// Generates 200 characters, one at a time, to follow the first window of the text.
+std::string generate(Model& net, const Text& text, Device device) {
   const NoGradGuard no_grad;
   net.eval();
   std::string written;
   Tensor window = text.get(0)[0].to(device);
   for (int i = 0; i < 200; ++i) {
-    // Adding Gumbel noise and taking the largest is a draw from the softmax.
+    // Adding Gumbel noise to the logits and taking the largest samples from their softmax.
     const Tensor logits = net(window.unsqueeze(0))[0][-1];
     const Tensor next = argmax(logits - log(-log(rand(logits.shape(), {.device = device}))));
     window = cat({window.slice(0, 1), next.unsqueeze(0)});
     const std::string& character = text.alphabet()[next.to_vector<std::size_t>()[0]];
-    const bool drives_terminal = std::iscntrl(static_cast<unsigned char>(character[0])) != 0 ||
-                                 (character >= "\xc2\x80" && character < "\xc2\xa0");
-    written += drives_terminal && character != "\n" ? " " : character;
+    // Control characters are replaced, since they could send commands to the terminal.
+    const bool is_control = std::iscntrl(static_cast<unsigned char>(character[0])) != 0 ||
+                            (character >= "\xc2\x80" && character < "\xc2\xa0");
+    written += is_control && character != "\n" ? " " : character;
   }
   return written;
 }
@@ -86,6 +89,6 @@ int main(int argc, char** argv) {
     Model net(std::ssize(text.alphabet()), dropout);
     net.to(world.device());
     train(net, text, steps, world);
-    if (world.rank() == 0) std::printf("\n%s\n", write(net, text, world.device()).c_str());
+    if (world.rank() == 0) std::printf("\n%s\n", generate(net, text, world.device()).c_str());
   });
 }

@@ -15,11 +15,13 @@ constexpr std::int64_t kWidth = 64;
 constexpr std::int64_t kHeads = 4;
 constexpr int kBlocks = 2;
 
+/// Causal self-attention and then an MLP. Each has a layer norm before it and a residual
+/// connection.
 class Block : public nn::Layer {
  public:
   explicit Block(double dropout) : dropout_(add_module("dropout", nn::Dropout(dropout))) {}
 
-  /// For [rows, length, width].
+  /// The input and the result have the shape [rows, length, width].
   Tensor forward(const Tensor& input) override {
     const Tensor x = input + dropout_(attend(norm1_(input)));
     return x + dropout_(mlp_(norm2_(x)));
@@ -28,12 +30,15 @@ class Block : public nn::Layer {
  private:
   Tensor attend(const Tensor& x) {
     const std::int64_t length = x.size(1);
-    // Queries, keys and values, each [rows, heads, length, width / heads].
+    // qkv[0], qkv[1] and qkv[2] are the queries, keys and values. Each has the shape
+    // [rows, heads, length, width / heads].
     const Tensor qkv =
         qkv_(x).view({x.size(0), length, 3, kHeads, kWidth / kHeads}).permute({2, 0, 3, 1, 4});
     const Tensor scores = matmul(qkv[0], qkv[1].transpose(-1, -2)) / std::sqrt(qkv.size(-1));
-    const Tensor places = arange(length, {.device = x.device()});
-    const Tensor weights = softmax(scores.masked_fill(places > places.unsqueeze(1), -INFINITY), -1);
+    // The mask keeps each position from attending to later ones.
+    const Tensor positions = arange(length, {.device = x.device()});
+    const Tensor weights =
+        softmax(scores.masked_fill(positions > positions.unsqueeze(1), -INFINITY), -1);
     return out_(matmul(weights, qkv[2]).transpose(1, 2).flatten(2));
   }
 
@@ -51,15 +56,16 @@ class Model : public nn::Layer {
  public:
   Model(std::int64_t alphabet, double dropout)
       : tokens_(add_module("tokens", nn::Embedding(alphabet, kWidth))),
-        places_(add_module("places", nn::Embedding(kContext, kWidth))),
+        positions_(add_module("places", nn::Embedding(kContext, kWidth))),
         blocks_(add_module("blocks", make_blocks(dropout))),
         norm_(add_module("norm", nn::LayerNorm(kWidth))),
         head_(add_module("head", nn::Linear(kWidth, alphabet))) {}
 
-  /// From characters [rows, length] to the logits of each next one, [rows, length, alphabet].
+  /// Takes character indices of shape [rows, length]. Returns the logits of the next character at
+  /// each position, with the shape [rows, length, alphabet].
   Tensor forward(const Tensor& characters) override {
-    Tensor x =
-        tokens_(characters) + places_(arange(characters.size(1), {.device = characters.device()}));
+    Tensor x = tokens_(characters) +
+               positions_(arange(characters.size(1), {.device = characters.device()}));
     for (Block& block : blocks_) x = block(x);
     return head_(norm_(x));
   }
@@ -72,7 +78,7 @@ class Model : public nn::Layer {
   }
 
   nn::Embedding& tokens_;
-  nn::Embedding& places_;
+  nn::Embedding& positions_;
   nn::ModuleList<Block>& blocks_;
   nn::LayerNorm& norm_;
   nn::Linear& head_;

@@ -9,7 +9,8 @@
 
 namespace transformer {
 
-/// A text file as a data set: each sample is a window of characters, and the same one place later.
+/// A text file as a data set. A sample's input is a window of characters, and its target is the
+/// window that starts one character later.
 class Text : public data::Dataset<2> {
  public:
   explicit Text(const std::string& path) {
@@ -42,7 +43,8 @@ class Text : public data::Dataset<2> {
   }
 
  private:
-  /// In UTF-8, a byte 10xxxxxx continues the character before it.
+  /// Calls `visit` with the bytes of each character. In UTF-8, a byte of the form 10xxxxxx
+  /// continues the character before it.
   static void for_each_character(std::string_view bytes, const auto& visit) {
     while (!bytes.empty()) {
       std::size_t length = 1;

@@ -7,7 +7,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 
-#include "../text.hpp"
+#include "text.hpp"
 
 namespace mlp {
 namespace {
@@ -15,10 +15,11 @@ namespace {
 using namespace lockstep;
 using Kind = Column::Kind;
 
-/// In standard deviations. Training rows cannot lie this far out, so it is another unit or a code.
-constexpr double kFarthest = 1e6;
+/// A value that is more standard deviations from the mean than this is refused. No training row can
+/// lie that far out, so the value is probably in another unit, or is a code.
+constexpr double kMaxDeviations = 1e6;
 
-/// Fills a tensor a block at a time, so that the table is never in memory twice.
+/// Fills a tensor one block of rows at a time, so that the table is never in memory twice.
 class RowWriter {
  public:
   RowWriter(std::int64_t rows, std::int64_t width) : all_(zeros({rows, width})), width_(width) {}
@@ -47,29 +48,52 @@ class RowWriter {
   std::vector<float> block_;
 };
 
-/// One of the schema's columns, as it is written in one file.
+/// Finds a cell's category among those of a column.
+class CategoryIndex {
+ public:
+  explicit CategoryIndex(const std::vector<std::string>& categories) {
+    for (std::size_t i = 0; i < categories.size(); ++i) {
+      by_spelling_.emplace(categories[i], i);
+      const auto [entry, is_new] = by_key_.emplace(category_key(categories[i]), i);
+      if (!is_new) entry->second = std::nullopt;
+    }
+  }
+
+  /// The exact spelling is tried first. A model from an earlier release may have two categories
+  /// that share a key now, and only their exact spellings can tell those apart.
+  std::optional<std::size_t> find(std::string_view cell) const {
+    if (const auto exact = by_spelling_.find(cell); exact != by_spelling_.end())
+      return exact->second;
+    const auto similar = by_key_.find(category_key(cell));
+    return similar != by_key_.end() ? similar->second : std::nullopt;
+  }
+
+ private:
+  std::unordered_map<std::string_view, std::size_t> by_spelling_;
+  /// A key that several categories share maps to nothing.
+  std::unordered_map<std::string, std::optional<std::size_t>> by_key_;
+};
+
+/// Reads one of the schema's columns from a file, with that file's decimal mark and order of dates.
 class ColumnReader {
  public:
   ColumnReader(const TableFile& file, const Survey& survey, const Column& column, std::size_t index,
                const TableOptions& options)
-      : file_(file), column_(column), index_(index) {
+      : file_(file), column_(column), index_(index), categories_(column.categories) {
     if (column.kind == Kind::Number) decimal_ = find_decimal(file, survey, index, options.decimal);
     if (column.kind == Kind::Date) order_ = find_date_order(file, survey, index, options.dates);
-    for (std::size_t i = 0; i < column.categories.size(); ++i) {
-      categories_.emplace(category_key(column.categories[i]), i);
-    }
   }
 
-  /// `inputs` starts at this column's, which are all 0. Returns the rest.
+  /// Writes this column's inputs at the start of `inputs`, which must hold zeros. Returns the part
+  /// of `inputs` that is left for the following columns.
   std::span<float> write_input(const Row& row, std::span<float> inputs) {
     const std::string_view cell = row.cells[index_];
     if (is_missing(cell)) {
       if (column_.flags_missing) inputs[1] = 1;
     } else if (column_.kind != Kind::Category) {
       inputs[0] = standardised(row);
-    } else if (const auto found = categories_.find(category_key(cell));
-               found != categories_.end()) {
-      inputs[found->second] = 1;
+    } else if (const auto found = categories_.find(cell)) {
+      inputs[*found] = 1;
     } else {
       unknown_.add(row.line, cell);
     }
@@ -78,8 +102,7 @@ class ColumnReader {
 
   float read_target(const Row& row) const {
     if (column_.kind != Kind::Category) return standardised(row);
-    const auto found = categories_.find(category_key(row.cells[index_]));
-    if (found != categories_.end()) return static_cast<float>(found->second);
+    if (const auto found = categories_.find(row.cells[index_])) return static_cast<float>(*found);
     refuse_at(row, "is not among the classes of the training data: " + listed(column_.categories));
   }
 
@@ -103,7 +126,7 @@ class ColumnReader {
                 concat("is not a number such as 1", decimal_ == Decimal::Point ? '.' : ',', 5));
     }
     const double result = (*value - column_.mean) / column_.scale;
-    if (!(std::abs(result) <= kFarthest)) {
+    if (!(std::abs(result) <= kMaxDeviations)) {
       refuse_at(row,
                 concat("is over a million standard deviations from the training rows' mean of ",
                        column_.mean));
@@ -120,20 +143,23 @@ class ColumnReader {
   std::size_t index_;
   Decimal decimal_ = Decimal::Point;
   DateOrder order_ = DateOrder::DayFirst;
-  std::unordered_map<std::string, std::size_t> categories_;
-  Sightings unknown_;
+  CategoryIndex categories_;
+  CellTally unknown_;
 };
 
-/// Where the schema's column `index` is in `file`.
+/// Returns the position in `file` of the schema's column `index`. Throws if it is not there.
 std::size_t locate(const TableFile& file, const Schema& schema, std::size_t index) {
   if (schema.has_header && file.has_header()) {
+    // As with categories, a model from an earlier release may have two names that share a key now.
+    if (const auto column = file.find_exact(schema.columns[index].name)) return *column;
     if (const auto column = file.find(schema.columns[index].name)) return *column;
     refuse(file.path(), "has no column ", excerpt(schema.columns[index].name),
            ", which the training data has; it has ", listed(file.names(), 20));
   }
   const std::size_t all = schema.columns.size();
   if (file.names().size() == all) return index;
-  // An empty last cell looks like a column fewer, so then only a last label can be what is absent.
+  // A file with one column fewer is taken to lack the label. But if its rows end in empty cells,
+  // the absent column is the last one, so that is accepted only if the label comes last.
   const bool lacks_label =
       file.names().size() == all - 1 && (!file.is_padded() || schema.label == all - 1);
   if (lacks_label && index != schema.label) return index > schema.label ? index - 1 : index;

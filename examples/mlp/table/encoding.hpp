@@ -1,6 +1,6 @@
 #pragma once
 
-// The second pass over a table: its rows as tensors.
+// The second pass over a table. It turns the rows into tensors, as a schema prescribes.
 
 #include <lockstep/autograd/tensor.hpp>
 
@@ -11,18 +11,19 @@ namespace mlp {
 
 struct EncodedRows {
   lockstep::Tensor inputs;
-  lockstep::Tensor targets;  ///< Class numbers, or a column of standardised values.
+  lockstep::Tensor targets;  ///< Class indices, or for regression a standardised column.
 };
 
 struct EncodedTable {
   EncodedRows kept;
   EncodedRows held_out;
-  std::vector<std::int64_t> lines;  ///< Where each row starts. Only for rows without targets.
-  std::vector<std::string> notes;   ///< What was skipped or not recognised.
+  std::vector<std::int64_t> lines;  ///< Each row's line in the file, if no target was asked for.
+  std::vector<std::string> notes;   ///< Tells the user what was skipped or not recognised.
 };
 
-/// Finds the schema's columns in `file`, by name if it can. Without a `target`, the label is not
-/// read. `survey` saves a pass if the schema was inferred from this very file.
+/// Encodes the rows of `file`. It finds the schema's columns by name if both have a header, and
+/// otherwise by position. If `target` is null, the label is not read. Pass `survey` if the schema
+/// was inferred from this same file, to save a pass over it. Throws for a cell that cannot be read.
 EncodedTable encode_table(const TableFile& file, const Schema& schema, const Column* target,
                           const TableOptions& options, Split split, const Survey* survey = nullptr);
 

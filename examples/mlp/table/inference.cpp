@@ -4,16 +4,17 @@
 #include <cmath>
 #include <iomanip>
 
-#include "../text.hpp"
+#include "text.hpp"
 
 namespace mlp {
 namespace {
 
 using Kind = Column::Kind;
 
-/// More different values than this, all like "12 kg", are measurements and not sizes or bands.
-constexpr std::size_t kMostBands = 12;
-/// Fewer rows than this say nothing about whether values repeat.
+/// A column of values like "12 kg" may have this many different ones and still be categories, as
+/// age bands are. With more, it is taken to hold measurements.
+constexpr std::size_t kMaxBands = 12;
+/// With fewer rows than this, a column could look like an id or a copy of the label by chance.
 constexpr std::int64_t kFewRows = 20;
 constexpr const char* kRemedies = "; correct it, or give the column to --categorical or --ignore";
 
@@ -33,7 +34,8 @@ std::size_t require_column(const TableFile& file, const char* flag, const std::s
              : concat("; it has no header, so give a number from 1 to ", file.names().size()));
 }
 
-/// Each of `lists` is one name, or several with commas between them.
+/// Finds the columns that a flag names. Each of `lists` is one name, or several separated by
+/// commas.
 std::vector<std::size_t> require_columns(const TableFile& file, const char* flag,
                                          const std::vector<std::string>& lists) {
   std::vector<std::size_t> columns;
@@ -46,7 +48,8 @@ std::vector<std::size_t> require_columns(const TableFile& file, const char* flag
   return columns;
 }
 
-/// Car models may include a "500", but one word, however often, does not make numbers categories.
+/// Whether a column holds categories, even if a few are numbers, like the car model "500". A column
+/// with numbers and only one word does not count, since that word probably marks a missing value.
 bool is_mostly_words(const ColumnSurvey& found) {
   const std::int64_t quantities = found.numbers.count + found.dates.count;
   if (!found.words || quantities == 0) return found.words.count > 0;
@@ -64,7 +67,8 @@ bool is_named_like_an_id(const std::string& name) {
          key.starts_with("unnamed");
 }
 
-/// In an order that does not depend on that of the rows: by value for numbers, else by key.
+/// Sorts the categories by value if all are numbers, and otherwise by key. The order of the model's
+/// inputs then does not depend on the order of the rows.
 std::vector<std::string> sorted_categories(const ColumnSurvey& found) {
   std::vector<std::string> names;
   names.reserve(found.categories.size());
@@ -77,15 +81,16 @@ std::vector<std::string> sorted_categories(const ColumnSurvey& found) {
   return names;
 }
 
-/// A wide table's summary keeps its first lines, and those that say more than "a number".
+/// Shortens the summary of a wide table. It keeps the first lines, the label's line, and the lines
+/// that describe anything but a plain number.
 void shorten(std::vector<std::string>& summary, std::size_t label) {
-  constexpr std::size_t kMostLines = 40;
+  constexpr std::size_t kMaxLines = 40;
   std::vector<std::string> kept;
   for (std::size_t i = 0; i < summary.size(); ++i) {
     const bool is_plain = summary[i].find("  number, ") != std::string::npos &&
                           summary[i].find(';') == std::string::npos;
-    if (summary.size() <= kMostLines || i < 5 || i == label ||
-        (!is_plain && kept.size() < kMostLines)) {
+    if (summary.size() <= kMaxLines || i < 5 || i == label ||
+        (!is_plain && kept.size() < kMaxLines)) {
       kept.push_back(summary[i]);
     }
   }
@@ -95,9 +100,9 @@ void shorten(std::vector<std::string>& summary, std::size_t label) {
   summary = std::move(kept);
 }
 
-class Inferrer {
+class SchemaBuilder {
  public:
-  Inferrer(const TableFile& file, const TableOptions& options, bool regression, Split split)
+  SchemaBuilder(const TableFile& file, const TableOptions& options, bool regression, Split split)
       : file_(file),
         options_(options),
         regression_(regression),
@@ -110,7 +115,8 @@ class Inferrer {
     assign_roles();
     survey_ = survey_table(file, roles_, label_, split);
 
-    // The survey kept no numbers as categories, so a column of words with a few needs another.
+    // In the role `Guess`, numbers are not counted as categories. If a column turns out to be words
+    // with a few numbers among them, survey the table again with that column as `Category`.
     const std::vector<Role> first_roles = roles_;
     for (std::size_t i = 0; i < roles_.size(); ++i) {
       const ColumnSurvey& found = survey_.columns[i];
@@ -166,20 +172,21 @@ class Inferrer {
     assign("--ignore", options_.ignore, Role::Skip);
     classes_are_forced_ = roles_[label_] == Role::Category;
     if (!regression_) roles_[label_] = Role::Category;
-    // Later files are matched by name, and "Species" beside "species" would give the label away.
+    // `find` throws if two columns share a name. Later files could not be matched by name, and a
+    // column "Species" beside the label "species" would leak the label into the inputs.
     for (std::size_t i = 0; i < roles_.size() && file_.has_header(); ++i) {
       if (roles_[i] != Role::Skip) file_.find(file_.names()[i]);
     }
   }
 
-  [[noreturn]] void refuse_at(const Sightings& cell, std::size_t index,
+  [[noreturn]] void refuse_at(const CellTally& cell, std::size_t index,
                               const std::string& problem) const {
     file_.refuse_cell(cell.line, index, cell.cell, problem);
   }
 
   void refuse_unreadable_quantities(std::size_t index) const {
     const ColumnSurvey& found = survey_.columns[index];
-    if (found.categories.size() > kMostBands &&
+    if (found.categories.size() > kMaxBands &&
         10 * found.near_quantities.count >= 9 * found.words.count) {
       refuse_at(found.near_quantities, index,
                 "is neither a plain number nor a date such as 2024-12-31; rewrite the column, or "
@@ -187,7 +194,8 @@ class Inferrer {
     }
   }
 
-  /// These fill in `column`, and return what the summary says of it.
+  // Each `fit_` function fills in its `Column`, and returns that column's text for the summary.
+
   std::string fit_input(std::size_t index, Column& column) const {
     const ColumnSurvey& found = survey_.columns[index];
     if (roles_[index] == Role::Skip) return "ignored";
@@ -196,7 +204,7 @@ class Inferrer {
     const bool is_category = roles_[index] == Role::Category || is_mostly_words(found);
     std::string reading =
         is_category ? fit_categories(index, column) : fit_quantity(index, column, kRemedies);
-    if (column.kind == Kind::Number && found.counts_rows && survey_.rows >= kFewRows) {
+    if (column.kind == Kind::Number && found.is_row_number && survey_.rows >= kFewRows) {
       if (!is_named_like_an_id(column.name)) return reading + "; if it is an id, --ignore it";
       column = {.name = column.name};
       return "left out: it numbers the rows";
@@ -210,8 +218,8 @@ class Inferrer {
   std::string fit_quantity(std::size_t index, Column& column, const char* remedies) const {
     const ColumnSurvey& found = survey_.columns[index];
     const bool is_date = found.dates.count > found.numbers.count;
-    const Sightings& other_sort = is_date ? found.numbers : found.dates;
-    const Sightings& stray = found.words ? found.words : other_sort;
+    const CellTally& other_kind = is_date ? found.numbers : found.dates;
+    const CellTally& stray = found.words ? found.words : other_kind;
     if (stray) refuse_at(stray, index, concat("is not a ", is_date ? "date" : "number", remedies));
     if (found.too_large) refuse_at(found.too_large, index, "is too large; the limit is 1e100");
 
@@ -237,9 +245,9 @@ class Inferrer {
     const bool is_forced =
         std::ranges::count(require_columns(file_, "--categorical", options_.categorical), index) >
         0;
-    if (found.categories.size() > kMostCategories) {
-      if (!is_forced) return concat("left out: it has over ", kMostCategories, " different values");
-      refuse(file_.path(), "column ", excerpt(column.name), " has over ", kMostCategories,
+    if (found.categories.size() > kMaxCategories) {
+      if (!is_forced) return concat("left out: it has over ", kMaxCategories, " different values");
+      refuse(file_.path(), "column ", excerpt(column.name), " has over ", kMaxCategories,
              " categories, which is the limit");
     }
     if (!is_forced && is_mostly_unique(found)) {
@@ -271,13 +279,13 @@ class Inferrer {
   std::string fit_class_label(Column& target) const {
     const ColumnSurvey& found = survey_.columns[label_];
     const std::size_t classes = found.categories.size();
-    const bool are_measurements = !found.words && found.fractions && classes > kMostBands;
-    if (classes > kMostCategories ||
+    const bool are_measurements = !found.words && found.fractions && classes > kMaxBands;
+    if (classes > kMaxCategories ||
         (!classes_are_forced_ && (are_measurements || is_mostly_unique(found)))) {
       refuse(file_.path(), "column ", excerpt(target.name), " has too many different values to be ",
              "classes; choose another with --label",
              found.numbers ? ", or predict it with --task regression" : "",
-             classes > kMostCategories ? "" : ", or insist with --categorical");
+             classes > kMaxCategories ? "" : ", or insist with --categorical");
     }
     if (!classes_are_forced_ && found.words && found.numbers.count >= 10 * found.words.count) {
       refuse_at(found.words, label_,
@@ -288,12 +296,12 @@ class Inferrer {
       refuse(file_.path(), "column ", excerpt(target.name), " has only one class, ",
              listed(sorted_categories(found)), "; choose another with --label");
     }
-    std::vector<std::string> lone;  // Often misspelt.
+    std::vector<std::string> singletons;  // A class with only one row is often a misspelling.
     for (const auto& [key, category] : found.categories) {
-      if (category.rows == 1 && survey_.rows >= kFewRows) lone.push_back(category.spelling);
+      if (category.rows == 1 && survey_.rows >= kFewRows) singletons.push_back(category.spelling);
     }
     return keep_categories(found, target, " classes: ") +
-           (lone.empty() ? "" : "; only one row has " + listed(lone));
+           (singletons.empty() ? "" : "; only one row has " + listed(singletons));
   }
 
   const TableFile& file_;
@@ -309,7 +317,7 @@ class Inferrer {
 
 Inference infer_schema(const TableFile& file, const TableOptions& options, bool regression,
                        Split split) {
-  return Inferrer(file, options, regression, split).infer();
+  return SchemaBuilder(file, options, regression, split).infer();
 }
 
 }  // namespace mlp

@@ -1,5 +1,7 @@
 #pragma once
 
+// Decides from a table's survey how each of its columns becomes inputs of the model.
+
 #include "schema.hpp"
 #include "survey.hpp"
 
@@ -7,12 +9,13 @@ namespace mlp {
 
 struct Inference {
   Schema schema;
-  Column target;  ///< The label: categories to classify, or a number for regression.
+  Column target;  ///< The label. It has categories for classification, and is a number otherwise.
   Survey survey;
-  std::vector<std::string> summary;  ///< A line for each column, on how it was read.
+  std::vector<std::string> summary;  ///< One line for each column, which says how it was read.
 };
 
-/// Decides what each column is, and learns its scale or its categories from the training rows.
+/// Decides the kind of each column, and learns its scale or its categories from the training rows.
+/// Throws, with the line and the column, for a cell that could be misread.
 Inference infer_schema(const TableFile& file, const TableOptions& options, bool regression,
                        Split split);
 

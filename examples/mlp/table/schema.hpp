@@ -13,15 +13,15 @@ struct Column {
   std::string name;
   Kind kind = Kind::Unused;
 
-  // A number or a date becomes (value - mean) / scale, and 0 where it is missing.
+  // A number or a date becomes (value - mean) / scale. A missing one becomes 0.
   double mean = 0;
   double scale = 1;
-  bool flags_missing = false;  ///< A second input is 1 where the cell is missing.
+  bool flags_missing = false;  ///< Whether there is a second input, which is 1 for a missing cell.
 
-  /// Each has an input that is 1 or 0. A missing or unknown category leaves them all 0.
+  /// The categories, in the order of their one-hot inputs. A missing or unknown one sets no input.
   std::vector<std::string> categories = {};
 
-  /// How many of the model's inputs it takes; as a label, how many outputs.
+  /// The number of the model's inputs that this column fills. For the label, it counts outputs.
   std::int64_t width() const {
     if (kind == Kind::Unused) return 0;
     return kind == Kind::Category ? std::ssize(categories) : 1 + (flags_missing ? 1 : 0);
@@ -30,8 +30,9 @@ struct Column {
 
 /// How a table's rows become inputs. It is learnt from the training rows, and saved with the model.
 struct Schema {
-  std::vector<Column> columns;  ///< All of the training file's, in order. The label's is unused.
-  std::size_t label = 0;
+  /// All columns of the training file, in order. The label's column has the kind `Unused`.
+  std::vector<Column> columns;
+  std::size_t label = 0;  ///< The position of the label's column.
   bool has_header = true;
 
   std::int64_t width() const {

@@ -2,50 +2,53 @@
 
 #include <cmath>
 
-#include "../text.hpp"
+#include "text.hpp"
 
 namespace mlp {
 namespace {
 
+/// A cell's value under each of the two conventions.
 using Readings = std::array<std::optional<double>, 2>;
 
-/// False if the cell cannot be read either way.
+/// Adds a cell to `found`. Returns false, and adds nothing, if neither convention can read it.
 bool add_readings(Quantities& found, const Readings& readings, std::int64_t line,
                   std::string_view cell, bool trains) {
   if (!readings[0] && !readings[1]) return false;
   found.add(line, cell);
   if (readings[0] && readings[1] && readings[0] != readings[1]) found.ambiguous.add(line, cell);
-  for (int way = 0; way < 2; ++way) {
-    if (!readings[1 - way]) found.only[way].add(line, cell);
-    if (trains && readings[way]) found.training[way].add(*readings[way]);
+  for (int convention = 0; convention < 2; ++convention) {
+    if (!readings[1 - convention]) found.only[convention].add(line, cell);
+    if (trains && readings[convention]) found.training[convention].add(*readings[convention]);
   }
   return true;
 }
 
-/// The way that was chosen, or that the column shows, or else the file's other columns.
-template <class Way>
-std::optional<Way> find_way(const TableFile& file, const Survey& survey, std::size_t column,
-                            Quantities ColumnSurvey::* sort, std::optional<Way> chosen,
-                            const char* difference) {
-  const Quantities& found = survey.columns[column].*sort;
+/// Returns the `chosen` convention if there is one. Otherwise the column's own cells decide, and if
+/// those are ambiguous, the file's other columns do. Returns nothing if they do not settle it.
+template <class Convention>
+std::optional<Convention> find_convention(const TableFile& file, const Survey& survey,
+                                          std::size_t column, Quantities ColumnSurvey::* kind,
+                                          std::optional<Convention> chosen,
+                                          const char* difference) {
+  const Quantities& found = survey.columns[column].*kind;
   const int usual = chosen ? static_cast<int>(*chosen)
                            : static_cast<int>(found.only[1].count > found.only[0].count);
-  if (const Sightings& odd = found.only[1 - usual]) {
-    const Sightings& example = found.only[usual];
+  if (const CellTally& odd = found.only[1 - usual]) {
+    const CellTally& example = found.only[usual];
     file.refuse_cell(odd.line, column, odd.cell,
                      concat("has another ", difference, " than ",
                             chosen ? "the flag says"
                                    : concat(excerpt(example.cell), " on line ", example.line)));
   }
-  if (chosen || found.only[usual] || !found.ambiguous) return static_cast<Way>(usual);
+  if (chosen || found.only[usual] || !found.ambiguous) return static_cast<Convention>(usual);
 
   std::array<bool, 2> seen{};
   for (const ColumnSurvey& other : survey.columns) {
-    for (int way = 0; way < 2; ++way)
-      seen[way] = seen[way] || ((other.*sort).only[way] && !other.words);
+    for (int convention = 0; convention < 2; ++convention)
+      seen[convention] = seen[convention] || ((other.*kind).only[convention] && !other.words);
   }
   if (seen[0] == seen[1]) return std::nullopt;
-  return static_cast<Way>(seen[1]);
+  return static_cast<Convention>(seen[1]);
 }
 
 class ColumnSurveyor {
@@ -58,7 +61,7 @@ class ColumnSurveyor {
     if (is_missing(cell)) {
       found.missing.add(line, cell);
       found.missing_in_training = found.missing_in_training || trains;
-      found.counts_rows = false;
+      found.is_row_number = false;
       return;
     }
     const bool is_word = !add_number(line, cell, trains) && !add_date(line, cell, trains);
@@ -79,19 +82,22 @@ class ColumnSurveyor {
     const double value = readings[0] ? *readings[0] : *readings[1];
     if (std::abs(value) > kLargestNumber) found.too_large.add(line, cell);
     if (value != std::floor(value)) found.fractions.add(line, cell);
-    found.counts_rows = found.counts_rows && (found.numbers.count == 1 || value == previous_ + 1);
+    found.is_row_number =
+        found.is_row_number && (found.numbers.count == 1 || value == previous_ + 1);
     previous_ = value;
     return true;
   }
 
   bool add_date(std::int64_t line, std::string_view cell, bool trains) {
-    const Readings readings{read_date(cell, DateOrder::DayFirst),
-                            read_date(cell, DateOrder::MonthFirst)};
+    const std::optional<double> day_first = read_date(cell, DateOrder::DayFirst);
+    const Readings readings{day_first, may_depend_on_date_order(cell)
+                                           ? read_date(cell, DateOrder::MonthFirst)
+                                           : day_first};
     return add_readings(found.dates, readings, line, cell, trains);
   }
 
   void add_category(std::string_view cell, bool trains) {
-    if ((!trains && !learns_from_test_rows) || found.categories.size() > kMostCategories) return;
+    if ((!trains && !learns_from_test_rows) || found.categories.size() > kMaxCategories) return;
     ++found.category_cells;
     Category& category = found.categories[category_key(cell)];
     if (category.rows++ == 0) category.spelling = cell;
@@ -128,23 +134,25 @@ Survey survey_table(const TableFile& file, const std::vector<Role>& roles,
 
 Decimal find_decimal(const TableFile& file, const Survey& survey, std::size_t column,
                      std::optional<Decimal> chosen) {
-  if (const auto way =
-          find_way(file, survey, column, &ColumnSurvey::numbers, chosen, "decimal mark"))
-    return *way;
-  // Where 1.500 means 1500, spreadsheets put semicolons between cells.
-  const Sightings& doubt = survey.columns[column].numbers.ambiguous;
-  if (file.delimiter() != ';' && doubt.cell.find(',') == std::string::npos) return Decimal::Point;
-  file.refuse_cell(doubt.line, column, doubt.cell,
+  if (const auto convention =
+          find_convention(file, survey, column, &ColumnSurvey::numbers, chosen, "decimal mark"))
+    return *convention;
+  // In countries where 1.500 means 1500, spreadsheets separate cells with semicolons. So with any
+  // other delimiter, a point is taken as the decimal mark.
+  const CellTally& ambiguous = survey.columns[column].numbers.ambiguous;
+  if (file.delimiter() != ';' && ambiguous.cell.find(',') == std::string::npos)
+    return Decimal::Point;
+  file.refuse_cell(ambiguous.line, column, ambiguous.cell,
                    "could have decimals or thousands; give --decimal point or --decimal comma");
 }
 
 DateOrder find_date_order(const TableFile& file, const Survey& survey, std::size_t column,
                           std::optional<DateOrder> chosen) {
-  if (const auto way =
-          find_way(file, survey, column, &ColumnSurvey::dates, chosen, "order of day and month"))
-    return *way;
-  const Sightings& doubt = survey.columns[column].dates.ambiguous;
-  file.refuse_cell(doubt.line, column, doubt.cell,
+  if (const auto convention = find_convention(file, survey, column, &ColumnSurvey::dates, chosen,
+                                              "order of day and month"))
+    return *convention;
+  const CellTally& ambiguous = survey.columns[column].dates.ambiguous;
+  file.refuse_cell(ambiguous.line, column, ambiguous.cell,
                    "could be two dates; give --dates day-first or --dates month-first");
 }
 

@@ -1,19 +1,20 @@
 #pragma once
 
-// The first pass over a table: what each column holds.
+// The first pass over a table. It counts the kinds of cell in each column, and gathers the means
+// and categories from which inference.hpp builds a schema.
 
 #include <array>
 #include <map>
 
-#include "../split.hpp"
+#include "split.hpp"
 #include "table_file.hpp"
 
 namespace mlp {
 
-inline constexpr std::size_t kMostCategories = 1000;
+inline constexpr std::size_t kMaxCategories = 1000;
 
-/// How many cells of some sort there are, and the first of them.
-struct Sightings {
+/// Counts the cells of one kind, and remembers the first of them for messages.
+struct CellTally {
   std::int64_t count = 0;
   std::int64_t line = 0;
   std::string cell;
@@ -26,11 +27,12 @@ struct Sightings {
   explicit operator bool() const { return count > 0; }
 };
 
-/// Welford's running mean and variance, which stay exact for large values that differ little.
+/// A running mean and variance, by Welford's method. It stays accurate even when the values are
+/// large and differ little.
 struct Moments {
   double count = 0;
   double mean = 0;
-  double squares = 0;
+  double squares = 0;  ///< The sum of the squared differences from the mean.
 
   void add(double value) {
     const double step = value - mean;
@@ -39,48 +41,53 @@ struct Moments {
   }
 };
 
-/// Cells that can be read in two ways: with a decimal point or comma, or day or month first.
-/// The arrays are indexed by `Decimal` or `DateOrder`.
-struct Quantities : Sightings {
-  std::array<Sightings, 2> only;  ///< Such as 1.5, and 1,5.
-  Sightings ambiguous;            ///< Such as 1,500.
-  std::array<Moments, 2> training;
+/// A column's numbers, or its dates. Each has two conventions: a decimal point or a decimal comma,
+/// and the day or the month first. The arrays are indexed by `Decimal` or by `DateOrder`.
+struct Quantities : CellTally {
+  std::array<CellTally, 2> only;    ///< Cells that only this convention can read, such as 1.5.
+  CellTally ambiguous;              ///< Cells whose value depends on the convention, such as 1,500.
+  std::array<Moments, 2> training;  ///< The training rows' values, as this convention reads them.
 };
 
 struct Category {
-  std::string spelling;  ///< The first one met.
+  std::string spelling;  ///< The spelling that comes first in the file.
   std::int64_t rows = 0;
 };
 
 struct ColumnSurvey {
-  // Over all rows.
+  // These cover all rows.
   Quantities numbers, dates;
-  Sightings missing, words, near_quantities, fractions, too_large;
-  bool counts_rows = true;
+  CellTally missing, fractions, too_large;
+  CellTally words;            ///< Cells that are neither numbers nor dates.
+  CellTally near_quantities;  ///< The words for which `resembles_quantity` holds.
+  bool is_row_number = true;  ///< Whether the value rises by 1 in each row.
   bool copies_label = true;
 
-  // Over the training rows.
+  // These cover only the training rows.
   bool missing_in_training = false;
-  std::map<std::string, Category> categories;  ///< By key. Stops just past kMostCategories.
+  /// The categories by `category_key`. No more are added once there are over `kMaxCategories`.
+  std::map<std::string, Category> categories;
   std::int64_t category_cells = 0;
-  bool merged_spellings = false;
+  bool merged_spellings = false;  ///< Whether some category is spelt in more than one way.
 };
 
-/// What to do with a column. The cells of a `Guess` count as categories only if they are words.
+/// How to survey a column. `Category` counts every cell as a category, and `Guess` only the words.
 enum class Role : std::uint8_t { Skip, Guess, Category };
 
 struct Survey {
   std::vector<ColumnSurvey> columns;
-  std::int64_t rows = 0;  ///< Not counting `unlabelled` ones.
+  std::int64_t rows = 0;  ///< The number of rows, without the `unlabelled` ones.
   std::int64_t test_rows = 0;
-  Sightings unlabelled;
+  CellTally unlabelled;
 };
 
-/// Rows whose `label` is missing are left out. The label's own categories come from all rows.
+/// Surveys each column in its role. Rows whose `label` is missing are left out. The label's
+/// categories come from all rows, so that every test row has a class. Throws if no rows remain.
 Survey survey_table(const TableFile& file, const std::vector<Role>& roles,
                     std::optional<std::size_t> label, Split split);
 
-// How a column's numbers or dates are written. These refuse to guess without evidence.
+// These two return the convention of a column's numbers or dates. `chosen` is the flag's value, if
+// it was given. They throw if the column mixes conventions, or if nothing shows which one it has.
 Decimal find_decimal(const TableFile& file, const Survey& survey, std::size_t column,
                      std::optional<Decimal> chosen);
 DateOrder find_date_order(const TableFile& file, const Survey& survey, std::size_t column,

@@ -5,17 +5,17 @@
 #include <set>
 #include <span>
 
-#include <lockstep/data/csv.hpp>
-
-#include "../text.hpp"
+#include "text.hpp"
 
 namespace mlp {
 namespace {
 
-struct KeptRow {
+/// A copy of one of the file's first rows.
+struct BufferedRow {
   std::int64_t line;
   std::vector<std::string> cells;
 
+  /// The number of cells up to the last one that is not empty.
   std::size_t used() const {
     std::size_t count = cells.size();
     while (count > 0 && cells[count - 1].empty()) --count;
@@ -23,10 +23,10 @@ struct KeptRow {
   }
 };
 
-std::vector<KeptRow> first_rows(lockstep::data::CsvReader& csv) {
+std::vector<BufferedRow> first_rows(lockstep::data::CsvReader& csv) {
   constexpr std::size_t kEnoughRows = 100;
   constexpr std::size_t kEnoughBytes = 16 << 20;
-  std::vector<KeptRow> rows;
+  std::vector<BufferedRow> rows;
   std::size_t bytes = 0;
   while (rows.size() < kEnoughRows && (rows.size() < 3 || bytes < kEnoughBytes) && csv.next()) {
     rows.push_back({csv.line(), {}});
@@ -38,25 +38,30 @@ std::vector<KeptRow> first_rows(lockstep::data::CsvReader& csv) {
   return rows;
 }
 
-std::size_t usual_length(const std::vector<KeptRow>& rows) {
+/// The most common number of cells in a row. In a tie, the larger number wins.
+std::size_t usual_length(const std::vector<BufferedRow>& rows) {
   std::map<std::size_t, int, std::greater<>> rows_by_length;
-  for (const KeptRow& row : rows) ++rows_by_length[row.cells.size()];
+  for (const BufferedRow& row : rows) ++rows_by_length[row.cells.size()];
   return std::ranges::max_element(rows_by_length, {}, [](auto entry) { return entry.second; })
       ->first;
 }
 
-/// A spreadsheet pads a title, or a line such as "Exported:,today", to the width of the table.
-bool may_be_title(const KeptRow& row, std::size_t width) {
+/// Whether `row` could be a title above a table of `width` columns. A title may have as many cells
+/// as the table, because a spreadsheet pads it, or a line such as "Exported:,today", with empty
+/// ones.
+bool may_be_title(const BufferedRow& row, std::size_t width) {
   const bool is_comment = row.cells[0].starts_with("# ") && row.cells.size() != width;
   return is_comment || row.cells.size() < width || (row.used() <= 2 && 2 * row.used() <= width);
 }
 
-/// Compares the first of `rows` with the others. Empty if that leaves doubt.
-std::optional<bool> is_header(std::span<const KeptRow> rows,
+/// Decides whether the first of `rows` is a header, by comparing it with the others. A word above
+/// a column of numbers suggests a header, and a word that recurs below suggests data. Returns
+/// nothing if the evidence is unclear.
+std::optional<bool> is_header(std::span<const BufferedRow> rows,
                               const std::set<std::string>& expected) {
   int words_over_numbers = 0;
   int numbers = 0;
-  int numbers_in_order = 0;  // pandas calls unnamed columns 0, 1, 2...
+  int numbers_in_order = 0;  // pandas names columns 0, 1, 2 and so on by default.
   bool has_recurring_word = false;
   const std::vector<std::string>& top = rows[0].cells;
   for (std::size_t column = 0; column < top.size(); ++column) {
@@ -68,7 +73,7 @@ std::optional<bool> is_header(std::span<const KeptRow> rows,
     const std::string key = name_key(top[column]);
     int numbers_less_words = 0;
     bool recurs = false;
-    for (const KeptRow& row : rows.subspan(1)) {
+    for (const BufferedRow& row : rows.subspan(1)) {
       if (column >= row.cells.size() || is_missing(row.cells[column])) continue;
       numbers_less_words += is_quantity(row.cells[column]) ? 1 : -1;
       recurs = recurs || name_key(row.cells[column]) == key;
@@ -94,15 +99,16 @@ bool starts_like_a_total(const Row& row) {
 
 }  // namespace
 
-TableFile::TableFile(std::string path, std::optional<bool> header,
+TableFile::TableFile(std::string path, const TableOptions& options,
                      const std::vector<std::string>& expected_names)
     : path_(std::move(path)) {
-  lockstep::data::CsvReader csv(path_);
+  if (!options.encoding.empty()) csv_options_.encoding = options.encoding;
+  lockstep::data::CsvReader csv(path_, csv_options_);
   delimiter_ = csv.delimiter();
-  const std::vector<KeptRow> rows = first_rows(csv);
+  const std::vector<BufferedRow> rows = first_rows(csv);
   const std::size_t length = rows.empty() ? 0 : usual_length(rows);
   std::size_t width = 0;
-  for (const KeptRow& row : rows) {
+  for (const BufferedRow& row : rows) {
     if (row.cells.size() == length) width = std::max(width, row.used());
   }
   if (width == 0) refuse(path_, "is empty");
@@ -111,7 +117,8 @@ TableFile::TableFile(std::string path, std::optional<bool> header,
   for (const std::string& name : expected_names) expected.insert(name_key(name));
   auto top = std::ranges::find_if_not(rows, [&](auto& row) { return may_be_title(row, width); });
   if (top == rows.end()) top = rows.begin();
-  if (!header) header = is_header({top, rows.end()}, expected);
+  const std::optional<bool> header =
+      options.header ? options.header : is_header({top, rows.end()}, expected);
   if (!header) {
     refuse(path_, "line ", top->line, " could be a header or data: ", listed(top->cells),
            "; say which with --header yes or --header no");
@@ -120,8 +127,9 @@ TableFile::TableFile(std::string path, std::optional<bool> header,
   if (has_header_) {
     width = std::max(width, top->used());
   } else {
-    // With no header to end the title, only a lone piece of text can be told from a row of data.
-    top = std::find_if(rows.begin(), top, [&](const KeptRow& row) {
+    // Without a header, a short row could be data with empty cells. So a row counts as a title only
+    // if it holds a single cell of text.
+    top = std::find_if(rows.begin(), top, [&](const BufferedRow& row) {
       return row.used() > 1 || is_quantity(row.cells[0]) ||
              expected.contains(name_key(row.cells[0]));
     });
@@ -145,8 +153,18 @@ std::optional<std::size_t> TableFile::find(const std::string& name) const {
   return first->second;
 }
 
+std::optional<std::size_t> TableFile::find_exact(const std::string& name) const {
+  std::optional<std::size_t> found;
+  for (auto [entry, end] = columns_by_key_.equal_range(name_key(name)); entry != end; ++entry) {
+    if (names_[entry->second] != name) continue;
+    if (found) return std::nullopt;
+    found = entry->second;
+  }
+  return found;
+}
+
 void TableFile::for_each_row(const std::function<void(const Row&)>& visit) const {
-  lockstep::data::CsvReader csv(path_);
+  lockstep::data::CsvReader csv(path_, csv_options_);
   for (std::int64_t i = 0; i < title_rows_ + (has_header_ ? 1 : 0); ++i) csv.next();
   Row row;
   std::int64_t totals = 0;

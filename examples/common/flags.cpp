@@ -1,0 +1,150 @@
+#include "flags.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include <lockstep/core/threads.hpp>
+
+namespace common {
+namespace {
+
+using Text = CommandLine::Text;
+
+constexpr int kMaxDefaultCpuRanks = 8;
+constexpr std::int64_t kMaxMicroBatches = 65536;
+
+void choose_default_ranks(Flags& flags) {
+  const int replica = flags.ranks_per_replica();
+  if (flags.run.ranks.value_or(0) % replica != 0 || replica > kMaxRanks) {
+    throw std::runtime_error(concat("--tensor-parallel ", flags.mesh.tensor, " and --pipeline ",
+                                    flags.mesh.pipeline, " need --ranks to be a multiple of ",
+                                    replica, ", up to ", kMaxRanks));
+  }
+  const int cores = std::min(lockstep::usable_cores(), kMaxDefaultCpuRanks);
+  flags.run.default_cpu_ranks = std::max(cores / replica, 1) * replica;
+}
+
+}  // namespace
+
+void add_rank_flags(CommandLine& cli, Flags& flags) {
+  lockstep::dist::RunOptions& run = flags.run;
+  cli.begin_group("Ranks");
+  cli.add_number("--ranks", run.ranks, 1, kMaxRanks,
+                 "Processes (one per GPU, else per core up to 8)");
+  cli.add_choice("--device", {"auto", "cpu", "cuda"}, "Where to train (auto)", [&run](Text name) {
+    if (name != "auto") run.device = lockstep::Device(name).type();
+  });
+  cli.add_number("--threads", run.threads, 1, 1024, "Threads per rank (its share of the cores)");
+  cli.add("--timeout", "SECONDS", "How long a rank waits for the others (600)", [&run](Text text) {
+    run.timeout = std::chrono::seconds(parse_number<std::int64_t>("--timeout", text, 1, kMaxCount));
+  });
+}
+
+void add_strategy_flags(CommandLine& cli, Flags& flags, Text accumulate_default) {
+  cli.begin_group("Memory and traffic");
+  cli.add_choice("--shard", {"none", "optimizer", "full"},
+                 "What the replicas share out among them (none)", [&flags](Text what) {
+                   flags.shard = what == "full"        ? Sharding::Full
+                                 : what == "optimizer" ? Sharding::Optimizer
+                                                       : Sharding::None;
+                 });
+  cli.add_number<std::int64_t>("--accumulate", flags.accumulate, 1, kMaxMicroBatches,
+                               concat("Micro-batches per step (", accumulate_default, ')'));
+  cli.add_choice("--compress", {"none", "bf16"}, "How gradients travel (none)",
+                 [&flags](Text name) { flags.compress = name == "bf16"; });
+}
+
+void add_training_flags(CommandLine& cli, Flags& flags) {
+  cli.begin_group("Training");
+  cli.add_count("--epochs", flags.epochs, concat("Passes over the data (", flags.epochs, ')'));
+  cli.add_number<std::int64_t>("--max-steps", flags.max_steps, 0, INT64_MAX,
+                               "Stop early, without changing the schedule");
+  cli.add_count("--batch-size", flags.batch_size,
+                concat("Samples per step, over all ranks (", flags.batch_size, ')'));
+  cli.add_count("--batch-size-per-rank", flags.batch_size_per_rank,
+                "Samples per step on each rank");
+  cli.make_exclusive("--batch-size", "--batch-size-per-rank");
+  cli.add_choice("--optimizer", {"sgd", "adamw"},
+                 concat("The update rule (", flags.adamw ? "adamw" : "sgd", ')'),
+                 [&flags](Text name) { flags.adamw = name == "adamw"; });
+  cli.add("--lr", "X",
+          concat("Learning rate (", flags.sgd_lr, ", or ", flags.adamw_lr, " for adamw)"),
+          [&flags](Text text) {
+            flags.sgd_lr = flags.adamw_lr = parse_number("--lr", text, 0.0, 1e6);
+          });
+  cli.add_number("--momentum", flags.momentum, 0.0, 1.0,
+                 concat("SGD's momentum (", flags.momentum, ')'));
+  cli.add_choice("--schedule", {"cosine", "constant"},
+                 concat("Cosine falls to 0 over all epochs (",
+                        flags.cosine_schedule ? "cosine" : "constant", ')'),
+                 [&flags](Text name) { flags.cosine_schedule = name == "cosine"; });
+  cli.add_choice("--precision", {"fp32", "tf32", "bf16"},
+                 concat("Of the products; weights stay fp32 (", name_of(flags.precision), ')'),
+                 [&flags](Text name) {
+                   flags.precision = name == "bf16"   ? Precision::BFloat16
+                                     : name == "tf32" ? Precision::Tf32
+                                                      : Precision::Float32;
+                 });
+  cli.add_switch("--no-graph", flags.graph, false, "On GPUs, do not capture the step as a graph");
+}
+
+void add_output_flags(CommandLine& cli, Flags& flags) {
+  cli.begin_group("Output");
+  add_output_file(cli, "--save", flags.save, OutputKind::Replaced,
+                  "Write the model as safetensors");
+  add_output_file(cli, "--metrics", flags.metrics, OutputKind::Streamed,
+                  "Write a line of JSON for each epoch");
+  add_output_file(cli, "--report", flags.report, OutputKind::Replaced,
+                  "Write a web page of curves, timings and memory");
+  cli.add_text("--checkpoint", "DIR", flags.checkpoint,
+               "Save there after each epoch, and resume from there");
+  cli.add_count("--checkpoint-every", flags.checkpoint_every, "Also save every so many steps");
+}
+
+void add_output_file(CommandLine& cli, Text flag, std::string& target, OutputKind kind, Text help) {
+  cli.add(flag, "FILE", help, [flag, kind, &target](Text path) {
+    require_writable({flag, path}, kind);
+    target = path;
+  });
+}
+
+void finish_flags(const CommandLine& cli, Flags& flags, std::vector<FlagFile> inputs,
+                  std::vector<FlagFile> outputs) {
+  cli.require_with("--checkpoint-every", "--checkpoint");
+  if (flags.compress && flags.shard != Sharding::None) {
+    throw std::runtime_error(
+        "--compress excludes --shard: sharded gradients do not travel in buckets");
+  }
+  if (flags.adamw && cli.is_given("--momentum"))
+    throw std::runtime_error("--momentum is SGD's; --optimizer adamw has none");
+
+  inputs.insert(inputs.end(), {{"--load", flags.load}, {"--checkpoint", flags.checkpoint}});
+  if (const char* trace = std::getenv("LOCKSTEP_TRACE"))
+    inputs.push_back({"LOCKSTEP_TRACE", trace});
+  if (!flags.checkpoint.empty())
+    inputs.push_back({"--checkpoint", flags.checkpoint + "/checkpoint.safetensors"});
+  outputs.insert(
+      outputs.begin(),
+      {{"--save", flags.save}, {"--metrics", flags.metrics}, {"--report", flags.report}});
+  require_separate_files(inputs, outputs);
+
+  choose_default_ranks(flags);
+}
+
+const char* name_of(Precision precision) {
+  return std::array{"fp32", "tf32", "bf16"}.at(static_cast<int>(precision));
+}
+
+std::string describe_strategy(const Flags& flags) {
+  std::vector<std::string> parts;
+  if (flags.mesh.tensor > 1) parts.push_back(concat("tensor-parallel ", flags.mesh.tensor));
+  if (flags.mesh.pipeline > 1) parts.push_back(concat("pipeline ", flags.mesh.pipeline));
+  if (flags.shard == Sharding::Optimizer) parts.emplace_back("sharded optimizer");
+  if (flags.shard == Sharding::Full) parts.emplace_back("fully sharded");
+  if (flags.accumulate > 1) parts.push_back(concat(flags.accumulate, " micro-batches"));
+  if (flags.compress) parts.emplace_back("gradients in bf16");
+  return joined(parts, ", ");
+}
+
+}  // namespace common

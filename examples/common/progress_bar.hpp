@@ -1,0 +1,33 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace common {
+
+/// A status line on stdout. On a terminal it is redrawn in place. In a log, it is printed as a
+/// plain line after every 10 seconds without other output.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar();
+
+  /// Whether enough time has passed for another `draw`.
+  bool is_due() const { return Clock::now() >= next_draw_; }
+  /// Shows a bar that is filled to `fraction`, between `label` and `figures`.
+  void draw(const std::string& label, double fraction, const std::string& figures);
+  /// Erases the bar, and prints a permanent line in its place.
+  void print(const std::string& line);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  void write(const std::string& text) const;
+
+  bool on_terminal_;
+  bool visible_ = false;
+  Clock::time_point next_draw_;
+};
+
+}  // namespace common

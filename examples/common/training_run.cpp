@@ -1,0 +1,88 @@
+#include "training_run.hpp"
+
+namespace common {
+
+using namespace lockstep;
+
+TrainingRun::TrainingRun(const Flags& flags, const Ranks& ranks, data::DataLoader<2>& loader,
+                         std::int64_t epoch_samples)
+    : flags_(flags),
+      loader_(loader),
+      world_(ranks.world),
+      epoch_samples_(epoch_samples),
+      losses_(ranks.replicas) {}
+
+void TrainingRun::resume(nn::Module& net, optim::Optimizer& optimizer,
+                         const std::function<void(dist::Checkpoint&)>& add_own) {
+  if (flags_.checkpoint.empty()) return;
+  dist::Checkpoint& checkpoint = checkpoint_.emplace(flags_.checkpoint, world_);
+  checkpoint.track("model", net);
+  checkpoint.track("optimizer", optimizer);
+  checkpoint.track("loader", loader_);
+  checkpoint.track("steps", steps_);
+  checkpoint.track("epoch_loss", losses_.total);
+  checkpoint.track("epoch_samples", losses_.samples);
+  checkpoint.require_same("--optimizer", flags_.adamw          ? "adamw"
+                                         : flags_.momentum > 0 ? "sgd with momentum"
+                                                               : "sgd");
+  checkpoint.require_same("--seed", concat(flags_.seed));
+  checkpoint.mention_changes("--batch-size", concat(flags_.global_batch_size(world_.size())));
+  checkpoint.mention_changes("--load", flags_.load);
+  checkpoint.mention_changes("--lr", concat(flags_.lr()));
+  checkpoint.mention_changes("--momentum", concat(flags_.momentum));
+  checkpoint.mention_changes("--precision", name_of(flags_.precision));
+  checkpoint.mention_changes("--schedule", flags_.cosine_schedule
+                                               ? concat("cosine over ", flags_.epochs, " epochs")
+                                               : "constant");
+  checkpoint.mention_changes("the strategy", describe_strategy(flags_));
+  add_own(checkpoint);
+  checkpoint.restore();
+  // Discard the saved learning rate. The program advances its schedule to `schedule_position`
+  // again, so that a changed --lr or --epochs takes effect.
+  optimizer.set_lr(flags_.lr());
+  stop_.emplace();
+}
+
+std::int64_t TrainingRun::schedule_position() const {
+  const std::int64_t batch = flags_.global_batch_size(world_.size());
+  return loader_.position().epoch * loader_.size() +
+         (loader_.position().samples + batch - 1) / batch;
+}
+
+bool TrainingRun::has_more() const { return !stopped_ && has_steps_left(); }
+
+bool TrainingRun::has_steps_left() const {
+  return loader_.position().epoch < flags_.epochs && steps_ < flags_.max_steps;
+}
+
+bool TrainingRun::step(const Tensor& loss, std::int64_t rows) {
+  losses_.add(++steps_, loss, rows);
+  stopped_ = stop_ && world_.any(stop_->requested());
+  // After an epoch's last batch, the loop runs to its end even if a signal came. `end_epoch` then
+  // saves, so a periodic checkpoint is not needed here.
+  const bool is_last = loader_.position().samples == epoch_samples_;
+  if (stopped_ || (steps_ % flags_.checkpoint_every == 0 && !is_last)) save();
+  return is_last || has_more();
+}
+
+bool TrainingRun::was_stopped_mid_epoch() const {
+  return stopped_ && loader_.position().samples > 0 && steps_ < flags_.max_steps;
+}
+
+const LossLog& TrainingRun::losses() {
+  losses_.flush();
+  return losses_;
+}
+
+void TrainingRun::end_epoch() {
+  // If --max-steps ended the epoch early, keep its losses for the run that resumes it.
+  if (loader_.position().samples == 0) losses_.total = losses_.samples = 0;
+  save();
+}
+
+void TrainingRun::save() {
+  losses_.flush();
+  if (checkpoint_) checkpoint_->save();
+}
+
+}  // namespace common
