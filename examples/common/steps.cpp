@@ -52,7 +52,10 @@ Evaluation evaluate(nn::Layer& net, const data::Dataset<2>& test,
   const NoGradGuard no_grad;
   data::DistributedSampler sampler(test.size(), replicas.size(), replicas.rank(),
                                    {.shuffle = false});
-  const data::DataLoader<2> loader(test, sampler,
+  // A loader shares ownership of its data set. This one ends before `test` does, so a pointer that
+  // deletes nothing is enough.
+  const std::shared_ptr<const data::Dataset<2>> borrowed(&test, [](const auto* /*data*/) {});
+  const data::DataLoader<2> loader(borrowed, sampler,
                                    {.batch_size = batch_size, .device = replicas.device()});
   dist::Mean loss;
   std::vector<dist::Mean> means(scores.size());

@@ -9,7 +9,7 @@ using namespace test;
 TEST_CASE("the manual recipe leaves every rank with one process's weights") {
   manual_seed(0);
   const nn::Linear model(3, 1);
-  const Tensor mean_input = randn({3}) + 1.5;  // Ranks 0 to 3 add their number to it.
+  const Tensor mean_input = randn({3}) + 1.5;  // Each rank adds its number, 1.5 on average.
   const Outcome outcome = run({program_path("manual-all-reduce")}, {"LOCKSTEP_RANKS=4"});
   CHECK(outcome.code == 0);
   REQUIRE(outcome.out.lines().size() == 4);

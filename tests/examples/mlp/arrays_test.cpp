@@ -22,7 +22,7 @@ std::uint32_t checksum(const std::string& bytes) {
   return ~sum;
 }
 
-/// As `numpy.savez` writes them: a zip archive of NPY files, not compressed.
+/// Returns the bytes of an .npz file as `numpy.savez` writes it: an uncompressed zip of NPY files.
 std::string npz(const StateDict& arrays) {
   const TempFolder folder;
   std::string members;
@@ -43,7 +43,7 @@ std::string npz(const StateDict& arrays) {
          bytes_of(0, 2);
 }
 
-/// Forty rows, whose class shows in a first column that is far from standardised.
+/// Trains on forty rows. The first column gives away the class, but only once it is standardised.
 struct ArrayTrainer : Trainer {
   Outcome fit(const StateDict& arrays, const Strings& flags = {}) const {
     return train(npz(arrays), flags, "data.NPZ");

@@ -1,4 +1,4 @@
-// lockstep-mlp, stopped and started again as real processes.
+// Stops lockstep-mlp and starts it again, with its ranks as real processes.
 
 #include <csignal>
 
@@ -12,7 +12,7 @@ namespace fs = std::filesystem;
 
 namespace {
 
-/// An epoch has 6 steps.
+/// Runs the trainer with a checkpoint. An epoch has six steps.
 struct Job : SmallImages {
   Strings command(const Strings& flags) const {
     Strings all{program_path("lockstep-mlp"),
@@ -112,7 +112,7 @@ TEST_CASE("TERM and INT save and leave, KILL loses little, and the bits stay tho
 TEST_CASE("a rank that dies half-way through a save leaves the last checkpoint, and no litter") {
   const Job job;
   job.finish({"--max-steps=2", "--hidden=3000"});
-  // Passing the limit on a file's size is a fatal signal.
+  // A process that writes past its limit on file size is killed by SIGXFSZ, in mid-write.
   Subprocess process(job.command({"--hidden=3000", "--epochs=100000000", "--schedule=constant",
                                   "--checkpoint-every=1", "--ranks=1"}));
   REQUIRE(eventually([&] { return job.saved_steps() > 2; }));

@@ -80,7 +80,7 @@ TEST_CASE("--load goes on training with the same split, or evaluates") {
   CHECK(scored.out == has("accuracy 50.00%"));
 }
 
-// These files are never to be made again: they stand for users' models.
+// Never regenerate the files in models/. An earlier release wrote them, as it wrote users' models.
 TEST_CASE("models saved in format version 1 predict what they always did") {
   const Trainer trainer;
   const auto predict = [&](const char* name, const std::string& input) {
@@ -98,6 +98,20 @@ TEST_CASE("models saved in format version 1 predict what they always did") {
   data::save_npy(trainer / "new.npy", tensor({100.0, 5.0, 300.0, 5.0}, {2, 2}));
   CHECK(predict("arrays-v1.safetensors", trainer / "new.npy") ==
         "index,label,probability\n0,3,0.8023\n1,7,0.6204\n");
+}
+
+// The release that saved this model folded the case of Latin letters only. So the model has
+// columns, categories and classes whose Cyrillic names differ only in case.
+TEST_CASE("a saved model keeps apart the spellings that share a key today") {
+  Trainer trainer;
+  trainer.model = source_path("tests/examples/mlp/models/cased-v1.safetensors");
+  CHECK(trainer.predict("цена,Цена,ответ\n1,9,Да\n1,9,да\n").out ==
+        "line,итог,probability\n2,Ёж,0.9836\n3,ёж,0.9824\n");
+  CHECK(trainer.predict("цена,Цена,ответ\n1,9,ДА\n").err == has("no training row has, first 'ДА'"));
+  const std::string labelled =
+      trainer.write("test.csv", "цена,Цена,ответ,итог\n1,9,Да,Ёж\n1,9,да,ёж\n");
+  CHECK(Trainer::with({"--load", trainer.model, "--evaluate", "--data", labelled}).out ==
+        has("accuracy 100.00%"));
 }
 
 TEST_CASE("a model file that cannot be used says why, and unknown fields are passed over") {

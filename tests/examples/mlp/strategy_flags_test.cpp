@@ -1,4 +1,4 @@
-// The trainers' flags for sharding, accumulating, compressing and splitting.
+// Tests the trainers' flags for sharding, accumulating, compressing and splitting.
 
 #include "support/subprocess.hpp"
 
@@ -14,7 +14,7 @@ struct Job : SmallImages {
     return run(command);
   }
 
-  /// The first of `strategy` is the program.
+  /// `strategy` holds the program's name, and then its flags.
   Outcome finish(const Strings& strategy, Strings flags) const {
     flags.insert(flags.end(), strategy.begin() + 1, strategy.end());
     Outcome outcome = start(strategy[0], flags);
@@ -38,7 +38,7 @@ const std::vector<Strings> kStrategies{
     {"lockstep-mlp-split", "--pipeline=3"},
     {"lockstep-mlp-split", "--ranks=8", "--tensor-parallel=2", "--pipeline=2"}};
 
-/// The first epoch's losses and accuracy.
+/// Returns the part of the first epoch's line that has its losses and accuracy.
 std::string scores_in(const Outcome& outcome) {
   const std::size_t start = outcome.out.text.find("  loss ");
   return outcome.out.text.substr(start, outcome.out.text.find('%', start) - start);

@@ -1,6 +1,6 @@
 #pragma once
 
-// What the tests of lockstep-mlp on people's own files share.
+// Sample tables and helpers for the tests that run lockstep-mlp.
 
 #include <array>
 
@@ -10,7 +10,7 @@ namespace test {
 
 using Rows = std::vector<Strings>;
 
-/// A header and 60 rows. The label, `kind`, shows in `length` alone, and in `soil` alone.
+/// A header and 60 rows. Either `length` or `soil` is enough to predict the label, `kind`.
 inline Rows plants() {
   constexpr std::array kKinds{"fern", "moss", "érable"};
   constexpr std::array kSoils{"clay", "sand", "peat"};
@@ -52,13 +52,15 @@ struct Trainer : TempFolder {
     return lockstep::data::load_safetensors(model);
   }
 
-  Outcome predict(const std::string& content) const {
-    return with({"--load", model, "--predict", write("new.csv", content)});
+  Outcome predict(const std::string& content, Strings flags = {}) const {
+    flags.insert(flags.end(), {"--load", model, "--predict", write("new.csv", content)});
+    return with(flags);
   }
 
   std::string model = *this / "model.safetensors";
 };
 
+/// Checks that the run failed with one line on stderr, which contains `words`.
 inline void check_refused(const Outcome& outcome, const std::string& words) {
   CHECK(outcome.code != 0);
   CHECK(outcome.err == has(words));

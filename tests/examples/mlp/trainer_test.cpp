@@ -2,8 +2,7 @@
 #include <nlohmann/json.hpp>
 #include <unistd.h>
 
-#include "support/subprocess.hpp"
-#include "support/support.hpp"
+#include "tables.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -12,16 +11,9 @@ namespace {
 
 struct SmallData : SmallImages {
   Strings command(const Strings& flags) const {
-    Strings all{program_path("lockstep-mlp"),
-                "--data",
-                path(),
-                "--hidden",
-                "16,12",
-                "--seed",
-                "3",
-                "--device",
-                "cpu"};
-    all.insert(all.end(), flags.begin(), flags.end());
+    Strings all = flags;
+    all.insert(all.begin(), {program_path("lockstep-mlp"), "--data", path(), "--hidden=16,12",
+                             "--seed=3", "--device=cpu"});
     return all;
   }
 
@@ -34,12 +26,6 @@ struct SmallData : SmallImages {
 
   StateDict stored = reference("training");
 };
-
-void check_refused(const Outcome& outcome, const std::string& words) {
-  CHECK(outcome.code != 0);
-  CHECK(outcome.err == has(words));
-  CHECK_MESSAGE(outcome.err.lines().size() == 1, outcome.err);
-}
 
 }  // namespace
 

@@ -4,7 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <sys/stat.h>
 
-#include "tables.hpp"
+#include "../tables.hpp"
 
 using namespace lockstep;
 using namespace test;
@@ -17,7 +17,7 @@ Rows with_cell(int line, int column, const std::string& cell) {
   return rows;
 }
 
-/// `cell(i)` fills a new first column.
+/// Returns the plants with a new first column, whose cell in data row `i` is `cell(i)`.
 Rows with_column(const std::string& name, const std::function<std::string(int)>& cell) {
   Rows rows = plants();
   for (int i = 0; i < std::ssize(rows); ++i) {
@@ -89,6 +89,23 @@ TEST_CASE("untidy files give the clean file's weights") {
   check("a copy of the label", csv(with_column("name", [&](int i) { return clean[i + 1][3]; })));
   check("ignored columns", csv(with_column("a", [](int i) { return i == 7 ? "x" : "1"; })),
         {"--ignore", "A,1", "--ignore=a"});
+}
+
+TEST_CASE("--encoding names the encoding for training and predicting, and none is guessed") {
+  const Trainer trainer;
+  const StateDict expected = trainer.weights(csv(plants()));
+  const Text predictions = trainer.predict(csv(plants())).out;
+  const std::string windows = csv(
+      changed(3, [](const std::string& cell) { return cell == "érable" ? "\xe9rable" : cell; }));
+  CHECK(gap(trainer.weights(windows, {"--encoding=windows-1252"}), expected) == 0);
+  CHECK(trainer.predict(windows, {"--encoding=windows-1252"}).out == predictions.text);
+
+  for (const Outcome& outcome : {trainer.train(windows), trainer.predict(windows)}) {
+    check_refused(outcome, "line 4");
+    CHECK(outcome.err == has("--encoding"));
+  }
+  check_refused(trainer.train(windows, {"--encoding=klingon"}), "the encoding is unknown");
+  check_refused(Trainer::with({"--data=generated", "--encoding=utf-16"}), "need a CSV file");
 }
 
 TEST_CASE("scales come from the training rows alone") {

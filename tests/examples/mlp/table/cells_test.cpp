@@ -1,4 +1,4 @@
-#include "../../examples/mlp/table/cells.hpp"
+#include "../../../../examples/mlp/table/cells.hpp"
 
 #include <cmath>
 
@@ -38,16 +38,39 @@ TEST_CASE("dates are days since 1970") {
   CHECK(date("1970-01-01 12:00") == 0.5);
   CHECK(date("1970-01-01 6:00 pm") == 0.75);
   CHECK(date("1970-01-01T08:00:00.0+02:00") == 0.25);
+  CHECK(date("0001-01-01") == -719162);
   for (const char* cell :
-       {"2023-02-29", "1/2/24", "2024-01-01 noon", "2024-01", "May", "May 2024"}) {
+       {"2023-02-29", "1/2/24", "2024-01-01 noon", "2024-01", "May", "May 2024", "1,2,2024",
+        "2024-01-011", "1/2/20245", "2024-01-01 25:00", "2024-01-01 12:60", "2024-01-01 12:305",
+        "2024-01-01 13:00 PM", "2024-01-01 12:00:00 UTC", "Mars 1 2024"}) {
     CHECK_MESSAGE(!date(cell), cell);
   }
+}
+
+TEST_CASE("every format of a time gives the same moment") {
+  for (const std::string time :
+       {" 18:00", "T18:00:00", "T18:00Z", "T18:00:00.000000000000Z", "T20:00+02", "T15:30:00-0230",
+        "T17:30-00:30", " 19:00:00.0+01:00", " 6:00PM", " 06:00:00\u202fpm"}) {
+    CHECK_MESSAGE(read_date("1 JAN 1970" + time, DateOrder::DayFirst) == 0.75, time);
+  }
+  CHECK(read_date("1970-01-01 24:00", DateOrder::DayFirst) == 1);
+  CHECK(read_date("1970-01-01 00:00:01.5", DateOrder::DayFirst) == 1.5 / 86400);
+}
+
+TEST_CASE("text that starts like a number or a date resembles one") {
+  for (const char* cell : {"12 kg", "$5", "1/2/24", "Dec-24", "March 2024", "\uff15 kg"})
+    CHECK_MESSAGE(resembles_quantity(cell), cell);
+  for (const char* cell : {"", "May", "Model 3", "\u0131"})
+    CHECK_MESSAGE(!resembles_quantity(cell), cell);
 }
 
 TEST_CASE("spellings of one category or name share a key") {
   CHECK(category_key(" CRÈME \u00a0Brûlée") == "crème brûlée");
   CHECK(category_key("CRE\u0300ME.") == "crème");
   CHECK(category_key("\uff26\uff45rn") == "fern");
+  CHECK(category_key("\u0401\u0416") == category_key("\u0435\u0308\u0436"));  // Cyrillic letters.
+  CHECK(category_key("10\u00b3") != "103");
+  CHECK(name_key("A\xff") == "a\xff");
   CHECK(category_key("2.0") == "2");
   CHECK(category_key("2,5") == "2.5");
   CHECK(category_key("2.000") != "2");
