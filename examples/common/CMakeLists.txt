@@ -10,10 +10,10 @@ function(lockstep_add_trainer_code name)
   add_library(${name} OBJECT)
   lockstep_add_source_group(${name} all ${ARGN})
   lockstep_compile_like_the_library(${name})
-  target_compile_definitions(${name} PRIVATE FMT_HEADER_ONLY LOCKSTEP_VERSION="${PROJECT_VERSION}")
+  target_compile_definitions(${name} PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
   target_include_directories(${name} PRIVATE ${PROJECT_BINARY_DIR}/include)
   target_include_directories(${name} SYSTEM PRIVATE ${LOCKSTEP_cli11_DIR} ${LOCKSTEP_date_DIR}
-    ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR} ${LOCKSTEP_utf8proc_DIR})
+    ${LOCKSTEP_json_DIR} ${LOCKSTEP_utf8proc_DIR})
 endfunction()
 
 # A run spends its time in the library, so optimising this code fully would only slow the first

@@ -2,17 +2,19 @@
 
 #include <cmath>
 #include <filesystem>
+#include <iomanip>
 #include <utility>
-
-#include <fmt/format.h>
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/core/threads.hpp>
+
+#include "report/markup.hpp"
 
 namespace common {
 namespace {
 
 using namespace lockstep;
+using report::fixed;
 
 constexpr const char* kIndent = "       ";
 
@@ -20,10 +22,12 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
+/// Formats a time as "4:05", or from one hour on as "1:04:05".
 std::string clock_time(double seconds) {
   const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
-  return whole < 3600 ? fmt::format("{}:{:02}", whole / 60, whole % 60)
-                      : fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+  const auto next = [](std::int64_t value) { return concat(value < 10 ? ":0" : ":", value); };
+  return whole < 3600 ? concat(whole / 60, next(whole % 60))
+                      : concat(whole / 3600, next(whole / 60 % 60), next(whole % 60));
 }
 
 /// Describes the pretend slow link of LOCKSTEP_LINK. Returns an empty text if there is none.
@@ -36,12 +40,12 @@ const char* device_name(const dist::ProcessGroup& world) {
 }
 
 std::string describe_samples(const Description& description) {
-  return fmt::format("{} training and {} test samples", description.train_samples,
-                     description.test_samples);
+  return concat(description.train_samples, " training and ", description.test_samples,
+                " test samples");
 }
 
 std::string describe_model(const Description& description) {
-  return fmt::format("{}, {} parameters", description.model, description.parameters);
+  return concat(description.model, ", ", description.parameters, " parameters");
 }
 
 std::string describe_ranks(const Flags& flags, const dist::ProcessGroup& world) {
@@ -50,17 +54,20 @@ std::string describe_ranks(const Flags& flags, const dist::ProcessGroup& world) 
       flags.ranks_per_replica() > 1
           ? counted(world.size() / flags.ranks_per_replica(), "replica") + ", "
           : "";
-  return fmt::format("{} on {}, {} each; {} samples a step{}", world.size(), device_name(world),
-                     counted(get_num_threads(), "thread"), flags.global_batch_size(world.size()),
-                     strategy.empty() ? "" : "; " + replicas + strategy);
+  return concat(world.size(), " on ", device_name(world), ", ",
+                counted(get_num_threads(), "thread"), " each; ",
+                flags.global_batch_size(world.size()), " samples a step",
+                strategy.empty() ? "" : "; " + replicas + strategy);
 }
 
 std::string describe_scores(const Scoring& scoring, const Evaluation& test) {
-  std::string text = fmt::format("test loss {:.4f}", test.loss);
+  std::string text = "test loss " + fixed(test.loss, 4);
   for (std::size_t i = 0; i < scoring.metrics.size(); ++i) {
     const Metric& metric = scoring.metrics[i];
-    text += metric.is_fraction ? fmt::format("  {} {:.2f}%", metric.name, 100 * test.scores.at(i))
-                               : fmt::format("  {} {:.5g}", metric.name, test.scores.at(i));
+    const double score = test.scores.at(i);
+    text += concat(
+        "  ", metric.name, ' ',
+        metric.is_fraction ? report::percent(score, 2) : concat(std::setprecision(5), score));
   }
   return text;
 }
@@ -71,7 +78,7 @@ void report_evaluation(const Description& description, const Evaluation& test,
                        const dist::ProcessGroup& world) {
   if (world.rank() != 0) return;
   ProgressBar out;
-  out.print(fmt::format("data   {}: {}", description.data, counted(test.samples, "test sample")));
+  out.print(concat("data   ", description.data, ": ", counted(test.samples, "test sample")));
   for (const std::string& note : description.notes) out.print(kIndent + note);
   out.print("done   " + describe_scores(description.scoring, test));
 }
@@ -96,14 +103,14 @@ Reporter::Reporter(const Flags& flags, Description description, const data::Data
 }
 
 void Reporter::print_opening() {
-  bar_.print(fmt::format("data   {}: {}", description_.data, describe_samples(description_)));
+  bar_.print(concat("data   ", description_.data, ": ", describe_samples(description_)));
   for (const std::string& note : description_.notes) bar_.print(kIndent + note);
   bar_.print("model  " + describe_model(description_));
   bar_.print("ranks  " + describe_ranks(flags_, world_));
   for (const std::string& hint : description_.hints) bar_.print("hint   " + hint);
   if (!slow_link(world_).empty()) bar_.print("link   " + slow_link(world_));
   if (steps_ > 0)
-    bar_.print(fmt::format("resume after step {}, from {}", steps_, in_quotes(flags_.checkpoint)));
+    bar_.print(concat("resume after step ", steps_, ", from ", in_quotes(flags_.checkpoint)));
 }
 
 report::RunSummary Reporter::start_summary() const {
@@ -114,9 +121,10 @@ report::RunSummary Reporter::start_summary() const {
   for (const std::string& note : description_.notes) run.facts.emplace_back("", note);
   run.facts.emplace_back("Model", describe_model(description_));
   run.facts.emplace_back("Ranks", describe_ranks(flags_, world_));
-  run.facts.emplace_back("Optimizer",
-                         fmt::format("{}, {} learning rate {}", flags_.adamw ? "AdamW" : "SGD",
-                                     flags_.cosine_schedule ? "cosine" : "constant", flags_.lr()));
+  run.facts.emplace_back(
+      "Optimizer",
+      concat(flags_.adamw ? "AdamW, " : "SGD, ", flags_.cosine_schedule ? "cosine" : "constant",
+             " learning rate ", std::setprecision(15), flags_.lr()));
   run.slow_link = slow_link(world_);
   run.scoring = description_.scoring;
   run.on_gpu = !world_.device().is_cpu();
@@ -132,8 +140,8 @@ double Reporter::epochs_done() const {
 }
 
 std::string Reporter::epoch_label() const {
-  return fmt::format("epoch {:>{}}/{}", epoch_ + 1, std::to_string(flags_.epochs).size(),
-                     flags_.epochs);
+  const auto digits = static_cast<int>(std::to_string(flags_.epochs).size());
+  return concat("epoch ", std::setw(digits), epoch_ + 1, '/', flags_.epochs);
 }
 
 void Reporter::begin_epoch() {
@@ -152,12 +160,13 @@ void Reporter::step(const Tensor& loss) {
   // ranks do not know when rank 0 redraws.
   const std::int64_t samples = loader_.position().samples;
   const double seconds_per_step = seconds_since(start_) / static_cast<double>(steps_ - first_step_);
+  const double seconds_left =
+      seconds_per_step * static_cast<double>(std::max<std::int64_t>(total_steps_ - steps_, 0));
+  const double speed = static_cast<double>(samples - first_sample_) / seconds_since(epoch_start_);
   bar_.draw(epoch_label(),
             static_cast<double>(samples) / static_cast<double>(description_.train_samples),
-            fmt::format("loss {:.4f}  {:.0f} samples/s  {} left", loss.item(),
-                        static_cast<double>(samples - first_sample_) / seconds_since(epoch_start_),
-                        clock_time(seconds_per_step * static_cast<double>(std::max<std::int64_t>(
-                                                          total_steps_ - steps_, 0)))));
+            concat("loss ", fixed(loss.item(), 4), "  ", fixed(speed, 0), " samples/s  ",
+                   clock_time(seconds_left), " left"));
 }
 
 void Reporter::end_training(const LossLog& losses) {
@@ -185,22 +194,21 @@ void Reporter::hint_if_communication_bound(double step_seconds) {
   synchronize(world_.device());
   const double all_reduce_seconds = seconds_since(start) / kTries;
   if (world_.rank() != 0 || all_reduce_seconds < step_seconds / 2) return;
-  bar_.print(
-      fmt::format("hint   waiting on other ranks takes most of a step ({:.2f} ms to exchange the "
-                  "gradients, of {:.2f} ms); try fewer --ranks, or a larger --batch-size",
-                  1e3 * all_reduce_seconds, 1e3 * step_seconds));
+  bar_.print(concat("hint   waiting on other ranks takes most of a step (",
+                    fixed(1e3 * all_reduce_seconds, 2), " ms to exchange the gradients, of ",
+                    fixed(1e3 * step_seconds, 2),
+                    " ms); try fewer --ranks, or a larger --batch-size"));
 }
 
 void Reporter::end_epoch(const Evaluation& test) {
   if (!std::isfinite(test.loss)) {
-    throw std::runtime_error(
-        fmt::format("the test loss is not finite after step {}, so nothing more was saved; lower "
-                    "--lr, or check the data",
-                    steps_));
+    throw std::runtime_error(concat("the test loss is not finite after step ", steps_,
+                                    ", so nothing more was saved; lower --lr, or check the data"));
   }
   if (world_.rank() != 0) return;
-  bar_.print(fmt::format("{}  loss {:.4f}  {}  {:.0f} samples/s", epoch_label(), train_loss_,
-                         describe_scores(description_.scoring, test), samples_per_second_));
+  bar_.print(concat(epoch_label(), "  loss ", fixed(train_loss_, 4), "  ",
+                    describe_scores(description_.scoring, test), "  ",
+                    fixed(samples_per_second_, 0), " samples/s"));
   const EpochRecord record{epochs_done(), train_loss_, test, samples_per_second_};
   if (metrics_) metrics_->write(epoch_ + 1, record);
   if (recorder_) recorder_->end_epoch(record);
@@ -220,16 +228,16 @@ void Reporter::write_report(bool was_stopped) {
 
 void Reporter::stop() {
   if (world_.rank() == 0)
-    bar_.print(fmt::format("saved  step {} in {}; the same command goes on from there", steps_,
-                           in_quotes(flags_.checkpoint)));
+    bar_.print(concat("saved  step ", steps_, " in ", in_quotes(flags_.checkpoint),
+                      "; the same command goes on from there"));
   write_report(true);
 }
 
 void Reporter::finish() {
   if (world_.rank() == 0) {
-    bar_.print(fmt::format(
-        "done   {} in {:.1f} s{}", counted(steps_ - first_step_, "step"), seconds_since(start_),
-        flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));
+    bar_.print(concat("done   ", counted(steps_ - first_step_, "step"), " in ",
+                      fixed(seconds_since(start_), 1), " s",
+                      flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));
   }
   write_report(false);
 }

@@ -139,7 +139,9 @@ std::optional<double> read_date(std::string_view cell, DateOrder order) {
 
 bool may_depend_on_date_order(std::string_view cell) {
   const std::size_t digits = leading_digits(cell);
-  return digits == 1 || digits == 2;
+  if (digits != 1 && digits != 2) return false;
+  return !cell.substr(digits).starts_with('.') && !take_field(cell).empty() &&
+         leading_digits(cell) > 0;
 }
 
 std::string_view without_month_name(std::string_view cell) {

@@ -35,6 +35,10 @@ TEST_CASE("dates are days since 1970") {
   }
   CHECK(date("01/02/1970") == 1);
   CHECK(read_date("01/02/1970", DateOrder::DayFirst) == 31);
+  for (const char* cell : {"01/02/1970", "1-2-1970 6:00", "1, 2, 1970"})
+    CHECK_MESSAGE(may_depend_on_date_order(cell), cell);
+  for (const char* cell : {"01.02.1970", "1 Feb 1970", "1970-01-02", "Feb 1, 1970", "12", ""})
+    CHECK_MESSAGE(!may_depend_on_date_order(cell), cell);
   CHECK(date("1970-01-01 12:00") == 0.5);
   CHECK(date("1970-01-01 6:00 pm") == 0.75);
   CHECK(date("1970-01-01T08:00:00.0+02:00") == 0.25);
