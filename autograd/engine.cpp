@@ -64,10 +64,10 @@ void accumulate(Leaf& leaf, Tensor gradient) {
   if (leaf.grad.defined()) {
     const Array& total = array_of("backward", leaf.grad);
     kernels::update<functors::Add>(total, values);
-    total.storage().note_write("backward");
+    total.storage().bump_version("backward");
   } else if (leaf.destination.defined()) {
     kernels::copy(values, leaf.destination);  // This does nothing if the op has put it there.
-    leaf.destination.storage().note_write("backward");
+    leaf.destination.storage().bump_version("backward");
     leaf.grad = wrap(leaf.destination);
   } else {
     leaf.grad = is_sole_owner(gradient) ? std::move(gradient) : wrap(kernels::clone(values));

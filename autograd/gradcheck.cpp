@@ -17,16 +17,16 @@ using Matrix = std::vector<std::vector<double>>;
 /// Computes the Jacobian, indexed by [output element][input element]. Each row takes one backward
 /// pass.
 Matrix analytic_jacobian(const Tensor& output, const Tensor& input) {
-  Matrix slopes;
+  Matrix derivatives;
   for (std::int64_t row = 0; row < output.numel(); ++row) {
     const Tensor seed = zeros({output.numel()}, {output.dtype(), output.device()});
     seed[row].fill_(1);
     input.set_grad({});
     if (output.requires_grad()) output.backward(seed.view(output.shape()), {.retain_graph = true});
-    slopes.push_back(
+    derivatives.push_back(
         (input.grad().defined() ? input.grad() : zeros_like(input)).to_vector<double>());
   }
-  return slopes;
+  return derivatives;
 }
 
 /// Estimates one column of the Jacobian by a central difference. `element` is a view of the one
@@ -36,12 +36,13 @@ std::vector<double> numeric_column(const Function& function, const std::vector<T
   const NoGradGuard no_grad;
   const double middle = element.item();
   element.fill_(middle + eps);
-  std::vector<double> slopes = function(inputs).to_vector<double>();
+  std::vector<double> derivatives = function(inputs).to_vector<double>();
   element.fill_(middle - eps);
   const std::vector<double> below = function(inputs).to_vector<double>();
   element.fill_(middle);
-  for (std::size_t i = 0; i < slopes.size(); ++i) slopes[i] = (slopes[i] - below.at(i)) / (2 * eps);
-  return slopes;
+  for (std::size_t i = 0; i < derivatives.size(); ++i)
+    derivatives[i] = (derivatives[i] - below.at(i)) / (2 * eps);
+  return derivatives;
 }
 
 }  // namespace

@@ -113,7 +113,7 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
 const Array& writable(const char* op, const Tensor& tensor) {
   const Array& array = array_of(op, tensor);
   require_distinct_elements(op, array);
-  array.storage().note_write(op);
+  array.storage().bump_version(op);
   return array;
 }
 

@@ -18,16 +18,16 @@ Tensor wrap_like(Array array, const Tensor& like) {
   return tensor;
 }
 
-Tensor part_to_load(const char* op, const std::string& name, const Tensor& source,
-                    const Tensor& target) {
+Tensor shard_to_load(const char* op, const std::string& name, const Tensor& source,
+                     const Tensor& target) {
   if (whole_shape(source) != whole_shape(target)) {
     fail("[{}] {} has shape {} in the state, but {} here", op, quote(name), whole_shape(source),
          whole_shape(target));
   }
   const auto& wanted = shard_spec_of(target);
   if (!shard_spec_of(source))
-    return wanted ? wrap_like(wanted->cut_from(array_of(op, source)), target) : source;
-  if (!wanted || wanted->place() != shard_spec_of(source)->place()) {
+    return wanted ? wrap_like(wanted->local_shard(array_of(op, source)), target) : source;
+  if (!wanted || wanted->describe() != shard_spec_of(source)->describe()) {
     fail(
         "[{}] the state has only a part of {}, and not the one that is needed here; "
         "dist::gather_state_dict makes it whole",

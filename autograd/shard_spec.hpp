@@ -16,16 +16,16 @@ class ShardSpec {
 
   virtual const Shape& whole_shape() const = 0;
   /// Returns a copy of this rank's shard of `whole`.
-  virtual Array cut_from(const Array& whole) const = 0;
+  virtual Array local_shard(const Array& whole) const = 0;
   /// Gathers all ranks' shards, and returns the whole tensor. This is a collective.
-  virtual Array join(const Array& own) const = 0;
+  virtual Array gather_whole(const Array& own) const = 0;
   /// Describes the shard's position in words. Shards at the same position give the same text.
-  virtual std::string place() const = 0;
+  virtual std::string describe() const = 0;
 
   /// Identifies the process groups that the tensor is sharded over, for comparing with another's.
-  virtual std::vector<const void*> holders() const = 0;
+  virtual std::vector<const void*> groups() const = 0;
   /// Replaces `number` by its sum over those groups, or by its maximum. This is a collective.
-  virtual void combine(const Tensor& number, bool largest) const = 0;
+  virtual void all_reduce(const Tensor& number, bool largest) const = 0;
 };
 
 /// Returns null if the tensor is not a shard.
@@ -45,7 +45,7 @@ Tensor wrap_like(Array array, const Tensor& like);
 
 /// Returns the values that `target` gets when the entry `source` of a state dict is loaded into
 /// it. Throws unless `source` is the whole tensor or the same shard as `target`.
-Tensor part_to_load(const char* op, const std::string& name, const Tensor& source,
-                    const Tensor& target);
+Tensor shard_to_load(const char* op, const std::string& name, const Tensor& source,
+                     const Tensor& target);
 
 }  // namespace lockstep::detail

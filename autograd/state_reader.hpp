@@ -26,7 +26,7 @@ class StateReader {
     if (!state_.contains(name))
       fail("[{}] the state has no {}; was it saved from another kind?", op_, quote(name));
     taken_.insert(name);
-    return part_to_load(op_, name, state_.at(name), like);
+    return shard_to_load(op_, name, state_.at(name), like);
   }
   Tensor take(const std::string& name, const Shape& shape) { return take_for(name, zeros(shape)); }
   double real(const std::string& name) { return take(name, {}).item(); }

@@ -23,7 +23,7 @@ read -r device available < <("$bench" "$device" count)
 widths=(784 2048 2048 10) batch=512
 if [[ $device == cuda ]]; then widths=(784 4096 4096 4096 10) batch=16384; fi
 echo "MLP ${widths[*]} on $device, of which there are $available; momentum SGD, generated data"
-if [[ -n ${LOCKSTEP_LINK:-} ]]; then echo "on a pretend link of $LOCKSTEP_LINK"; fi
+if [[ -n ${LOCKSTEP_LINK:-} ]]; then echo "on a simulated link of $LOCKSTEP_LINK"; fi
 echo "strong: $batch samples a step in all; weak: $batch on each rank"
 printf '%-7s %5s %12s %9s %11s\n' scaling ranks samples/s speed-up efficiency
 

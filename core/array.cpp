@@ -73,7 +73,7 @@ Array Array::slice(std::size_t dim, std::int64_t start, std::int64_t length,
 }
 
 Array Array::select(std::size_t dim, std::int64_t index) const {
-  return with_layout({without_dim(shape(), dim), without_dim(strides(), dim),
+  return with_layout({remove_dim(shape(), dim), remove_dim(strides(), dim),
                       layout_.offset + index * strides()[dim]});
 }
 
@@ -84,7 +84,7 @@ Array Array::as_bytes() const {
 }
 
 std::optional<Array> Array::view(const Shape& wanted) const {
-  if (is_contiguous()) return regrouped(wanted);
+  if (is_contiguous()) return with_shape(wanted);
   const std::optional<Strides> wanted_strides = strides_for_view(shape(), strides(), wanted);
   if (!wanted_strides) return std::nullopt;
   return with_layout({wanted, *wanted_strides, layout_.offset});

@@ -49,7 +49,7 @@ class Storage {
   /// The name of the op that last wrote in place, for error messages.
   const char* last_writer() const { return last_writer_.load(std::memory_order_relaxed); }
   /// Counts an in-place write. `op` must outlive the storage, as a string literal does.
-  void note_write(const char* op);
+  void bump_version(const char* op);
 
  private:
   std::byte* data_ = nullptr;
@@ -152,7 +152,7 @@ class Array {
   /// Takes one index along `dim`, and removes that dimension.
   Array select(std::size_t dim, std::int64_t index) const;
   /// Gives a contiguous array another shape with the same number of elements.
-  Array regrouped(const Shape& wanted) const { return {storage_, wanted, dtype_, layout_.offset}; }
+  Array with_shape(const Shape& wanted) const { return {storage_, wanted, dtype_, layout_.offset}; }
   /// Gives any array another shape. Returns nothing if its strides would make that need a copy.
   std::optional<Array> view(const Shape& wanted) const;
   /// Views a contiguous array's memory as a one-dimensional array of uint8.

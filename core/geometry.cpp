@@ -45,7 +45,7 @@ Shape resolve_shape(const char* op, const Shape& wanted, const Shape& current) {
   return shape;
 }
 
-Shape with_dim(const Shape& shape, std::size_t dim, std::int64_t size) {
+Shape insert_dim(const Shape& shape, std::size_t dim, std::int64_t size) {
   Shape result;
   for (std::size_t d = 0; d <= shape.size(); ++d) {
     if (d == dim) result.push_back(size);
@@ -54,7 +54,7 @@ Shape with_dim(const Shape& shape, std::size_t dim, std::int64_t size) {
   return result;
 }
 
-Shape without_dim(const Shape& shape, std::size_t dim) {
+Shape remove_dim(const Shape& shape, std::size_t dim) {
   Shape result;
   for (std::size_t d = 0; d < shape.size(); ++d) {
     if (d != dim) result.push_back(shape[d]);

@@ -34,9 +34,9 @@ std::size_t resolve_dim(const char* op, std::int64_t dim, std::size_t dims);
 Shape resolve_shape(const char* op, const Shape& wanted, const Shape& current);
 
 /// Returns `shape` with a new dimension of that size inserted at position `dim`.
-Shape with_dim(const Shape& shape, std::size_t dim, std::int64_t size);
+Shape insert_dim(const Shape& shape, std::size_t dim, std::int64_t size);
 /// Returns `shape` with dimension `dim` removed.
-Shape without_dim(const Shape& shape, std::size_t dim);
+Shape remove_dim(const Shape& shape, std::size_t dim);
 
 /// The strides of a row-major array with no gaps.
 Strides contiguous_strides(const Shape& shape);

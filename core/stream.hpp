@@ -22,7 +22,7 @@ class Stream {
   /// Makes this stream's later work wait until `event` has passed. The host does not wait.
   virtual void wait(const Event& event) = 0;
   /// Returns at once whether `event`, which must belong to this device, has passed.
-  virtual bool has_passed(const Event& event) = 0;
+  virtual bool is_complete(const Event& event) = 0;
   /// Makes the host wait for all work queued so far.
   virtual void synchronize() = 0;
 
@@ -46,7 +46,7 @@ class ImmediateStream final : public Stream {
  public:
   Event record() override { return nullptr; }
   void wait(const Event& /*event*/) override {}
-  bool has_passed(const Event& /*event*/) override { return true; }
+  bool is_complete(const Event& /*event*/) override { return true; }
   void synchronize() override {}
   Event record_time() override { return nullptr; }
   double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }

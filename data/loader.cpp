@@ -80,7 +80,7 @@ class PendingBatch {
               ? wrap(targets.emplace_back(Array::empty(tensor.shape(), tensor.dtype(), device_)))
               : tensor.to(device_);
     }
-    if (pinned) copied_ = backend(device_).upload_ahead(std::move(pinned), targets);
+    if (pinned) copied_ = backend(device_).upload_async(std::move(pinned), targets);
   }
   void wait_for_copy() {
     if (copied_) backend(device_).compute_stream().wait(std::exchange(copied_, nullptr));

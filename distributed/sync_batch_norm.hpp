@@ -21,7 +21,7 @@ class SyncBatchNorm1d : public nn::BatchNorm1d {
       : BatchNorm1d(num_features, options), world_(std::move(world)) {}
 
  private:
-  Tensor over_batch(const Tensor& sums) override;
+  Tensor sum_over_batch(const Tensor& sums) override;
   /// Checks nothing, because reading the global count would make the host wait for the device. A
   /// global batch of one value leaves the running statistics unchanged instead of throwing.
   void require_enough(std::int64_t /*values*/) const override {}

@@ -24,7 +24,7 @@ DType drawn_dtype(const char* op, const Tensor& tensor) {
 double fan(const char* op, const Tensor& weight, std::size_t dim) {
   const Shape shape = whole_shape(weight);
   if (shape.size() < 2) fail("[{}] shape {} has fewer than two dimensions", op, shape);
-  return static_cast<double>(std::max<std::int64_t>(product(without_dim(shape, dim)), 1));
+  return static_cast<double>(std::max<std::int64_t>(product(remove_dim(shape, dim)), 1));
 }
 
 double xavier_std(const char* op, const Tensor& weight, double gain) {
@@ -38,7 +38,7 @@ double kaiming_std(const char* op, const Tensor& weight, double slope) {
 /// Copies `whole` into the tensor, or only this rank's part of it if the tensor is a shard. Every
 /// rank draws the whole tensor, so the values do not depend on the number of ranks.
 void overwrite(const char* op, const Tensor& tensor, const Array& whole) {
-  kernels::copy(shard_spec_of(tensor) ? shard_spec_of(tensor)->cut_from(whole) : whole,
+  kernels::copy(shard_spec_of(tensor) ? shard_spec_of(tensor)->local_shard(whole) : whole,
                 writable(op, tensor));
 }
 

@@ -54,25 +54,26 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
       .ignore_index = options.ignore_index,
       .smoothing = options.label_smoothing,
       .losses = Array::empty({2, labels.numel()}, scores.dtype(), scores.device()),
-      .slopes = needs_grad(&logits) ? Array::empty_like(scores) : Array{}};
+      .logit_grads = needs_grad(&logits) ? Array::empty_like(scores) : Array{}};
   if (labels.numel() > 0) backend(scores.device()).cross_entropy(job);
 
   Array result = job.losses.select(0, 0);
   Array count;
   if (options.reduction == Reduction::Sum) result = kernels::sum_to(result, {});
   if (options.reduction == Reduction::Mean) {
-    const Array totals = kernels::sum_to(job.losses, {2, 1}).regrouped({2});
+    const Array totals = kernels::sum_to(job.losses, {2, 1}).with_shape({2});
     count = totals.select(0, 1);
     result = Array::empty_like(count);
     kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
   }
-  // The slopes are saved as input 0 because they depend on the logits.
-  return record(kCrossEntropy, result, {&logits}, {save_input(0, job.slopes), count},
+  // The gradients are saved as input 0 because they depend on the logits.
+  return record(kCrossEntropy, result, {&logits}, {save_input(0, job.logit_grads), count},
                 [](BackwardStep& step) {
                   const Tensor& grad = step.grad();
-                  step.give(0, fused_backward(kCrossEntropy, {functors::LossSlope{}}, step.saved(0),
-                                              grad.dim() == 0 ? grad : grad.unsqueeze(1),
-                                              saved_or(step.saved(1), 1)));
+                  step.give(
+                      0, fused_backward(kCrossEntropy, {functors::MeanLossBackward{}},
+                                        step.saved(0), grad.dim() == 0 ? grad : grad.unsqueeze(1),
+                                        saved_or(step.saved(1), 1)));
                 });
 }
 
@@ -83,7 +84,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   const Array& scores = array_of(kCrossEntropy, logits);
   const Array& labels = array_of(kCrossEntropy, targets);
   kernels::require_same_device(kCrossEntropy, scores, labels);
-  if (scores.dim() < 2 || labels.shape() != without_dim(scores.shape(), 1)) {
+  if (scores.dim() < 2 || labels.shape() != remove_dim(scores.shape(), 1)) {
     fail(
         "[{}] the logits have shape {} and the targets {}; they must be [rows, classes, ...] and "
         "[rows, ...]",

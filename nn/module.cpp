@@ -118,7 +118,7 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) {
   std::vector<std::pair<Tensor, Tensor>> copies;
   for (const auto& [name, tensor] : own) {
     if (state.contains(name))
-      copies.emplace_back(tensor, part_to_load("load_state_dict", name, state.at(name), tensor));
+      copies.emplace_back(tensor, shard_to_load("load_state_dict", name, state.at(name), tensor));
   }
   const NoGradGuard no_grad;
   for (const auto& [target, source] : copies) target.copy_(source);

@@ -47,7 +47,7 @@ void BatchNorm1d::require_enough(std::int64_t values) const {
   if (values == 1)
     fail(
         "[BatchNorm1d] a batch of one row has no variance to train with; give the loader "
-        "drop_last, cut fewer micro-batches, or use dist::SyncBatchNorm1d");
+        "drop_last, use fewer micro-batches, or use dist::SyncBatchNorm1d");
 }
 
 Tensor BatchNorm1d::forward(const Tensor& input) {
@@ -67,11 +67,11 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     // The count is appended to the sums, so that one all-reduce covers both and the host never has
     // to wait for the total count. It is float64, which holds large counts exactly.
     const Tensor totals =
-        over_batch(cat({x.sum(batch), full({1}, values, {DType::Float64, x.device()})}));
+        sum_over_batch(cat({x.sum(batch), full({1}, values, {DType::Float64, x.device()})}));
     const Tensor count = totals.detach()[-1];
     const Tensor mean = (totals.slice(0, 0, -1) / count.clamp_min(1)).to(x.dtype());
     const Tensor centred = x - mean;
-    const Tensor squares = over_batch(square(centred).sum(batch));
+    const Tensor squares = sum_over_batch(square(centred).sum(batch));
     y = centred / sqrt(squares / count.clamp_min(1) + options_.eps);
     if (is_training() && running_mean.defined()) update_stats(mean, squares, count);
   }

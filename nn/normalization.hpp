@@ -82,7 +82,7 @@ class BatchNorm1d : public Layer {
  protected:
   /// Turns sums over this rank's values into sums over the whole batch. Here the two are the same.
   /// An override must be differentiable.
-  virtual Tensor over_batch(const Tensor& sums) { return sums; }
+  virtual Tensor sum_over_batch(const Tensor& sums) { return sums; }
   /// Throws if the batch is too small to have a variance. `values` is the number of values that
   /// this rank has for each feature.
   virtual void require_enough(std::int64_t values) const;

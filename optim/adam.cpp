@@ -40,12 +40,12 @@ void Adam::step() {
     const auto [beta1, beta2] = options.betas;
     const bool decoupled = options.decoupled_weight_decay;
     return DynamicArg{AdamRule{.step_size = now.lr / (1 - std::pow(beta1, now.step)),
-                               .root_bias = std::sqrt(1 - std::pow(beta2, now.step)),
+                               .bias_correction2_sqrt = std::sqrt(1 - std::pow(beta2, now.step)),
                                .beta1 = beta1,
                                .beta2 = beta2,
                                .eps = options.eps,
                                .weight_decay = decoupled ? 0 : options.weight_decay,
-                               .shrink = decoupled ? 1 - now.lr * options.weight_decay : 1}};
+                               .decay_factor = decoupled ? 1 - now.lr * options.weight_decay : 1}};
   });
 }
 

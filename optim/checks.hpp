@@ -17,7 +17,7 @@ inline void require_non_negative(const char* op, const char* name, double value)
 
 /// Throws if the gradient has not been averaged over the ranks yet. A step with it would make the
 /// replicas drift apart.
-inline void require_exchanged(const char* op, const Tensor& parameter) {
+inline void require_reduced(const char* op, const Tensor& parameter) {
   const LeafObserver* observer = leaf_of(op, parameter).observer;
   if (observer != nullptr && observer->grad_is_partial()) {
     fail(
@@ -29,9 +29,9 @@ inline void require_exchanged(const char* op, const Tensor& parameter) {
 
 /// Checks the same for all of an optimizer's parameters. It also throws if their gradients go to
 /// shards, because the optimizer would find none and silently do nothing.
-inline void require_exchanged(const char* op, const std::vector<Tensor>& parameters) {
+inline void require_reduced(const char* op, const std::vector<Tensor>& parameters) {
   for (const Tensor& parameter : parameters) {
-    require_exchanged(op, parameter);
+    require_reduced(op, parameter);
     if (!gradient_holder(parameter).is_same(parameter))
       fail("[{}] the gradients are sharded; use a dist::ShardedOptimizer", op);
   }

@@ -25,7 +25,7 @@ struct Terms {
 
 Terms& terms_for(const std::shared_ptr<const ShardSpec>& spec, std::vector<Terms>& all) {
   for (Terms& terms : all) {
-    if (spec && terms.spec ? spec->holders() == terms.spec->holders() : spec == terms.spec)
+    if (spec && terms.spec ? spec->groups() == terms.spec->groups() : spec == terms.spec)
       return terms;
   }
   all.push_back({spec, {}});
@@ -50,7 +50,7 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
   std::vector<Tensor> gradients;
   std::vector<Terms> all_terms;
   for (const Tensor& parameter : parameters) {
-    require_exchanged(kOp, parameter);
+    require_reduced(kOp, parameter);
     const Tensor& holder = gradient_holder(parameter);
     if (!holder.grad().defined() || !seen.insert(&leaf_of(kOp, parameter)).second) continue;
     gradients.push_back(holder.grad());
@@ -67,7 +67,7 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
   std::vector<Tensor> totals;
   for (const auto& [spec, numbers] : all_terms) {
     totals.push_back(total_of(numbers));
-    if (spec) spec->combine(totals.back(), by_largest);
+    if (spec) spec->all_reduce(totals.back(), by_largest);
   }
   Tensor norm = by_largest ? total_of(totals) : total_of(totals).pow(1 / norm_type);
   const Tensor factor = (max_norm / (norm + 1e-6)).clamp_max(1);

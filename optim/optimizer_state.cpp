@@ -30,7 +30,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
                      const std::function<StepRule(const StepSettings&)>& rule_for) {
   const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
-  require_exchanged(op, state->parameters);
+  require_reduced(op, state->parameters);
   const auto key_of = [&](std::size_t i) {
     return std::tuple(state->progress[i].group, state->progress[i].steps,
                       state->parameters[i].device());

@@ -37,6 +37,7 @@ mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip
 cuda-12 g++-12              needed   has_program g++-12
 docs  doxygen               needed   has_program doxygen
+docs  python3               needed   has_program python3
 fuzz  clang-19              needed   has_program clang++-19
 fuzz  libclang-rt-19-dev    needed   has_file /usr/lib/llvm-19/lib/clang/19/include/fuzzer/FuzzedDataProvider.h
 lint  git                   needed   has_program git

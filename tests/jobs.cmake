@@ -13,10 +13,10 @@ target_link_libraries(rank-scenarios-without-mpi PRIVATE lockstep::lockstep)
 add_executable(stand-in-launcher distributed/launch/stand_in_launcher.cpp)
 lockstep_compile_like_the_library(stand-in-launcher)
 
-# The shared tests, for running as a job of processes on each back end.
-lockstep_add_test_code(back-end-code distributed/backends/backend_test.cpp)
+# The shared tests, for running as a job of processes on each backend.
+lockstep_add_test_code(backend-code distributed/backends/backend_test.cpp)
 add_executable(conformance-job
-  $<TARGET_OBJECTS:distributed-SHARED> $<TARGET_OBJECTS:back-end-code>)
+  $<TARGET_OBJECTS:distributed-SHARED> $<TARGET_OBJECTS:backend-code>)
 target_link_libraries(conformance-job PRIVATE test-support lockstep::lockstep)
 
 lockstep_add_suite(failures LABELS threaded SOURCES distributed/job/failure_test.cpp)

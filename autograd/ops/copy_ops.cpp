@@ -24,8 +24,7 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
     const Array& part = array_of(op, tensor);
     kernels::require_same_device(op, first, part);
     dtype = std::max(dtype, part.dtype());
-    if (part.dim() != first.dim() ||
-        without_dim(part.shape(), d) != without_dim(first.shape(), d)) {
+    if (part.dim() != first.dim() || remove_dim(part.shape(), d) != remove_dim(first.shape(), d)) {
       fail("[{}] tensor {} is {}, which does not join tensor 0, {}, along dimension {}", op,
            inputs.size(), part.shape(), first.shape(), dim);
     }

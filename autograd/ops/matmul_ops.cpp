@@ -35,12 +35,12 @@ void require_alike(const char* op, const Array& a, const Array& b) {
 Array as_rows(const Array& array) {
   if (array.dim() == 2) return array;
   const std::size_t last = array.dim() - 1;
-  return kernels::reshape(array, {product(without_dim(array.shape(), last)), array.size(last)});
+  return kernels::reshape(array, {product(remove_dim(array.shape(), last)), array.size(last)});
 }
 
 Tensor as_rows(const Tensor& x) {
   if (x.dim() == 2) return x;
-  return x.reshape({product(without_dim(x.shape(), x.dim() - 1)), x.size(-1)});
+  return x.reshape({product(remove_dim(x.shape(), x.dim() - 1)), x.size(-1)});
 }
 
 /// Multiplies two matrices, or two batches of matrices. It writes to `out` if that is defined.
@@ -107,11 +107,11 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
 /// Multiplies batches of matrices whose leading dimensions broadcast against each other.
 Tensor broadcast_product(const Tensor& a, const Tensor& b) {
   const auto leading = [](const Tensor& x) {
-    return without_dim(without_dim(x.shape(), x.dim() - 1), x.dim() - 2);
+    return remove_dim(remove_dim(x.shape(), x.dim() - 1), x.dim() - 2);
   };
   const Shape batch = broadcast_shapes("matmul", leading(a), leading(b));
   const auto of_matrices = [&](std::int64_t rows, std::int64_t columns) {
-    return with_dim(with_dim(batch, batch.size(), rows), batch.size() + 1, columns);
+    return insert_dim(insert_dim(batch, batch.size(), rows), batch.size() + 1, columns);
   };
   const auto flat = [&](const Tensor& x) {
     return x.expand(of_matrices(x.size(-2), x.size(-1)))

@@ -79,13 +79,13 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
 Tensor Tensor::squeeze(std::int64_t dim) const {
   const Shape& old = array_of("squeeze", *this).shape();
   const std::size_t d = resolve_dim("squeeze", dim, old.size());
-  return reshaped("squeeze", *this, old[d] == 1 ? without_dim(old, d) : old);
+  return reshaped("squeeze", *this, old[d] == 1 ? remove_dim(old, d) : old);
 }
 
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
   const Shape& old = array_of("unsqueeze", *this).shape();
   return reshaped("unsqueeze", *this,
-                  with_dim(old, resolve_dim("unsqueeze", dim, old.size() + 1), 1));
+                  insert_dim(old, resolve_dim("unsqueeze", dim, old.size() + 1), 1));
 }
 
 Tensor Tensor::expand(const Shape& shape) const {

@@ -64,8 +64,8 @@ class DeferringBackend final : public Backend {
   }
   void upload(const void* host, const Array& out) override { gpu_.upload(host, out); }
   PinnedBuffer pinned_buffer(std::int64_t bytes) override { return gpu_.pinned_buffer(bytes); }
-  Event upload_ahead(PinnedBuffer from, std::span<const Array> out) override {
-    return gpu_.upload_ahead(std::move(from), out);
+  Event upload_async(PinnedBuffer from, std::span<const Array> out) override {
+    return gpu_.upload_async(std::move(from), out);
   }
   void download(const Array& in, void* host) override { gpu_.download(in, host); }
 
@@ -125,7 +125,7 @@ class DeferringBackend final : public Backend {
   void cross_entropy(const CrossEntropyJob& job) override {
     add(
         {kCrossEntropy, job.ignore_index, CommandList::bits(job.smoothing)},
-        {job.logits, job.labels, job.class_weights, job.losses, job.slopes},
+        {job.logits, job.labels, job.class_weights, job.losses, job.logit_grads},
         [ignored = job.ignore_index, smoothing = job.smoothing](Backend& gpu, Arrays a) {
           gpu.cross_entropy({a[0], a[1], a[2], ignored, smoothing, a[3], a[4]});
         },
@@ -202,9 +202,9 @@ void DeferredStream::wait(const Event& event) {
   }
 }
 
-bool DeferredStream::has_passed(const Event& event) {
+bool DeferredStream::is_complete(const Event& event) {
   return !CommandList::is_collective(event) &&
-         cuda_backend(device_.index()).compute_stream().has_passed(event);
+         cuda_backend(device_.index()).compute_stream().is_complete(event);
 }
 
 void DeferredStream::synchronize() { cuda_backend(device_.index()).compute_stream().synchronize(); }

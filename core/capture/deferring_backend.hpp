@@ -17,7 +17,7 @@ class DeferredStream final : public Stream {
 
   Event record() override { return last_collective; }
   void wait(const Event& event) override;
-  bool has_passed(const Event& event) override;
+  bool is_complete(const Event& event) override;
   void synchronize() override;
   Event record_time() override { return nullptr; }
   double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }

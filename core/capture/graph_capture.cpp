@@ -12,9 +12,9 @@ thread_local GraphCapture* current_capture = nullptr;
 
 GraphCapture::GraphCapture() { current_capture = this; }
 
-GraphCapture::GraphCapture(CommandList& list, std::function<void()> before_giving_up)
+GraphCapture::GraphCapture(CommandList& list, std::function<void()> before_stopping)
     : list_(&list),
-      before_giving_up_(std::move(before_giving_up)),
+      before_stopping_(std::move(before_stopping)),
       backend_(make_deferring_backend(list)) {
   current_capture = this;
 }
@@ -28,23 +28,23 @@ CommandList* GraphCapture::list_for(Device device) {
   return list != nullptr && list->device() == device ? list : nullptr;
 }
 
-void GraphCapture::obstruct(const char* what) {
+void GraphCapture::refuse(const char* what) {
   if (obstacle_.empty()) obstacle_ = std::string("the step ") + what;
   // A list without collectives involves no other rank, so this rank can run it and go on deferring.
   if (list_ != nullptr) run_list(list_->has_collectives());
 }
 
-void GraphCapture::give_up(const char* what) {
+void GraphCapture::stop_deferring(const char* what) {
   if (list_ != nullptr) run_list(true);
-  obstruct(what);
+  refuse(what);
 }
 
-void GraphCapture::run_list(bool stop_deferring) {
+void GraphCapture::run_list(bool stop) {
   // Clear `list_` while the list runs, so that its commands reach the GPU's real backend.
   CommandList* list = std::exchange(list_, nullptr);
-  if (stop_deferring) before_giving_up_();
+  if (stop) before_stopping_();
   list->run();
-  if (!stop_deferring) list_ = list;
+  if (!stop) list_ = list;
 }
 
 Backend& gpu_backend(Device device) {

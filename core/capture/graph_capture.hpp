@@ -23,10 +23,10 @@ class GraphCapture {
  public:
   /// Starts a trial.
   GraphCapture();
-  /// Starts deferring kernels to `list`. `before_giving_up` is called if deferring has to stop
+  /// Starts deferring kernels to `list`. `before_stopping` is called if deferring has to stop
   /// before the step ends. It must tell the other ranks to run their lists too, since this rank's
   /// collectives cannot finish without theirs.
-  GraphCapture(CommandList& list, std::function<void()> before_giving_up);
+  GraphCapture(CommandList& list, std::function<void()> before_stopping);
   GraphCapture(const GraphCapture&) = delete;
   GraphCapture& operator=(const GraphCapture&) = delete;
   ~GraphCapture();
@@ -42,21 +42,21 @@ class GraphCapture {
   /// Notes that this call of the step cannot be a graph, and runs the kernels deferred so far.
   /// Later kernels are still deferred, unless the list had collectives. `what` is the reason, and
   /// completes the sentence "the step ...".
-  void obstruct(const char* what);
-  /// Like `obstruct`, but always stops deferring.
-  void give_up(const char* what);
+  void refuse(const char* what);
+  /// Like `refuse`, but always stops deferring.
+  void stop_deferring(const char* what);
   /// The first reason why the step cannot be a graph. Empty if there is none.
   const std::string& obstacle() const { return obstacle_; }
 
   /// Work that must stay out of the graph. The owner of this object runs it once the step's kernels
   /// have been launched.
-  std::vector<std::function<void()>> afterwards;
+  std::vector<std::function<void()>> after_step;
 
  private:
-  void run_list(bool stop_deferring);
+  void run_list(bool stop);
 
   CommandList* list_ = nullptr;
-  std::function<void()> before_giving_up_;
+  std::function<void()> before_stopping_;
   std::unique_ptr<Backend> backend_;
   std::string obstacle_;
 };
@@ -65,7 +65,7 @@ class GraphCapture {
 /// any deferred kernels, and marks this call of the step as not capturable. `what` completes the
 /// sentence "the step ...". It does nothing outside a `GraphCapture`.
 inline void refuse_capture(const char* what) {
-  if (GraphCapture* capture = GraphCapture::current()) capture->obstruct(what);
+  if (GraphCapture* capture = GraphCapture::current()) capture->refuse(what);
 }
 
 }  // namespace lockstep::detail

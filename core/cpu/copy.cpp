@@ -37,7 +37,7 @@ PinnedBuffer CpuBackend::pinned_buffer(std::int64_t bytes) {
   return std::make_unique<std::byte[]>(bytes);
 }
 
-Event CpuBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
+Event CpuBackend::upload_async(PinnedBuffer from, std::span<const Array> out) {
   const std::byte* next = from.get();
   for (const Array& array : out) upload(std::exchange(next, next + array.bytes()), array);
   return nullptr;

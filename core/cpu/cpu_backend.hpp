@@ -24,7 +24,7 @@ class CpuBackend final : public Backend {
   std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
   void upload(const void* host, const Array& out) override;
   PinnedBuffer pinned_buffer(std::int64_t bytes) override;
-  Event upload_ahead(PinnedBuffer from, std::span<const Array> out) override;
+  Event upload_async(PinnedBuffer from, std::span<const Array> out) override;
   void download(const Array& in, void* host) override;
   void fill(Scalar value, const Array& out) override;
   void iota(const Array& out) override;

@@ -21,7 +21,7 @@ PinnedBuffer CudaBackend::pinned_buffer(std::int64_t bytes) {
   return batch_uploader_.buffer(bytes);
 }
 
-Event CudaBackend::upload_ahead(PinnedBuffer from, std::span<const Array> out) {
+Event CudaBackend::upload_async(PinnedBuffer from, std::span<const Array> out) {
   refuse_capture("takes a batch from a loader");
   // The blocks of `out` may have been freed by tensors whose kernels are still queued.
   copies_.wait(compute_.record());

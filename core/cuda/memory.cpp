@@ -80,7 +80,7 @@ PinnedBuffer BatchUploader::buffer(std::int64_t bytes) {
 void BatchUploader::retire(std::size_t limit) {
   for (; !in_flight_.empty(); in_flight_.pop_front()) {
     const Event& copied = in_flight_.front().first;
-    if (in_flight_.size() <= limit && !gpu_.has_passed(copied)) return;
+    if (in_flight_.size() <= limit && !gpu_.is_complete(copied)) return;
     gpu_.wait_for(copied);
   }
 }

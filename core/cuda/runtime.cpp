@@ -69,14 +69,14 @@ void Gpu::poll_until(const std::function<bool()>& done) {
   poll(done, [](std::chrono::milliseconds /*waited*/) {});
 }
 
-bool Gpu::has_passed(const Event& event) const {
+bool Gpu::is_complete(const Event& event) const {
   if (!event) return true;
   select();
   return is_ready(cudaEventQuery(handle_of(event)));
 }
 
 void Gpu::wait_for(const Event& event) const {
-  wait_until([&] { return has_passed(event); });
+  wait_until([&] { return is_complete(event); });
 }
 
 Event Gpu::last_graph() const {

@@ -46,7 +46,7 @@ class Gpu {
   static void poll_until(const std::function<bool()>& done);
   /// Makes the host wait until `event` has passed.
   void wait_for(const Event& event) const;
-  bool has_passed(const Event& event) const;
+  bool is_complete(const Event& event) const;
   /// Makes the host wait until all of this GPU's streams have finished their work.
   void wait_until_idle() const;
 
@@ -87,7 +87,7 @@ class CudaStream final : public Stream {
   Event record_time() override { return record_with(cudaEventDefault); }
   double seconds_between(const Event& start, const Event& end) override;
   void wait(const Event& event) override;
-  bool has_passed(const Event& event) override { return gpu_.has_passed(event); }
+  bool is_complete(const Event& event) override { return gpu_.is_complete(event); }
   void synchronize() override;
 
  private:

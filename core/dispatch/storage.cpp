@@ -16,7 +16,7 @@ void Storage::allocate() {
 
 Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
 
-void Storage::note_write(const char* op) {
+void Storage::bump_version(const char* op) {
   version_.fetch_add(1, std::memory_order_relaxed);
   last_writer_.store(op, std::memory_order_relaxed);
 }

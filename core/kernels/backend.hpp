@@ -38,12 +38,12 @@ class Backend {
 
   /// Copies host memory to `out`. The caller may reuse the host memory as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
-  /// Returns a buffer of at least `bytes` for `upload_ahead`. Any thread may call it.
+  /// Returns a buffer of at least `bytes` for `upload_async`. Any thread may call it.
   virtual PinnedBuffer pinned_buffer(std::int64_t bytes) = 0;
   /// Starts copying a batch to `out`, whose arrays lie back to back in `from`. The copy overlaps
   /// with the kernels that are queued next. The caller must keep `out` alive and unused until the
   /// compute stream has waited for the returned event.
-  virtual Event upload_ahead(PinnedBuffer from, std::span<const Array> out) = 0;
+  virtual Event upload_async(PinnedBuffer from, std::span<const Array> out) = 0;
   /// Copies `in` to host memory, and so waits for the kernels queued before it. On a GPU, it throws
   /// if one of those found an index out of range.
   virtual void download(const Array& in, void* host) = 0;

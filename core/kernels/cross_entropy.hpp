@@ -16,8 +16,8 @@ struct CrossEntropyJob {
   std::int64_t ignore_index;  ///< A row with this label adds nothing to the loss.
   double smoothing;           ///< Label smoothing, from 0 to 1.
 
-  Array losses = {};  ///< Output, [2, rows]: each row's loss, then its weight in the mean.
-  Array slopes = {};  ///< Output: each loss's gradient by its logits. Undefined if not needed.
+  Array losses = {};       ///< Output, [2, rows]: each row's loss, then its weight in the mean.
+  Array logit_grads = {};  ///< Output: each loss's gradient by its logits. Undefined if not needed.
 };
 
 /// A `CrossEntropyJob` with raw pointers in place of arrays, so that it can be a kernel's argument.
@@ -32,7 +32,7 @@ struct CrossEntropyRows {
         labels(job.labels.data<std::int64_t>()),
         class_weights(job.class_weights.data<T>()),
         losses(job.losses.data<T>()),
-        slopes(job.slopes.data<T>()) {}
+        logit_grads(job.logit_grads.data<T>()) {}
 
   LOCKSTEP_HOST_DEVICE bool has_bad_label(std::int64_t row) const {
     return labels[row] != ignore_index && (labels[row] < 0 || labels[row] >= classes);
@@ -43,7 +43,7 @@ struct CrossEntropyRows {
   LOCKSTEP_HOST_DEVICE void apply(std::int64_t row) const {
     const std::int64_t label = labels[row];
     const T* x = logits + row * classes;
-    T* grad = slopes != nullptr ? slopes + row * classes : nullptr;
+    T* grad = logit_grads != nullptr ? logit_grads + row * classes : nullptr;
     const auto write_loss = [&](double loss, double weight) {
       if (Team::first() != 0) return;
       losses[row] = T(loss);
@@ -95,7 +95,7 @@ struct CrossEntropyRows {
   const std::int64_t* labels;
   const T* class_weights;
   T* losses;
-  T* slopes;
+  T* logit_grads;
 };
 
 }  // namespace lockstep::detail

@@ -259,7 +259,7 @@ struct AddRelu : Binary {
 
 /// The backward of a mean loss: `slope` is the gradient that the forward pass saved, and `count` is
 /// the mean's divisor. If either is 0, as for an ignored row, the result is exactly 0, never NaN.
-struct LossSlope : Ternary {
+struct MeanLossBackward : Ternary {
   static constexpr Domain domain = Domain::Floats;
   LOCKSTEP_FORMULA T value(T slope, T g, T count) {
     return slope == 0 || count == 0 ? 0 : slope * (g / count);
@@ -292,7 +292,7 @@ struct LessEqual : Comparison {
 /// Every functor. Each backend compiles a kernel for each type in this list.
 using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
                          Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Where, AddRelu,
-                         LossSlope, Equal, NotEqual, Less, LessEqual>;
+                         MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
 
 /// Whether `F` has a kernel for bfloat16. Only the functors that usually run between two matrix
 /// products do. For the others, `kernels::map` converts to float32 and back.

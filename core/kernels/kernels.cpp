@@ -30,7 +30,7 @@ Shape shape_as_3d(const Shape& shape, std::size_t first, std::size_t last) {
 /// Returns `in` as a contiguous [outer, n, inner], where n covers the dimensions [first, last).
 Array as_3d(const Array& in, std::size_t first, std::size_t last) {
   const Shape parts = shape_as_3d(in.shape(), first, last);
-  return in.is_contiguous() ? in.regrouped(parts) : clone(in).regrouped(parts);
+  return in.is_contiguous() ? in.with_shape(parts) : clone(in).with_shape(parts);
 }
 
 /// Like `as_3d`, for an index. The kernels accept a strided index, so it is seldom copied.
@@ -123,9 +123,9 @@ Array to(const Array& in, DType dtype, Device device) {
 }
 
 Array reshape(const Array& in, const Shape& shape) {
-  if (in.is_contiguous()) return in.regrouped(shape);
+  if (in.is_contiguous()) return in.with_shape(shape);
   if (std::optional<Array> view = in.view(shape)) return *std::move(view);
-  return clone(in).regrouped(shape);
+  return clone(in).with_shape(shape);
 }
 
 void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inputs,

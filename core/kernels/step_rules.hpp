@@ -42,13 +42,13 @@ struct MomentumRule {
   static constexpr int kStates = 1;
   SgdRule sgd;
   double momentum;
-  double undampened;  ///< The gradient's factor: 1 - dampening, or 1 in the first step.
-  double nesterov;    ///< 1 for Nesterov momentum, or else 0.
+  double grad_factor;  ///< The gradient's factor: 1 - dampening, or 1 in the first step.
+  double nesterov;     ///< 1 for Nesterov momentum, or else 0.
 
   template <class T>
   LOCKSTEP_HOST_DEVICE void step(T& parameter, T gradient, T& velocity) const {
     const T with_decay = sgd.with_decay(parameter, gradient);
-    const T updated = without_denormal(T(momentum) * velocity + T(undampened) * with_decay);
+    const T updated = without_denormal(T(momentum) * velocity + T(grad_factor) * with_decay);
     velocity = updated;
     parameter -= T(sgd.lr) * (T(nesterov) != 0 ? with_decay + T(momentum) * updated : updated);
   }
@@ -58,10 +58,10 @@ struct MomentumRule {
 struct AdamRule {
   static constexpr int kStates = 2;
   double step_size;  ///< lr / (1 - beta1^t): the learning rate with the bias correction.
-  double root_bias;  ///< sqrt(1 - beta2^t): the bias correction for `square`.
+  double bias_correction2_sqrt;  ///< sqrt(1 - beta2^t): the bias correction for `square`.
   double beta1, beta2, eps;
   double weight_decay;  ///< Adam's weight decay, which is added to the gradient.
-  double shrink;        ///< AdamW's weight decay, as the factor 1 - lr * weight_decay.
+  double decay_factor;  ///< AdamW's weight decay, as the factor 1 - lr * weight_decay.
 
   template <class T>
   LOCKSTEP_HOST_DEVICE void step(T& parameter, T gradient, T& mean, T& square) const {
@@ -70,7 +70,8 @@ struct AdamRule {
     const T v = without_denormal(T(beta2) * square + T(1 - beta2) * with_decay * with_decay);
     mean = m;
     square = v;
-    parameter = parameter * T(shrink) - T(step_size) * m / (std::sqrt(v) / T(root_bias) + T(eps));
+    parameter = parameter * T(decay_factor) -
+                T(step_size) * m / (std::sqrt(v) / T(bias_correction2_sqrt) + T(eps));
   }
 };
 

@@ -51,7 +51,7 @@ std::optional<int> get_env_count(const char* name, int most) {
 }
 
 void set_env(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
-void suggest_env(const char* name, const char* value) { setenv(name, value, 0); }
+void set_env_default(const char* name, const char* value) { setenv(name, value, 0); }
 void unset_env(const char* name) { unsetenv(name); }
 
 std::string last_error() { return std::generic_category().message(errno); }

@@ -17,7 +17,7 @@ std::optional<int> get_env_count(const char* name, int most);
 /// Sets a variable, replacing any value that it had.
 void set_env(const char* name, const std::string& value);
 /// Sets a variable only if it is unset, so that the user's own value wins.
-void suggest_env(const char* name, const char* value);
+void set_env_default(const char* name, const char* value);
 void unset_env(const char* name);
 
 /// Returns the message for the current `errno`.

@@ -91,8 +91,8 @@ bool descends_from(int process) {
   return ancestor == process;
 }
 
-ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
-                         std::span<const int> cores) {
+ChildProcess::ChildProcess(const std::string& variable, int descriptor_to_inherit,
+                           std::span<const int> cores) {
   if (kStartup.arguments.empty())
     fail("[dist::run] cannot start ranks without /proc, or before main");
   std::vector<std::string> arguments = kStartup.arguments;
@@ -120,25 +120,25 @@ ProgramCopy::ProgramCopy(const std::string& variable, int descriptor_to_inherit,
   pid_ = child;
 }
 
-ProgramCopy::~ProgramCopy() {
+ChildProcess::~ChildProcess() {
   if (!running()) return;
   send(SIGKILL);
   while (waitpid(pid_, nullptr, 0) < 0 && errno == EINTR) {
   }
 }
 
-std::optional<Ending> ProgramCopy::poll() {
+std::optional<ExitStatus> ChildProcess::poll() {
   if (!running()) return std::nullopt;
   int status = 0;
   const pid_t ended = waitpid(pid_, &status, WNOHANG);
   if (ended == 0) return std::nullopt;
   pid_ = 0;
   if (ended < 0) fail("[dist::run] lost track of a rank's process: {}", last_error());
-  if (WIFSIGNALED(status)) return Ending{.signal = WTERMSIG(status)};
-  return Ending{.exit_code = WEXITSTATUS(status)};
+  if (WIFSIGNALED(status)) return ExitStatus{.signal = WTERMSIG(status)};
+  return ExitStatus{.exit_code = WEXITSTATUS(status)};
 }
 
-void ProgramCopy::send(int signal) const {
+void ChildProcess::send(int signal) const {
   if (running()) kill(pid_, signal);
 }
 

@@ -16,7 +16,7 @@ int parent_process_id();
 int user_id();
 /// The file name in argv[0], without its folder.
 std::string program_name();
-/// Makes `ps` show `program_name()`. A `ProgramCopy` is started through /proc/self/exe, so it is
+/// Makes `ps` show `program_name()`. A `ChildProcess` is started through /proc/self/exe, so it is
 /// shown as "exe" until it calls this.
 void restore_program_name();
 
@@ -31,18 +31,18 @@ bool descends_from(int process);
 /// A child process that runs this program again, with the arguments and working folder that this
 /// process started with. The child is killed when this object is destroyed, or when the thread that
 /// made it ends, even by a crash.
-class ProgramCopy {
+class ChildProcess {
  public:
   /// Starts the child, or throws. `variable`, given as NAME=value, is added to its environment. It
   /// is pinned to `cores`, unless that is empty.
-  ProgramCopy(const std::string& variable, int descriptor_to_inherit, std::span<const int> cores);
-  ProgramCopy(const ProgramCopy&) = delete;
-  ProgramCopy& operator=(const ProgramCopy&) = delete;
-  ~ProgramCopy();
+  ChildProcess(const std::string& variable, int descriptor_to_inherit, std::span<const int> cores);
+  ChildProcess(const ChildProcess&) = delete;
+  ChildProcess& operator=(const ChildProcess&) = delete;
+  ~ChildProcess();
 
   /// Returns how the child ended, or nothing if it is still running. It reports the end only once,
   /// and does not block.
-  std::optional<Ending> poll();
+  std::optional<ExitStatus> poll();
   /// True until `poll` has reported the child's end.
   bool running() const { return pid_ != 0; }
   /// Sends the child a signal, if it is running.

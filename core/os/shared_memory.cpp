@@ -68,13 +68,13 @@ bool SharedMemory::is_held_by_another(int lock) const {
 }
 
 // This calls futex directly, since std::atomic::wait has no timeout and works within one process.
-void sleep_on(std::atomic<std::uint32_t>& word, std::uint32_t seen,
-              std::chrono::nanoseconds limit) {
+void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t seen,
+                std::chrono::nanoseconds limit) {
   const timespec duration{limit.count() / std::nano::den, limit.count() % std::nano::den};
   syscall(SYS_futex, &word, FUTEX_WAIT, seen, &duration, nullptr, 0);
 }
 
-void wake_all(std::atomic<std::uint32_t>& word) {
+void futex_wake_all(std::atomic<std::uint32_t>& word) {
   syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
 }
 

@@ -42,11 +42,12 @@ class SharedMemory {
   Descriptor file_;
 };
 
-/// Sleeps until `wake_all` is called on `word`, or `limit` has passed. Returns at once if `word` no
-/// longer equals `seen`. It may also return early, so call it in a loop.
-void sleep_on(std::atomic<std::uint32_t>& word, std::uint32_t seen, std::chrono::nanoseconds limit);
+/// Sleeps until `futex_wake_all` is called on `word`, or `limit` has passed. Returns at once if
+/// `word` no longer equals `seen`. It may also return early, so call it in a loop.
+void futex_wait(std::atomic<std::uint32_t>& word, std::uint32_t seen,
+                std::chrono::nanoseconds limit);
 /// Wakes every thread that sleeps on `word`, in any process.
-void wake_all(std::atomic<std::uint32_t>& word);
+void futex_wake_all(std::atomic<std::uint32_t>& word);
 
 /// Tells the CPU that this thread is in a spin loop.
 void spin_hint();

@@ -82,13 +82,13 @@ bool SignalHandlers::had_handler(int signal) {
   return earlier_actions[signal].sa_handler != SIG_DFL;
 }
 
-OwnChildren::OwnChildren() {
+SigchldGuard::SigchldGuard() {
   Action action = {};
   action.sa_handler = SIG_DFL;
   sigaction(SIGCHLD, &action, &earlier_actions[SIGCHLD]);
 }
 
-OwnChildren::~OwnChildren() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], nullptr); }
+SigchldGuard::~SigchldGuard() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], nullptr); }
 
 ExitNote::ExitNote(std::atomic<int>& note)
     : crashes_(SignalHandlers::for_crashes([](int signal) {
@@ -101,9 +101,9 @@ ExitNote::ExitNote(std::atomic<int>& note)
 
 ExitNote::~ExitNote() { exit_note = nullptr; }
 
-std::optional<Ending> ExitNote::read(int note) {
+std::optional<ExitStatus> ExitNote::read(int note) {
   if (note == 0) return std::nullopt;
-  return note < 0 ? Ending{.signal = -note} : Ending{.exit_code = note - 1};
+  return note < 0 ? ExitStatus{.signal = -note} : ExitStatus{.exit_code = note - 1};
 }
 
 }  // namespace lockstep::detail::os

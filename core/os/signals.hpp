@@ -37,16 +37,16 @@ class SignalHandlers {
 
 /// Resets SIGCHLD to its default action while this object lives. Otherwise the program's own
 /// handler, or SIG_IGN, could reap a child and lose its exit status.
-class OwnChildren {
+class SigchldGuard {
  public:
-  OwnChildren();
-  OwnChildren(const OwnChildren&) = delete;
-  OwnChildren& operator=(const OwnChildren&) = delete;
-  ~OwnChildren();
+  SigchldGuard();
+  SigchldGuard(const SigchldGuard&) = delete;
+  SigchldGuard& operator=(const SigchldGuard&) = delete;
+  ~SigchldGuard();
 };
 
 /// How a process ended.
-struct Ending {
+struct ExitStatus {
   int exit_code = 0;
   int signal = 0;  ///< The signal that killed it, or 0 if it exited.
 };
@@ -62,7 +62,7 @@ class ExitNote {
   ~ExitNote();
 
   /// Decodes the value of a note. Returns nothing if none has been written.
-  static std::optional<Ending> read(int note);
+  static std::optional<ExitStatus> read(int note);
 
  private:
   SignalHandlers crashes_;

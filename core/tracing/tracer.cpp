@@ -42,7 +42,7 @@ void Tracer::add(const Span& span) {
 }
 
 void Tracer::add_finished_gpu_spans() {
-  for (; !unfinished_.empty() && gpu_->has_passed(unfinished_.front().end);
+  for (; !unfinished_.empty() && gpu_->is_complete(unfinished_.front().end);
        unfinished_.pop_front()) {
     auto& [span, start, end] = unfinished_.front();
     const double since_anchor = gpu_->seconds_between(anchor_, start);

@@ -55,7 +55,7 @@ Contents gather(const StateDict& own, const ProcessGroup& world) {
   }
   Contents all{own, {}};
   for (const auto& [name, tensor] : own) {
-    const Tensor whole = wrap(whole_on_cpu(tensor));
+    const Tensor whole = wrap(gather_to_cpu(tensor));
     const auto sums =
         world.all_gather(lockstep::tensor({stored_checksum(whole)})).to_vector<std::uint64_t>();
     all.checksums[name] = sums[0];
@@ -96,7 +96,7 @@ Checkpoint::Checkpoint(fs::path folder, ProcessGroup world, CallSite site)
     for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_ALGO", "NCCL_PROTO"})
       mention_changes(name, os::get_env(name).value_or(""));
   }
-  meet(world_, "a Checkpoint", site);
+  named_barrier(world_, "a Checkpoint", site);
   all_or_none(world_, [this] {
     if (world_.rank() != 0) return;
     std::error_code error;
@@ -176,21 +176,21 @@ StateDict Checkpoint::own_state() const {
 }
 
 void Checkpoint::save(CallSite site) const {
-  meet(world_, "Checkpoint::save", site);
+  named_barrier(world_, "Checkpoint::save", site);
   StateDict own;
   all_or_none(world_, [&] {
     check_kernels();
     own = own_state();
   });
   for (const auto& [name, tracked] : tracked_) {
-    if (tracked.weights) DriftCheck::compare_those_of(tracked.weights());
+    if (tracked.weights) DriftCheck::compare_registered(tracked.weights());
   }
   const Contents contents = gather(own, world_);
   data::Metadata facts;
   for (const auto& [name, fact] : facts_) facts[name] = fact.value;
   facts[kRanks] = std::to_string(world_.size());
   if (world_.rank() == 0) os::ReplacingFile::remove_drafts(file());
-  write_together(file(), contents.tensors, checkpoint_metadata(facts, contents.checksums), world_);
+  write_on_rank0(file(), contents.tensors, checkpoint_metadata(facts, contents.checksums), world_);
 }
 
 StateDict Checkpoint::read(const CheckpointReader* saved) const {
@@ -216,9 +216,9 @@ StateDict Checkpoint::read(const CheckpointReader* saved) const {
     const std::string key = name.substr(name.find('/') + 1);
     const auto& [state, parameters] = now[object];
     const Tensor like = state.contains(key) ? state.at(key) : parameter_for_key(key, parameters);
-    chosen[name] = like.defined() ? part_to_keep(whole, like) : whole;
+    chosen[name] = like.defined() ? shard_like(whole, like) : whole;
   };
-  read_together(
+  read_and_broadcast(
       saved != nullptr ? saved->names() : std::vector<std::string>{}, world_,
       [saved](std::size_t i) { return saved->read(i); }, receive);
   if (world_.rank() == 0 && !differing.empty())
@@ -273,7 +273,7 @@ void Checkpoint::require_same_on_all_ranks() const {
 }
 
 bool Checkpoint::restore(CallSite site) {
-  meet(world_, "Checkpoint::restore", site);
+  named_barrier(world_, "Checkpoint::restore", site);
   require_same_on_all_ranks();
   std::optional<CheckpointReader> saved;
   std::string changes;

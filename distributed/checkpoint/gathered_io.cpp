@@ -7,16 +7,17 @@
 
 namespace lockstep::detail {
 
-Array whole_on_cpu(const Tensor& tensor) {
+Array gather_to_cpu(const Tensor& tensor) {
   const Array own = kernels::to(array_of("save", tensor), tensor.dtype(), Device::cpu());
-  return shard_spec_of(tensor) ? kernels::contiguous(shard_spec_of(tensor)->join(own)) : own;
+  return shard_spec_of(tensor) ? kernels::contiguous(shard_spec_of(tensor)->gather_whole(own))
+                               : own;
 }
 
-Tensor part_to_keep(const Tensor& whole, const Tensor& like) {
-  return whole.shape() == whole_shape(like) ? part_to_load("load", "", whole, like) : whole;
+Tensor shard_like(const Tensor& whole, const Tensor& like) {
+  return whole.shape() == whole_shape(like) ? shard_to_load("load", "", whole, like) : whole;
 }
 
-void write_together(const std::filesystem::path& path, const StateDict& tensors,
+void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world) {
   std::deque<Tensor> ungathered;
   for (const auto& [name, tensor] : in_file_order(tensors)) {
@@ -26,7 +27,7 @@ void write_together(const std::filesystem::path& path, const StateDict& tensors,
   try {
     const auto join = [&](const Tensor& tensor) {
       if (shard_spec_of(tensor)) ungathered.pop_front();
-      return whole_on_cpu(tensor);
+      return gather_to_cpu(tensor);
     };
     if (world.rank() == 0) write_safetensors(path, tensors, metadata, join);
   } catch (const dist::CollectiveError&) {
@@ -36,15 +37,15 @@ void write_together(const std::filesystem::path& path, const StateDict& tensors,
   }
   // Every rank must take part in gathering every sharded tensor. The other ranks do so here, while
   // rank 0 writes. If rank 0's write failed midway, it joins the remaining gathers here too.
-  for (const Tensor& shard : ungathered) whole_on_cpu(shard);
+  for (const Tensor& shard : ungathered) gather_to_cpu(shard);
   all_or_none(world, [&] {
     if (failure) std::rethrow_exception(failure);
   });
 }
 
-void read_together(const std::vector<std::string>& names, const dist::ProcessGroup& world,
-                   const std::function<Tensor(std::size_t)>& read,
-                   const std::function<void(const std::string&, const Tensor&)>& receive) {
+void read_and_broadcast(const std::vector<std::string>& names, const dist::ProcessGroup& world,
+                        const std::function<Tensor(std::size_t)>& read,
+                        const std::function<void(const std::string&, const Tensor&)>& receive) {
   const auto count = static_cast<std::size_t>(
       world.sum(world.rank() == 0 ? static_cast<double>(names.size()) : 0));
   for (std::size_t i = 0; i < count; ++i) {

@@ -10,20 +10,20 @@ namespace lockstep::detail {
 
 /// Returns the whole tensor on the CPU. If the tensor is a shard, this is a collective. The shards
 /// are joined on the CPU, so the whole tensor does not have to fit on a GPU.
-Array whole_on_cpu(const Tensor& tensor);
+Array gather_to_cpu(const Tensor& tensor);
 
 /// Returns the shard of `whole` that corresponds to `like`. Returns all of `whole` if `like` is not
 /// a shard, or is a shard of a tensor with another shape.
-Tensor part_to_keep(const Tensor& whole, const Tensor& like);
+Tensor shard_like(const Tensor& whole, const Tensor& like);
 
 /// Writes rank 0's `tensors` to a safetensors file. This is a collective. Every rank must pass its
 /// shards of the same tensors in the same order. If the write fails, all ranks throw.
-void write_together(const std::filesystem::path& path, const StateDict& tensors,
+void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world);
 
 /// Broadcasts the tensors of a file one at a time. This is a collective. For each of rank 0's
 /// `names`, rank 0 calls `read`, and then every rank calls `receive` with the result.
-void read_together(
+void read_and_broadcast(
     const std::vector<std::string>& names, const dist::ProcessGroup& world,
     const std::function<Tensor(std::size_t index)>& read,
     const std::function<void(const std::string& name, const Tensor& whole)>& receive);

@@ -14,15 +14,15 @@ using namespace detail;
 void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata,
                   ProcessGroup::CallSite site) {
-  meet(world, "save_weights", site);
+  named_barrier(world, "save_weights", site);
   all_or_none(world, check_kernels);
-  DriftCheck::compare_those_of(module.named_parameters());
-  write_together(path, module.state_dict(), metadata, world);
+  DriftCheck::compare_registered(module.named_parameters());
+  write_on_rank0(path, module.state_dict(), metadata, world);
 }
 
 void load_weights(const std::filesystem::path& path, nn::Module& module, const ProcessGroup& world,
                   nn::LoadOptions options, ProcessGroup::CallSite site) {
-  meet(world, "load_weights", site);
+  named_barrier(world, "load_weights", site);
   std::optional<SafetensorsReader> file;
   std::vector<std::string> names;
   all_or_none(world, [&] {
@@ -32,10 +32,10 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
   });
   const StateDict own = module.state_dict();
   StateDict loaded;
-  read_together(
+  read_and_broadcast(
       names, world, [&](std::size_t i) { return file->read(file->header().entries[i]); },
       [&](const std::string& name, const Tensor& whole) {
-        loaded.insert(name, own.contains(name) ? part_to_keep(whole, own.at(name)) : whole);
+        loaded.insert(name, own.contains(name) ? shard_like(whole, own.at(name)) : whole);
       });
   all_or_none(world, [&] { module.load_state_dict(loaded, options); });
 }
@@ -43,7 +43,7 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
 StateDict gather_state_dict(const StateDict& state) {
   StateDict wholes;
   for (const auto& [name, tensor] : state)
-    wholes.insert(name, wrap(kernels::clone(whole_on_cpu(tensor))));
+    wholes.insert(name, wrap(kernels::clone(gather_to_cpu(tensor))));
   return wholes;
 }
 

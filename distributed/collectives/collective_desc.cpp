@@ -13,7 +13,7 @@ using Kind = CollectiveDesc::Kind;
 /// in their number of rows.
 bool descs_match(const CollectiveDesc& a, const CollectiveDesc& b) {
   const bool same_shape = a.kind == Kind::AllGather && b.kind == Kind::AllGather
-                              ? without_dim(a.shape, 0) == without_dim(b.shape, 0)
+                              ? remove_dim(a.shape, 0) == remove_dim(b.shape, 0)
                               : a.shape == b.shape;
   return same_shape && a.kind == b.kind && a.reduction == b.reduction && a.dtype == b.dtype &&
          a.device.type() == b.device.type() && a.peer == b.peer && a.tag == b.tag;

@@ -70,11 +70,11 @@ Work start_reduce_scatter(GroupImpl& group, const Tensor& tensor, ReduceOp op, c
                           const StartOptions& options) {
   const Array whole = kernels::contiguous(array_of("reduce_scatter", tensor));
   if (whole.dim() == 0) fail("[reduce_scatter] a tensor without dimensions has no rows to share");
-  const Shape row = without_dim(whole.shape(), 0);
+  const Shape row = remove_dim(whole.shape(), 0);
   std::vector<std::int64_t> starts = even_starts(whole.size(0), group.size());
   const std::int64_t rows = starts[group.rank() + 1] - starts[group.rank()];
   for (std::int64_t& start : starts) start *= product(row);
-  const Array part = Array::empty(with_dim(row, 0, rows), whole.dtype(), whole.device());
+  const Array part = Array::empty(insert_dim(row, 0, rows), whole.dtype(), whole.device());
   const auto transfer = [=](Transport& transport, const CollectiveDesc& desc,
                             std::span<const CollectiveDesc>) {
     transport.reduce_scatter(desc, whole, part, starts);

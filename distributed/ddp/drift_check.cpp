@@ -39,7 +39,7 @@ std::shared_ptr<DriftCheck> DriftCheck::create(std::vector<NamedTensor> paramete
   return check;
 }
 
-void DriftCheck::compare_those_of(const std::vector<NamedTensor>& parameters) {
+void DriftCheck::compare_registered(const std::vector<NamedTensor>& parameters) {
   const auto same = [](const NamedTensor& a, const NamedTensor& b) {
     return a.second.is_same(b.second);
   };
@@ -59,7 +59,7 @@ void DriftCheck::count_step() {
   // A step that is being captured must not read from the GPU, so it is compared afterwards.
   GraphCapture* capture = GraphCapture::current();
   if (capture == nullptr) return compare();
-  capture->afterwards.emplace_back([self = shared_from_this()] { self->compare(); });
+  capture->after_step.emplace_back([self = shared_from_this()] { self->compare(); });
 }
 
 void DriftCheck::compare() const {

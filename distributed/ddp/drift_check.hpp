@@ -15,12 +15,12 @@ class DriftCheck : public std::enable_shared_from_this<DriftCheck> {
         world_(std::move(world)),
         interval_(interval),
         remedy_(remedy) {}
-  /// Makes a check, and registers it for `compare_those_of`. An `interval` of 0 switches it off.
+  /// Makes a check, and registers it for `compare_registered`. An `interval` of 0 switches it off.
   static std::shared_ptr<DriftCheck> create(std::vector<NamedTensor> parameters,
                                             dist::ProcessGroup world, std::int64_t interval,
                                             const char* remedy);
   /// Runs every check of this rank that is switched on and covers one of these parameters.
-  static void compare_those_of(const std::vector<NamedTensor>& parameters);
+  static void compare_registered(const std::vector<NamedTensor>& parameters);
 
   /// Counts a step, and compares if it is time to. Most drift starts at once, so that is at steps
   /// 2, 4, 8 and so on, until the gap has grown to `interval`.

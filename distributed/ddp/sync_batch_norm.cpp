@@ -21,7 +21,7 @@ Array total_of(const Array& own, const ProcessGroup& world, const char* purpose)
 
 // Every rank's loss depends on the total, and so on every rank's sums. That makes the backward of
 // this all-reduce an all-reduce too.
-Tensor SyncBatchNorm1d::over_batch(const Tensor& sums) {
+Tensor SyncBatchNorm1d::sum_over_batch(const Tensor& sums) {
   const auto all_reduce = [this](const char* purpose) {
     return [world = world_, purpose](const Array& own) { return total_of(own, world, purpose); };
   };

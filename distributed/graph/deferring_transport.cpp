@@ -16,7 +16,8 @@ class DeferringTransport final : public Transport {
   /// commands. It ends the capture, and the rest of the step is launched as usual.
   void prepare(const CollectiveDesc& desc) override {
     GraphCapture* capture = GraphCapture::current();
-    if (capture != nullptr && desc.is_point_to_point()) capture->give_up("sends or receives");
+    if (capture != nullptr && desc.is_point_to_point())
+      capture->stop_deferring("sends or receives");
   }
 
   Stream& stream(const CollectiveDesc& desc) override {

@@ -82,7 +82,7 @@ class StepGraphBase::State {
                           clean_trials_ >= trials_needed_;
     const bool defer = vote(is_ready ? kDefer : kRun, "a StepGraph") == kDefer;
     Outcome outcome = defer ? defer_step(body, inputs) : run_trial(body, inputs, shapes);
-    for (const auto& work : outcome.afterwards) work();
+    for (const auto& work : outcome.after_step) work();
     return outcome.result;
   }
 
@@ -92,7 +92,7 @@ class StepGraphBase::State {
  private:
   struct Outcome {
     Array result;
-    std::vector<std::function<void()>> afterwards;
+    std::vector<std::function<void()>> after_step;
     std::string obstacle;
   };
 
@@ -109,8 +109,8 @@ class StepGraphBase::State {
     const std::uint64_t versions = versions_of(inputs);
     Array result = array_if_defined(body(inputs));
     // A graph works on copies of its inputs, so it could not change the originals.
-    if (versions_of(inputs) != versions) capture.obstruct("changes an input in place");
-    return {std::move(result), std::move(capture.afterwards), capture.obstacle()};
+    if (versions_of(inputs) != versions) capture.refuse("changes an input in place");
+    return {std::move(result), std::move(capture.after_step), capture.obstacle()};
   }
 
   Outcome run_trial(const Body& body, std::span<const Tensor> inputs,
@@ -173,8 +173,8 @@ class StepGraphBase::State {
       return run_body(body, inputs, capture);
     } catch (...) {
       try {
-        capture.obstruct("throws");  // Run the kernels deferred so far.
-      } catch (const Error&) {       // NOLINT(bugprone-empty-catch): the first error is the cause.
+        capture.refuse("throws");  // Run the kernels deferred so far.
+      } catch (const Error&) {     // NOLINT(bugprone-empty-catch): the first error is the cause.
       }
       throw;
     }

@@ -7,16 +7,16 @@
 
 namespace lockstep::detail {
 
-int exit_code_of(const os::Ending& ending) {
+int exit_code_of(const os::ExitStatus& status) {
   constexpr int kSignalExitBase = 128;
-  return ending.signal != 0 ? kSignalExitBase + ending.signal : ending.exit_code;
+  return status.signal != 0 ? kSignalExitBase + status.signal : status.exit_code;
 }
 
-void record_exit(JobStore& job, int rank, const os::Ending& ending) {
-  if (ending.signal != 0) {
-    job.mark_failed(rank, "died of " + os::signal_name(ending.signal));
-  } else if (ending.exit_code != 0) {
-    job.mark_failed(rank, message("exited with code {}", ending.exit_code));
+void record_exit(JobStore& job, int rank, const os::ExitStatus& status) {
+  if (status.signal != 0) {
+    job.mark_failed(rank, "died of " + os::signal_name(status.signal));
+  } else if (status.exit_code != 0) {
+    job.mark_failed(rank, message("exited with code {}", status.exit_code));
   } else if (job.state(rank) == JobStore::State::Starting) {
     job.mark_failed(rank,
                     "exited before dist::run; the code before that call runs again in every rank");

@@ -15,9 +15,9 @@ inline constexpr std::chrono::seconds kFailureGrace{1};
 
 /// Returns the exit code as a shell would report it: 128 plus the signal's number, if there was
 /// one.
-int exit_code_of(const os::Ending& ending);
+int exit_code_of(const os::ExitStatus& status);
 /// Records in `job` how a rank's process ended.
-void record_exit(JobStore& job, int rank, const os::Ending& ending);
+void record_exit(JobStore& job, int rank, const os::ExitStatus& status);
 
 /// Writes "program: text" to stderr.
 void report(const std::string& text);

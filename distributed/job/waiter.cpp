@@ -128,7 +128,7 @@ void Waiter::wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& d
   while (true) {
     const std::uint32_t seen = bell.rings;
     ++bell.sleepers;
-    if (!done()) os::sleep_on(bell.rings, seen, kCheckPeersEvery);
+    if (!done()) os::futex_wait(bell.rings, seen, kCheckPeersEvery);
     --bell.sleepers;
     if (done()) return;
 

@@ -23,7 +23,7 @@ struct Doorbell {
     // condition for the last time.
     if (sleepers == 0) return;
     ++rings;
-    os::wake_all(rings);
+    os::futex_wake_all(rings);
   }
 };
 

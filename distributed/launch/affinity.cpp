@@ -71,12 +71,12 @@ bool may_share_gpus() {
 // separate host, and NCCL connects them as it would over a network.
 std::string share_gpu(int rank, bool on_one_host) {
   os::set_env("NCCL_HOSTID", message("lockstep-{}", rank));
-  os::suggest_env("NCCL_NET", "Socket");
-  if (on_one_host) os::suggest_env("NCCL_SOCKET_IFNAME", "lo");
+  os::set_env_default("NCCL_NET", "Socket");
+  if (on_one_host) os::set_env_default("NCCL_SOCKET_IFNAME", "lo");
   // Otherwise NCCL would look for NVLink between those hosts.
-  os::suggest_env("NCCL_MNNVL_ENABLE", "0");
+  os::set_env_default("NCCL_MNNVL_ENABLE", "0");
   // Otherwise NCCL's monitor would listen on the same port in every rank.
-  os::suggest_env("NCCL_RAS_ENABLE", "0");
+  os::set_env_default("NCCL_RAS_ENABLE", "0");
   return "Ranks that share a GPU talk over sockets, so they need /dev/shm, and an IPv4 address on "
          "the interface in NCCL_SOCKET_IFNAME (for loopback: ip link set lo up)";
 }

@@ -101,14 +101,14 @@ void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
       return;
     }
     if (slot.is_done) continue;  // The rank has just exited normally.
-    const std::optional<os::Ending> ending = os::ExitNote::read(slot.exit_note);
+    const std::optional<os::ExitStatus> status = os::ExitNote::read(slot.exit_note);
     const bool on_mpi = started_ && status_sync_;
-    if (!ending) {
+    if (!status) {
       job_->mark_failed(rank, "was killed, or ended without a word");
-    } else if (on_mpi && exit_code_of(*ending) == 0) {
+    } else if (on_mpi && exit_code_of(*status) == 0) {
       job_->mark_failed(rank, "called exit; on MPI, a rank's function must return");
     } else {
-      record_exit(*job_, rank, *ending);
+      record_exit(*job_, rank, *status);
     }
     slot.is_done = true;
     if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kGraceAfterDeath;

@@ -212,10 +212,10 @@ std::optional<LaunchInfo> find_launch() { return LauncherDetector().read(); }
 /// first two settings remove two such waits: loading a kernel at its first launch, and sharing a
 /// hardware queue between streams.
 void prepare_gpu_ranks() {
-  os::suggest_env("CUDA_MODULE_LOADING", "EAGER");
-  os::suggest_env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
+  os::set_env_default("CUDA_MODULE_LOADING", "EAGER");
+  os::set_env_default("CUDA_DEVICE_MAX_CONNECTIONS", "32");
   // Sums that an NVSwitch computes may differ between runs, and a resumed run must repeat its bits.
-  os::suggest_env("NCCL_NVLS_ENABLE", "0");
+  os::set_env_default("NCCL_NVLS_ENABLE", "0");
 }
 
 }  // namespace lockstep::detail

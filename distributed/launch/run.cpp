@@ -68,7 +68,7 @@ ProcessGroup connect_world(const std::shared_ptr<RankContext>& context, const Ra
   if (settings.link) {
     context->backend_name += ", slowed to " + settings.link->text;
     if (setup.rank == 0)
-      report(message("timings are on a pretend link of {}", settings.link->text));
+      report(message("timings are on a simulated link of {}", settings.link->text));
   }
   context->connect_cpu = [link = settings.link](ControlChannel& control) {
     return link ? slow_down(control.connect_cpu(), control, *link) : control.connect_cpu();

@@ -58,7 +58,8 @@ Settings::Settings(const char* op, const dist::RunOptions& options,
       link(Link::parse(options.link ? *options.link : os::get_env("LOCKSTEP_LINK").value_or(""))) {
   if (link && on_gpus)
     fail(
-        "[{}] a pretend link slows only the CPU's collectives; unset LOCKSTEP_LINK, or ask for the "
+        "[{}] a simulated link slows only the CPU's collectives; unset LOCKSTEP_LINK, or ask for "
+        "the "
         "cpu",
         op);
   // This reads LOCKSTEP_CPU_ISA, so that a bad value is reported once and not by every rank.

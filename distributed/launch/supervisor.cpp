@@ -40,10 +40,10 @@ std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std:
 int supervise(JobStore& job) {
   supervised = &job;
   const auto signals = os::SignalHandlers::for_stops(on_supervisor_signal);
-  const os::OwnChildren children;
+  const os::SigchldGuard children;
   std::fflush(nullptr);
   const std::vector<int> bound_cores = os::openmp_bound_cores();
-  std::deque<os::ProgramCopy> processes;
+  std::deque<os::ChildProcess> processes;
   const int descriptor = job.memory().descriptor();
   for (int rank = 0; rank < job.size(); ++rank) {
     processes.emplace_back(
@@ -53,12 +53,12 @@ int supervise(JobStore& job) {
 
   std::vector<int> exit_codes(job.size());
   std::optional<Clock::time_point> kill_at;
-  while (std::ranges::any_of(processes, &os::ProgramCopy::running)) {
+  while (std::ranges::any_of(processes, &os::ChildProcess::running)) {
     std::this_thread::sleep_for(kCheckRanksEvery);
     for (int rank = 0; rank < job.size(); ++rank) {
-      if (const std::optional<os::Ending> ending = processes[rank].poll()) {
-        exit_codes[rank] = exit_code_of(*ending);
-        record_exit(job, rank, *ending);
+      if (const std::optional<os::ExitStatus> status = processes[rank].poll()) {
+        exit_codes[rank] = exit_code_of(*status);
+        record_exit(job, rank, *status);
       }
     }
     const int signal = supervisor_signal;

@@ -22,7 +22,7 @@ namespace {
 /// Returns `world` if all ranks ask for the same shape and that shape fits. Otherwise it throws.
 ProcessGroup validate_shape(const ProcessGroup& world, const MeshOptions& options,
                             const ProcessGroup::CallSite& site) {
-  meet(world, "a DeviceMesh", site);
+  named_barrier(world, "a DeviceMesh", site);
   const std::string shape = message("tensor {} x pipeline {}", options.tensor, options.pipeline);
   if (const auto difference = first_difference(shape, world)) {
     throw CollectiveError(message("[DeviceMesh] rank 0 asks for {}, but rank {} for {}",
@@ -63,10 +63,10 @@ void detail::require_one_batch(const char* op, const dist::ProcessGroup& group) 
   // Each rank sends a nonzero hash of its batch, or 0 if the batch is unknown. Zeros are ignored.
   if (const auto batch = current_batch({.evaluation = !is_grad_enabled()}).batch) {
     const BatchId& id = batch->id;
-    desc.note =
+    desc.payload =
         mix(mix(mix(mix(id.seed, id.epoch), id.index), id.global_batch_size), batch->rank) | 1;
   }
-  std::vector<std::uint32_t> batches = GroupAccess::group(group).share_notes(desc);
+  std::vector<std::uint32_t> batches = GroupAccess::group(group).exchange_payloads(desc);
   std::erase(batches, 0);
   if (std::ranges::adjacent_find(batches, std::not_equal_to()) == batches.end()) return;
   throw dist::CollectiveError(message(

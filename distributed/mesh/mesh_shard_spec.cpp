@@ -14,13 +14,6 @@ Array flat(const Array& array) {
 
 }  // namespace
 
-std::vector<std::int64_t> even_starts(std::int64_t count, int parts) {
-  std::vector<std::int64_t> starts{0};
-  for (int i = 0; i < parts; ++i)
-    starts.push_back(starts.back() + count / parts + (i < count % parts ? 1 : 0));
-  return starts;
-}
-
 MeshShardSpec::MeshShardSpec(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group,
                              int where)
     : kind_(kind),
@@ -41,7 +34,7 @@ MeshShardSpec::MeshShardSpec(Kind kind, const Tensor& tensor, const dist::Proces
   const std::size_t dim = where;
   starts_ = even_starts(own_[dim], group.size());
   own_[dim] = starts_[rank + 1] - starts_[rank];
-  for (std::int64_t& start : starts_) start *= product(without_dim(own_, dim));
+  for (std::int64_t& start : starts_) start *= product(remove_dim(own_, dim));
 }
 
 void MeshShardSpec::shard(const Tensor& tensor, const dist::ProcessGroup& group) {
@@ -126,31 +119,31 @@ dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::Red
                                           {.in_background = in_background && group_.size() > 1});
 }
 
-Array MeshShardSpec::cut_from(const Array& whole) const {
-  return kernels::clone(own_part(parent_ ? parent_->cut_from(whole) : whole));
+Array MeshShardSpec::local_shard(const Array& whole) const {
+  return kernels::clone(own_part(parent_ ? parent_->local_shard(whole) : whole));
 }
 
-Array MeshShardSpec::join(const Array& own) const {
-  return parent_ ? parent_->join(gather(own)) : gather(own);
+Array MeshShardSpec::gather_whole(const Array& own) const {
+  return parent_ ? parent_->gather_whole(gather(own)) : gather(own);
 }
 
-std::string MeshShardSpec::place() const {
+std::string MeshShardSpec::describe() const {
   const std::string part = kind_ == Kind::Flat  ? "shard"
                            : kind_ == Kind::Dim ? message("dimension {}, share", where_)
                                                 : message("for stage {}, on stage", where_);
-  return message("{}, {} {} of {}", parent_ ? parent_->place() : to_string(unsharded_), part,
+  return message("{}, {} {} of {}", parent_ ? parent_->describe() : to_string(unsharded_), part,
                  group_.rank(), group_.size());
 }
 
-std::vector<const void*> MeshShardSpec::holders() const {
-  std::vector<const void*> groups = parent_ ? parent_->holders() : std::vector<const void*>{};
+std::vector<const void*> MeshShardSpec::groups() const {
+  std::vector<const void*> groups = parent_ ? parent_->groups() : std::vector<const void*>{};
   groups.push_back(&GroupAccess::group(group_));
   return groups;
 }
 
-void MeshShardSpec::combine(const Tensor& number, bool largest) const {
+void MeshShardSpec::all_reduce(const Tensor& number, bool largest) const {
   group_.all_reduce(number, largest ? dist::ReduceOp::Max : dist::ReduceOp::Sum);
-  if (parent_) parent_->combine(number, largest);
+  if (parent_) parent_->all_reduce(number, largest);
 }
 
 }  // namespace lockstep::detail

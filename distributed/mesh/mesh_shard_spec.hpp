@@ -5,10 +5,6 @@
 
 namespace lockstep::detail {
 
-/// Divides `count` into `parts` shares, and returns where each begins, followed by `count`. If it
-/// does not divide evenly, the first shares get one more.
-std::vector<std::int64_t> even_starts(std::int64_t count, int parts);
-
 /// Describes how a tensor is sharded over the ranks of one group. Every strategy uses this class.
 ///
 /// A shard can be sharded again over another group, as when a layer of one pipeline stage is also
@@ -51,11 +47,11 @@ class MeshShardSpec final : public ShardSpec {
   const Shape& whole_shape() const override {
     return parent_ ? parent_->whole_shape() : unsharded_;
   }
-  Array cut_from(const Array& whole) const override;
-  Array join(const Array& own) const override;
-  std::string place() const override;
-  std::vector<const void*> holders() const override;
-  void combine(const Tensor& number, bool largest) const override;
+  Array local_shard(const Array& whole) const override;
+  Array gather_whole(const Array& own) const override;
+  std::string describe() const override;
+  std::vector<const void*> groups() const override;
+  void all_reduce(const Tensor& number, bool largest) const override;
 
  private:
   static void apply(MeshShardSpec spec, const Tensor& tensor, const dist::ProcessGroup& replicas);

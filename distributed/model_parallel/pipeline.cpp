@@ -85,7 +85,7 @@ void Pipeline::require_agreement(std::int64_t rows, std::int64_t micro_batches) 
                       message("a pipeline with layout {:04x}, on {} rows in {} micro-batches",
                               layout & 0xffff, rows, micro_batches));
   call.shape = {rows, micro_batches, static_cast<std::int64_t>(layout >> 1)};
-  GroupAccess::group(mesh_.pipeline()).share_notes(call);
+  GroupAccess::group(mesh_.pipeline()).exchange_payloads(call);
 }
 
 Tensor Pipeline::run_own_layers(const Tensor& input) const {

@@ -40,7 +40,7 @@ void WholeParameters::zero_grad() const {
 
 void WholeParameters::require_ready_to_step() const {
   for (const auto& [whole, shard] : wholes_) {
-    require_exchanged(kShardedOptimizer, whole);
+    require_reduced(kShardedOptimizer, whole);
     if (whole.grad().defined())
       fail(
           "[{}] a whole parameter was given a gradient, which the step would not see; give it to "

@@ -16,7 +16,7 @@ class MetricsFile {
     std::vector<Metric> metrics;
     int ranks;
     std::string device;
-    std::string slow_link;  ///< Describes the pretend slow link. It is empty if there is none.
+    std::string slow_link;  ///< Describes the simulated slow link. It is empty if there is none.
   };
 
   /// Opens the file. A resumed run keeps the lines of the first `epochs_done` epochs, which its

@@ -30,7 +30,7 @@ std::string clock_time(double seconds) {
                       : concat(whole / 3600, next(whole / 60 % 60), next(whole % 60));
 }
 
-/// Describes the pretend slow link of LOCKSTEP_LINK. Returns an empty text if there is none.
+/// Describes the simulated slow link of LOCKSTEP_LINK. Returns an empty text if there is none.
 std::string slow_link(const dist::ProcessGroup& world) {
   return world.backend().find("slowed") != std::string::npos ? world.backend() : "";
 }

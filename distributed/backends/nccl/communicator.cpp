@@ -83,7 +83,7 @@ struct Communicator::State : std::enable_shared_from_this<State> {
       // The GPU cannot be queried during a graph capture. The only waits then are for an NCCL call
       // in progress.
       if (is_finished || cuda::is_capturing()) return;
-      if (gpu.has_passed(queued) && gpu.has_passed(gpu.last_graph())) return;
+      if (gpu.is_complete(queued) && gpu.is_complete(gpu.last_graph())) return;
       if (error_check.valid() && is_ready_within(0ms, error_check))
         take_result(std::move(error_check), latest);
       if (!error_check.valid()) {

@@ -54,7 +54,7 @@ std::string notices(const RunSummary& run) {
     html += concat("<p class='notice'>", parts..., "</p>\n");
   };
   if (!run.slow_link.empty()) {
-    add("<b>Made under a pretend slow link:</b> ", escaped(run.slow_link),
+    add("<b>Made under a simulated slow link:</b> ", escaped(run.slow_link),
         ". The times are not those of this machine's own link.");
   }
   if (run.first_step > 0) {
@@ -154,7 +154,7 @@ std::string typical_step(const RunSummary& run, const Profile& profile) {
   const std::int64_t first = run.first_step + 1;
   std::string caption = concat("Step ", first + profile.typical_step);
   if (const auto at = run.slow_link.find("slowed"); at != std::string::npos)
-    caption += ", pretend link " + run.slow_link.substr(at);
+    caption += ", simulated link " + run.slow_link.substr(at);
   std::string text =
       concat("Of steps ", first + profile.first_step, " to ",
              first + profile.first_step + profile.steps - 1, ", this one has the median length. ");

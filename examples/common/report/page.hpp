@@ -23,7 +23,7 @@ struct RunSummary {
   std::string program;
   std::string data;
   std::vector<std::pair<std::string, std::string>> facts;  ///< Names and values, listed at the end.
-  std::string slow_link;  ///< Describes the pretend slow link. It is empty if there is none.
+  std::string slow_link;  ///< Describes the simulated slow link. It is empty if there is none.
   Scoring scoring;
   bool on_gpu = false;
 

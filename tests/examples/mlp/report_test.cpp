@@ -41,7 +41,7 @@ TEST_CASE("the trainer writes a page that stands alone, and learns the same bits
        {"Test accuracy<b>100.00%", "Of steps 11 to 30", ">rank 1</text>",
         "<title>gradient bucket 0", "<title>optimizer", "fit in one bucket", "Memory per rank"})
     CHECK(page == has(part));
-  for (const char* part : {"<script", "src=", "href=", "url(", "pretend", "nan", "–"})
+  for (const char* part : {"<script", "src=", "href=", "url(", "simulated", "nan", "–"})
     CHECK_MESSAGE(count(page, part) == 0, part);
   CHECK(page.text.size() < 100'000);
 
@@ -54,8 +54,8 @@ TEST_CASE("the trainer writes a page that stands alone, and learns the same bits
 TEST_CASE("the page says what is unusual about a run") {
   const ReportJob job;
   const Text slowed = job.page({"--epochs=1"}, {"LOCKSTEP_LINK=1Gbit,50us"});
-  CHECK(slowed == has("pretend slow link"));
-  CHECK(slowed == has(", pretend link slowed to 1Gbit,50us</text>"));
+  CHECK(slowed == has("simulated slow link"));
+  CHECK(slowed == has(", simulated link slowed to 1Gbit,50us</text>"));
   CHECK(job.page({"--ranks=1"}) == has("there is only one rank"));
   CHECK(job.page({"--max-steps=1"}) == has("may still have been warming up"));
   CHECK(job.page({"--max-steps=0"}) == has("took no steps"));

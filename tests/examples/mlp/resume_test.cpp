@@ -171,7 +171,8 @@ TEST_CASE("bfloat16 trains near float32, and a model with dropout loads again") 
             .out == has("accuracy"));
 }
 
-TEST_CASE("the trainer says when the exchange takes most of a step, and that its link is pretend") {
+TEST_CASE(
+    "the trainer says when the exchange takes most of a step, and that its link is simulated") {
   const Job job;
   const Outcome outcome =
       run(job.command({"--batch-size=2", "--epochs=1"}), {"LOCKSTEP_LINK=100kbit"});
