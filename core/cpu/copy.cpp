@@ -2,7 +2,6 @@
 
 #include <cstring>
 #include <numeric>
-#include <utility>
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
@@ -31,16 +30,6 @@ void copy_run(const From* in, std::int64_t in_step, To* out, std::int64_t out_st
 
 void CpuBackend::upload(const void* host, const Array& out) {
   std::memcpy(out.data(), host, out.bytes());
-}
-
-PinnedBuffer CpuBackend::pinned_buffer(std::int64_t bytes) {
-  return std::make_unique<std::byte[]>(bytes);
-}
-
-Event CpuBackend::upload_async(PinnedBuffer from, std::span<const Array> out) {
-  const std::byte* next = from.get();
-  for (const Array& array : out) upload(std::exchange(next, next + array.bytes()), array);
-  return nullptr;
 }
 
 void CpuBackend::download(const Array& in, void* host) { std::memcpy(host, in.data(), in.bytes()); }

@@ -13,8 +13,8 @@ void* cpu::HostAllocator::system_allocate(std::int64_t bytes) {
 
 void cpu::HostAllocator::system_release(void* block) { std::free(block); }
 
-std::unique_ptr<DeviceGraph> cpu::CpuBackend::capture(const std::function<void()>& /*queue*/) {
-  fail("[capture] the CPU runs its work at once, so it has none to capture");
+void cpu::CpuBackend::refuse() {
+  fail("[CPU] the CPU runs its work at once, so it has none to capture or to overlap with a copy");
 }
 
 Backend& cpu_backend() {

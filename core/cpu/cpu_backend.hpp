@@ -21,10 +21,14 @@ class CpuBackend final : public Backend {
   CachingAllocator& allocator() override { return allocator_; }
   Stream& compute_stream() override { return stream_; }
 
-  std::unique_ptr<DeviceGraph> capture(const std::function<void()>& queue) override;
+  // Only a GPU has graphs and pinned memory.
+  std::unique_ptr<DeviceGraph> capture(const std::function<void()>& /*queue*/) override {
+    refuse();
+  }
+  PinnedBuffer pinned_buffer(std::int64_t /*bytes*/) override { refuse(); }
+  Event upload_async(PinnedBuffer /*from*/, std::span<const Array> /*out*/) override { refuse(); }
+
   void upload(const void* host, const Array& out) override;
-  PinnedBuffer pinned_buffer(std::int64_t bytes) override;
-  Event upload_async(PinnedBuffer from, std::span<const Array> out) override;
   void download(const Array& in, void* host) override;
   void fill(Scalar value, const Array& out) override;
   void iota(const Array& out) override;
@@ -45,6 +49,8 @@ class CpuBackend final : public Backend {
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
 
  private:
+  [[noreturn]] static void refuse();
+
   HostAllocator allocator_;
   ImmediateStream stream_;
 };

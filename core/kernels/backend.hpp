@@ -38,7 +38,8 @@ class Backend {
 
   /// Copies host memory to `out`. The caller may reuse the host memory as soon as this returns.
   virtual void upload(const void* host, const Array& out) = 0;
-  /// Returns a buffer of at least `bytes` for `upload_async`. Any thread may call it.
+  /// Returns a buffer of at least `bytes` for `upload_async`. Any thread may call it. Both throw on
+  /// the CPU.
   virtual PinnedBuffer pinned_buffer(std::int64_t bytes) = 0;
   /// Starts copying a batch to `out`, whose arrays lie back to back in `from`. The copy overlaps
   /// with the kernels that are queued next. The caller must keep `out` alive and unused until the

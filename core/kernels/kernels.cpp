@@ -152,12 +152,6 @@ void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inp
   backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }
 
-Array masked(const Array& condition, const Array& values) {
-  Array out = Array::empty_like(values);
-  map({functors::Where{}}, out.dtype(), {condition, values, Scalar(0)}, out);
-  return out;
-}
-
 Array sum_to(const Array& in, const Shape& shape, const Array& destination) {
   if (in.shape() == shape) return in;
   const std::size_t lead = in.dim() - shape.size();

@@ -52,9 +52,6 @@ void update(const Array& target, const Operand& other) {
   map({F{}}, target.dtype(), {target, other}, target);
 }
 
-/// Returns a copy of `values` with zeros where `condition` is false.
-Array masked(const Array& condition, const Array& values);
-
 /// The backward of broadcasting: sums `in` down to `shape`. Returns `in` itself if it has that
 /// shape already. Otherwise a sum of bfloat16 is float32, and a sum of integers is int64. The sum
 /// is written to `destination` if that is defined and has the right dtype and device.

@@ -2,7 +2,6 @@
 
 // Environment variables, and the cores that the process may use.
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>

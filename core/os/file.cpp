@@ -1,6 +1,5 @@
 #include <atomic>
 #include <cerrno>
-#include <chrono>
 #include <filesystem>
 #include <map>
 #include <mutex>

@@ -1,5 +1,4 @@
 #include <lockstep/core/cpu/simd.hpp>
-#include <lockstep/core/kernels/convert.hpp>
 #include <lockstep/core/kernels/functors.hpp>
 #include <lockstep/distributed/backends/combine.hpp>
 
