@@ -9,7 +9,6 @@ namespace lockstep::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-using Starts = std::span<const std::int64_t>;
 
 /// Parses a number followed by one of the `units`, and returns their product. Returns -1 for any
 /// other text.
@@ -25,31 +24,21 @@ class SlowTransport final : public Transport {
   SlowTransport(std::unique_ptr<Transport> inner, const ControlChannel& control, Link link)
       : inner_(std::move(inner)), control_(control), link_(std::move(link)) {}
 
-  // In a ring, a reduce-scatter or an all-gather takes N - 1 hops with 1/N of the data in each, and
-  // an all-reduce is one of each.
-  void all_reduce(const CollectiveDesc& desc, const Array& data) override {
-    delay(desc, 2 * (ranks_ - 1), share_of(data), [&] { inner_->all_reduce(desc, data); });
-  }
-  void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
-                  Starts starts) override {
-    delay(desc, ranks_ - 1, share_of(whole),
-          [&] { inner_->all_gather(desc, part, whole, starts); });
-  }
-  void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
-                      Starts starts) override {
-    delay(desc, ranks_ - 1, share_of(whole),
-          [&] { inner_->reduce_scatter(desc, whole, part, starts); });
-  }
-  /// A broadcast is modelled as a pipeline along a chain of ranks, in which all links work at once.
-  void broadcast(const CollectiveDesc& desc, const Array& data) override {
-    delay(desc, ranks_ - 1, static_cast<double>(data.bytes()) / std::max(ranks_ - 1, 1),
-          [&] { inner_->broadcast(desc, data); });
-  }
-  void send(const CollectiveDesc& desc, const Array& data) override {
-    delay(desc, 1, static_cast<double>(data.bytes()), [&] { inner_->send(desc, data); });
-  }
-  void recv(const CollectiveDesc& desc, const Array& data) override {
-    delay(desc, 1, static_cast<double>(data.bytes()), [&] { inner_->recv(desc, data); });
+  void run(const CollectiveDesc& desc, const Buffers& buffers) override {
+    const auto bytes = static_cast<double>(std::max(buffers.in.bytes(), buffers.out.bytes()));
+    const auto transfer = [&] { inner_->run(desc, buffers); };
+    using enum CollectiveDesc::Kind;
+    switch (desc.kind) {
+      // In a ring, a reduce-scatter or an all-gather takes N - 1 hops with 1/N of the data in each,
+      // and an all-reduce is one of each.
+      case ReduceScatter:
+      case AllGather: return delay(desc, ranks_ - 1, bytes / ranks_, transfer);
+      case AllReduce: return delay(desc, 2 * (ranks_ - 1), bytes / ranks_, transfer);
+      // A broadcast is modelled as a pipeline along a chain of ranks, in which all links work at
+      // once.
+      case Broadcast: return delay(desc, ranks_ - 1, bytes / std::max(ranks_ - 1, 1), transfer);
+      default: return delay(desc, 1, bytes, transfer);
+    }
   }
   /// The agreement before a transfer counts as travelling with its data. A barrier has no data, so
   /// it pays the latency alone.
@@ -58,8 +47,6 @@ class SlowTransport final : public Transport {
   }
 
  private:
-  double share_of(const Array& data) const { return static_cast<double>(data.bytes()) / ranks_; }
-
   /// Runs `transfer`, and then sleeps until the link would have finished it. Sleeping leaves the
   /// core to other threads, as waiting for a network card does.
   template <class Transfer>

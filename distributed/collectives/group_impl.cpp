@@ -25,7 +25,7 @@ dist::Work GroupImpl::start_in_place(const CollectiveDesc& desc, const Tensor& t
   const Array contiguous = kernels::contiguous(target);
   const auto transfer = [=](Transport& transport, const CollectiveDesc& agreed,
                             std::span<const CollectiveDesc>) {
-    transfer_in_place(transport, agreed, contiguous);
+    transport.run(agreed, {contiguous, contiguous});
     if (!read_only && !contiguous.is_same_view(target)) {
       backend(agreed.device).compute_stream().wait(transport.stream(agreed).record());
       kernels::copy(contiguous, target);
@@ -109,16 +109,6 @@ std::span<const CollectiveDesc> GroupImpl::agree(const CollectiveDesc& desc, con
   // A mismatch does not break the group: all ranks throw the same error, and no tensor has changed.
   require_agreement(descs);
   return descs;
-}
-
-void GroupImpl::transfer_in_place(Transport& transport, const CollectiveDesc& desc,
-                                  const Array& data) {
-  switch (desc.kind) {
-    case Kind::AllReduce: return transport.all_reduce(desc, data);
-    case Kind::Broadcast: return transport.broadcast(desc, data);
-    case Kind::Send: return transport.send(desc, data);
-    default: return transport.recv(desc, data);
-  }
 }
 
 Transport& GroupImpl::transport_for(const CollectiveDesc& desc) {

@@ -71,8 +71,6 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
                 const StartOptions& options);
   std::span<const CollectiveDesc> agree(const CollectiveDesc& desc, const Array& data);
   void agree_with_peer(const CollectiveDesc& desc);
-  static void transfer_in_place(Transport& transport, const CollectiveDesc& desc,
-                                const Array& data);
   Transport& transport_for(const CollectiveDesc& desc);
   WorkQueue& queue_for(const CollectiveDesc& desc);
   /// Returns true if the operation leaves this rank's tensor unchanged.

@@ -21,7 +21,7 @@ void GroupImpl::run_in_place(const CollectiveDesc& desc, const Tensor& tensor) {
   if (!only_reads(desc)) writable(op, tensor);
   owner_->start_lazy_work();
   agree(desc, data);
-  communicate([&] { transfer_in_place(*cpu_transport_, desc, data); });
+  communicate([&] { cpu_transport_->run(desc, {data, data}); });
 }
 
 /// The sender sends its description ahead of its data, and the receiver checks it. The sender does

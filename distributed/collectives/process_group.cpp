@@ -60,7 +60,7 @@ Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
     // The previous owner of this memory may still have kernels queued, so the transfer waits for
     // them.
     transport.stream(desc).wait(backend(desc.device).compute_stream().record());
-    transport.all_gather(desc, part, whole, starts);
+    transport.run(desc, {part, whole, starts});
     return wrap(whole);
   };
   return group.start(CollectiveDesc(Kind::AllGather, part, site), transfer, options);
@@ -77,7 +77,7 @@ Work start_reduce_scatter(GroupImpl& group, const Tensor& tensor, ReduceOp op, c
   const Array part = Array::empty(insert_dim(row, 0, rows), whole.dtype(), whole.device());
   const auto transfer = [=](Transport& transport, const CollectiveDesc& desc,
                             std::span<const CollectiveDesc>) {
-    transport.reduce_scatter(desc, whole, part, starts);
+    transport.run(desc, {whole, part, starts});
     return wrap(part);
   };
   return group.start(describe_reduction(Kind::ReduceScatter, tensor, op, site), transfer, options);

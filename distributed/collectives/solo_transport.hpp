@@ -15,19 +15,10 @@ class SoloTransport final : public Transport {
     return backend(device_).compute_stream();
   }
 
-  void all_reduce(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
-  void broadcast(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
-  void all_gather(const CollectiveDesc& /*desc*/, const Array& part, const Array& whole,
-                  std::span<const std::int64_t> /*starts*/) override {
-    kernels::copy(part, whole);
+  /// With one rank, the output of every collective equals its input.
+  void run(const CollectiveDesc& /*desc*/, const Buffers& buffers) override {
+    kernels::copy(buffers.in, buffers.out);
   }
-  void reduce_scatter(const CollectiveDesc& /*desc*/, const Array& whole, const Array& part,
-                      std::span<const std::int64_t> /*starts*/) override {
-    kernels::copy(whole, part);
-  }
-  // These are never called, because ProcessGroup refuses a rank as its own peer.
-  void send(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
-  void recv(const CollectiveDesc& /*desc*/, const Array& /*data*/) override {}
 
  private:
   Device device_;

@@ -8,10 +8,20 @@
 
 namespace lockstep::detail {
 
+/// Where each rank's part of an array starts, in elements, followed by the size of the array.
+using Starts = std::span<const std::int64_t>;
+
+/// The arrays of one operation. If it works in place, `in` and `out` are the same array.
+struct Buffers {
+  const Array& in;
+  const Array& out;
+  Starts starts = {};  ///< Divides the output of an all-gather, or the input of a reduce-scatter.
+};
+
 /// Moves the bytes of a group's tensors on one type of device. It checks nothing: the arrays are
 /// contiguous, and the ranks have already agreed on `desc`, which gives the reduction or the peer.
 ///
-/// Only one thread at a time calls the collectives. Other threads may send and receive meanwhile,
+/// Only one thread at a time runs collectives. Other threads may send and receive meanwhile,
 /// but only one sends to each peer, and only one receives from each.
 class Transport {
  public:
@@ -23,16 +33,8 @@ class Transport {
   /// the work is done by the time a method returns.
   virtual Stream& stream(const CollectiveDesc& /*desc*/) { return cpu_stream_; }
 
-  virtual void all_reduce(const CollectiveDesc& desc, const Array& data) = 0;
-  virtual void broadcast(const CollectiveDesc& desc, const Array& data) = 0;
-  // In these two, rank r's `part` corresponds to the elements of `whole` from `starts[r]` up to
-  // `starts[r + 1]`.
-  virtual void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
-                          std::span<const std::int64_t> starts) = 0;
-  virtual void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
-                              std::span<const std::int64_t> starts) = 0;
-  virtual void send(const CollectiveDesc& desc, const Array& data) = 0;
-  virtual void recv(const CollectiveDesc& desc, const Array& data) = 0;
+  /// Moves the data of the operation that `desc.kind` names.
+  virtual void run(const CollectiveDesc& desc, const Buffers& buffers) = 0;
   /// A barrier has no data to move, because the agreement has already waited for every rank.
   virtual void barrier(const CollectiveDesc& /*desc*/) {}
 
@@ -42,6 +44,35 @@ class Transport {
 
  private:
   ImmediateStream cpu_stream_;
+};
+
+/// The transport of a backend, which has an algorithm for each operation.
+class BackendTransport : public Transport {
+ public:
+  void run(const CollectiveDesc& desc, const Buffers& buffers) final {
+    using enum CollectiveDesc::Kind;
+    const auto& [in, out, starts] = buffers;
+    switch (desc.kind) {
+      case AllReduce: return all_reduce(desc, out);
+      case Broadcast: return broadcast(desc, out);
+      case AllGather: return all_gather(desc, in, out, starts);
+      case ReduceScatter: return reduce_scatter(desc, in, out, starts);
+      case Send: return send(desc, in);
+      default: return recv(desc, out);
+    }
+  }
+
+ private:
+  virtual void all_reduce(const CollectiveDesc& desc, const Array& data) = 0;
+  virtual void broadcast(const CollectiveDesc& desc, const Array& data) = 0;
+  // In these two, rank r's `part` corresponds to the elements of `whole` from `starts[r]` up to
+  // `starts[r + 1]`.
+  virtual void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
+                          Starts starts) = 0;
+  virtual void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
+                              Starts starts) = 0;
+  virtual void send(const CollectiveDesc& desc, const Array& data) = 0;
+  virtual void recv(const CollectiveDesc& desc, const Array& data) = 0;
 };
 
 /// Divides `count` items evenly into `parts`. Returns where each part starts, followed by `count`.

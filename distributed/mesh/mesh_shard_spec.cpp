@@ -93,7 +93,7 @@ Array MeshShardSpec::gather(const Array& own, const Array& out) const {
   const auto transfer = [part, whole = flat(unsharded), starts = starts_](
                             Transport& transport, const CollectiveDesc& agreed,
                             std::span<const CollectiveDesc>) {
-    transport.all_gather(agreed, part, whole, starts);
+    transport.run(agreed, {part, whole, starts});
     return Tensor();
   };
   GroupAccess::group(group_).start(desc, transfer).wait();
@@ -112,7 +112,7 @@ dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::Red
   const auto transfer = [part, whole, starts = starts_](Transport& transport,
                                                         const CollectiveDesc& agreed,
                                                         std::span<const CollectiveDesc>) {
-    transport.reduce_scatter(agreed, whole, part, starts);
+    transport.run(agreed, {whole, part, starts});
     return wrap(part);
   };
   return GroupAccess::group(group_).start(desc, transfer,

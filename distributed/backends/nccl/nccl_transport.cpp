@@ -10,8 +10,6 @@
 namespace lockstep::detail::nccl {
 namespace {
 
-using Starts = std::span<const std::int64_t>;
-
 ncclDataType_t type_of(const CollectiveDesc& desc) {
   switch (desc.dtype) {
     case DType::Bool:
@@ -78,7 +76,7 @@ bool may_drop_nan(const CollectiveDesc& desc) {
          (desc.reduction == dist::ReduceOp::Min || desc.reduction == dist::ReduceOp::Max);
 }
 
-class NcclTransport final : public Transport {
+class NcclTransport final : public BackendTransport {
  public:
   NcclTransport(ControlChannel& control, Device device, const std::string& advice)
       : control_(control),
@@ -100,7 +98,7 @@ class NcclTransport final : public Transport {
 
   void broadcast(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(desc, [desc, buffer = data.data(), count = data.numel()](auto comm, auto stream) {
+    launch(desc, [desc, buffer = data.data(), count = data.numel()](auto comm, auto stream) {
       return ncclBroadcast(buffer, buffer, count, type_of(desc), desc.peer, comm, stream);
     });
   }
@@ -111,7 +109,7 @@ class NcclTransport final : public Transport {
     const ncclDataType_t type = type_of(desc);
     std::byte* const own = part.data();
     if (parts_are_equal(starts)) {
-      return run(desc, [=, all = whole.data(), count = part.numel()](auto comm, auto stream) {
+      return launch(desc, [=, all = whole.data(), count = part.numel()](auto comm, auto stream) {
         return ncclAllGather(own, all, count, type, comm, stream);
       });
     }
@@ -119,7 +117,7 @@ class NcclTransport final : public Transport {
                                              auto comm, auto stream) {
       return ncclBroadcast(root == rank ? own : buffer, buffer, count, type, root, comm, stream);
     };
-    run(desc, for_each_part(whole, starts, from_root));
+    launch(desc, for_each_part(whole, starts, from_root));
   }
 
   void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
@@ -144,16 +142,16 @@ class NcclTransport final : public Transport {
 
   void send(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(desc, [desc, from = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
-                  auto comm, auto stream) {
+    launch(desc, [desc, from = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
+                     auto comm, auto stream) {
       return ncclSend(from, count, type_of(desc), peer, comm, stream);
     });
   }
 
   void recv(const CollectiveDesc& desc, const Array& data) override {
     if (data.numel() == 0) return;
-    run(desc, [desc, to = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
-                  auto comm, auto stream) {
+    launch(desc, [desc, to = data.data(), count = data.numel(), peer = 1 - rank_in_pair(desc)](
+                     auto comm, auto stream) {
       return ncclRecv(to, count, type_of(desc), peer, comm, stream);
     });
   }
@@ -166,7 +164,7 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  void run(const CollectiveDesc& desc, Communicator::Enqueue enqueue) {
+  void launch(const CollectiveDesc& desc, Communicator::Enqueue enqueue) {
     const LaunchLock lock = acquire_launch_lock(control_, desc);
     (desc.is_point_to_point() ? pair_communicator(desc) : group_communicator(desc))
         .run(desc, std::move(enqueue));
@@ -175,8 +173,8 @@ class NcclTransport final : public Transport {
   /// Runs `reduction`, and all-reduces the ranks' kernel error flags in the same launch. So every
   /// rank learns of an error in the data that it received. See core/cuda/kernel_errors.hpp.
   void run_reduction(const CollectiveDesc& desc, Communicator::Enqueue reduction) {
-    run(desc, [reduction = std::move(reduction), flag = backend_.errors().flag(),
-               flags = error_flags(desc.device)](ncclComm_t comm, cudaStream_t stream) {
+    launch(desc, [reduction = std::move(reduction), flag = backend_.errors().flag(),
+                  flags = error_flags(desc.device)](ncclComm_t comm, cudaStream_t stream) {
       return in_nccl_group(2, [&](int i) {
         return i == 0 ? reduction(comm, stream)
                       : ncclAllReduce(flag, flags, 1, ncclInt32, ncclMax, comm, stream);

@@ -142,7 +142,7 @@ class NetChannel final : public ControlChannel {
   std::vector<CollectiveDesc> descs_;
 };
 
-class NetTransport final : public Transport {
+class NetTransport final : public BackendTransport {
  public:
   explicit NetTransport(const NetChannel& channel) : channel_(channel) {}
 
@@ -168,14 +168,14 @@ class NetTransport final : public Transport {
   }
 
   void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
-                  std::span<const std::int64_t> starts) override {
+                  Starts starts) override {
     const Chunks parts = chunks_by_rank(whole, starts).first;
     std::ranges::copy(part.host_bytes(), parts[rank_].begin());
     channel_.all_gather(desc, whole, parts);
   }
 
   void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
-                      std::span<const std::int64_t> starts) override {
+                      Starts starts) override {
     const auto [parts, longest] = chunks_by_rank(whole, starts);
     for (std::int64_t start = 0; start < longest; start += slice()) {
       Chunks slices(size_);

@@ -127,7 +127,7 @@ class ShmChannel final : public ControlChannel {
   bool has_first_chunk_ = false;
 };
 
-class ShmTransport final : public Transport {
+class ShmTransport final : public BackendTransport {
  public:
   explicit ShmTransport(ShmChannel& channel) : channel_(channel) {}
 
@@ -156,7 +156,7 @@ class ShmTransport final : public Transport {
   }
 
   void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
-                  std::span<const std::int64_t> starts) override {
+                  Starts starts) override {
     const auto [parts, longest] = chunks_by_rank(whole, starts);
     for (std::int64_t start = 0; start < longest; start += kOutbox) {
       const Bytes own = chunk_at(part.host_bytes(), start, kOutbox);
@@ -168,7 +168,7 @@ class ShmTransport final : public Transport {
   }
 
   void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,
-                      std::span<const std::int64_t> starts) override {
+                      Starts starts) override {
     if (size_ == 1) return copy_in(whole.host_bytes(), part.data());
     // An outbox holds one slice for each rank. In a group of two, it holds only the other rank's.
     const std::int64_t slice = size_ == 2 ? kOutbox : kOutbox / size_ / 64 * 64;
