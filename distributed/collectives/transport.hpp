@@ -75,12 +75,10 @@ class BackendTransport : public Transport {
   virtual void recv(const CollectiveDesc& desc, const Array& data) = 0;
 };
 
-/// Divides `count` items evenly into `parts`. Returns where each part starts, followed by `count`.
-/// If there is a remainder, the first parts get one item more.
+/// Returns where each `even_range` of `count` items starts, followed by `count`.
 inline std::vector<std::int64_t> even_starts(std::int64_t count, int parts) {
-  std::vector<std::int64_t> starts{0};
-  for (int i = 0; i < parts; ++i)
-    starts.push_back(starts.back() + count / parts + (i < count % parts ? 1 : 0));
+  std::vector<std::int64_t> starts(parts + 1, count);
+  for (int i = 0; i < parts; ++i) starts[i] = even_range(count, i, parts).first;
   return starts;
 }
 

@@ -6,10 +6,9 @@
 #include <numeric>
 
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
-#include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/differentiable.hpp>
-#include <lockstep/distributed/mesh/mesh_shard_spec.hpp>
 
 namespace lockstep::dist::differentiable {
 
@@ -74,10 +73,8 @@ Tensor all_reduce(const Tensor& partial, const ProcessGroup& group, CallSite sit
 Tensor split(const Tensor& whole, std::int64_t dim, const ProcessGroup& group, CallSite site) {
   const Array& array = array_of("split", whole);
   const std::size_t axis = resolve_dim("split", dim, array.dim());
-  const std::vector<std::int64_t> starts = even_starts(array.size(axis), group.size());
-  const std::int64_t start = starts[group.rank()];
-  return record_collective("split", whole,
-                           copy_slice(axis, start, starts[group.rank() + 1] - start),
+  const IndexRange own = even_range(array.size(axis), group.rank(), group.size());
+  return record_collective("split", whole, copy_slice(axis, own.first, own.length),
                            gather_slices(axis, group, site));
 }
 

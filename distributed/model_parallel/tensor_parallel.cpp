@@ -98,13 +98,11 @@ SplitDropout::SplitDropout(double p, std::int64_t features, const DeviceMesh& me
     : p_(p), features_(features), mesh_(mesh) {}
 
 Tensor SplitDropout::forward(const Tensor& input) {
-  const std::vector<std::int64_t> starts = even_starts(features_, mesh_.tensor().size());
-  const std::int64_t first = starts[mesh_.tensor().rank()];
-  const std::int64_t length = starts[mesh_.tensor().rank() + 1] - first;
-  if (input.dim() == 0 || input.size(-1) != length)
+  const IndexRange own = even_range(features_, mesh_.tensor().rank(), mesh_.tensor().size());
+  if (input.dim() == 0 || input.size(-1) != own.length)
     fail("[SplitDropout] the input has shape {}, but this rank has {} of the {} features",
-         input.shape(), length, features_);
-  const auto frame = push_batch_frame({.columns = IndexRange{first, length, features_}});
+         input.shape(), own.length, features_);
+  const auto frame = push_batch_frame({.columns = own});
   return dropout(input, p_, is_training());
 }
 
