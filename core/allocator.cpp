@@ -77,7 +77,7 @@ void* CachingAllocator::take_block(std::int64_t size) {
   // Empty the cache and try again, but not during a graph capture. Freeing memory waits for the
   // device, and CUDA forbids that while it captures.
   if (reserving_ != nullptr && reserving_thread_ == std::this_thread::get_id()) return nullptr;
-  release_cached_locked();
+  release_cached();
   return system_allocate(size);
 }
 
@@ -94,10 +94,6 @@ void CachingAllocator::release(void* block, std::int64_t bytes) {
 
 void CachingAllocator::release_cached() {
   const std::scoped_lock lock(mutex_);
-  release_cached_locked();
-}
-
-void CachingAllocator::release_cached_locked() {
   before_system_releases();
   for (const auto& [size, blocks] : free_blocks_.lists) {
     for (void* block : blocks) system_release(block);

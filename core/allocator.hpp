@@ -64,10 +64,10 @@ class CachingAllocator {
 
   void* take_cached(FreeBlocks& blocks, std::int64_t size);
   void* take_block(std::int64_t size);
-  void release_cached_locked();
 
   Device device_;
-  /// It is recursive because `before_system_releases` may run deferred kernels, which allocate.
+  /// It is recursive because `allocate` may call `release_cached`, and that may run deferred
+  /// kernels, which allocate.
   mutable std::recursive_mutex mutex_;
   FreeBlocks free_blocks_;
   /// The private pool that each reserved block returns to when it is freed.

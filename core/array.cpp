@@ -30,12 +30,6 @@ bool Array::may_overlap(const Array& other) const {
          other.layout_.offset < layout_.end();
 }
 
-Array Array::with_layout(const Layout& layout) const {
-  Array result = *this;
-  result.layout_ = layout;
-  return result;
-}
-
 Array Array::expand(const Shape& shape) const {
   Array result = *this;
   result.layout_.shape = result.layout_.strides = shape;
@@ -78,9 +72,9 @@ Array Array::select(std::size_t dim, std::int64_t index) const {
 }
 
 Array Array::as_bytes() const {
-  Array result = with_layout({{bytes()}, {1}, layout_.offset * element_size(dtype_)});
-  result.dtype_ = DType::UInt8;
-  return result;
+  const std::int64_t width = element_size(dtype_);
+  const std::int64_t length = layout_.end() - layout_.offset;
+  return {storage_, {{length * width}, {1}, layout_.offset * width}, DType::UInt8};
 }
 
 std::optional<Array> Array::view(const Shape& wanted) const {

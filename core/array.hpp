@@ -139,7 +139,7 @@ class Array {
   // arguments; the differentiable ops check the user's.
 
   /// Views the same storage through another layout.
-  Array with_layout(const Layout& layout) const;
+  Array with_layout(const Layout& layout) const { return {storage_, layout, dtype_}; }
   /// Broadcasts to `shape`, by giving each new or stretched dimension a stride of 0.
   Array expand(const Shape& shape) const;
   /// Reorders the dimensions: dimension d of the result is dimension `order[d]` of this array.
@@ -155,7 +155,7 @@ class Array {
   Array with_shape(const Shape& wanted) const { return {storage_, wanted, dtype_, layout_.offset}; }
   /// Gives any array another shape. Returns nothing if its strides would make that need a copy.
   std::optional<Array> view(const Shape& wanted) const;
-  /// Views a contiguous array's memory as a one-dimensional array of uint8.
+  /// Views the memory from the first element to the last as a one-dimensional array of uint8.
   Array as_bytes() const;
 
  private:

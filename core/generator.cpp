@@ -50,11 +50,7 @@ T Generator::draw_uniform() {
 }
 
 double Generator::draw_normal() {
-  if (spare_normal_) {
-    const double spare = *spare_normal_;
-    spare_normal_.reset();
-    return spare;
-  }
+  if (spare_normal_) return *std::exchange(spare_normal_, std::nullopt);
   const double angle = 2 * std::numbers::pi * draw_uniform<double>();
   const double radius = std::sqrt(-2 * std::log1p(-draw_uniform<double>()));
   spare_normal_ = radius * std::sin(angle);

@@ -19,20 +19,11 @@ using PendingDeleter = std::default_delete<PendingCollective>;
 /// The first setting of a join. It is negative, so that it differs from every kernel's.
 constexpr std::int64_t kJoinCommand = -1;
 
-/// Views as uint8 all the memory from the array's first element to its last.
-Array byte_range(const Array& array) {
-  const std::int64_t size = element_size(array.dtype());
-  const Layout& layout = array.layout();
-  return {array.shared_storage(),
-          {{(layout.end() - layout.offset) * size}, {1}, layout.offset * size},
-          DType::UInt8};
-}
-
 }  // namespace
 
 CommandList::CommandList(Device device, Arrays inputs) : device_(device) {
   for (const Array& input : inputs) {
-    inputs_.push_back(byte_range(input));
+    inputs_.push_back(input.as_bytes());
     signature_.push_back(inputs_.back().bytes());
   }
 }

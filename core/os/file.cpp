@@ -21,6 +21,12 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// Throws for the current `errno`.
+[[noreturn]] void refuse_write(const char* op, const std::string& path) {
+  const std::string cause = last_error();
+  fail("[{}] cannot write {}: {}", op, quote(path), cause);
+}
+
 /// Returns `path` with its symbolic links resolved, so that a rename replaces the file and not a
 /// link to it. Throws if something other than a regular file is there.
 std::string replaceable_target(const char* op, const std::string& path) {
@@ -102,7 +108,7 @@ ReplacingFile::ReplacingFile(const char* op, std::string path)
       target_(replaceable_target(op, path_)),
       draft_(draft_beside(target_)),
       file_(open(draft_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-  if (file_.number() < 0) refuse();
+  if (file_.number() < 0) refuse_write(op_, path_);
   // Copy the old file's permissions, so that a private file stays private. A failure is ignored,
   // because some file systems have no permissions.
   struct stat old = {};
@@ -117,13 +123,14 @@ void ReplacingFile::write(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     const ssize_t count = ::write(file_.number(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) refuse();
+    if (count < 0) refuse_write(op_, path_);
     bytes = bytes.subspan(count);
   }
 }
 
 void ReplacingFile::commit() {
-  if (fsync(file_.number()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0) refuse();
+  if (fsync(file_.number()) != 0 || rename(draft_.c_str(), target_.c_str()) != 0)
+    refuse_write(op_, path_);
   draft_.clear();
   // Sync the folder too, or a power cut could undo the rename.
   const Descriptor folder(open(fs::path(target_).parent_path().c_str(), O_RDONLY | O_CLOEXEC));
@@ -137,11 +144,6 @@ void ReplacingFile::remove_drafts(const std::string& path) {
     if (entry.path().filename().string().starts_with(draft_prefix(target)))
       fs::remove(entry.path(), ignored);
   }
-}
-
-void ReplacingFile::refuse() const {
-  const std::string cause = last_error();
-  fail("[{}] cannot write {}: {}", op_, quote(path_), cause);
 }
 
 std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout) {
@@ -168,10 +170,7 @@ void extend_file(const char* op, const std::string& path, std::string_view first
                  std::string_view separator, std::string_view text) {
   while (true) {
     const Descriptor old(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
-    if (old.number() < 0) {
-      const std::string cause = last_error();
-      fail("[{}] cannot write {}: {}", op, quote(path), cause);
-    }
+    if (old.number() < 0) refuse_write(op, path);
     while (flock(old.number(), LOCK_EX) != 0 && errno == EINTR) continue;
     // The previous holder of the lock may have replaced the file. If so, lock the new one instead.
     if (struct stat status = {}; fstat(old.number(), &status) == 0 && status.st_nlink == 0)

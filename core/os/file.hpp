@@ -61,8 +61,6 @@ class ReplacingFile {
   static void remove_drafts(const std::string& path);
 
  private:
-  [[noreturn]] void refuse() const;
-
   const char* op_;
   std::string path_;
   std::string target_;  ///< `path_` with its symbolic links resolved.

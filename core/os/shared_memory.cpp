@@ -16,12 +16,7 @@ namespace lockstep::detail::os {
 namespace {
 
 struct flock lock_on_byte(int position) {
-  struct flock lock = {};
-  lock.l_type = F_WRLCK;
-  lock.l_whence = SEEK_SET;
-  lock.l_start = position;
-  lock.l_len = 1;
-  return lock;
+  return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = position, .l_len = 1, .l_pid = 0};
 }
 
 }  // namespace

@@ -51,15 +51,9 @@ int rows_that_agree(std::string_view text, char delimiter) {
 }
 
 char detect_delimiter(std::string_view text) {
-  char best = ',';
-  int most = 0;
-  for (const char delimiter : kDelimiters) {
-    if (const int rows = rows_that_agree(text, delimiter); rows > most) {
-      most = rows;
-      best = delimiter;
-    }
-  }
-  return best;
+  const auto rows = [text](char delimiter) { return rows_that_agree(text, delimiter); };
+  const char best = std::ranges::max(kDelimiters, {}, rows);
+  return rows(best) > 0 ? best : ',';
 }
 
 bool can_delimit(char letter) {

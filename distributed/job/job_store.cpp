@@ -34,17 +34,16 @@ std::int64_t JobStore::first_offset() {
   return kOffset;
 }
 
-JobStore::JobStore(int ranks)
-    : shared_mapping_(memory_.map(0, sizeof(Shared))),
-      shared_(reinterpret_cast<Shared*>(shared_mapping_.get())) {
+JobStore::JobStore(int ranks) : shared_(map_shared()) {
   shared_->size = ranks;
   shared_->cores = usable_cores();
 }
 
-JobStore::JobStore(Inherited inherited)
-    : memory_(inherited.descriptor),
-      shared_mapping_(memory_.map(0, sizeof(Shared))),
-      shared_(reinterpret_cast<Shared*>(shared_mapping_.get())) {}
+JobStore::JobStore(Inherited inherited) : memory_(inherited.descriptor), shared_(map_shared()) {}
+
+std::shared_ptr<JobStore::Shared> JobStore::map_shared() const {
+  return std::reinterpret_pointer_cast<Shared>(memory_.map(0, sizeof(Shared)));
+}
 
 int JobStore::size() const { return shared_->size; }
 int JobStore::cores() const { return shared_->cores; }

@@ -108,9 +108,10 @@ class JobStore {
  private:
   struct Shared;
 
+  std::shared_ptr<Shared> map_shared() const;
+
   os::SharedMemory memory_;
-  std::shared_ptr<std::byte> shared_mapping_;
-  Shared* shared_;
+  std::shared_ptr<Shared> shared_;
   std::mutex mutex_;
   std::map<std::int64_t, std::weak_ptr<std::byte>> mappings_;
 };
