@@ -32,6 +32,8 @@ class SafetensorsReader {
 
   const Header& header() const { return header_; }
   Tensor read(const Entry& entry) const;
+  /// Throws as `InputFile::refuse` does.
+  [[noreturn]] void refuse(const std::string& problem) const { file_.refuse(problem); }
 
  private:
   os::InputFile file_;

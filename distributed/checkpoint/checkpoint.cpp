@@ -219,8 +219,8 @@ StateDict Checkpoint::read(const CheckpointReader* saved) const {
     chosen[name] = like.defined() ? shard_like(whole, like) : whole;
   };
   read_and_broadcast(
-      saved != nullptr ? saved->names() : std::vector<std::string>{}, world_,
-      [saved](std::size_t i) { return saved->read(i); }, receive);
+      saved != nullptr ? &saved->file() : nullptr, world_,
+      [saved](const auto& entry) { return saved->read(entry); }, receive);
   if (world_.rank() == 0 && !differing.empty())
     report(message("the saved ranks differed in {}; all now get rank 0's",
                    list_names({differing.begin(), differing.end()})));

@@ -40,32 +40,24 @@ data::Metadata checkpoint_metadata(const data::Metadata& facts,
   return metadata;
 }
 
-CheckpointReader::CheckpointReader(std::filesystem::path path)
-    : path_(std::move(path)), file_("Checkpoint", path_) {
+CheckpointReader::CheckpointReader(const std::filesystem::path& path) : file_("Checkpoint", path) {
   const data::Metadata& metadata = file_.header().metadata;
   if (!metadata.contains(kVersionKey))
-    refuse("is damaged, or is not a checkpoint: it has no format version");
+    file_.refuse("is damaged, or is not a checkpoint: it has no format version");
   if (entry(kVersionKey) != kVersion)
-    refuse(message("has format version {}, and this release reads {}", quote(entry(kVersionKey)),
-                   kVersion));
+    file_.refuse(message("has format version {}, and this release reads {}",
+                         quote(entry(kVersionKey)), kVersion));
   if (entry(kOwnChecksumKey) != checksum_of(metadata))
-    refuse("is damaged: its header does not match its checksum");
+    file_.refuse("is damaged: its header does not match its checksum");
   const auto is_checksum = [](const auto& item) { return item.first.starts_with(kChecksumOf); };
   if (std::ranges::count_if(metadata, is_checksum) != std::ssize(file_.header().entries))
-    refuse("is damaged: its tensors are not those that it has checksums for");
+    file_.refuse("is damaged: its tensors are not those that it has checksums for");
 }
 
-std::vector<std::string> CheckpointReader::names() const {
-  std::vector<std::string> names;
-  for (const auto& tensor : file_.header().entries) names.push_back(tensor.name);
-  return names;
-}
-
-Tensor CheckpointReader::read(std::size_t index) const {
-  const SafetensorsReader::Entry& stored = file_.header().entries[index];
+Tensor CheckpointReader::read(const SafetensorsReader::Entry& stored) const {
   Tensor tensor = file_.read(stored);
   if (hex(stored_checksum(tensor)) != entry(std::string(kChecksumOf) + stored.name))
-    refuse(message("is damaged: {} does not match its checksum", quote(stored.name)));
+    file_.refuse(message("is damaged: {} does not match its checksum", quote(stored.name)));
   return tensor;
 }
 
@@ -76,10 +68,6 @@ std::string CheckpointReader::fact(const std::string& name) const {
 std::string CheckpointReader::entry(const std::string& key) const {
   const auto found = file_.header().metadata.find(key);
   return found != file_.header().metadata.end() ? found->second : "";
-}
-
-void CheckpointReader::refuse(const std::string& problem) const {
-  fail("[Checkpoint] {} {}", quote(path_.string()), problem);
 }
 
 }  // namespace lockstep::detail

@@ -19,19 +19,17 @@ data::Metadata checkpoint_metadata(const data::Metadata& facts,
 /// Both throw an error that names the file if they find damage.
 class CheckpointReader {
  public:
-  explicit CheckpointReader(std::filesystem::path path);
+  explicit CheckpointReader(const std::filesystem::path& path);
 
-  std::vector<std::string> names() const;
+  const SafetensorsReader& file() const { return file_; }
   /// Reads the tensor that has position `index` in `names()`.
-  Tensor read(std::size_t index) const;
+  Tensor read(const SafetensorsReader::Entry& stored) const;
   /// Returns the stored value of a setting, or an empty string if the file does not have it.
   std::string fact(const std::string& name) const;
 
  private:
-  [[noreturn]] void refuse(const std::string& problem) const;
   std::string entry(const std::string& key) const;
 
-  std::filesystem::path path_;
   SafetensorsReader file_;
 };
 

@@ -43,16 +43,17 @@ void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
   });
 }
 
-void read_and_broadcast(const std::vector<std::string>& names, const dist::ProcessGroup& world,
-                        const std::function<Tensor(std::size_t)>& read,
+void read_and_broadcast(const SafetensorsReader* file, const dist::ProcessGroup& world,
+                        const std::function<Tensor(const SafetensorsReader::Entry&)>& read,
                         const std::function<void(const std::string&, const Tensor&)>& receive) {
   const auto count = static_cast<std::size_t>(
-      world.sum(world.rank() == 0 ? static_cast<double>(names.size()) : 0));
+      world.sum(file != nullptr ? static_cast<double>(file->header().entries.size()) : 0));
   for (std::size_t i = 0; i < count; ++i) {
-    const std::string name = gather_text(world.rank() == 0 ? names[i] : "", world)[0];
+    const SafetensorsReader::Entry* entry = file != nullptr ? &file->header().entries[i] : nullptr;
+    const std::string name = gather_text(entry != nullptr ? entry->name : "", world)[0];
     Tensor whole;
     all_or_none(world, [&] {
-      if (world.rank() == 0) whole = read(i);
+      if (entry != nullptr) whole = read(*entry);
     });
     receive(name, broadcast_any(whole, 0, world));
   }

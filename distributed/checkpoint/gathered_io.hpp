@@ -24,8 +24,8 @@ void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
 /// Broadcasts the tensors of a file one at a time. This is a collective. For each of rank 0's
 /// `names`, rank 0 calls `read`, and then every rank calls `receive` with the result.
 void read_and_broadcast(
-    const std::vector<std::string>& names, const dist::ProcessGroup& world,
-    const std::function<Tensor(std::size_t index)>& read,
+    const SafetensorsReader* file, const dist::ProcessGroup& world,
+    const std::function<Tensor(const SafetensorsReader::Entry&)>& read,
     const std::function<void(const std::string& name, const Tensor& whole)>& receive);
 
 }  // namespace lockstep::detail

@@ -24,16 +24,13 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
                   nn::LoadOptions options, ProcessGroup::CallSite site) {
   named_barrier(world, "load_weights", site);
   std::optional<SafetensorsReader> file;
-  std::vector<std::string> names;
   all_or_none(world, [&] {
-    if (world.rank() != 0) return;
-    for (const auto& entry : file.emplace("load_weights", path).header().entries)
-      names.push_back(entry.name);
+    if (world.rank() == 0) file.emplace("load_weights", path);
   });
   const StateDict own = module.state_dict();
   StateDict loaded;
   read_and_broadcast(
-      names, world, [&](std::size_t i) { return file->read(file->header().entries[i]); },
+      file ? &*file : nullptr, world, [&](const auto& entry) { return file->read(entry); },
       [&](const std::string& name, const Tensor& whole) {
         loaded.insert(name, own.contains(name) ? shard_like(whole, own.at(name)) : whole);
       });
