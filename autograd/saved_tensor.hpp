@@ -28,15 +28,13 @@ struct SavedTensor {
 
 /// Sees every value that the calling thread's ops save while this object lives, like PyTorch's
 /// `saved_tensors_hooks`. It can save memory by keeping something smaller in the value's place.
-class SavedTensorHooks {
+class SavedTensorHooks : NonCopyable {
  public:
   /// Returns the `array` to keep and the `unpack` function for it. If it returns nothing, the
   /// enclosing hooks are asked, and without any the value is kept as it is.
   using Pack = std::function<std::optional<SavedTensor>(const Array& value)>;
 
   explicit SavedTensorHooks(Pack pack);
-  SavedTensorHooks(const SavedTensorHooks&) = delete;
-  SavedTensorHooks& operator=(const SavedTensorHooks&) = delete;
   ~SavedTensorHooks();
 
   /// Fills in `saved` for a defined `value`, through the calling thread's hooks.

@@ -12,11 +12,12 @@
 #include <lockstep/core/device.hpp>
 #include <lockstep/core/dtype.hpp>
 #include <lockstep/core/geometry.hpp>
+#include <lockstep/core/non_copyable.hpp>
 
 namespace lockstep::detail {
 
 /// A block of device memory, shared by all the arrays that view it.
-class Storage {
+class Storage : NonCopyable {
  public:
   /// Allocates `bytes` on `device`. Throws if the device is out of memory.
   Storage(std::int64_t bytes, Device device);
@@ -26,8 +27,6 @@ class Storage {
   /// and a graph may run in their place.
   Storage(std::int64_t bytes, Device device, Unallocated /*tag*/)
       : bytes_(bytes), device_(device) {}
-  Storage(const Storage&) = delete;
-  Storage& operator=(const Storage&) = delete;
   ~Storage();
 
   /// The first byte's address on the device. Null if the storage is empty or has no memory yet.

@@ -59,11 +59,9 @@ Generator& default_generator();
 
 /// Replaces the calling thread's default generator for as long as it lives. A loader fetches each
 /// batch inside one, so that what a dataset draws does not disturb the program's own numbers.
-class GeneratorScope {
+class GeneratorScope : NonCopyable {
  public:
   GeneratorScope(std::uint64_t seed, std::uint64_t sample_key);
-  GeneratorScope(const GeneratorScope&) = delete;
-  GeneratorScope& operator=(const GeneratorScope&) = delete;
   ~GeneratorScope();
 
   /// The calling thread's innermost scope, or null if it has none.

@@ -21,7 +21,7 @@ namespace lockstep::detail {
 /// An array that the step creates is called a temporary. It gets memory only when the list runs.
 /// The signature identifies a temporary by the order of its creation, an input of the step by its
 /// position, and any other array, such as a parameter, by its address.
-class CommandList {
+class CommandList : NonCopyable {
  public:
   using Arrays = std::span<const Array>;
   /// Queues one command on the GPU. It receives the command's arrays, which have memory by then.
@@ -30,8 +30,6 @@ class CommandList {
 
   /// Starts an empty list. `inputs` are those of the step's arguments that are on `device`.
   CommandList(Device device, Arrays inputs);
-  CommandList(const CommandList&) = delete;
-  CommandList& operator=(const CommandList&) = delete;
   ~CommandList();
 
   Device device() const { return device_; }

@@ -19,7 +19,7 @@ class Backend;
 /// In a trial, kernels are launched as usual, and this object only notes whether the step does
 /// anything that a graph cannot do. Otherwise kernels are deferred: `backend()` returns a backend
 /// that appends them to a command list.
-class GraphCapture {
+class GraphCapture : NonCopyable {
  public:
   /// Starts a trial.
   GraphCapture();
@@ -27,8 +27,6 @@ class GraphCapture {
   /// before the step ends. It must tell the other ranks to run their lists too, since this rank's
   /// collectives cannot finish without theirs.
   GraphCapture(CommandList& list, std::function<void()> before_stopping);
-  GraphCapture(const GraphCapture&) = delete;
-  GraphCapture& operator=(const GraphCapture&) = delete;
   ~GraphCapture();
 
   /// The calling thread's capture, or null if it has none.

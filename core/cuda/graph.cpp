@@ -7,11 +7,9 @@ namespace {
 
 thread_local bool capturing = false;
 
-class CudaGraph final : public DeviceGraph {
+class CudaGraph final : public DeviceGraph, NonCopyable {
  public:
   explicit CudaGraph(CudaBackend& backend) : backend_(backend) {}
-  CudaGraph(const CudaGraph&) = delete;
-  CudaGraph& operator=(const CudaGraph&) = delete;
   ~CudaGraph() override {
     cudaSetDevice(backend_.gpu().index());
     if (executable_ != nullptr) cudaGraphExecDestroy(executable_);

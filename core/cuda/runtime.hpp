@@ -10,6 +10,7 @@
 
 #include <cuda_runtime.h>
 
+#include <lockstep/core/non_copyable.hpp>
 #include <lockstep/core/stream.hpp>
 
 namespace lockstep::detail::cuda {
@@ -68,13 +69,11 @@ class Gpu {
 
 /// A non-blocking CUDA stream. Lockstep never uses CUDA's default stream, whose work is not ordered
 /// with that of non-blocking streams.
-class CudaStream final : public Stream {
+class CudaStream final : public Stream, NonCopyable {
  public:
   enum class Priority : std::uint8_t { Normal, High };
 
   explicit CudaStream(Gpu& gpu, Priority priority = Priority::Normal);
-  CudaStream(const CudaStream&) = delete;
-  CudaStream& operator=(const CudaStream&) = delete;
   ~CudaStream() override;
 
   /// Selects the stream's GPU, and returns the handle to pass to a CUDA call.

@@ -9,14 +9,14 @@
 #include <span>
 #include <string>
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep::detail::os {
 
 /// Owns a file descriptor, and closes it when destroyed.
-class Descriptor {
+class Descriptor : NonCopyable {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();
 
   int number() const { return number_; }
@@ -47,11 +47,9 @@ class InputFile {
 /// Replaces a file atomically. The bytes go to a temporary file beside `path`, called the draft,
 /// which `commit` renames to `path`. A crash, a full disk or a second writer therefore never leaves
 /// half a file there. Without a `commit`, the destructor removes the draft.
-class ReplacingFile {
+class ReplacingFile : NonCopyable {
  public:
   ReplacingFile(const char* op, std::string path);
-  ReplacingFile(const ReplacingFile&) = delete;
-  ReplacingFile& operator=(const ReplacingFile&) = delete;
   ~ReplacingFile();
 
   void write(std::span<const std::byte> bytes);

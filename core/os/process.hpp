@@ -31,13 +31,11 @@ bool descends_from(int process);
 /// A child process that runs this program again, with the arguments and working folder that this
 /// process started with. The child is killed when this object is destroyed, or when the thread that
 /// made it ends, even by a crash.
-class ChildProcess {
+class ChildProcess : NonCopyable {
  public:
   /// Starts the child, or throws. `variable`, given as NAME=value, is added to its environment. It
   /// is pinned to `cores`, unless that is empty.
   ChildProcess(const std::string& variable, int descriptor_to_inherit, std::span<const int> cores);
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
   ~ChildProcess();
 
   /// Returns how the child ended, or nothing if it is still running. It reports the end only once,

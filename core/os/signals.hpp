@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep::detail::os {
 
 /// Returns text such as "signal 9 (Killed)".
@@ -12,7 +14,7 @@ std::string signal_name(int signal);
 
 /// Installs a handler for some signals, and restores the previous handlers when it is destroyed. A
 /// signal that is being ignored, as under nohup, stays ignored.
-class SignalHandlers {
+class SignalHandlers : NonCopyable {
  public:
   /// Runs inside a signal handler, so it must be async-signal-safe. If it returns false, the signal
   /// is passed on to the previous handler or to the default action.
@@ -22,8 +24,6 @@ class SignalHandlers {
   static SignalHandlers for_stops(Handler handler);
   /// Handles SIGSEGV, SIGBUS, SIGFPE, SIGILL and SIGABRT.
   static SignalHandlers for_crashes(Handler handler);
-  SignalHandlers(const SignalHandlers&) = delete;
-  SignalHandlers& operator=(const SignalHandlers&) = delete;
   ~SignalHandlers();
 
   /// Whether the program had its own handler for `signal` before a `SignalHandlers` replaced it.
@@ -37,11 +37,9 @@ class SignalHandlers {
 
 /// Resets SIGCHLD to its default action while this object lives. Otherwise the program's own
 /// handler, or SIG_IGN, could reap a child and lose its exit status.
-class SigchldGuard {
+class SigchldGuard : NonCopyable {
  public:
   SigchldGuard();
-  SigchldGuard(const SigchldGuard&) = delete;
-  SigchldGuard& operator=(const SigchldGuard&) = delete;
   ~SigchldGuard();
 };
 
@@ -54,11 +52,9 @@ struct ExitStatus {
 /// While this object lives, a crash or a call to `exit` is written to `note`, which is meant to be
 /// in shared memory. Only a parent can get a process's exit status from the system, so this is how
 /// other processes learn it. SIGKILL and `_exit` write nothing.
-class ExitNote {
+class ExitNote : NonCopyable {
  public:
   explicit ExitNote(std::atomic<int>& note);
-  ExitNote(const ExitNote&) = delete;
-  ExitNote& operator=(const ExitNote&) = delete;
   ~ExitNote();
 
   /// Decodes the value of a note. Returns nothing if none has been written.

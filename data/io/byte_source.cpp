@@ -29,7 +29,7 @@ class PlainSource final : public ByteSource {
   std::int64_t position_ = 0;
 };
 
-class GzipSource final : public ByteSource {
+class GzipSource final : public ByteSource, NonCopyable {
  public:
   explicit GzipSource(const os::InputFile& file)
       : file_(file), packed_(file), input_(std::min<std::int64_t>(file.size(), 1 << 18)) {
@@ -38,8 +38,6 @@ class GzipSource final : public ByteSource {
       file_.refuse("cannot be unpacked: zlib did not start");
     }
   }
-  GzipSource(const GzipSource&) = delete;
-  GzipSource& operator=(const GzipSource&) = delete;
   ~GzipSource() override { inflateEnd(&stream_); }
 
   std::size_t read(std::span<std::byte> out) override {

@@ -11,13 +11,11 @@ namespace lockstep::detail {
 
 /// Reads a text file in blocks, and converts it to UTF-8 with iconv. It drops a leading byte-order
 /// mark.
-class TextSource {
+class TextSource : NonCopyable {
  public:
   /// Throws if iconv does not know `encoding`, or if the file is a workbook. `file` must outlive
   /// the source.
   TextSource(const os::InputFile& file, const std::string& encoding);
-  TextSource(const TextSource&) = delete;
-  TextSource& operator=(const TextSource&) = delete;
   ~TextSource() { iconv_close(converter_); }
 
   /// Returns the next block of text, or an empty one when no valid text is left.

@@ -11,7 +11,7 @@
 
 namespace lockstep::detail {
 
-class ZipArchive {
+class ZipArchive : NonCopyable {
  public:
   struct Member {
     FileOrMember input;
@@ -23,8 +23,6 @@ class ZipArchive {
   /// Reads the directory. Throws if a member is encrypted, lies outside the file or overlaps
   /// another, or if the members together are a decompression bomb. `file` must outlive the archive.
   explicit ZipArchive(const os::InputFile& file);
-  ZipArchive(const ZipArchive&) = delete;
-  ZipArchive& operator=(const ZipArchive&) = delete;
 
   /// The members in the directory's order, without folders.
   const std::vector<Member>& members() const { return members_; }

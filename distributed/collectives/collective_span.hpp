@@ -13,7 +13,7 @@ inline std::shared_ptr<Tracer> share_current_tracer() {
 }
 
 /// Traces one stage of a collective for as long as it lives. With a null tracer it does nothing.
-class CollectiveSpan {
+class CollectiveSpan : NonCopyable {
  public:
   /// The span's name is `prefix` followed by the collective's. If the stage queues GPU work on
   /// `stream`, the GPU's time for that work is traced too.
@@ -31,8 +31,6 @@ class CollectiveSpan {
     span_.emplace(*tracer, message("{}{}", prefix, name), track,
                   desc.device.is_cpu() || tracer->timed_stream() == nullptr ? nullptr : stream);
   }
-  CollectiveSpan(const CollectiveSpan&) = delete;
-  CollectiveSpan& operator=(const CollectiveSpan&) = delete;
   ~CollectiveSpan() {
     if (span_) span_->close();
   }

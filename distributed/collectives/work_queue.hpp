@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <lockstep/autograd/tensor.hpp>
+#include <lockstep/core/non_copyable.hpp>
 #include <lockstep/core/stream.hpp>
 
 namespace lockstep::detail {
@@ -18,10 +19,7 @@ namespace lockstep::detail {
 class WorkQueue;
 
 /// The state behind a `dist::Work`: one queued operation and its outcome.
-struct WorkState {
-  WorkState() = default;
-  WorkState(const WorkState&) = delete;
-  WorkState& operator=(const WorkState&) = delete;
+struct WorkState : NonCopyable {
   ~WorkState();
 
   /// Makes later kernels on the compute stream wait for this work, and then frees `body`. Until
@@ -44,11 +42,8 @@ struct WorkState {
 /// Runs work items one at a time, in order. A thread that waits for an item runs the queue itself
 /// if no other thread is doing so. So a blocking collective needs no switch of threads, and the
 /// helper thread is created only when background work first needs it.
-class WorkQueue {
+class WorkQueue : NonCopyable {
  public:
-  WorkQueue() = default;
-  WorkQueue(const WorkQueue&) = delete;
-  WorkQueue& operator=(const WorkQueue&) = delete;
   ~WorkQueue();
 
   /// Queues `work`. It need not begin until a thread waits for it or calls `start_helper`.

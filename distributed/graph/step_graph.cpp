@@ -50,11 +50,8 @@ Array array_if_defined(const Tensor& tensor) {
 
 /// Turns tracing off while it lives. A deferred step is not traced, because none of its work
 /// happens while its command list is written.
-class Untraced {
+class Untraced : NonCopyable {
  public:
-  Untraced() = default;
-  Untraced(const Untraced&) = delete;
-  Untraced& operator=(const Untraced&) = delete;
   ~Untraced() { exchange_tracer(tracer_); }
 
  private:

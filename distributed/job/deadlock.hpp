@@ -14,11 +14,9 @@ namespace lockstep::detail {
 ///
 /// A helper thread could still break the cycle by running a queued `_async` operation. So a rank
 /// counts as stuck only once its whole process has been idle for a while.
-class DeadlockWatch {
+class DeadlockWatch : NonCopyable {
  public:
   DeadlockWatch(const JobStore& job, int rank, const CollectiveDesc& desc);
-  DeadlockWatch(const DeadlockWatch&) = delete;
-  DeadlockWatch& operator=(const DeadlockWatch&) = delete;
   ~DeadlockWatch();
 
   /// Throws a CollectiveError if this rank is part of a cycle. `missing` lists the ranks that it

@@ -11,7 +11,7 @@ namespace lockstep::detail {
 
 /// If LOCKSTEP_TRACE is set, this traces the calling rank for as long as it lives, and then adds
 /// the spans to the trace file.
-class RankTrace {
+class RankTrace : NonCopyable {
  public:
   explicit RankTrace(const dist::ProcessGroup& world) : rank_(world.rank()) {
     if (!has_trace_file()) return;
@@ -21,8 +21,6 @@ class RankTrace {
     tracer_ = std::make_shared<Tracer>(world.device());
     exchange_tracer(tracer_.get());
   }
-  RankTrace(const RankTrace&) = delete;
-  RankTrace& operator=(const RankTrace&) = delete;
   ~RankTrace() {
     if (!tracer_) return;
     exchange_tracer(nullptr);

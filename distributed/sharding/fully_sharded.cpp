@@ -48,11 +48,8 @@ struct Regather {
 };
 
 /// While this object lives, the parameters that were added to it are whole.
-class GatheredParameters {
+class GatheredParameters : NonCopyable {
  public:
-  GatheredParameters() = default;
-  GatheredParameters(const GatheredParameters&) = delete;
-  GatheredParameters& operator=(const GatheredParameters&) = delete;
   ~GatheredParameters() {
     for (const Entry& entry : entries_) swap_contents(entry.parameter, entry.shard);
   }

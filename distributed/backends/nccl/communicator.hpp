@@ -12,7 +12,7 @@ namespace lockstep::detail::nccl {
 ///
 /// The caller must hold the launch lock (see launch_lock.hpp), unless no other thread of the rank
 /// can be using NCCL.
-class Communicator {
+class Communicator : NonCopyable {
  public:
   /// A function that makes NCCL calls. It runs on another thread, so it must capture by value.
   using Enqueue = std::function<ncclResult_t(ncclComm_t, cudaStream_t)>;
@@ -31,8 +31,6 @@ class Communicator {
   /// Creates the communicator, and returns once all `size` ranks have joined it with this `id`.
   Communicator(const Context& context, const CollectiveDesc& desc, const ncclUniqueId& id, int rank,
                int size);
-  Communicator(const Communicator&) = delete;
-  Communicator& operator=(const Communicator&) = delete;
   /// Aborts the communicator unless `finish` has run. A clean shutdown would wait for the other
   /// ranks.
   ~Communicator();

@@ -38,12 +38,10 @@ std::string library_name() {
   return version.substr(0, version.find_first_of(",\n"));
 }
 
-class MpiMessages final : public Messages {
+class MpiMessages final : public Messages, NonCopyable {
  public:
   MpiMessages(MPI_Comm world, std::vector<Array> owners)
       : world_(world), owners_(std::move(owners)) {}
-  MpiMessages(const MpiMessages&) = delete;
-  MpiMessages& operator=(const MpiMessages&) = delete;
 
   ~MpiMessages() override {
     if (pending_.empty()) return;
