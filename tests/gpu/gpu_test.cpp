@@ -110,7 +110,7 @@ TEST_CASE("NCCL starts, reduces and shuts down with one rank") {
   const CollectiveDesc call(CollectiveDesc::Kind::AllReduce, data, "a test");
   Stream& compute = backend(device()).compute_stream();
   transport->stream(call).wait(compute.record());
-  transport->all_reduce(call, data);
+  transport->run(call, {data, data});
   compute.wait(transport->stream(call).record());
   transport->finish();
   float result = 0;
