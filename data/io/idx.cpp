@@ -15,12 +15,12 @@ namespace {
 
 std::optional<StoredType> type_of(std::uint32_t magic) {
   switch (magic >> 8) {
-    case 0x08: return StoredType::UInt8;
-    case 0x09: return StoredType::Int8;
-    case 0x0B: return StoredType::Int16;
-    case 0x0C: return StoredType::Int32;
-    case 0x0D: return StoredType::Float32;
-    case 0x0E: return StoredType::Float64;
+    case 0x08: return std::uint8_t{};
+    case 0x09: return std::int8_t{};
+    case 0x0B: return std::int16_t{};
+    case 0x0C: return std::int32_t{};
+    case 0x0D: return float{};
+    case 0x0E: return double{};
     default: return std::nullopt;
   }
 }

@@ -12,11 +12,11 @@ constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::int64_t kMaxNpyHeaderBytes = 1 << 20;
 
 std::optional<StoredType> type_for_code(std::string_view code) {
-  using enum StoredType;
   static constexpr std::pair<std::string_view, StoredType> kTypes[]{
-      {"b1", Bool},  {"u1", UInt8},   {"u2", UInt16},  {"u4", UInt32},
-      {"u8", Int64}, {"i1", Int8},    {"i2", Int16},   {"i4", Int32},
-      {"i8", Int64}, {"f2", Float16}, {"f4", Float32}, {"f8", Float64}};
+      {"b1", BoolByte{}},      {"u1", std::uint8_t{}}, {"u2", std::uint16_t{}},
+      {"u4", std::uint32_t{}}, {"u8", std::int64_t{}}, {"i1", std::int8_t{}},
+      {"i2", std::int16_t{}},  {"i4", std::int32_t{}}, {"i8", std::int64_t{}},
+      {"f2", Float16Bits{}},   {"f4", float{}},        {"f8", double{}}};
   for (const auto& [known, type] : kTypes) {
     if (code == known) return type;
   }

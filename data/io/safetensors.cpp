@@ -29,11 +29,11 @@ constexpr int kMaxEventsInEntry = 200;                  // A tensor of eight dim
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
 std::optional<StoredType> type_named(const std::string& name) {
-  using enum StoredType;
   static const std::map<std::string, StoredType> kTypes{
-      {"BOOL", Bool},   {"U8", UInt8},      {"U16", UInt16},  {"U32", UInt32},
-      {"I8", Int8},     {"I16", Int16},     {"I32", Int32},   {"I64", Int64},
-      {"F16", Float16}, {"BF16", BFloat16}, {"F32", Float32}, {"F64", Float64}};
+      {"BOOL", BoolByte{}},     {"U8", std::uint8_t{}},  {"U16", std::uint16_t{}},
+      {"U32", std::uint32_t{}}, {"I8", std::int8_t{}},   {"I16", std::int16_t{}},
+      {"I32", std::int32_t{}},  {"I64", std::int64_t{}}, {"F16", Float16Bits{}},
+      {"BF16", BFloat16{}},     {"F32", float{}},        {"F64", double{}}};
   const auto found = kTypes.find(name);
   return found == kTypes.end() ? std::nullopt : std::optional(found->second);
 }

@@ -8,14 +8,6 @@
 namespace lockstep::detail {
 namespace {
 
-struct Float16Bits {
-  std::uint16_t bits;
-};
-
-struct BoolByte {
-  std::uint8_t byte;
-};
-
 template <class T>
 auto as_tensor_type(T value) {
   using Loaded = std::conditional_t<dtype_for<T>() == DType::Int64, std::int64_t, T>;
@@ -35,26 +27,6 @@ float as_tensor_type(Float16Bits value) {
   return value.bits >> 15 != 0 ? -magnitude : magnitude;
 }
 
-/// Calls `body` with a zero of the C++ type that stands for `type`.
-template <class Body>
-auto with_stored_type(StoredType type, const Body& body) {
-  switch (type) {
-    case StoredType::Bool: return body(BoolByte{});
-    case StoredType::UInt8: return body(std::uint8_t{});
-    case StoredType::UInt16: return body(std::uint16_t{});
-    case StoredType::UInt32: return body(std::uint32_t{});
-    case StoredType::Int8: return body(std::int8_t{});
-    case StoredType::Int16: return body(std::int16_t{});
-    case StoredType::Int32: return body(std::int32_t{});
-    case StoredType::Int64: return body(std::int64_t{});
-    case StoredType::Float16: return body(Float16Bits{});
-    case StoredType::BFloat16: return body(BFloat16{});
-    case StoredType::Float32: return body(float{});
-    case StoredType::Float64: break;
-  }
-  return body(double{});
-}
-
 [[noreturn]] void refuse_as_short(const FileOrMember& input, const Shape& shape) {
   input.refuse(message("is truncated: it is too short for its shape {}", shape));
 }
@@ -63,12 +35,12 @@ auto with_stored_type(StoredType type, const Body& body) {
 
 std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape) {
   if (!is_valid(shape)) return std::nullopt;
-  return product(shape) * with_stored_type(type, [](auto zero) { return int{sizeof(zero)}; });
+  return product(shape) * std::visit([](auto zero) { return int{sizeof(zero)}; }, type);
 }
 
 Array read_array(StoredType type, std::endian order, const Shape& shape,
                  const std::function<void(std::span<std::byte>)>& read) {
-  return with_stored_type(type, [&]<class Stored>(Stored zero) {
+  const auto read_as = [&]<class Stored>(Stored zero) {
     using Loaded = decltype(as_tensor_type(zero));
     Array array = Array::empty(shape, dtype_for<Loaded>());
     const std::span<std::byte> raw = array.host_bytes().first(array.numel() * sizeof(Stored));
@@ -85,7 +57,8 @@ Array read_array(StoredType type, std::endian order, const Shape& shape,
       array.data<Loaded>()[i] = as_tensor_type(std::bit_cast<Stored>(bytes));
     }
     return array;
-  });
+  };
+  return std::visit(read_as, type);
 }
 
 void require_room(const FileOrMember& input, std::int64_t room, StoredType type,

@@ -6,26 +6,25 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <variant>
 
 #include <lockstep/core/array.hpp>
 #include <lockstep/data/io/byte_source.hpp>
 
 namespace lockstep::detail {
 
-enum class StoredType : std::uint8_t {
-  Bool,
-  UInt8,
-  UInt16,
-  UInt32,
-  Int8,
-  Int16,
-  Int32,
-  Int64,
-  Float16,
-  BFloat16,
-  Float32,
-  Float64
+struct Float16Bits {
+  std::uint16_t bits;
 };
+
+struct BoolByte {
+  std::uint8_t byte;
+};
+
+/// Names an element type by holding a zero of it.
+using StoredType =
+    std::variant<BoolByte, std::uint8_t, std::uint16_t, std::uint32_t, std::int8_t, std::int16_t,
+                 std::int32_t, std::int64_t, Float16Bits, BFloat16, float, double>;
 
 /// Returns the number of bytes that an array takes in a file, or nothing if the shape is invalid.
 std::optional<std::int64_t> stored_bytes(StoredType type, const Shape& shape);
