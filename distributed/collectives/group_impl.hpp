@@ -53,6 +53,10 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
 
   /// Does what `start_in_place(desc, tensor).wait()` does, but faster for a small CPU tensor.
   void run_in_place(const CollectiveDesc& desc, const Tensor& tensor);
+  /// Starts an all-gather or a reduce-scatter from `in` to `out`, which is also its result.
+  dist::Work start_in_parts(const CollectiveDesc& desc, const Array& in, const Array& out,
+                            const std::vector<std::int64_t>& starts,
+                            const StartOptions& options = {});
   /// Starts a collective that moves no data.
   dist::Work start_barrier(const CollectiveDesc& desc, const StartOptions& options = {});
   /// Runs a collective that only returns every rank's `desc.payload`.

@@ -1,6 +1,7 @@
 // Variations on the "agree, then transfer" of group_impl.cpp: a fast path for blocking operations,
 // the agreement between a sender and a receiver, and collectives that have only one of the stages.
 
+#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
@@ -35,6 +36,16 @@ void GroupImpl::agree_with_peer(const CollectiveDesc& desc) {
         "[recv] the tensor is not like the one that was sent:\n  rank {}: {}\n  rank {}: {}",
         desc.peer, sent, rank(), desc));
   }
+}
+
+dist::Work GroupImpl::start_in_parts(const CollectiveDesc& desc, const Array& in, const Array& out,
+                                     const std::vector<std::int64_t>& starts,
+                                     const StartOptions& options) {
+  const auto transfer = [=](Transport& transport, const CollectiveDesc& agreed, auto /*descs*/) {
+    transport.run(agreed, {in, out, starts});
+    return wrap(out);
+  };
+  return start(desc, transfer, options);
 }
 
 dist::Work GroupImpl::start_barrier(const CollectiveDesc& desc, const StartOptions& options) {

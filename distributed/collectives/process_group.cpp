@@ -75,12 +75,8 @@ Work start_reduce_scatter(GroupImpl& group, const Tensor& tensor, ReduceOp op, c
   const std::int64_t rows = starts[group.rank() + 1] - starts[group.rank()];
   for (std::int64_t& start : starts) start *= product(row);
   const Array part = Array::empty(insert_dim(row, 0, rows), whole.dtype(), whole.device());
-  const auto transfer = [=](Transport& transport, const CollectiveDesc& desc,
-                            std::span<const CollectiveDesc>) {
-    transport.run(desc, {whole, part, starts});
-    return wrap(part);
-  };
-  return group.start(describe_reduction(Kind::ReduceScatter, tensor, op, site), transfer, options);
+  return group.start_in_parts(describe_reduction(Kind::ReduceScatter, tensor, op, site), whole,
+                              part, starts, options);
 }
 
 }  // namespace

@@ -90,13 +90,7 @@ Array MeshShardSpec::gather(const Array& own, const Array& out) const {
   CollectiveDesc desc(CollectiveDesc::Kind::AllGather, part,
                       message("sharded tensor {}, of shape {}", tag_, whole_shape()));
   desc.tag = tag_;
-  const auto transfer = [part, whole = flat(unsharded), starts = starts_](
-                            Transport& transport, const CollectiveDesc& agreed,
-                            std::span<const CollectiveDesc>) {
-    transport.run(agreed, {part, whole, starts});
-    return Tensor();
-  };
-  GroupAccess::group(group_).start(desc, transfer).wait();
+  GroupAccess::group(group_).start_in_parts(desc, part, flat(unsharded), starts_).wait();
   return split_dim_first(unsharded);
 }
 
@@ -109,14 +103,8 @@ dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::Red
       message("the gradient of sharded tensor {}, of shape {}", tag_, whole_shape()));
   desc.reduction = op;
   desc.tag = tag_;
-  const auto transfer = [part, whole, starts = starts_](Transport& transport,
-                                                        const CollectiveDesc& agreed,
-                                                        std::span<const CollectiveDesc>) {
-    transport.run(agreed, {whole, part, starts});
-    return wrap(part);
-  };
-  return GroupAccess::group(group_).start(desc, transfer,
-                                          {.in_background = in_background && group_.size() > 1});
+  return GroupAccess::group(group_).start_in_parts(
+      desc, whole, part, starts_, {.in_background = in_background && group_.size() > 1});
 }
 
 Array MeshShardSpec::local_shard(const Array& whole) const {
