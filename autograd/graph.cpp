@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -12,15 +14,10 @@ namespace {
 void free_node(Node* node) {
   thread_local Node* waiting = nullptr;
   thread_local bool freeing = false;
-  node->next_to_free = waiting;
-  waiting = node;
+  node->next_to_free = std::exchange(waiting, node);
   if (freeing) return;
   freeing = true;
-  while (waiting != nullptr) {
-    const Node* next = waiting;
-    waiting = next->next_to_free;
-    delete next;
-  }
+  while (waiting != nullptr) delete std::exchange(waiting, waiting->next_to_free);
   freeing = false;
 }
 

@@ -38,18 +38,13 @@ int parent_of(int process) {
   return parent;
 }
 
-/// The arguments and working folder that this process started with, which the ranks must get too.
-/// They are read before `main`, because the program may change both.
-struct StartupState {
-  StartupState() {
-    std::error_code ignored;
-    folder = std::filesystem::current_path(ignored);
-  }
-
-  std::vector<std::string> arguments = entries_of("/proc/self/cmdline");
-  std::string folder;
-};
-const StartupState kStartup;
+// The arguments and working folder that this process started with, which the ranks must get too.
+// They are read before `main`, because the program may change both.
+const std::vector<std::string> kStartupArguments = entries_of("/proc/self/cmdline");
+const std::string kStartupFolder = [] {
+  std::error_code ignored;
+  return std::filesystem::current_path(ignored);
+}();
 
 std::vector<std::string> environment_with(const std::string& variable) {
   const std::string name = variable.substr(0, variable.find('=') + 1);
@@ -92,9 +87,9 @@ bool descends_from(int process) {
 
 ChildProcess::ChildProcess(const std::string& variable, int descriptor_to_inherit,
                            std::span<const int> cores) {
-  if (kStartup.arguments.empty())
+  if (kStartupArguments.empty())
     fail("[dist::run] cannot start ranks without /proc, or before main");
-  std::vector<std::string> arguments = kStartup.arguments;
+  std::vector<std::string> arguments = kStartupArguments;
   cpu_set_t affinity;
   CPU_ZERO(&affinity);
   for (const int core : cores) CPU_SET(core, &affinity);
@@ -111,7 +106,7 @@ ChildProcess::ChildProcess(const std::string& variable, int descriptor_to_inheri
     fcntl(descriptor_to_inherit, F_SETFD, 0);
     if (!cores.empty()) sched_setaffinity(0, sizeof(affinity), &affinity);
     // If this fails, the child stays in the parent's current folder.
-    [[maybe_unused]] const int moved = chdir(kStartup.folder.c_str());
+    [[maybe_unused]] const int moved = chdir(kStartupFolder.c_str());
     // Check that the parent did not die before prctl, in which case no signal would come.
     if (getppid() == parent) execve("/proc/self/exe", argv.data(), envp.data());
     _exit(127);

@@ -52,10 +52,6 @@ SignalHandlers SignalHandlers::for_stops(Handler handler) {
   return {{SIGINT, SIGTERM, SIGHUP}, handler};
 }
 
-SignalHandlers SignalHandlers::for_crashes(Handler handler) {
-  return {{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}, handler};
-}
-
 SignalHandlers::SignalHandlers(std::vector<int> signals, Handler handler)
     : signals_(std::move(signals)) {
   owner = getpid();
@@ -91,10 +87,10 @@ SigchldGuard::SigchldGuard() {
 SigchldGuard::~SigchldGuard() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], nullptr); }
 
 ExitNote::ExitNote(std::atomic<int>& note)
-    : crashes_(SignalHandlers::for_crashes([](int signal) {
+    : crashes_({SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}, [](int signal) {
         write_note(-signal);
         return false;
-      })) {
+      }) {
   exit_note = &note;
   on_exit([](int code, void* /*unused*/) { write_note((code & 0xff) + 1); }, nullptr);
 }

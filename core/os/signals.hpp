@@ -20,18 +20,15 @@ class SignalHandlers : NonCopyable {
   /// is passed on to the previous handler or to the default action.
   using Handler = bool (*)(int signal);
 
+  SignalHandlers(std::vector<int> signals, Handler handler);
   /// Handles SIGINT, SIGTERM and SIGHUP.
   static SignalHandlers for_stops(Handler handler);
-  /// Handles SIGSEGV, SIGBUS, SIGFPE, SIGILL and SIGABRT.
-  static SignalHandlers for_crashes(Handler handler);
   ~SignalHandlers();
 
   /// Whether the program had its own handler for `signal` before a `SignalHandlers` replaced it.
   static bool had_handler(int signal);
 
  private:
-  SignalHandlers(std::vector<int> signals, Handler handler);
-
   std::vector<int> signals_;
 };
 

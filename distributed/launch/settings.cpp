@@ -59,8 +59,7 @@ Settings::Settings(const char* op, const dist::RunOptions& options,
   if (link && on_gpus)
     fail(
         "[{}] a simulated link slows only the CPU's collectives; unset LOCKSTEP_LINK, or ask for "
-        "the "
-        "cpu",
+        "the cpu",
         op);
   // This reads LOCKSTEP_CPU_ISA, so that a bad value is reported once and not by every rank.
   cpu_backend();
