@@ -24,7 +24,8 @@ inline void zeros_(const Tensor& tensor) { constant_(tensor, 0); }
 inline void ones_(const Tensor& tensor) { constant_(tensor, 1); }
 /// Draws uniformly from [low, high). Throws unless both are finite and `low` is at most `high`.
 void uniform_(const Tensor& tensor, double low = 0, double high = 1);
-/// Draws from the normal distribution with standard deviation `std`. Throws if `std` is negative.
+/// Draws from the normal distribution with standard deviation `std`. Throws unless both numbers are
+/// finite and `std` is 0 or more.
 void normal_(const Tensor& tensor, double mean = 0, double std = 1);
 
 /// Draws uniformly between ±gain sqrt(6 / (fan-in + fan-out)).

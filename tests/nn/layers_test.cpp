@@ -14,6 +14,8 @@ TEST_CASE("initialisers, embeddings and randint draw PyTorch's numbers") {
   };
   CHECK((nn::init::uniform_(weight), matches("uniform_")));
   CHECK((nn::init::normal_(weight), matches("normal_")));
+  CHECK_THROWS_AS(nn::init::normal_(weight, std::nan(""), 1), Error);
+  CHECK_THROWS_AS(nn::init::normal_(weight, 0, INFINITY), Error);
   CHECK((nn::init::xavier_uniform_(weight), matches("xavier_uniform_")));
   CHECK((nn::init::xavier_normal_(weight), matches("xavier_normal_")));
   CHECK((nn::init::kaiming_uniform_(weight), matches("kaiming_uniform_")));

@@ -9,7 +9,13 @@
 
 // With this, month names are English and the decimal mark is a point, whatever the locale.
 #define ONLY_C_LOCALE 1
+// GCC warns of a variable in date.h that is uninitialised only after the parse has failed.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpragmas"
+#pragma GCC diagnostic ignored "-Wunknown-warning-option"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <date/date.h>
+#pragma GCC diagnostic pop
 
 #include "cells.hpp"
 

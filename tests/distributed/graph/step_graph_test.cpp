@@ -221,6 +221,13 @@ TEST_CASE("host work inside a step happens at every replay") {
                  15);
 }
 
+TEST_CASE("a step may empty the allocator's cache while its kernels are deferred") {
+  compare(step_and([](Trainer& t, const Tensor& loss) {
+    t.extra += loss * 2;
+    if (t.calls == 8) empty_cache(loss.device());
+  }));
+}
+
 TEST_CASE("a replay never runs on with a stale number") {
   check_not_replayed(weighted_by([](const Trainer& t) { return 1.0 / t.calls; }), "other numbers");
   // A step with a warm-up is replayed once the warm-up has ended.
