@@ -16,9 +16,6 @@ struct PendingCollective {
 /// An `Event` has no type, so `is_collective` recognises a `PendingCollective` by its deleter.
 using PendingDeleter = std::default_delete<PendingCollective>;
 
-/// The first setting of a join. It is negative, so that it differs from every kernel's.
-constexpr std::int64_t kJoinCommand = -1;
-
 }  // namespace
 
 CommandList::CommandList(Device device, Arrays inputs) : device_(device) {
@@ -77,7 +74,9 @@ void CommandList::add(std::span<const std::int64_t> settings, Arrays arrays, std
     output.storage().set_pending(true);
     pending_.push_back(output.shared_storage());
   }
-  signature_.insert(signature_.end(), {std::ssize(settings), std::ssize(arrays)});
+  // Every lambda has a type of its own, so the type of `launch` tells the kernels apart.
+  const auto kernel = reinterpret_cast<std::intptr_t>(&launch.target_type());
+  signature_.insert(signature_.end(), {kernel, std::ssize(settings), std::ssize(arrays)});
   signature_.insert(signature_.end(), settings.begin(), settings.end());
   Command command{{}, std::move(launch)};
   command.operands.reserve(arrays.size());
@@ -124,7 +123,7 @@ bool CommandList::is_collective(const Event& event) {
 void CommandList::join(const Event& collective) {
   const auto place = std::ranges::find(unjoined_, collective);
   if (place == unjoined_.end()) return;
-  const std::array<std::int64_t, 2> settings{kJoinCommand, place - unjoined_.begin()};
+  const std::array<std::int64_t, 1> settings{place - unjoined_.begin()};
   add(settings, {}, 0,
       [this, pending = std::static_pointer_cast<PendingCollective>(collective)](Arrays) {
         backend(device_).compute_stream().wait(pending->finished);

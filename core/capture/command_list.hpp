@@ -38,8 +38,8 @@ class CommandList : NonCopyable {
 
   /// Returns the storage for a new temporary. It has no memory yet.
   std::shared_ptr<Storage> make_temporary(std::int64_t bytes);
-  /// Appends a command. `settings` identify the kernel, and hold every argument that is not an
-  /// array. The kernel writes to the last `outputs` of `arrays`.
+  /// Appends a command. The type of the lambda in `launch` identifies the kernel, and `settings`
+  /// hold every argument that is not an array. The kernel writes to the last `outputs` of `arrays`.
   void add(std::span<const std::int64_t> settings, Arrays arrays, std::size_t outputs,
            Launch launch);
   /// Encodes a floating-point number as a setting.

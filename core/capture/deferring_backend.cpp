@@ -7,24 +7,6 @@
 namespace lockstep::detail {
 namespace {
 
-/// The first setting of each command, which tells the kernels apart in a signature.
-enum Kernel : std::uint8_t {
-  kFill,
-  kIota,
-  kCopy,
-  kMap,
-  kSum,
-  kArgExtreme,
-  kMatmul,
-  kGatherRows,
-  kGather,
-  kScatterAdd,
-  kCrossEntropy,
-  kMapRows,
-  kDropout,
-  kOptimizerStep
-};
-
 template <class Value>
 std::int64_t setting(Value value) {
   return static_cast<std::int64_t>(value);
@@ -70,20 +52,20 @@ class DeferringBackend final : public Backend {
   void download(const Array& in, void* host) override { gpu_.download(in, host); }
 
   void fill(Scalar value, const Array& out) override {
-    std::vector<std::int64_t> settings{kFill};
+    std::vector<std::int64_t> settings;
     append_number(settings, value);
     add(settings, {out}, [value](Backend& gpu, Arrays a) { gpu.fill(value, a[0]); });
   }
   void iota(const Array& out) override {
-    add({kIota}, {out}, [](Backend& gpu, Arrays a) { gpu.iota(a[0]); });
+    add({}, {out}, [](Backend& gpu, Arrays a) { gpu.iota(a[0]); });
   }
   void copy(const Array& in, const Array& out) override {
-    add({kCopy}, {in, out}, [](Backend& gpu, Arrays a) { gpu.copy(a[0], a[1]); });
+    add({}, {in, out}, [](Backend& gpu, Arrays a) { gpu.copy(a[0], a[1]); });
   }
   void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
            const Array& out) override {
-    std::vector<std::int64_t> settings{kMap, setting(formula.functor.index()),
-                                       setting(formula.part), setting(dtype)};
+    std::vector<std::int64_t> settings{setting(formula.functor.index()), setting(formula.part),
+                                       setting(dtype)};
     std::vector<Array> arrays;
     std::array<Scalar, 3> numbers;
     for (const Operand& input : inputs) {
@@ -100,31 +82,30 @@ class DeferringBackend final : public Backend {
     });
   }
   void sum(const Array& in, const Array& out) override {
-    add({kSum}, {in, out}, [](Backend& gpu, Arrays a) { gpu.sum(a[0], a[1]); });
+    add({}, {in, out}, [](Backend& gpu, Arrays a) { gpu.sum(a[0], a[1]); });
   }
   void arg_extreme(const Array& in, bool largest, const Array& out) override {
-    add({kArgExtreme, setting(largest)}, {in, out},
+    add({setting(largest)}, {in, out},
         [largest](Backend& gpu, Arrays a) { gpu.arg_extreme(a[0], largest, a[1]); });
   }
   void matmul(const Array& left, const Array& right, const Array& bias, const Array& out) override {
-    add({kMatmul, setting(allow_tf32())}, {left, right, bias, out},
+    add({setting(allow_tf32())}, {left, right, bias, out},
         [](Backend& gpu, Arrays a) { gpu.matmul(a[0], a[1], a[2], a[3]); });
   }
   void gather_rows(const Array& in, const Array& rows, const Array& out,
                    BadIndex::Kind op) override {
-    add({kGatherRows, op}, {in, rows, out},
+    add({op}, {in, rows, out},
         [op](Backend& gpu, Arrays a) { gpu.gather_rows(a[0], a[1], a[2], op); });
   }
   void gather(const Array& in, const Array& index, const Array& out) override {
-    add({kGather}, {in, index, out}, [](Backend& gpu, Arrays a) { gpu.gather(a[0], a[1], a[2]); });
+    add({}, {in, index, out}, [](Backend& gpu, Arrays a) { gpu.gather(a[0], a[1], a[2]); });
   }
   void scatter_add(const Array& in, const Array& index, const Array& out) override {
-    add({kScatterAdd}, {in, index, out},
-        [](Backend& gpu, Arrays a) { gpu.scatter_add(a[0], a[1], a[2]); });
+    add({}, {in, index, out}, [](Backend& gpu, Arrays a) { gpu.scatter_add(a[0], a[1], a[2]); });
   }
   void cross_entropy(const CrossEntropyJob& job) override {
     add(
-        {kCrossEntropy, job.ignore_index, CommandList::bits(job.smoothing)},
+        {job.ignore_index, CommandList::bits(job.smoothing)},
         {job.logits, job.labels, job.class_weights, job.losses, job.logit_grads},
         [ignored = job.ignore_index, smoothing = job.smoothing](Backend& gpu, Arrays a) {
           gpu.cross_entropy({a[0], a[1], a[2], ignored, smoothing, a[3], a[4]});
@@ -143,14 +124,13 @@ class DeferringBackend final : public Backend {
       }
     };
     add(
-        {kMapRows, setting(formula.index()), std::visit(member, formula)}, {x, g, out, factors},
+        {setting(formula.index()), std::visit(member, formula)}, {x, g, out, factors},
         [formula](Backend& gpu, Arrays a) { gpu.map_rows(formula, a[0], a[1], a[2], a[3]); }, 2);
   }
   void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override {
-    add({kDropout}, {in, out},
-        [dynamic_arg = list_.add_dynamic_arg(mask.value)](Backend& gpu, Arrays a) {
-          gpu.dropout(dynamic_arg(), a[0], a[1]);
-        });
+    add({}, {in, out}, [dynamic_arg = list_.add_dynamic_arg(mask.value)](Backend& gpu, Arrays a) {
+      gpu.dropout(dynamic_arg(), a[0], a[1]);
+    });
   }
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override {
     std::vector<Array> arrays;
@@ -158,7 +138,7 @@ class DeferringBackend final : public Backend {
       arrays.insert(arrays.end(), {parameter, gradient, states[0], states[1]});
     const auto add_with = [&](const auto& chosen) {
       add(
-          {kOptimizerStep, setting(rule.index())}, arrays,
+          {setting(rule.index())}, arrays,
           [dynamic_arg = list_.add_dynamic_arg(chosen.value)](Backend& gpu, Arrays a) {
             std::vector<StepSlot> with_memory;
             for (std::size_t i = 0; i < a.size(); i += 4)
