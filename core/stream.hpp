@@ -27,9 +27,9 @@ class Stream {
   virtual void synchronize() = 0;
 
   /// Like `record`, but the event also keeps the time at which it passes. That makes it slower.
-  virtual Event record_time() = 0;
+  virtual Event record_time() { return nullptr; }
   /// The time between two events from `record_time`. Both must be this device's, and have passed.
-  virtual double seconds_between(const Event& start, const Event& end) = 0;
+  virtual double seconds_between(const Event& /*start*/, const Event& /*end*/) { return 0; }
 };
 
 /// Device work that was captured once and can be launched many times. The graph owns the memory
@@ -48,8 +48,6 @@ class ImmediateStream final : public Stream {
   void wait(const Event& /*event*/) override {}
   bool is_complete(const Event& /*event*/) override { return true; }
   void synchronize() override {}
-  Event record_time() override { return nullptr; }
-  double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }
 };
 
 }  // namespace lockstep::detail

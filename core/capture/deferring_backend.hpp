@@ -19,8 +19,6 @@ class DeferredStream final : public Stream {
   void wait(const Event& event) override;
   bool is_complete(const Event& event) override;
   void synchronize() override;
-  Event record_time() override { return nullptr; }
-  double seconds_between(const Event& /*start*/, const Event& /*end*/) override { return 0; }
 
   /// The event that `record` returns. Whoever defers a collective on this stream sets it.
   Event last_collective;

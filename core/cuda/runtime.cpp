@@ -19,26 +19,6 @@ bool is_ready(cudaError_t status) {
   return true;
 }
 
-/// Polls until `done` returns true. It spins at first, so that a short wait ends promptly. After
-/// that, it sleeps and calls `on_long_wait` between polls.
-void poll(const std::function<bool()>& done, const Gpu::Watchdog& on_long_wait) {
-  constexpr auto kSpinTime = 2ms;
-  constexpr auto kSleepTime = 100us;
-  std::chrono::nanoseconds waited{0};
-  for (auto last = std::chrono::steady_clock::now(); !done();) {
-    // Count at most 500 ms for each poll. A longer gap means that the job was suspended, and that
-    // should not cause a timeout.
-    const auto now = std::chrono::steady_clock::now();
-    waited += std::min<std::chrono::nanoseconds>(now - std::exchange(last, now), 500ms);
-    if (waited < kSpinTime) {
-      std::this_thread::yield();
-      continue;
-    }
-    std::this_thread::sleep_for(kSleepTime);
-    on_long_wait(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
-  }
-}
-
 }  // namespace
 
 void check(cudaError_t status, const char* file, int line) {
@@ -57,7 +37,7 @@ void Gpu::watch(const std::shared_ptr<Watchdog>& watchdog) {
 }
 
 void Gpu::wait_until(const std::function<bool()>& done) const {
-  poll(done, [this](std::chrono::milliseconds waited) {
+  poll_until(done, [this](std::chrono::milliseconds waited) {
     const std::scoped_lock lock(mutex_);
     for (const auto& known : watchdogs_) {
       if (const auto watchdog = known.lock()) (*watchdog)(waited);
@@ -65,8 +45,22 @@ void Gpu::wait_until(const std::function<bool()>& done) const {
   });
 }
 
-void Gpu::poll_until(const std::function<bool()>& done) {
-  poll(done, [](std::chrono::milliseconds /*waited*/) {});
+void Gpu::poll_until(const std::function<bool()>& done, const Watchdog& on_long_wait) {
+  constexpr auto kSpinTime = 2ms;
+  constexpr auto kSleepTime = 100us;
+  std::chrono::nanoseconds waited{0};
+  for (auto last = std::chrono::steady_clock::now(); !done();) {
+    // Count at most 500 ms for each poll. A longer gap means that the job was suspended, and that
+    // should not cause a timeout.
+    const auto now = std::chrono::steady_clock::now();
+    waited += std::min<std::chrono::nanoseconds>(now - std::exchange(last, now), 500ms);
+    if (waited < kSpinTime) {
+      std::this_thread::yield();
+      continue;
+    }
+    std::this_thread::sleep_for(kSleepTime);
+    if (on_long_wait) on_long_wait(std::chrono::duration_cast<std::chrono::milliseconds>(waited));
+  }
 }
 
 bool Gpu::is_complete(const Event& event) const {

@@ -42,9 +42,9 @@ class Gpu {
   /// Polls until `done` returns true or a watchdog throws. CUDA's own blocking waits are not used,
   /// because they never return if the GPU is in a collective whose peer has died.
   void wait_until(const std::function<bool()>& done) const;
-  /// Like `wait_until`, but calls no watchdogs. It is for a thread whose work another thread
-  /// watches.
-  static void poll_until(const std::function<bool()>& done);
+  /// Like `wait_until`, but calls only `on_long_wait`, if that is given. It spins at first, so that
+  /// a short wait ends promptly. After that, it sleeps and calls `on_long_wait` between polls.
+  static void poll_until(const std::function<bool()>& done, const Watchdog& on_long_wait = {});
   /// Makes the host wait until `event` has passed.
   void wait_for(const Event& event) const;
   bool is_complete(const Event& event) const;
