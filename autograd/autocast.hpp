@@ -3,6 +3,8 @@
 /// \file
 /// Automatic mixed precision with bfloat16.
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep {
 
 /// Returns whether an `AutocastGuard` has turned mixed precision on for the calling thread.
@@ -14,12 +16,10 @@ bool is_autocast_enabled();
 /// Matrix products then convert float32 inputs to bfloat16 and return bfloat16. Sums, softmax,
 /// normalisation and losses return float32. Weights and their gradients stay float32. No loss
 /// scaling is needed, because bfloat16 has the same range as float32.
-class AutocastGuard {
+class AutocastGuard : detail::NonCopyable {
  public:
   /// Turns mixed precision on, or off if `enabled` is false. Guards may be nested.
   explicit AutocastGuard(bool enabled = true);
-  AutocastGuard(const AutocastGuard&) = delete;
-  AutocastGuard& operator=(const AutocastGuard&) = delete;
   /// Restores the previous setting.
   ~AutocastGuard();
 

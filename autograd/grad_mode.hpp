@@ -3,6 +3,8 @@
 /// \file
 /// Turning off the recording of ops for backward.
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep {
 
 /// Returns whether ops on the calling thread are recorded for backward.
@@ -10,12 +12,10 @@ bool is_grad_enabled();
 
 /// Stops ops on the calling thread from being recorded for backward while the guard exists. Use it
 /// for evaluation, and to change parameters in place.
-class NoGradGuard {
+class NoGradGuard : detail::NonCopyable {
  public:
   /// Turns recording off. Guards may be nested.
   NoGradGuard();
-  NoGradGuard(const NoGradGuard&) = delete;
-  NoGradGuard& operator=(const NoGradGuard&) = delete;
   /// Restores the previous setting.
   ~NoGradGuard();
 

@@ -5,6 +5,8 @@
 
 #include <string_view>
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep {
 
 namespace detail {
@@ -16,15 +18,13 @@ Tracer* current_tracer();
 
 /// Records its own lifetime as a named span, which shows in the `LOCKSTEP_TRACE` file and in a
 /// `dist::Profiler`. When tracing is off, a scope costs about 30 instructions.
-class TraceScope {
+class TraceScope : detail::NonCopyable {
  public:
   /// Starts a span, and keeps the first 39 bytes of `name`. A scope directly inside another of the
   /// same name records nothing. Throws an `Error` if the trace file cannot be written.
   explicit TraceScope(std::string_view name) {
     if (detail::Tracer* tracer = detail::current_tracer()) open(*tracer, name);
   }
-  TraceScope(const TraceScope&) = delete;
-  TraceScope& operator=(const TraceScope&) = delete;
   /// Ends the span.
   ~TraceScope() {
     if (span_ != nullptr) close();

@@ -3,6 +3,7 @@
 /// \file
 /// Tells the library which batch, and which of its rows, a training step is working on.
 
+#include <lockstep/core/non_copyable.hpp>
 #include <lockstep/data/loader.hpp>
 
 namespace lockstep::data {
@@ -31,7 +32,7 @@ struct BatchScopeOptions {
 ///     model.backward(cross_entropy(model(batch.of(x)), batch.of(y)), batch.rows());
 ///
 /// Scopes may be nested. The innermost one counts, whichever training loaders are open.
-class BatchScope {
+class BatchScope : detail::NonCopyable {
  public:
   /// Begins a batch of `global_rows` rows that `num_replicas` ranks share, of which this is `rank`.
   /// Each of them must open the scope, even if it gets no rows. Throws if the rank or the rows are
@@ -41,8 +42,6 @@ class BatchScope {
   /// Selects the batch that `loader`, a `DataLoader`, handed out most recently. Throws if there has
   /// been none, or if a `MicroBatch` of a batch with another number of rows is alive.
   explicit BatchScope(const detail::LoaderBase& loader);
-  BatchScope(const BatchScope&) = delete;
-  BatchScope& operator=(const BatchScope&) = delete;
 
   /// A view of this rank's rows of the global `batch`. Throws unless it has `global_rows()` rows.
   Tensor of(const Tensor& batch) const;

@@ -7,6 +7,7 @@
 
 #include <lockstep/autograd/tensor.hpp>
 #include <lockstep/core/batch_record.hpp>
+#include <lockstep/core/non_copyable.hpp>
 
 namespace lockstep::data {
 
@@ -19,14 +20,12 @@ namespace lockstep::data {
 ///     }
 ///
 /// While it lives, dropout gives these rows the masks that they would get in the whole batch.
-class MicroBatch {
+class MicroBatch : detail::NonCopyable {
  public:
   /// Part number `index` of `parts`, counted from 0, of a batch with `batch_rows` rows. If `parts`
   /// does not divide the rows, the first parts get one more, and some may get none. Throws if there
   /// is no such part, or if another `MicroBatch` is alive on this thread.
   MicroBatch(std::int64_t batch_rows, std::int64_t index, std::int64_t parts);
-  MicroBatch(const MicroBatch&) = delete;
-  MicroBatch& operator=(const MicroBatch&) = delete;
   /// Unless this is the last part, rewinds dropout so that the next part continues the same masks.
   ~MicroBatch();
 

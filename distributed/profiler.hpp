@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/core/non_copyable.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/distributed/process_group.hpp>
 
@@ -25,12 +26,10 @@ struct TraceSpan {
 };
 
 /// Traces this rank for as long as it lives, so that the program can examine the spans itself.
-class Profiler {
+class Profiler : detail::NonCopyable {
  public:
   /// Starts tracing the calling thread. `collect` gathers spans from the ranks of `world`.
   explicit Profiler(ProcessGroup world);
-  Profiler(const Profiler&) = delete;
-  Profiler& operator=(const Profiler&) = delete;
   /// Stops tracing, unless tracing was on before this profiler was made.
   ~Profiler();
 

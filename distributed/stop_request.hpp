@@ -2,6 +2,8 @@
 
 /// \file Turns a signal into a request to stop, so that a job can save its work first.
 
+#include <lockstep/core/non_copyable.hpp>
+
 namespace lockstep::dist {
 
 /// Lets a job save its work before it ends. While a rank of `dist::run` has a StopRequest, the
@@ -15,12 +17,10 @@ namespace lockstep::dist {
 /// After the signal, the ranks have 5 minutes to return, and the exit code is 128 plus the signal's
 /// number. A second signal ends them at once, if it comes a second or more after the first. Under
 /// `dist::spawn`, a StopRequest does nothing.
-class StopRequest {
+class StopRequest : detail::NonCopyable {
  public:
   /// Starts treating those signals as requests to stop.
   StopRequest();
-  StopRequest(const StopRequest&) = delete;
-  StopRequest& operator=(const StopRequest&) = delete;
   /// Lets those signals end the job again, unless another StopRequest exists.
   ~StopRequest();
 
