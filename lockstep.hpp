@@ -1,6 +1,7 @@
 #pragma once
 
-// The whole public API.
+/// \file
+/// The whole public API.
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/checksum.hpp>

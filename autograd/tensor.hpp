@@ -380,8 +380,8 @@ class TensorOrScalar {
   Scalar number_;
 };
 
-/// Waits for the device and prints the tensor, as in `tensor([1., 2.])`. A tensor of more than 1000
-/// elements shows only the first and last 3 entries of each dimension.
+/// Waits for the device and prints the tensor, as in `tensor([1.5, 2.5])`. A tensor of more than
+/// 1000 elements shows only the first and last 3 entries of each dimension.
 std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
 
 template <class T>

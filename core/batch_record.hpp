@@ -1,11 +1,12 @@
 #pragma once
 
-// Which batch a thread is working on.
-//
-// Each thread has one stack of frames. A loader pushes a frame for each batch that it hands out,
-// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, `SplitDropout` a
-// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout and the checks
-// that ranks are on the same batch all read the stack through `current_batch`.
+/// \file
+/// Which batch a thread is working on.
+///
+/// Each thread has one stack of frames. A loader pushes a frame for each batch that it hands out,
+/// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, `SplitDropout` a
+/// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout and the
+/// checks that ranks are on the same batch all read the stack through `current_batch`.
 
 #include <cstdint>
 #include <memory>

@@ -1,5 +1,8 @@
 #pragma once
 
+/// \file
+/// A base class that forbids copying.
+
 namespace lockstep::detail {
 
 /// The base of a class that must be neither copied nor moved, because it owns a resource or because

@@ -1,6 +1,7 @@
 #pragma once
 
-// Lets one parameter accept a dataset or a sampler either by value or as a `shared_ptr`.
+/// \file
+/// Lets one parameter accept a dataset or a sampler either by value or as a `shared_ptr`.
 
 #include <concepts>
 #include <memory>

@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file A running mean of a metric over all ranks.
+/// \file
+/// A running mean of a metric over all ranks.
 
 #include <lockstep/distributed/process_group.hpp>
 

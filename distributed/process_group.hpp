@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file A group of ranks, and the collectives and point-to-point operations among them.
+/// \file
+/// A group of ranks, and the collectives and point-to-point operations among them.
 
 #include <cstdint>
 #include <memory>

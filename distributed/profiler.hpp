@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file Collects the trace spans of all ranks from inside a program.
+/// \file
+/// Collects the trace spans of all ranks from inside a program.
 
 #include <memory>
 #include <string>

@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file Starts the ranks of a job, as processes or as threads.
+/// \file
+/// Starts the ranks of a job, as processes or as threads.
 
 #include <chrono>
 #include <functional>

@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file Captures a training step as a CUDA graph, and replays it.
+/// \file
+/// Captures a training step as a CUDA graph, and replays it.
 
 #include <array>
 #include <functional>

@@ -1,6 +1,7 @@
 #pragma once
 
-/// \file Turns a signal into a request to stop, so that a job can save its work first.
+/// \file
+/// Turns a signal into a request to stop, so that a job can save its work first.
 
 #include <lockstep/core/non_copyable.hpp>
 

@@ -95,7 +95,7 @@ TEST_CASE("a program without ranks is traced too, with its own names as text") {
   CHECK(spans_in(folder / "trace").begin()->second ==
         std::map<std::string, int>{{"a \"name\"\n that is cut after ééééé", 1},
                                    {"forward", 1},
-                                   {"caf? ?? ??? € 😀 ??", 1}});
+                                   {"caf� �� ��� € 😀 �", 1}});
   const Outcome refused = run_traced("a program without ranks*", folder / "no/such");
   CHECK(refused.code != 0);
   CHECK(refused.out == has("[LOCKSTEP_TRACE] cannot write"));
