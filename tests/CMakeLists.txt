@@ -76,6 +76,17 @@ lockstep_add_suite(distributed LABELS threaded
          distributed/graph/step_graph_test.cpp distributed/checkpoint/checkpoint_test.cpp
          distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding/sharding_test.cpp
          distributed/model_parallel/splitting_test.cpp)
+lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp)
+lockstep_add_suite(samples LABELS threaded
+  SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp)
+lockstep_add_suite(replicas SHARED distributed/ddp/replicas_test.cpp)
+lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
+lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
+  distributed/model_parallel/split_features_test.cpp)
+lockstep_add_suite(resuming
+  SOURCES optim/schedules_test.cpp distributed/checkpoint/user_state_test.cpp)
+lockstep_add_suite(surroundings SOURCES distributed/launch/surroundings_test.cpp
+  PROGRAMS lockstep-mlp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
   PROGRAMS manual-all-reduce managed-ddp char-transformer)
 lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp
