@@ -145,7 +145,8 @@ def check(unit: Unit, version: str) -> str:
         for line in range(text.count("\n"))
     ]
     pattern = re.escape(str(joined)) + r":(\d+)"
-    return re.sub(pattern, lambda at: places[int(at[1]) - 1], result.stdout or result.stderr)
+    output = result.stdout or result.stderr or f"{joined.name}: exit {result.returncode}\n"
+    return re.sub(pattern, lambda at: places[int(at[1]) - 1], output)
 
 
 def main() -> int:

@@ -58,7 +58,8 @@ void run_hooks(const Hooks& hooks, Tensor& gradient) {
   }
 }
 
-/// Adds `gradient` to the leaf's `grad`.
+/// Adds `gradient` to the leaf's `grad`. A first gradient goes to the leaf's `destination`, if its
+/// observer has chosen one, such as a part of a bucket.
 void accumulate(Leaf& leaf, Tensor gradient) {
   const Array& values = array_of("backward", gradient);
   if (leaf.grad.defined()) {
@@ -136,6 +137,7 @@ class BackwardPass {
   void run_node(NodeState& state) {
     Node& node = *state.node;
     if (!node.hooks.empty()) run_hooks(node.hooks, state.gradient);
+    // A policy may replace the gradient, or return false so that a leaf does not accumulate it.
     const bool keep = options_.policy == nullptr || options_.policy->filter(node, state.gradient);
     if (node.leaf) {
       if (Tensor gradient = std::move(state.gradient); keep)

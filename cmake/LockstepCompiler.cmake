@@ -22,6 +22,7 @@ function(lockstep_compile_like_the_library target)
     -Wall -Wextra -Wpedantic
     -ffp-contract=off # Without fused multiply-adds, every instruction set gives the same bits.
     -fno-math-errno -fno-trapping-math # These let sqrt and ?: vectorise, and change no result.
+    -fno-semantic-interposition # Without this, position-independent code is not inlined.
     -fwrapv # int64 tensors wrap around on overflow, as PyTorch's do.
     # A unity build #includes its sources, so GCC would give a warning that is meant for headers.
     $<$<AND:$<BOOL:${LOCKSTEP_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>

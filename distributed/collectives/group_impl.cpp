@@ -46,20 +46,21 @@ dist::Work GroupImpl::start(const CollectiveDesc& desc, Transfer transfer,
   // `finished`. On the CPU, streams and events do nothing.
   auto work = std::make_shared<WorkState>();
   work->compute_stream = &backend(desc.device).compute_stream();
+  auto earlier = options.after != nullptr ? options.after->state_ : nullptr;
   work->body = [this, desc, data, &transport, transfer = std::move(transfer),
                 inputs_ready = work->compute_stream->record(), tracer = share_current_tracer(),
-                earlier =
-                    options.after != nullptr ? options.after->state_ : nullptr](WorkState& self) {
+                earlier = std::move(earlier)](WorkState& self) {
+    // Do not start if the collective that this one must follow has failed.
     if (earlier && earlier->error) std::rethrow_exception(earlier->error);
 
-    // Stage 1: agree.
+    // Stage 1: agree. The spans only put the two stages on a trace's timeline.
     std::span<const CollectiveDesc> descs;
     {
       const CollectiveSpan traced(tracer.get(), desc, "meet for ");
       descs = agree(desc, data);
     }
 
-    // Stage 2: transfer.
+    // Stage 2: transfer. `communicate` marks the group as broken if the transfer throws.
     Stream& stream = transport.stream(desc);
     stream.wait(inputs_ready);
     const CollectiveSpan traced(tracer.get(), desc, "", &stream);
@@ -86,8 +87,8 @@ void GroupImpl::schedule(const CollectiveDesc& desc, const std::shared_ptr<WorkS
   if (options.at_once || desc.is_point_to_point() || owner_->can_overlap) {
     return queue.start_helper();
   }
-  // A helper thread would only take the core from this one, so the work waits until this rank
-  // blocks. Only one queue can be lazy at a time.
+  // This rank has no spare core, so a helper thread would only slow it down. The work stays queued
+  // until the rank next waits. Only one queue may hold such lazy work, so any other starts now.
   owner_->start_lazy_work(&queue);
   owner_->lazy_queue = &queue;
 }
@@ -101,6 +102,7 @@ std::span<const CollectiveDesc> GroupImpl::agree(const CollectiveDesc& desc, con
   }
   CollectiveDesc numbered = desc;
   numbered.number = ++collectives_;
+  // To save a wait, an all-reduce on the CPU offers its first data along with its description.
   const std::span<const CollectiveDesc> descs = communicate([&] {
     return desc.kind == Kind::AllReduce && data.defined() && desc.device.is_cpu()
                ? control_->exchange_for_all_reduce(numbered, data)
@@ -124,6 +126,7 @@ Transport& GroupImpl::transport_for(const CollectiveDesc& desc) {
 /// All collectives share one queue, which keeps them in order. Sends to a peer and receives from it
 /// each have their own, so two ranks that both send before they receive do not block each other.
 WorkQueue& GroupImpl::queue_for(const CollectiveDesc& desc) {
+  // Sends have the positive keys, and receives the negative ones.
   if (desc.kind == Kind::Send) return queues_[1 + desc.peer];
   if (desc.kind == Kind::Recv) return queues_[-1 - desc.peer];
   return queues_[kCollectiveQueue];

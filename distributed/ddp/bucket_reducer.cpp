@@ -2,11 +2,12 @@
 //
 // Each all-reduce has a fixed cost, so one for every parameter would be slow. A single one for the
 // whole model could not start until backward had ended. So the gradients are packed into a few flat
-// buffers, the buckets, and each is all-reduced as soon as it is full, while backward goes on:
+// buffers, the buckets. Each is all-reduced once it is full and all those before it have started:
 //
 //   parameters    w1  b1  w2  b2  w3  b3        backward finishes them from right to left
 //   buckets       |---- 1 -----|  |- 0 -|       so bucket 0 holds the last ones, and goes first
 //
+// Backward goes on meanwhile, if the rank has a GPU, a network or a spare core to do the sum.
 // A parameter's `grad` is a view of its bucket, so usually nothing has to be copied in or out.
 
 #include <algorithm>
@@ -66,6 +67,7 @@ class BucketReducer final : public Reducer {
     next_bucket_ = 0;
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const Leaf& leaf = parameters_[i].leaf();
+      // Moving a parameter to another device or dtype clears its destination.
       const bool was_moved = in_a_bucket_[i] && !leaf.destination.defined();
       if (leaf.requires_grad == in_a_bucket_[i] && !was_moved) continue;
       if (is_accumulating()) {

@@ -4,9 +4,10 @@
 //
 //   (n_0 dL_0 + n_1 dL_1 + ...) / (n_0 + n_1 + ...)
 //
-// So this file starts backward with the seed n_r instead of 1, which gives each parameter the term
-// n_r dL_r. While autograd/engine.cpp computes those terms, reducer.cpp and bucket_reducer.cpp add
-// them up over the ranks. At the end of the pass they divide by the total count.
+// Backward starts from a seed, the gradient of the loss itself, which is usually 1. This file makes
+// it n_r, which gives each parameter the term n_r dL_r. While autograd/engine.cpp computes those
+// terms, reducer.cpp and bucket_reducer.cpp add them up over the ranks. At the end of the pass they
+// divide by the total count.
 
 #include <cmath>
 
@@ -32,6 +33,7 @@ DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup&
   // The reducer attaches itself to every parameter, so the engine will call it during backward.
   reducer_ = options.sharded ? make_sharded_reducer(module, world)
                              : make_bucket_reducer(module, world, options);
+  // After each reduction, `Replicas` runs its checks that the ranks' weights are still equal.
   reducer_->after_reduction = [replicas = replicas_.get()] { replicas->after_reduction(); };
 }
 

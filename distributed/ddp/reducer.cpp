@@ -6,6 +6,9 @@
 //                    ranks while the engine goes on, always from the last parameter to the first.
 //   3. end_pass      The reducer waits for the sums, and divides each by the ranks' total count.
 //
+// Under `no_sync`, a pass only adds to this rank's gradients, and sends nothing. An accumulation is
+// any number of such passes, and the ordinary pass that ends them.
+//
 // Until step 3, a gradient is a sum over items and not a mean, because the loss was seeded with its
 // count. Sums can simply be added, across ranks and across no_sync passes. Means cannot.
 //
@@ -74,7 +77,7 @@ void Reducer::begin_pass(std::optional<double> count) {
       // An accumulation starts. If the old gradient was not cleared, it is set aside, because it is
       // already a mean and the new ones are sums.
       Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kDdp, leaf.grad)) : Array{};
-      parameter.finalize_grad({});
+      parameter.finalize_grad({});  // This clears `grad` and the counts.
       parameter.earlier_grad = std::move(earlier);
       parameter.is_partial = true;
     }
@@ -101,7 +104,7 @@ void Reducer::launch_ready_parameters() {
   while (syncing_ && unlaunched_ > 0 && !parameters_[unlaunched_ - 1].is_pending) {
     Parameter& parameter = parameters_[--unlaunched_];
     parameter.is_used = parameter.leaf().grad.defined() || parameter.earlier_grad.defined();
-    mark_ready(unlaunched_);
+    mark_ready(unlaunched_);  // The subclass, in bucket_reducer.cpp, sends it.
   }
 }
 
@@ -149,7 +152,7 @@ std::vector<double> Reducer::divisors() const {
     if (row[kItems] > 0 && row[kPlainRanks] > 0) refuse_mixed_forms("among the ranks");
     // Without counts, all ranks have the same weight.
     const double divisor = row[kItems] > 0 ? row[kItems] : row[kPlainRanks];
-    result.push_back(row[kUsers] > 0 ? divisor : 0);
+    result.push_back(row[kUsers] > 0 ? divisor : 0);  // 0 means that no rank has used it.
   }
   return result;
 }
@@ -188,6 +191,7 @@ void Reducer::abandon_pass() {
 /// Clearing a gradient, as `zero_grad` does, also ends its accumulation.
 void Reducer::Parameter::on_cleared() {
   is_partial = false;
+  // With sharding, the averaged gradient is on a separate tensor, so that is cleared too.
   if (!holder.is_same(tensor)) holder.set_grad({});
 }
 

@@ -161,11 +161,12 @@ std::string typical_step(const RunSummary& run, const Profile& profile) {
   if (constexpr int kEnoughWarmUp = 4; profile.first_step < kEnoughWarmUp)
     text += "The run was so short that it may still have been warming up. ";
   if (profile.on_gpu) text += "The times are the GPUs' own. ";
-  text += profile.replays_graph
-              ? "A replayed graph is one span: <code>--no-graph</code> shows the inside of a step."
-              : "Each rank's upper lane is its program, and the lower is its communication. A "
-                "transfer under computation is hidden; one under waiting costs time. In a meeting, "
-                "a rank has made a call that the others have yet to make.";
+  text +=
+      profile.replays_graph
+          ? "A replayed graph is one span: <code>--no-graph</code> shows the inside of a step."
+          : "Each rank's upper lane is its program, and the lower is its communication. A "
+            "transfer under computation is hidden; one under waiting costs time. In a rendezvous, "
+            "a rank has made a call that the others have yet to make.";
   const auto has_span = [&](const char* name) {
     return std::ranges::any_of(profile.timeline[0].spans,
                                [&](const Span& span) { return span.name == name; });

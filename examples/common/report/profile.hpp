@@ -60,7 +60,7 @@ struct Profile {
 };
 
 /// Whether `span` is the first phase of a collective, in which a rank waits for the others to start
-/// the same collective. The page labels this phase "meeting".
+/// the same collective.
 inline bool is_rendezvous(const Span& span) { return span.name.starts_with("meet for "); }
 
 /// Analyses the spans of all ranks, which must be sorted by their starts. Returns nothing if they

@@ -20,7 +20,7 @@ constexpr const char* kStyle = R"(<style>
 .timeline line { stroke: #808a96; stroke-opacity: .25 }
 .timeline .data { fill: #8a63d2 } .timeline .forward { fill: #1b8a7d }
 .timeline .backward, .timeline .graph { fill: #2f6fd0 } .timeline .optimizer { fill: #b5488f }
-.timeline .transfer { fill: #c4610c } .timeline .meeting { fill: #e0a050; fill-opacity: .45 }
+.timeline .transfer { fill: #c4610c } .timeline .rendezvous { fill: #e0a050; fill-opacity: .45 }
 .timeline .waiting { fill: #808a96; fill-opacity: .3 }
 .timeline .waiting + .label { fill: var(--muted, #737d8a) }
 @media (max-width: 800px) {
@@ -70,7 +70,7 @@ struct Track {
 
 /// The CSS class of the span's bar.
 std::string kind_of(const Span& span) {
-  if (span.is_communication) return is_rendezvous(span) ? "meeting" : "transfer";
+  if (span.is_communication) return is_rendezvous(span) ? "rendezvous" : "transfer";
   for (const char* kind : {"data", "forward", "backward", "optimizer"}) {
     if (span.name == kind) return kind;
   }
@@ -152,7 +152,7 @@ std::string draw_timeline(const Profile& profile, const std::string& caption) {
       profile.replays_graph
           ? draw_key({"data", "graph", "waiting"}, 0)
           : concat(draw_key({"data", "forward", "backward", "optimizer"}, 0), "<g class='wraps'>",
-                   draw_key({"waiting", "transfer", "meeting"}, kSecondKeyLeft), "</g>\n");
+                   draw_key({"waiting", "transfer", "rendezvous"}, kSecondKeyLeft), "</g>\n");
   svg += draw_ticks(time, bottom);
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     const int top = kTop + rank * pitch + kNameHeight;
