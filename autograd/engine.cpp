@@ -80,17 +80,18 @@ void accumulate(Leaf& leaf, Tensor gradient) {
 
 class BackwardPass {
  public:
-  explicit BackwardPass(const PassOptions& options)
-      : options_(options), outer_(std::exchange(running, this)) {}
+  explicit BackwardPass(PassOptions options)
+      : options_(std::move(options)), outer_(std::exchange(running, this)) {}
   BackwardPass(const BackwardPass&) = delete;
   BackwardPass& operator=(const BackwardPass&) = delete;
   ~BackwardPass() { running = outer_; }
 
-  void run(const std::shared_ptr<Node>& root, Tensor seed) {
-    NodeState& first = add_dependency(root);
+  void run(const Tensor& root, Tensor seed) {
+    root_ = node_of(impl_of("backward", root));
+    NodeState& first = add_dependency(root_);
     first.gradient = std::move(seed);
     for (const Leaf* leaf : count_dependencies(first)) {
-      if (leaf->observer != nullptr) leaf->observer->on_expected(options_.policy);
+      if (leaf->observer != nullptr) leaf->observer->on_expected({root, first.gradient, options_});
     }
     for (ready_.push_back(&first); !ready_.empty();) {
       NodeState& next = *ready_.back();
@@ -166,6 +167,7 @@ class BackwardPass {
 
   PassOptions options_;
   BackwardPass* outer_;
+  std::shared_ptr<Node> root_;  ///< Keeps the graph alive, even if a hook drops the root tensor.
   // The containers below allocate from this buffer first, so a small graph needs no heap memory.
   std::array<std::byte, 8192> buffer_;
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
@@ -177,14 +179,12 @@ class BackwardPass {
 
 void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
   const TraceScope traced("backward");
-  // This copy keeps the graph alive, even if a hook drops the caller's tensor.
-  const std::shared_ptr<Node> node = node_of(impl_of("backward", root));
   std::optional<NoGradGuard> no_grad;
   if (!options.create_graph) no_grad.emplace();
   const AutocastGuard no_autocast(false);
   BackwardPass pass(options);
   try {
-    pass.run(node, std::move(seed));
+    pass.run(root, std::move(seed));
   } catch (...) {
     for (const auto& callback : pass.on_failure) callback();
     throw;

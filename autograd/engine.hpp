@@ -11,14 +11,21 @@ class BackwardPolicy {
   /// If it returns false for a leaf, the gradient is not added to the leaf's.
   virtual bool filter(const Node& node, Tensor& grad) = 0;
 
- protected:
-  ~BackwardPolicy() = default;
+  virtual ~BackwardPolicy() = default;
 };
 
 struct PassOptions {
-  bool retain_graph = false;  ///< Keeps the saved values, for another pass through the graph.
-  bool create_graph = false;  ///< Records the ops of the backward rules themselves.
-  BackwardPolicy* policy = nullptr;
+  bool retain_graph = false;      ///< Keeps the saved values, for another pass through the graph.
+  bool create_graph = false;      ///< Records the ops of the backward rules themselves.
+  bool has_default_seed = false;  ///< The seed is 1, because the program has given no gradient.
+  std::shared_ptr<BackwardPolicy> policy = nullptr;
+};
+
+/// A pass that has not run its first node yet. An observer may still change its seed and options.
+struct PassStart {
+  const Tensor& root;
+  Tensor& seed;
+  PassOptions& options;
 };
 
 /// Runs a backward pass from `root`, which must require a gradient. `seed` is the gradient of

@@ -46,6 +46,8 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
     impl.node = make_node("leaf", impl.data);
     impl.node->leaf = std::make_unique<Leaf>();
     impl.base = nullptr;
+    impl.rows = BatchRows::Unknown;
+    impl.loss_terms = nullptr;
   }
   if (!impl.node->leaf) {
     fail("[{}] this tensor is the result of {}, not a leaf; detach() makes a leaf of it", op,

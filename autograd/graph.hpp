@@ -7,15 +7,17 @@
 #include <memory>
 #include <vector>
 
+#include <lockstep/autograd/batch_rows.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/saved_tensor.hpp>
 #include <lockstep/autograd/tensor.hpp>
 
 namespace lockstep::detail {
 
-class BackwardPolicy;
 class BackwardStep;
 class ShardSpec;
+struct LossTerms;
+struct PassStart;
 
 /// A user's gradient hook. Removing it only sets the flag, so that a hook may remove itself.
 struct Hook {
@@ -28,9 +30,8 @@ using Hooks = std::vector<std::shared_ptr<Hook>>;
 /// parameter, and that is all that autograd knows of it.
 class LeafObserver {
  public:
-  /// Called before a backward pass runs its first node, if the pass will reach the leaf. `policy`
-  /// is the one that the pass was started with, and may be null.
-  virtual void on_expected(const BackwardPolicy* policy) = 0;
+  /// Called before a backward pass runs its first node, if the pass will reach the leaf.
+  virtual void on_expected(const PassStart& pass) = 0;
   /// Called when that pass has added to the leaf's gradient and has run the leaf's hooks.
   virtual void on_ready() = 0;
   /// Called when the gradient is cleared, as `zero_grad` does.
@@ -84,6 +85,13 @@ struct TensorImpl {
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
   std::shared_ptr<const ShardSpec> shard_spec;  ///< Set if `data` is a shard of a larger tensor.
+  /// If `data` is borrowed, as a gradient in a bucket is, this is a copy of the lender's token.
+  std::shared_ptr<void> loan;
+
+  // batch_rows.hpp and loss_terms.hpp explain these.
+  BatchRows rows = BatchRows::Unknown;
+  bool is_scaled = false;  ///< Its last op multiplied or divided it by a constant.
+  std::shared_ptr<const LossTerms> loss_terms;
 
   // in_place.cpp explains these.
   std::shared_ptr<TensorImpl> base;  ///< For a view, this is the tensor that owns the elements.

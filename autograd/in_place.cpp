@@ -105,6 +105,8 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
     if (step.wants(0)) step.give(0, region.erase(op, step.grad()));
   };
   base.node = std::move(node);
+  base.loss_terms = target.loss_terms = nullptr;
+  base.rows = std::max(base.rows, rows_of(&source));
   ++base.rewrites;
 }
 

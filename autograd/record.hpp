@@ -89,6 +89,7 @@ Tensor record(const char* op, Array result, std::span<const Tensor* const> input
               std::span<const ToSave> saved, Rule&& backward) {
   const bool is_differentiable = is_floating_point(result.dtype());
   Tensor tensor = wrap(std::move(result));
+  for (const Tensor* input : inputs) inherit_rows(tensor, input);
   if (is_differentiable && std::ranges::any_of(inputs, needs_grad))
     attach_node(op, tensor, inputs, saved).backward = std::forward<Rule>(backward);
   return tensor;

@@ -106,9 +106,17 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
                wrap(gradient.defined()
                         ? kernels::to(array_of("backward", gradient), array.dtype(), array.device())
                         : kernels::full(array.shape(), 1, array.dtype(), array.device())),
-               {.retain_graph = options.retain_graph});
+               {.retain_graph = options.retain_graph, .has_default_seed = !gradient.defined()});
 }
 
-Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+Tensor Tensor::detach() const {
+  const TensorImpl& source = impl_of("detach", *this);
+  Tensor result = wrap(source.data);
+  TensorImpl& impl = *result.impl_;
+  impl.loan = source.base ? source.base->loan : source.loan;
+  impl.rows = source.rows;
+  impl.loss_terms = source.loss_terms;
+  return result;
+}
 
 }  // namespace lockstep

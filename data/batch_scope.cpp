@@ -1,6 +1,7 @@
 // `BatchScope` and `MicroBatch`. Each holds one frame on the thread's stack of batches, which
 // core/batch_record.hpp describes.
 
+#include <lockstep/autograd/batch_rows.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
@@ -54,7 +55,7 @@ Tensor BatchScope::of(const Tensor& batch) const {
   if (batch.dim() == 0 || batch.size(0) != global_rows())
     fail("[BatchScope] shape {} is not a global batch of {} rows", batch.shape(), global_rows());
   const std::int64_t first = frame_->batch->first_row, stride = frame_->batch->row_stride;
-  return batch.slice(0, first, first + rows() * stride, stride);
+  return mark_rows(batch.slice(0, first, first + rows() * stride, stride), BatchRows::All);
 }
 
 MicroBatch::MicroBatch(std::int64_t batch_rows, std::int64_t index, std::int64_t parts)

@@ -121,6 +121,7 @@ class BatchCursor {
         {plan_->hand_out(*epoch_, index_),
          is_grad_enabled() ? BatchSource::TrainingLoader : BatchSource::EvaluationLoader});
     if (is_grad_enabled()) default_generator().begin_training_batch();
+    for (const Tensor& tensor : current_->tensors()) mark_rows(tensor, BatchRows::All);
     return current_->tensors();
   }
 

@@ -63,10 +63,15 @@ class DataParallelBase {
   /// between ranks, and they add up across `no_sync` passes.
   ///
   /// Every rank must call it. A rank that has no items calls `backward({}, 0)`. If every count is
-  /// 0, the gradients stay as they were. A plain `loss.backward()` also averages the gradients, but
-  /// gives all ranks the same weight.
+  /// 0, the gradients stay as they were. A loss that was divided by something other than `count`,
+  /// such as its class weights, or that is a sum, also gets the gradient that one rank would.
   ///
-  /// Throws Error if `loss` is not one element, or if `count` is negative or not finite. Throws
+  /// A plain `loss.backward()` does the same with the rows of a loader's batch or of a
+  /// `data::BatchScope` as the count. Without either, it gives all ranks the same weight.
+  ///
+  /// Throws Error if `loss` is not one element, or if `count` is negative or not finite, which is
+  /// not checked for a count on the GPU in a StepGraph. Also throws if no weights can make the
+  /// result that of one rank, as for the square root of a mean over the batch. Throws
   /// CollectiveError if the ranks are out of step, or if a check finds that the replicas differ.
   void backward(const Tensor& loss, const TensorOrScalar& count);
 
@@ -87,6 +92,7 @@ class DataParallelBase {
  private:
   std::unique_ptr<Replicas> replicas_;
   std::unique_ptr<Reducer> reducer_;
+  std::shared_ptr<const void> batch_norms_;
 };
 
 }  // namespace detail
@@ -97,8 +103,8 @@ namespace dist {
 /// averages their gradients during backward.
 ///
 /// It works through hooks on the parameters. So unused, frozen and tied parameters need no option,
-/// and you may call the module directly. Its forward adds no communication. Gradients are views of
-/// memory that the next step reuses, so `clone()` one that you want to keep.
+/// and you may call the module directly. Its forward adds no communication, except that its batch
+/// norms train on the rows of all ranks.
 template <std::derived_from<nn::Module> Module>
 class DistributedDataParallel : public detail::DataParallelBase {
  public:

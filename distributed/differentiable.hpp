@@ -12,6 +12,10 @@
 /// *split* tensor has a different slice on each rank. A *partial* tensor has one term on each rank,
 /// and its true value is their sum.
 ///
+/// On the ranks of a `DistributedDataParallel`, each rank has a loss of its own instead. Backward
+/// then adds up the ranks' gradients of a whole tensor by itself, so a loss that gathers the global
+/// batch gets the gradient that one rank would.
+///
 /// Each function converts one state to another. All ranks must call the same functions in the same
 /// order, and all must run backward. The functions throw `Error` if `dim` is out of range, and
 /// `CollectiveError` if a collective finds that the ranks disagree.

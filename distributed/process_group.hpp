@@ -67,8 +67,8 @@ class Work {
 /// rank's collective and its place in the source. The group can still be used afterwards.
 ///
 /// Every operation also throws a `CollectiveError` if a rank has failed or the timeout passes, and
-/// an `Error` if its tensor is on neither the CPU nor `device()`. Autograd does not record any of
-/// them.
+/// an `Error` if its tensor is on neither the CPU nor `device()`. Autograd records only
+/// `all_gather`.
 class ProcessGroup {
  public:
   /// The place of a call in the source, which error messages show. Leave it at its default.
@@ -95,6 +95,9 @@ class ProcessGroup {
   void broadcast(const Tensor& tensor, int root = 0, CallSite site = CallSite::current()) const;
   /// Returns all ranks' tensors, joined along dimension 0 in rank order. Their sizes may differ in
   /// that dimension only. A tensor without dimensions counts as one row.
+  ///
+  /// If `tensor` requires a gradient, so does the result. Its backward adds up the ranks'
+  /// gradients, so if one rank's loss uses the result, every rank's must.
   Tensor all_gather(const Tensor& tensor, CallSite site = CallSite::current()) const;
   /// Combines all ranks' tensors as `all_reduce` does, and returns this rank's shard of the rows.
   /// If the rows do not divide evenly, the first ranks get one more. Throws if the tensor has no

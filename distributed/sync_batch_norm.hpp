@@ -9,7 +9,8 @@
 namespace lockstep::dist {
 
 /// An `nn::BatchNorm1d` that computes its mean and variance over the rows of all ranks together.
-/// The ranks may have different numbers of rows.
+/// The ranks may have different numbers of rows. `DistributedDataParallel` makes a plain
+/// `nn::BatchNorm1d` do the same, so this class is for a model that has no wrapper.
 ///
 /// In training mode, forward and backward are collectives, so every rank must run them, even on a
 /// batch with no rows. Evaluation needs no collective unless `track_running_stats` is false.

@@ -1,3 +1,4 @@
+#include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
@@ -12,10 +13,12 @@ using namespace detail;
 namespace {
 
 constexpr const char* kCrossEntropy = "cross_entropy";
+constexpr std::int64_t kNoLabel = INT64_MIN;
 
 Tensor reduce(const Tensor& losses, Reduction reduction) {
   if (reduction == Reduction::None) return losses;
-  return reduction == Reduction::Sum ? losses.sum() : losses.mean();
+  if (reduction == Reduction::Mean) return losses.mean();
+  return note_reduction(losses.sum(), losses, LossTerm::Kind::LossSum);
 }
 
 /// Checks that an elementwise loss can compare `input` with `target`, and returns the input in
@@ -51,7 +54,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
       .logits = scores,
       .labels = kernels::contiguous(kernels::to(labels, DType::Int64)),
       .class_weights = class_weights_for(scores, options.weight),
-      .ignore_index = options.ignore_index,
+      .ignore_index = options.ignore_index.value_or(kNoLabel),
       .smoothing = options.label_smoothing,
       .losses = Array::empty({2, labels.numel()}, scores.dtype(), scores.device()),
       .logit_grads = needs_grad(&logits) ? Array::empty_like(scores) : Array{}};
@@ -67,14 +70,19 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
     kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
   }
   // The gradients are saved as input 0 because they depend on the logits.
-  return record(kCrossEntropy, result, {&logits}, {save_input(0, job.logit_grads), count},
-                [](BackwardStep& step) {
-                  const Tensor& grad = step.grad();
-                  step.give(
-                      0, fused_backward(kCrossEntropy, {functors::MeanLossBackward{}},
-                                        step.saved(0), grad.dim() == 0 ? grad : grad.unsqueeze(1),
-                                        saved_or(step.saved(1), 1)));
-                });
+  Tensor loss = record(
+      kCrossEntropy, result, {&logits}, {save_input(0, job.logit_grads), count},
+      [](BackwardStep& step) {
+        const Tensor& grad = step.grad();
+        step.give(0, fused_backward(kCrossEntropy, {functors::MeanLossBackward{}}, step.saved(0),
+                                    grad.dim() == 0 ? grad : grad.unsqueeze(1),
+                                    saved_or(step.saved(1), 1)));
+      });
+  if (options.reduction == Reduction::None) return loss;
+  const bool counts_rows = !options.weight.defined() && !options.ignore_index;
+  return note_reduction(std::move(loss), wrap(job.labels),
+                        count.defined() ? LossTerm::Kind::Mean : LossTerm::Kind::LossSum,
+                        counts_rows ? Array{} : count);
 }
 
 }  // namespace

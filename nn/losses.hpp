@@ -4,6 +4,7 @@
 /// Loss functions.
 
 #include <cstdint>
+#include <optional>
 
 #include <lockstep/autograd/tensor.hpp>
 
@@ -22,8 +23,9 @@ struct CrossEntropyOptions {
   /// divides by the sum of the targets' weights instead of by their number.
   Tensor weight = {};
   /// An item with this target adds nothing to the loss or the gradient, whatever its logits are.
-  /// The mean does not count it.
-  std::int64_t ignore_index = -100;
+  /// The mean does not count it. Give `std::nullopt` if no item is ignored. Without class weights,
+  /// that saves GPUs the exchange of their counts.
+  std::optional<std::int64_t> ignore_index = -100;
   Reduction reduction = Reduction::Mean;  ///< How the items' losses are combined.
   /// The share of each target's probability, in [0, 1], that is spread evenly over all classes.
   double label_smoothing = 0;

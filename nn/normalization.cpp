@@ -47,7 +47,7 @@ void BatchNorm1d::require_enough(std::int64_t values) const {
   if (values == 1)
     fail(
         "[BatchNorm1d] a batch of one row has no variance to train with; give the loader "
-        "drop_last, use fewer micro-batches, or use dist::SyncBatchNorm1d");
+        "drop_last, or use fewer micro-batches");
 }
 
 Tensor BatchNorm1d::forward(const Tensor& input) {
@@ -63,15 +63,20 @@ Tensor BatchNorm1d::forward(const Tensor& input) {
     y = (x - running_mean) / sqrt(running_var + options_.eps);
   } else {
     const std::int64_t values = x.size(0) * (x.dim() == 2 ? 1 : x.size(1));
-    require_enough(values);
+    const auto of_all_ranks = of_all_ranks_.lock();
+    const bool is_shared = of_all_ranks && of_all_ranks->is_shared(input, is_training());
+    const auto total_of = [&](const Tensor& sums) {
+      return is_shared ? of_all_ranks->sum(sums) : sum_over_batch(sums);
+    };
+    if (!is_shared) require_enough(values);
     // The count is appended to the sums, so that one all-reduce covers both and the host never has
     // to wait for the total count. It is float64, which holds large counts exactly.
     const Tensor totals =
-        sum_over_batch(cat({x.sum(batch), full({1}, values, {DType::Float64, x.device()})}));
+        total_of(cat({x.sum(batch), full({1}, values, {DType::Float64, x.device()})}));
     const Tensor count = totals.detach()[-1];
     const Tensor mean = (totals.slice(0, 0, -1) / count.clamp_min(1)).to(x.dtype());
     const Tensor centred = x - mean;
-    const Tensor squares = sum_over_batch(square(centred).sum(batch));
+    const Tensor squares = total_of(square(centred).sum(batch));
     y = centred / sqrt(squares / count.clamp_min(1) + options_.eps);
     if (is_training() && running_mean.defined()) update_stats(mean, squares, count);
   }

@@ -5,6 +5,10 @@
 
 #include <lockstep/nn/module.hpp>
 
+namespace lockstep::detail {
+class BatchStatistics;
+}
+
 namespace lockstep::nn {
 
 /// Options for `LayerNorm`.
@@ -50,13 +54,16 @@ struct BatchNormOptions {
   bool track_running_stats = true;  ///< If false, evaluation also uses the batch's statistics.
   Device device = {};               ///< Where the parameters and buffers are stored.
   DType dtype = DType::Float32;     ///< Their dtype, which must be floating-point.
+  /// If false, the layer sees only its own rank's rows even in a `dist::DistributedDataParallel`.
+  bool sync = true;
 };
 
 /// Normalises each feature to mean 0 and variance 1 over the batch, and then applies a trained
 /// weight and bias. Training mode uses the batch's own mean and variance, and evaluation mode uses
 /// running averages of them.
 ///
-/// The batch is only this rank's rows. `dist::SyncBatchNorm1d` uses the rows of all ranks.
+/// In a module that `dist::DistributedDataParallel` wraps, the batch is the rows of all ranks. So
+/// all of them must run a training step's forward and backward, even if they have no rows.
 class BatchNorm1d : public Layer {
  public:
   /// Throws if `num_features` or `eps` is negative, or if `momentum` lies outside [0, 1].
@@ -88,10 +95,32 @@ class BatchNorm1d : public Layer {
   virtual void require_enough(std::int64_t values) const;
 
  private:
+  friend class detail::BatchStatistics;
   void update_stats(const Tensor& mean, const Tensor& squares, const Tensor& count);
 
   std::int64_t features_;
   BatchNormOptions options_;
+  std::weak_ptr<const detail::BatchStatistics> of_all_ranks_;
 };
 
 }  // namespace lockstep::nn
+
+namespace lockstep::detail {
+
+/// Lets a batch norm add up its statistics over the ranks, of which `nn` itself knows nothing.
+class BatchStatistics {
+ public:
+  /// Makes `layer` use `statistics` for as long as that lives, unless its options say otherwise.
+  static void install(nn::BatchNorm1d& layer,
+                      const std::shared_ptr<const BatchStatistics>& statistics) {
+    if (layer.options_.sync) layer.of_all_ranks_ = statistics;
+  }
+  virtual ~BatchStatistics() = default;
+
+  /// Returns whether the other ranks are normalising the other rows of `input` now.
+  virtual bool is_shared(const Tensor& input, bool is_training) const = 0;
+  /// Returns the total of the ranks' `sums`. It is differentiable.
+  virtual Tensor sum(const Tensor& sums) const = 0;
+};
+
+}  // namespace lockstep::detail

@@ -1,5 +1,6 @@
 // Ops that copy elements without computing on them.
 
+#include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -11,8 +12,11 @@ using namespace detail;
 
 namespace {
 
-/// The rule of a copy. The engine converts the gradient back to the input's dtype and device.
-void pass_gradient_on(BackwardStep& step) { step.give(0, step.grad()); }
+/// Records a copy of `x`. The engine converts the gradient back to the dtype and device of `x`.
+Tensor record_copy(const char* op, Array copy, const Tensor& x) {
+  const auto backward = [](BackwardStep& step) { step.give(0, step.grad()); };
+  return note_copy(record(op, std::move(copy), {&x}, {}, backward), x);
+}
 
 Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim) {
   const Array& first = array_of(op, tensors[0]);
@@ -47,7 +51,7 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
 }  // namespace
 
 Tensor Tensor::clone() const {
-  return record("clone", kernels::clone(array_of("clone", *this)), {this}, {}, pass_gradient_on);
+  return record_copy("clone", kernels::clone(array_of("clone", *this)), *this);
 }
 
 Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
@@ -58,7 +62,7 @@ Tensor Tensor::to(Device device) const { return to(device, array_of("to", *this)
 Tensor Tensor::to(Device device, DType dtype) const {
   const Array& array = array_of("to", *this);
   if (array.device() == device && array.dtype() == dtype) return *this;
-  return record("to", kernels::to(array, dtype, device), {this}, {}, pass_gradient_on);
+  return record_copy("to", kernels::to(array, dtype, device), *this);
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {

@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -85,10 +86,11 @@ Tensor unary(const Traits& op, const Tensor& x) {
 
   const ToSave saved =
       op.reads[0] == kResult ? save_result(result) : save_input(0, input, op.reads[0] == kA);
-  return record(op.name, result, {&x}, {saved}, [&op](BackwardStep& step) {
+  Tensor output = record(op.name, result, {&x}, {saved}, [&op](BackwardStep& step) {
     step.give(0, fused_backward(op.name, {op.functor, Formula::Part::GradA}, step.grad(),
                                 saved_or(step.saved(0), 0)));
   });
+  return note_arithmetic(std::move(output), op.name, op.functor, x);
 }
 
 Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar& right) {
@@ -117,10 +119,11 @@ Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar
       }
     }
   };
-  return record(
-      op.name, result, {tensor_a, tensor_b},
-      {save_input(0, a.array, (reads & kA) != 0), save_input(1, b.array, (reads & kB) != 0)},
-      backward);
+  Tensor output =
+      record(op.name, result, {tensor_a, tensor_b},
+             {save_input(0, a.array, (reads & kA) != 0), save_input(1, b.array, (reads & kB) != 0)},
+             backward);
+  return note_arithmetic(std::move(output), op.name, op.functor, left, right);
 }
 
 Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScalar& right) {
@@ -130,7 +133,8 @@ Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScala
   if (dtype == DType::UInt8 && a.dtype() != b.dtype()) dtype = DType::Int64;
   const Array result = allocate_result(op.name, a, b, DType::Bool);
   kernels::map({op.functor}, dtype, {a, b}, result);
-  return wrap(result);
+  return mark_rows(wrap(result), std::max(rows_of(TensorAccess::tensor(left)),
+                                          rows_of(TensorAccess::tensor(right))));
 }
 
 /// Computes `target op= other` in place.
@@ -155,9 +159,10 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
   }
   // The derivative may need the values that are about to be overwritten, so it gets copies.
   const bool shares_memory = source != nullptr && &b.array.storage() == &a.storage();
-  assign(name, target,
-         binary(op, target.clone(), shares_memory ? TensorOrScalar(source->clone()) : other));
-  return target;
+  const Tensor result =
+      binary(op, target.clone(), shares_memory ? TensorOrScalar(source->clone()) : other);
+  assign(name, target, result);
+  return note_copy(target, result);
 }
 
 /// Clamps on one side. For uint8, the bound is first brought into range, or -1 would become 255.

@@ -1,5 +1,6 @@
 // Ops that reduce dimensions: sums, means, variances and extremes.
 
+#include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -34,10 +35,13 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
     total = kernels::clone(kernels::to(
         input, is_floating_point(input.dtype()) ? widened(input.dtype()) : DType::Int64));
   }
-  return record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
-                [kept](BackwardStep& step) {
-                  step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
-                });
+  Tensor result = record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
+                         [kept](BackwardStep& step) {
+                           step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
+                         });
+  if (result.dim() == 0) return result;
+  TensorAccess::impl(result)->is_scaled = TensorAccess::impl(x)->is_scaled;
+  return mark_rows_if(listed[0] || dims.empty(), std::move(result), BatchRows::Mixed);
 }
 
 Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bool largest,
@@ -70,6 +74,12 @@ Tensor extreme(const char* op, const Tensor& x, bool largest) {
   });
 }
 
+/// Notes what `result` was divided by, if it is a single number and so may be part of a loss.
+Tensor noted(Tensor result, const Tensor& input, LossTerm::Kind kind) {
+  if (result.dim() == 0) return note_reduction(std::move(result), input, kind);
+  return result;
+}
+
 /// Returns how many elements of `input` went into each element of `total`.
 std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
   return input.numel() / std::max<std::int64_t>(total.numel(), 1);
@@ -80,14 +90,18 @@ std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
 Tensor Tensor::sum() const { return sum(Dims{}); }
 
 Tensor Tensor::sum(const Dims& dims, bool keepdim) const {
-  return like_input(sum_over("sum", *this, dims, keepdim), *this);
+  return like_input(noted(sum_over("sum", *this, dims, keepdim), *this, LossTerm::Kind::Sum),
+                    *this);
 }
 
 Tensor Tensor::mean() const { return mean(Dims{}); }
 
 Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
   const Tensor total = sum_over("mean", precise("mean", *this), dims, keepdim);
-  return like_input(total / reduced_count(*this, total), *this);
+  const Tensor mean = total / reduced_count(*this, total);
+  // A mean within each row does not stand in for a division by the number of rows.
+  TensorAccess::impl(mean)->is_scaled = TensorAccess::impl(total)->is_scaled;
+  return like_input(noted(mean, *this, LossTerm::Kind::Mean), *this);
 }
 
 Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {

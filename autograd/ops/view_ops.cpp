@@ -2,6 +2,7 @@
 // of each is the opposite rearrangement of the gradient.
 
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -25,8 +26,10 @@ void reshape_backward(BackwardStep& step) {
 
 Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   const Array& array = array_of(op, x);
-  if (auto view = array.view(shape)) return record_view(op, *std::move(view), x, reshape_backward);
-  return record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
+  std::optional<Array> view = array.view(shape);
+  return note_copy(view ? record_view(op, *std::move(view), x, reshape_backward)
+                        : record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward),
+                   x);
 }
 
 /// Records a view of a part of `x`. `part_of` returns that part of any array of the same shape.
@@ -51,7 +54,7 @@ Tensor Tensor::view(const Shape& shape) const {
     fail("[view] shape {} with strides {} cannot be seen as {} without a copy; use reshape()",
          array.shape(), array.strides(), shape);
   }
-  return record_view("view", *std::move(view), *this, reshape_backward);
+  return note_copy(record_view("view", *std::move(view), *this, reshape_backward), *this);
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -79,7 +82,8 @@ Tensor Tensor::flatten(std::int64_t start_dim, std::int64_t end_dim) const {
 Tensor Tensor::squeeze(std::int64_t dim) const {
   const Shape& old = array_of("squeeze", *this).shape();
   const std::size_t d = resolve_dim("squeeze", dim, old.size());
-  return reshaped("squeeze", *this, old[d] == 1 ? remove_dim(old, d) : old);
+  if (old[d] != 1) return reshaped("squeeze", *this, old);
+  return mark_rows_if(d == 0, reshaped("squeeze", *this, remove_dim(old, d)), BatchRows::Sample);
 }
 
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
@@ -117,17 +121,20 @@ Tensor Tensor::permute(const Dims& order) const {
   if (order.size() != array.dim() || seen + 1 != 1U << array.dim()) {
     fail("[permute] {} does not name each dimension of shape {} once", order, array.shape());
   }
-  return record_view("permute", array.permute(forward), *this, [backward](BackwardStep& step) {
-    step.give(0, step.grad().permute(backward));
-  });
+  Tensor view =
+      record_view("permute", array.permute(forward), *this,
+                  [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
+  return mark_rows_if(!forward.empty() && forward[0] != 0, std::move(view), BatchRows::Mixed);
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   const Array& array = array_of("transpose", *this);
   const std::size_t a = resolve_dim("transpose", dim0, array.dim());
   const std::size_t b = resolve_dim("transpose", dim1, array.dim());
-  return record_view("transpose", array.transpose(a, b), *this,
-                     [=](BackwardStep& step) { step.give(0, step.grad().transpose(dim0, dim1)); });
+  Tensor view = record_view("transpose", array.transpose(a, b), *this, [=](BackwardStep& step) {
+    step.give(0, step.grad().transpose(dim0, dim1));
+  });
+  return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Mixed);
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
@@ -140,8 +147,9 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
   };
   const std::int64_t first = position(start);
   const std::int64_t length = position(end) > first ? (position(end) - first - 1) / step + 1 : 0;
-  return record_part("slice", *this,
-                     [=](const Array& whole) { return whole.slice(d, first, length, step); });
+  Tensor view = record_part(
+      "slice", *this, [=](const Array& whole) { return whole.slice(d, first, length, step); });
+  return mark_rows_if(d == 0, std::move(view), BatchRows::Slice);
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
@@ -152,8 +160,9 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
          array.shape());
   }
   const std::int64_t position = index < 0 ? index + array.size(d) : index;
-  return record_part("select", *this,
-                     [=](const Array& whole) { return whole.select(d, position); });
+  Tensor view =
+      record_part("select", *this, [=](const Array& whole) { return whole.select(d, position); });
+  return mark_rows_if(d == 0, std::move(view), BatchRows::Sample);
 }
 
 }  // namespace lockstep

@@ -74,6 +74,7 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
   void schedule(const CollectiveDesc& desc, const std::shared_ptr<WorkState>& work,
                 const StartOptions& options);
   std::span<const CollectiveDesc> agree(const CollectiveDesc& desc, const Array& data);
+  bool can_run_at_once(const CollectiveDesc& desc);
   void agree_with_peer(const CollectiveDesc& desc);
   Transport& transport_for(const CollectiveDesc& desc);
   WorkQueue& queue_for(const CollectiveDesc& desc);

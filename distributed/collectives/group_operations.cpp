@@ -9,13 +9,17 @@
 
 namespace lockstep::detail {
 
+/// Making and queueing a WorkState costs more than a small transfer does. So a blocking operation
+/// skips that, unless it needs something that `start` provides.
+bool GroupImpl::can_run_at_once(const CollectiveDesc& desc) {
+  return !closed_ && desc.device.is_cpu() && current_tracer() == nullptr &&
+         queue_for(desc).is_idle();
+}
+
 void GroupImpl::run_in_place(const CollectiveDesc& desc, const Tensor& tensor) {
   const char* op = name_of(desc.kind);
   const Array& data = array_of(op, tensor);
-  // Making and queueing a WorkState costs more than a small transfer does. So skip that unless the
-  // operation needs something that `start` provides.
-  if (closed_ || !desc.device.is_cpu() || !data.is_contiguous() || current_tracer() != nullptr ||
-      !queue_for(desc).is_idle()) {
+  if (!data.is_contiguous() || !can_run_at_once(desc)) {
     start_in_place(desc, tensor).wait();
     return;
   }
@@ -58,10 +62,18 @@ dist::Work GroupImpl::start_barrier(const CollectiveDesc& desc, const StartOptio
 
 std::vector<std::uint32_t> GroupImpl::exchange_payloads(const CollectiveDesc& desc) {
   std::vector<std::uint32_t> payloads;
-  start(desc, [&](Transport&, const CollectiveDesc&, std::span<const CollectiveDesc> descs) {
+  payloads.reserve(size());
+  const auto collect = [&](Transport&, const CollectiveDesc&,
+                           std::span<const CollectiveDesc> descs) {
     for (const CollectiveDesc& theirs : descs) payloads.push_back(theirs.payload);
     return Tensor();
-  }).wait();
+  };
+  if (can_run_at_once(desc)) {
+    owner_->start_lazy_work();
+    collect(*cpu_transport_, desc, agree(desc, {}));
+  } else {
+    start(desc, collect).wait();
+  }
   return payloads;
 }
 

@@ -2,7 +2,7 @@
 // moves. group_impl.cpp does the rest.
 
 #include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -43,16 +43,36 @@ CollectiveDesc describe_with_peer(const GroupImpl& group, Kind kind, const Tenso
   return desc;
 }
 
+/// Connects the result of an all-gather to `input`, whose rows begin at row `first` of it. Every
+/// rank's loss may depend on those rows, so backward adds up the ranks' gradients of them.
+void record_gather(const Tensor& whole, const std::shared_ptr<Node>& input, std::int64_t first,
+                   std::int64_t rows, GroupImpl& group, const Site& site) {
+  TensorImpl& impl = impl_of("all_gather", whole);
+  impl.node = make_node("all_gather", impl.data);
+  impl.node->inputs = {input};
+  impl.node->communicates = true;
+  impl.node->backward = [=, ranks =
+                                GroupAccess::handle(group.shared_from_this())](BackwardStep& step) {
+    const Tensor total = step.grad().detach().clone();
+    ranks.all_reduce(total, ReduceOp::Sum, site);
+    step.give(0, total.slice(0, first, first + rows).reshape(step.input_shape(0)));
+  };
+}
+
 Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
                       const StartOptions& options) {
   Array part = kernels::contiguous(array_of("all_gather", tensor));
   if (part.dim() == 0) part = kernels::reshape(part, {1});
-  const auto transfer = [part](Transport& transport, const CollectiveDesc& desc,
-                               std::span<const CollectiveDesc> descs) {
+  const auto input = needs_grad(&tensor) ? node_of(impl_of("all_gather", tensor)) : nullptr;
+  const auto transfer = [part, input, site, &group](Transport& transport,
+                                                    const CollectiveDesc& desc,
+                                                    std::span<const CollectiveDesc> descs) {
     Shape shape = part.shape();
     shape[0] = 0;
     std::vector<std::int64_t> starts{0};
+    std::int64_t first_row = 0;
     for (const CollectiveDesc& theirs : descs) {
+      if (&theirs == &descs[group.rank()]) first_row = shape[0];
       shape[0] += theirs.shape[0];
       starts.push_back(product(shape));
     }
@@ -61,7 +81,9 @@ Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
     // them.
     transport.stream(desc).wait(backend(desc.device).compute_stream().record());
     transport.run(desc, {part, whole, starts});
-    return wrap(whole);
+    Tensor result = mark_rows(wrap(whole), BatchRows::Mixed);
+    if (input) record_gather(result, input, first_row, part.size(0), group, site);
+    return result;
   };
   return group.start(CollectiveDesc(Kind::AllGather, part, site), transfer, options);
 }

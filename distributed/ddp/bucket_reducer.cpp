@@ -11,7 +11,6 @@
 // A parameter's `grad` is a view of its bucket, so usually nothing has to be copied in or out.
 
 #include <algorithm>
-#include <cmath>
 
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -41,15 +40,6 @@ struct Bucket {
   std::optional<dist::PendingSum> sum;  ///< Set while the all-reduce is under way.
 };
 
-/// Divides in place. A divisor of 0 stands for an unused parameter, whose values are left alone.
-void divide(const Array& values, double divisor) {
-  if (divisor == 0 || divisor == 1) return;
-  // Multiplying is faster than dividing, and for a power of two it gives the same bits.
-  if (int exponent = 0; std::frexp(divisor, &exponent) == 0.5)
-    return kernels::update<functors::Mul>(values, Scalar(1 / divisor));
-  kernels::update<functors::Div>(values, Scalar(divisor));
-}
-
 class BucketReducer final : public Reducer {
  public:
   BucketReducer(nn::Module& module, const dist::ProcessGroup& group,
@@ -65,6 +55,9 @@ class BucketReducer final : public Reducer {
   /// Builds the buckets in the first pass, and again if a parameter was frozen, unfrozen or moved.
   void prepare() override {
     next_bucket_ = 0;
+    // If the program has kept an old gradient, that keeps its memory, and we get new buckets.
+    if (std::ranges::any_of(parameters_, &Parameter::is_old_grad_kept) && !is_accumulating())
+      drop_buckets();
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const Leaf& leaf = parameters_[i].leaf();
       // Moving a parameter to another device or dtype clears its destination.
@@ -200,7 +193,10 @@ class BucketReducer final : public Reducer {
   void drop_buckets() {
     buckets_.clear();
     in_a_bucket_.assign(parameters_.size(), false);
-    for (const Parameter& parameter : parameters_) parameter.leaf().destination = {};
+    for (Parameter& parameter : parameters_) {
+      parameter.leaf().destination = {};
+      parameter.loan = std::make_shared<char>();
+    }
   }
 
   double cap_mb_;

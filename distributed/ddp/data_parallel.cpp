@@ -11,12 +11,28 @@
 
 #include <cmath>
 
-#include <lockstep/autograd/factories.hpp>
+#include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/distributed/ddp/counted_backward.hpp>
+#include <lockstep/distributed/ddp/batch_norm_sync.hpp>
 #include <lockstep/distributed/ddp/replicas.hpp>
+#include <lockstep/distributed/ddp/weighted_backward.hpp>
 
 namespace lockstep::detail {
+namespace {
+
+Count checked_count(const TensorOrScalar& count) {
+  const Tensor* tensor = TensorAccess::tensor(count);
+  // A step that is being captured as a graph must not read from the GPU, so a count may stay there.
+  const bool may_read = tensor == nullptr || GraphCapture::current() == nullptr;
+  Count items = may_read
+                    ? Count{tensor != nullptr ? tensor->item() : TensorAccess::number(count).real()}
+                    : Count::of(*tensor);
+  if (!std::isfinite(items.on_host) || items.on_host < 0)
+    fail("[backward] the count is {}; it must be a finite number, 0 or more", items.on_host);
+  return items;
+}
+
+}  // namespace
 
 DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup& world,
                                    const dist::DataParallelOptions& options) {
@@ -35,6 +51,7 @@ DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup&
                              : make_bucket_reducer(module, world, options);
   // After each reduction, `Replicas` runs its checks that the ranks' weights are still equal.
   reducer_->after_reduction = [replicas = replicas_.get()] { replicas->after_reduction(); };
+  batch_norms_ = sync_batch_norms(module, world);
 }
 
 DataParallelBase::DataParallelBase(DataParallelBase&&) noexcept = default;
@@ -43,25 +60,20 @@ DataParallelBase::~DataParallelBase() = default;
 void DataParallelBase::backward(const Tensor& loss, const TensorOrScalar& count) {
   if (loss.defined() && loss.numel() != 1)
     fail("[backward] the loss has shape {}; it must be one element, a mean", loss.shape());
-  const Tensor* tensor = TensorAccess::tensor(count);
-  if (tensor != nullptr && try_backward_with_count_on_gpu(loss, *tensor, *reducer_)) return;
-
-  const double items = tensor != nullptr ? tensor->item() : TensorAccess::number(count).real();
-  if (!std::isfinite(items) || items < 0)
-    fail("[backward] the count is {}; it must be a finite number, 0 or more", items);
-  if (!loss.defined() && items > 0) fail("[backward] there is no loss for a count of {}", items);
-
-  const std::int64_t earlier_passes = reducer_->passes();
-  if (loss.defined() && loss.requires_grad()) {
-    // The policy carries the count to the reducer. If the count is 0, it also drops this rank's
-    // gradients, because the mean of no items is NaN, and so is 0 times NaN.
-    CountedBackward policy(loss, items);
-    run_backward(loss, full_like(loss, items), {.policy = &policy});
-  } else if (items > 0) {
-    loss.backward();  // This throws the usual error for a loss that requires no gradient.
+  const Count items = checked_count(count);
+  if (items.on_host > 0 && !items.on_gpu.defined()) {
+    if (!loss.defined()) fail("[backward] there is no loss for a count of {}", items.on_host);
+    if (!loss.requires_grad()) loss.backward();  // This throws the usual error for such a loss.
   }
+
+  // The policy carries the count to the reducer, and corrects a loss that is not a mean over that
+  // count. If the count is 0, it drops this rank's gradients, because the mean of no items is NaN.
+  const auto policy = std::make_shared<WeightedBackward>(loss, items, *reducer_);
+  const std::int64_t earlier_passes = reducer_->passes();
+  if (loss.defined() && loss.requires_grad())
+    run_backward(loss, policy->seed(loss), {.policy = policy});
   // If no pass reached our parameters, the other ranks are still waiting for our collectives.
-  if (reducer_->passes() == earlier_passes) reducer_->run_empty_pass(items);
+  if (reducer_->passes() == earlier_passes) reducer_->run_empty_pass(policy->count());
 }
 
 dist::NoSyncGuard DataParallelBase::no_sync(bool enabled) {

@@ -22,7 +22,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
-#include <lockstep/distributed/ddp/counted_backward.hpp>
+#include <lockstep/distributed/ddp/weighted_backward.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -50,7 +50,7 @@ Reducer::~Reducer() {
 
 // Step 1: the start of a pass.
 
-void Reducer::on_expected(Parameter& parameter, const BackwardPolicy* policy) {
+void Reducer::on_expected(Parameter& parameter, const PassStart& pass) {
   if (phase_ == Phase::Receiving) {
     fail("[{}] a backward inside a hook reached {} while the outer one was still running", kDdp,
          quote(parameter.name));
@@ -58,13 +58,13 @@ void Reducer::on_expected(Parameter& parameter, const BackwardPolicy* policy) {
   if (phase_ == Phase::Idle) {  // This is the first of our parameters that the pass names.
     on_failed_backward([this] { abandon_pass(); });
     at_end_of_backward([this] { end_pass(); });
-    begin_pass(CountedBackward::count_of(policy));
+    begin_pass(WeightedBackward::join(pass, *this).count());
   }
   parameter.is_pending = true;
 }
 
 /// `count` is empty if the pass comes from a plain `loss.backward()`.
-void Reducer::begin_pass(std::optional<double> count) {
+void Reducer::begin_pass(const std::optional<Count>& count) {
   ++passes_;
   phase_ = Phase::Expecting;
   syncing_ = is_syncing();
@@ -74,6 +74,7 @@ void Reducer::begin_pass(std::optional<double> count) {
     const Leaf& leaf = parameter.leaf();
     if (!leaf.requires_grad) continue;
     if (!parameter.is_partial) {
+      read_gpu_count();
       // An accumulation starts. If the old gradient was not cleared, it is set aside, because it is
       // already a mean and the new ones are sums.
       Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kDdp, leaf.grad)) : Array{};
@@ -82,10 +83,13 @@ void Reducer::begin_pass(std::optional<double> count) {
       parameter.is_partial = true;
     }
     // The items count even if this pass does not use the parameter. Their gradient is then 0.
-    parameter.items += count.value_or(0);
+    parameter.items += count ? count->on_host : 0;
     parameter.has_plain = parameter.has_plain || !count;
     if (parameter.has_plain && parameter.items > 0) refuse_mixed_forms("in one accumulation");
   }
+  if (count) gpu_count_.add(*count);
+  const auto has_earlier = [](const Parameter& p) { return p.earlier_grad.defined(); };
+  if (!gpu_count_.is_empty() && std::ranges::any_of(parameters_, has_earlier)) read_gpu_count();
 }
 
 // Step 2: gradients arrive.
@@ -93,6 +97,8 @@ void Reducer::begin_pass(std::optional<double> count) {
 void Reducer::on_ready(Parameter& parameter) {
   phase_ = Phase::Receiving;
   parameter.is_pending = false;
+  if (const Tensor& grad = parameter.leaf().grad; grad.defined())
+    impl_of(kDdp, grad).loan = parameter.loan;
   launch_ready_parameters();
 }
 
@@ -128,23 +134,27 @@ void Reducer::end_pass() {
   launch_ready_parameters();
   if (syncing_) {
     finish();
+    gpu_count_.clear();
     after_reduction();
   }
   phase_ = Phase::Idle;
 }
 
-std::vector<double> Reducer::divisors() const {
+std::vector<double> Reducer::divisors() {
   // One small all-reduce adds up three numbers for each parameter: its items, the ranks that gave
   // no count, and the ranks that used it.
   enum Column : std::uint8_t { kItems, kPlainRanks, kUsers, kColumns };
   std::vector<double> table;
-  table.reserve(kColumns * parameters_.size());
+  table.reserve(kColumns * parameters_.size() + 1);
   std::uint64_t tag = tag_;  // The tags differ if the ranks have frozen different parameters.
   for (const Parameter& p : parameters_) {
     table.insert(table.end(), {p.items, p.has_plain ? 1.0 : 0.0, p.is_used ? 1.0 : 0.0});
     tag = mix(tag, p.is_partial ? 1 : 0);
   }
+  table.push_back(gpu_count_.is_empty() ? 0 : 1);
   table = sum_on_hosts(table, "the counts at the end of backward", tag, world);
+  if (table.back() > 0) gpu_count_.all_reduce(world);  // Some rank has left a count on its GPU.
+  table.pop_back();
 
   std::vector<double> result;
   result.reserve(parameters_.size());
@@ -157,10 +167,21 @@ std::vector<double> Reducer::divisors() const {
   return result;
 }
 
+void Reducer::divide(const Array& values, double divisor, int so_far) const {
+  if (divisor == 0) return;
+  if (!gpu_count_.is_empty()) return gpu_count_.divide(values, divisor, so_far);
+  divisor /= so_far;
+  // Multiplying is faster than dividing, and for a power of two it gives the same bits.
+  if (int exponent = 0; std::frexp(divisor, &exponent) != 0.5)
+    return kernels::update<functors::Div>(values, Scalar(divisor));
+  if (divisor != 1) kernels::update<functors::Mul>(values, Scalar(1 / divisor));
+}
+
 void Reducer::Parameter::finalize_grad(const Array& gradient) {
   Tensor& grad = leaf().grad;
   if (!grad.defined() || !array_of(kDdp, grad).is_same_view(gradient))
     grad = gradient.defined() ? wrap(gradient) : Tensor();
+  if (grad.defined()) impl_of(kDdp, grad).loan = loan;
   is_partial = has_plain = false;
   items = 0;
   earlier_grad = {};
@@ -168,7 +189,7 @@ void Reducer::Parameter::finalize_grad(const Array& gradient) {
 
 // The less usual ways through a pass.
 
-void Reducer::run_empty_pass(double count) {
+void Reducer::run_empty_pass(const std::optional<Count>& count) {
   try {
     begin_pass(count);
     end_pass();
@@ -182,6 +203,7 @@ void Reducer::run_empty_pass(double count) {
 void Reducer::abandon_pass() {
   if (std::exchange(phase_, Phase::Idle) == Phase::Idle) return;
   abandon();
+  gpu_count_.clear();
   for (Parameter& parameter : parameters_) {
     if (parameter.is_partial) parameter.finalize_grad(parameter.earlier_grad);
     parameter.is_pending = false;
@@ -193,6 +215,19 @@ void Reducer::Parameter::on_cleared() {
   is_partial = false;
   // With sharding, the averaged gradient is on a separate tensor, so that is cleared too.
   if (!holder.is_same(tensor)) holder.set_grad({});
+}
+
+/// All parameters share the count on the GPU. If they come to need their own, it moves to the host.
+void Reducer::read_gpu_count() {
+  if (gpu_count_.is_empty()) return;
+  const double items = is_accumulating() ? gpu_count_.read() : 0;
+  for (Parameter& parameter : parameters_) parameter.items += parameter.is_partial ? items : 0;
+  gpu_count_.clear();
+}
+
+bool Reducer::Parameter::is_old_grad_kept() const {
+  const Tensor& grad = leaf().grad;
+  return loan.use_count() > 1 && !(grad.defined() && impl_of(kDdp, grad).loan == loan);
 }
 
 bool Reducer::is_accumulating() const {

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
+
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
+#include <lockstep/distributed/ddp/count.hpp>
 
 namespace lockstep::detail {
 
@@ -20,9 +24,20 @@ class Reducer {
   /// Returns how many backward passes the reducer has taken part in.
   std::int64_t passes() const { return passes_; }
   /// Takes part in the other ranks' pass, although no gradient has been computed on this rank.
-  void run_empty_pass(double count);
-  /// Returns whether the next pass is the only one of its step, so that nothing is accumulated.
-  bool is_between_steps() const { return is_syncing() && !is_accumulating(); }
+  void run_empty_pass(const std::optional<Count>& count);
+  /// Returns whether the next pass is outside `no_sync`.
+  bool is_syncing() const { return no_sync_token.use_count() == 1; }
+  /// Returns whether earlier passes have left gradients that are not averaged yet.
+  bool is_accumulating() const;
+
+  struct Range {
+    double least = INFINITY, most = -INFINITY;
+
+    void include(double value) { *this = {std::min(least, value), std::max(most, value)}; }
+    bool is_empty() const { return least > most; }
+  };
+  /// The values that `TermWeights::divisor_ratio` has had in this accumulation.
+  Range divisor_ratios;
 
   const dist::ProcessGroup world;
   /// Each `NoSyncGuard` holds a copy. While one exists, backward skips the all-reduce.
@@ -36,7 +51,7 @@ class Reducer {
     Parameter(Reducer& reducer, const NamedTensor& named)
         : reducer(reducer), name(named.first), tensor(named.second), holder(named.second) {}
 
-    void on_expected(const BackwardPolicy* policy) override { reducer.on_expected(*this, policy); }
+    void on_expected(const PassStart& pass) override { reducer.on_expected(*this, pass); }
     void on_ready() override { reducer.on_ready(*this); }
     void on_cleared() override;
     bool grad_is_partial() const override { return is_partial; }
@@ -47,11 +62,14 @@ class Reducer {
     void write_local_grad(const Array& out) const;
     /// Ends the accumulation, and makes `gradient` the parameter's. It may be undefined.
     void finalize_grad(const Array& gradient);
+    /// Returns whether the program still holds a gradient that it has since cleared.
+    bool is_old_grad_kept() const;
 
     Reducer& reducer;
     std::string name;
     Tensor tensor;
-    Tensor holder;            ///< The tensor that gets the averaged gradient.
+    Tensor holder;  ///< The tensor that gets the averaged gradient.
+    std::shared_ptr<void> loan = std::make_shared<char>();  ///< Each `grad` holds a copy.
     bool is_pending = false;  ///< The running pass will reach it, but has not yet.
 
     // An accumulation is a run of no_sync passes and the pass that ends it, or one pass alone.
@@ -73,25 +91,28 @@ class Reducer {
 
   /// Returns what to divide each parameter's sum by, or 0 for a parameter that no rank has used.
   /// This is a collective.
-  std::vector<double> divisors() const;
-  bool is_accumulating() const;
+  std::vector<double> divisors();
+  /// Divides a sum in place by one of those, unless that is 0. The sum may have been divided by
+  /// `so_far` already.
+  void divide(const Array& values, double divisor, int so_far = 1) const;
 
   const std::uint64_t tag_;  ///< Tells this model's collectives from another model's.
   std::vector<Parameter> parameters_;
 
  private:
-  bool is_syncing() const { return no_sync_token.use_count() == 1; }
-  void on_expected(Parameter& parameter, const BackwardPolicy* policy);
-  void begin_pass(std::optional<double> count);
+  void on_expected(Parameter& parameter, const PassStart& pass);
+  void begin_pass(const std::optional<Count>& count);
   void on_ready(Parameter& parameter);
   void launch_ready_parameters();
   void end_pass();
   void abandon_pass();
+  void read_gpu_count();
 
   enum class Phase : std::uint8_t { Idle, Expecting, Receiving } phase_ = Phase::Idle;
   std::int64_t passes_ = 0;
   bool syncing_ = false;        ///< The running pass is outside no_sync.
   std::size_t unlaunched_ = 0;  ///< The parameters before this index have not been launched.
+  GpuCount gpu_count_;
 };
 
 /// Returns the reducer that gives every rank all of the averaged gradients.

@@ -98,7 +98,7 @@ class ShardedReducer final : public Reducer {
       Tensor gradient = parameter.earlier_grad.defined() ? wrap(parameter.earlier_grad) : Tensor();
       // The layer has already divided by the number of ranks, so the divisor makes up for that.
       if (scattered.defined() && divisor_of[index] > 0)
-        gradient = mean_plus(scattered, divisor_of[index] / world.size(), gradient);
+        gradient = mean_plus(scattered, divisor_of[index], gradient, world.size());
       parameter.finalize_grad(gradient.defined() ? array_of(kDdp, gradient) : Array{});
     }
   }
@@ -107,10 +107,10 @@ class ShardedReducer final : public Reducer {
     for (const Scatter& started : std::exchange(scatters_, {})) GroupAccess::abandon(started.work);
   }
 
-  /// Computes sum / divisor + earlier, in the memory of `sum`. `earlier` is a gradient that was not
-  /// cleared, and may be undefined.
-  static Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier) {
-    kernels::update<functors::Div>(array_of(kDdp, sum), Scalar(divisor));
+  /// Computes sum / (divisor / ranks) + earlier, in the memory of `sum`. `earlier` is a gradient
+  /// that was not cleared, and may be undefined.
+  Tensor mean_plus(const Tensor& sum, double divisor, const Tensor& earlier, int ranks = 1) const {
+    divide(array_of(kDdp, sum), divisor, ranks);
     if (earlier.defined())
       kernels::update<functors::Add>(array_of(kDdp, sum), array_of(kDdp, earlier));
     return sum;

@@ -68,7 +68,7 @@ Evaluation evaluate(nn::Layer& net, const data::Dataset<2>& test,
   net.train();
 
   Evaluation result;
-  result.samples = static_cast<std::int64_t>(replicas.sum(static_cast<double>(loss.count())));
+  result.samples = static_cast<std::int64_t>(replicas.sum(loss.count()));
   result.loss = loss.compute(replicas);
   for (dist::Mean& mean : means) result.scores.push_back(mean.compute(replicas));
   return result;

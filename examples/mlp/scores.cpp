@@ -10,7 +10,8 @@ using namespace lockstep;
 
 common::Criterion loss_of(const ModelSpec& spec) {
   return [regression = spec.is_regression()](const Tensor& outputs, const Tensor& targets) {
-    return regression ? mse_loss(outputs, targets) : cross_entropy(outputs, targets);
+    return regression ? mse_loss(outputs, targets)
+                      : cross_entropy(outputs, targets, {.ignore_index = std::nullopt});
   };
 }
 

@@ -23,10 +23,10 @@ struct TakeGradient final : detail::BackwardPolicy {
 
 /// Returns the derivative of `y` by `x`, with its history.
 Tensor derivative(const Tensor& y, const Tensor& x) {
-  TakeGradient policy(x);
+  const auto policy = std::make_shared<TakeGradient>(x);
   detail::run_backward(y, ones_like(y),
-                       {.retain_graph = true, .create_graph = true, .policy = &policy});
-  return policy.gradient;
+                       {.retain_graph = true, .create_graph = true, .policy = policy});
+  return policy->gradient;
 }
 
 Tensor random_variable(const Shape& shape) {

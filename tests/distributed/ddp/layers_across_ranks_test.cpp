@@ -67,7 +67,7 @@ TEST_CASE("batch norm's running statistics end up equal on all ranks") {
     synced.eval();
     if (world.rank() == 0) synced(x);
 
-    nn::BatchNorm1d own(1, {.device = world.device()});
+    nn::BatchNorm1d own(1, {.device = world.device(), .sync = false});
     dist::DistributedDataParallel model(own, world);
     model(x).sum().backward();
     CHECK(own.running_mean.item() == doctest::Approx(0.1));

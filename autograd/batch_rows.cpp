@@ -1,0 +1,32 @@
+#include <algorithm>
+
+#include <lockstep/autograd/batch_rows.hpp>
+#include <lockstep/autograd/graph.hpp>
+
+namespace lockstep::detail {
+
+BatchRows rows_of(const Tensor* tensor) {
+  return tensor != nullptr && tensor->defined() ? TensorAccess::impl(*tensor)->rows
+                                                : BatchRows::Unknown;
+}
+
+Tensor mark_rows(Tensor tensor, BatchRows rows) {
+  TensorAccess::impl(tensor)->rows = rows;
+  return tensor;
+}
+
+Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows) {
+  if (changes_rows && is_share_of_batch(rows_of(&result))) TensorAccess::impl(result)->rows = rows;
+  return result;
+}
+
+void inherit_rows(const Tensor& result, const Tensor* input) {
+  BatchRows rows = rows_of(input);
+  if (rows == BatchRows::Unknown) return;
+  TensorImpl& impl = *TensorAccess::impl(result);
+  // A single number, such as the batch's mean, gives the result no rows of its own.
+  if (input->dim() == 0 && impl.data.dim() > 0) rows = BatchRows::Mixed;
+  impl.rows = std::max(impl.rows, rows);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,229 @@
+#include <algorithm>
+#include <tuple>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/loss_terms.hpp>
+#include <lockstep/autograd/ops.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+template <class... Functors>
+bool is_one_of(const functors::Any& functor) {
+  return (std::holds_alternative<Functors>(functor) || ...);
+}
+
+Tensor float64_on(Device device, const Operand& value) {
+  return value.is_number() ? full({}, value.number.real(), {DType::Float64, device})
+                           : wrap(value.array).reshape({}).to(device, DType::Float64);
+}
+
+const LossTerms* terms_if_any(const Tensor* tensor) {
+  return tensor != nullptr ? terms_of(*tensor) : nullptr;
+}
+
+/// Returns the terms of an op's operand. Those of a detached tensor have no nodes in this graph.
+LossTerms copy_terms(const Tensor* tensor) {
+  const LossTerms* found = terms_if_any(tensor);
+  LossTerms copy = found != nullptr ? *found : LossTerms{.terms = {}, .has_rest = true};
+  if (found != nullptr && copy.version != array_of("+", *tensor).storage().version())
+    copy.version.reset();
+  if (needs_grad(tensor)) return copy;
+  copy.nonlinear_op = nullptr;
+  for (LossTerm& term : copy.terms) term.reduction = term.top = nullptr;
+  return copy;
+}
+
+void attach_terms(const Tensor& result, LossTerms terms) {
+  TensorImpl& impl = *TensorAccess::impl(result);
+  // A running total would otherwise collect terms and factors for ever.
+  const auto is_long = [](const LossTerm& term) { return term.factors.size() > LossTerms::kMost; };
+  if (terms.is_lost || terms.terms.size() > LossTerms::kMost ||
+      std::ranges::any_of(terms.terms, is_long)) {
+    terms.terms.clear();
+    terms.is_lost = terms.has_rest = true;
+  }
+  if (terms.version) terms.version = impl.data.storage().version();
+  impl.loss_terms = std::make_shared<const LossTerms>(std::move(terms));
+}
+
+void add_factor(LossTerms& loss, const LossTerm::Factor& factor) {
+  for (LossTerm& term : loss.terms) term.factors.push_back(factor);
+}
+
+LossTerms negated(LossTerms loss) {
+  add_factor(loss, {Scalar(-1)});
+  return loss;
+}
+
+LossTerms added(LossTerms left, const LossTerms& right) {
+  for (const LossTerm& term : right.terms) {
+    left.is_lost |= term.reduction != nullptr &&
+                    std::ranges::count(left.terms, term.reduction, &LossTerm::reduction) > 0;
+    left.terms.push_back(term);
+  }
+  left.has_rest |= right.has_rest;
+  left.is_lost |= right.is_lost;
+  if (!right.version) left.version.reset();
+  if (left.nonlinear_op == nullptr) left.nonlinear_op = right.nonlinear_op;
+  return left;
+}
+
+/// Returns the terms of `result`, which is `loss` times `other`, or `loss` over `other`.
+LossTerms scaled(const Tensor& result, const Tensor* loss, const TensorOrScalar& other,
+                 bool divides) {
+  const Tensor* tensor = TensorAccess::tensor(other);
+  const bool is_learned = needs_grad(tensor);
+  const bool is_of_batch = terms_if_any(tensor) != nullptr || rows_of(tensor) != BatchRows::Unknown;
+  LossTerms terms = copy_terms(loss);
+  add_factor(terms, {.value = tensor != nullptr ? Operand(array_of("*", *tensor))
+                                                : Operand(TensorAccess::number(other)),
+                     .divides = divides,
+                     .is_count = divides && is_of_batch && !is_learned,
+                     .is_scaling = !is_learned});
+  if (terms.terms.size() == 1 && !terms.has_rest)
+    terms.terms[0].top = TensorAccess::impl(result)->node.get();
+  return terms;
+}
+
+/// Returns whether a gradient flows through `tensor` into a sum over all of this rank's rows.
+bool learns_from_batch(const Tensor* tensor) {
+  const LossTerms* loss = terms_if_any(tensor);
+  if (loss == nullptr || !needs_grad(tensor)) return false;
+  return loss->nonlinear_op != nullptr ||
+         std::ranges::any_of(loss->terms, [](const LossTerm& term) {
+           return term.reduction != nullptr && term.rows == BatchRows::All;
+         });
+}
+
+/// Returns the terms of an op's result, of which at least one operand has terms.
+LossTerms combined(const Tensor& result, const char* op, const functors::Any& functor,
+                   const TensorOrScalar& a, const TensorOrScalar& b) {
+  using namespace functors;
+  const Tensor* left = TensorAccess::tensor(a);
+  const Tensor* right = TensorAccess::tensor(b);
+  const auto nonlinear = [&](bool is_of_batch) {
+    return LossTerms{.terms = {}, .has_rest = true, .nonlinear_op = is_of_batch ? op : nullptr};
+  };
+  if (is_one_of<Neg>(functor)) return negated(copy_terms(left));
+  if (is_one_of<Add>(functor)) return added(copy_terms(left), copy_terms(right));
+  if (is_one_of<Sub>(functor)) return added(copy_terms(left), negated(copy_terms(right)));
+  if (is_one_of<Div>(functor))
+    return learns_from_batch(right) ? nonlinear(true) : scaled(result, left, b, true);
+  if (is_one_of<Mul>(functor)) {
+    if (learns_from_batch(left) && learns_from_batch(right)) return nonlinear(true);
+    // One operand is the loss, and the other is its weight.
+    const auto likeness = [](const Tensor* x) {
+      return std::tuple(terms_if_any(x) != nullptr, needs_grad(x), rows_of(x));
+    };
+    return likeness(left) >= likeness(right) ? scaled(result, left, b, false)
+                                             : scaled(result, right, a, false);
+  }
+  // A clamp or an absolute value usually leaves a loss as it is.
+  return nonlinear(!is_one_of<Relu, Abs, AtLeast, AtMost>(functor) &&
+                   (learns_from_batch(left) || learns_from_batch(right)));
+}
+
+/// Returns whether an elementwise op's result has been scaled, by anything that might be 1 / rows.
+bool gives_scaled_elements(const functors::Any& functor, const Tensor* a, const Tensor* b) {
+  using namespace functors;
+  const auto is_scaled = [](const Tensor* x) {
+    return x != nullptr && TensorAccess::impl(*x)->is_scaled;
+  };
+  const auto scales = [&](const Tensor* x) {
+    return is_scaled(x) || (!needs_grad(x) && (!is_share_of_batch(rows_of(x)) || x->dim() == 0));
+  };
+  if (is_one_of<Neg>(functor)) return is_scaled(a);
+  if (is_one_of<Add, Sub>(functor)) return is_scaled(a) && is_scaled(b);
+  return is_one_of<Mul, Div>(functor) && (scales(a) || scales(b));
+}
+
+}  // namespace
+
+bool LossTerm::has_data_divisor() const {
+  return count.defined() || std::ranges::any_of(factors, &Factor::is_count);
+}
+
+bool LossTerm::is_divided_sum() const {
+  return is_sum() && std::ranges::any_of(factors, [](const Factor& factor) {
+           return factor.divides && factor.is_scaling;
+         });
+}
+
+bool LossTerm::is_scaled() const {
+  return kind == Kind::ScaledSum || std::ranges::any_of(factors, &Factor::is_scaling);
+}
+
+Tensor LossTerm::divisor(Device device) const {
+  Tensor product =
+      float64_on(device, count.defined() ? Operand(count) : Scalar(is_sum() ? 1 : elements));
+  for (const Factor& factor : factors) {
+    // Dividing a mean by a constant only weighs it. Dividing a sum makes it a mean.
+    if (factor.is_count || (is_sum() && factor.divides && factor.is_scaling))
+      product = product * abs(float64_on(device, factor.value));
+  }
+  return product;
+}
+
+Tensor LossTerm::scale(Device device) const {
+  Tensor product = float64_on(device, Scalar(1));
+  for (const Factor& factor : factors) {
+    const Tensor number = float64_on(device, factor.value);
+    product = factor.divides ? product / number : product * number;
+  }
+  return product;
+}
+
+const LossTerms* terms_of(const Tensor& tensor) {
+  return tensor.defined() ? TensorAccess::impl(tensor)->loss_terms.get() : nullptr;
+}
+
+Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, Array count) {
+  TensorImpl& impl = *TensorAccess::impl(result);
+  const TensorImpl& summed = *TensorAccess::impl(input);
+  if (summed.data.dim() == 0 && summed.loss_terms) return note_copy(std::move(result), input);
+  impl.loss_terms = nullptr;
+  // A mean over one sample, or over rows that were combined already, is no mean over the batch.
+  if (impl.rows == BatchRows::Sample || (impl.rows == BatchRows::Mixed && !count.defined()))
+    return result;
+  LossTerms loss;
+  loss.terms.push_back(
+      {.kind = kind == LossTerm::Kind::Sum && summed.is_scaled ? LossTerm::Kind::ScaledSum : kind,
+       .value = impl.data,
+       .count = std::move(count),
+       .factors = {},
+       .rows = impl.rows,
+       .length = summed.data.dim() > 0 ? summed.data.size(0) : 1,
+       .elements = summed.data.numel(),
+       .reduction = impl.node.get(),
+       .top = impl.node.get()});
+  attach_terms(result, std::move(loss));
+  return result;
+}
+
+Tensor note_copy(Tensor result, const Tensor& input) {
+  const TensorImpl& source = *TensorAccess::impl(input);
+  TensorAccess::impl(result)->is_scaled = source.is_scaled;
+  if (!source.loss_terms) return result;
+  LossTerms loss = copy_terms(&input);
+  // `loss += more` works on a copy of the loss, and then overwrites the original's value.
+  const Array& copy = TensorAccess::impl(result)->data;
+  for (LossTerm& term : loss.terms) {
+    if (term.value.is_same_view(source.data) && copy.dim() == 0) term.value = copy;
+  }
+  attach_terms(result, std::move(loss));
+  return result;
+}
+
+Tensor note_arithmetic(Tensor result, const char* op, const functors::Any& functor,
+                       const TensorOrScalar& a, const TensorOrScalar& b) {
+  TensorImpl& impl = *TensorAccess::impl(result);
+  const Tensor* left = TensorAccess::tensor(a);
+  const Tensor* right = TensorAccess::tensor(b);
+  impl.is_scaled = gives_scaled_elements(functor, left, right);
+  if ((terms_if_any(left) != nullptr || terms_if_any(right) != nullptr) && impl.data.numel() == 1)
+    attach_terms(result, combined(result, op, functor, a, b));
+  return result;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,222 @@
+// The factors that turn the ranks' losses into the loss that one rank would compute.
+//
+// Rank r has the count n_r, and the counts add up to n. So the wrapper gives its loss the weight
+// n_r / n. A term that needs the weight w_r instead gets the factor w_r * n / n_r:
+//
+//   A mean whose divisor is d_r, such as the sum of the class weights     w_r = d_r / (d_0 + ...)
+//   A sum over the batch                                                  w_r = 1
+//   A term that the program has weighed for the ranks itself              w_r = 1 / ranks
+//
+// The last kind is recognised by its effect. Every element then has the same weight in its rank's
+// loss, on all ranks, however many elements each has.
+
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/hash.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/ddp/reducer.hpp>
+#include <lockstep/distributed/ddp/term_weights.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+/// Weights that differ by less than this share are equal. They may have been rounded to float32.
+constexpr double kWeightTolerance = 1e-6;
+
+/// Returns whether the term's own divisor says how much of the global batch it stands for.
+bool knows_its_divisor(const LossTerm& term) {
+  return term.has_data_divisor() || term.is_divided_sum() ||
+         (!term.is_sum() && is_share_of_batch(term.rows));
+}
+
+/// Returns the weight that each summed element has in this rank's loss.
+Tensor element_weight(const LossTerm& term, const Tensor& count) {
+  Tensor scale = term.scale(count.device());
+  if (term.is_sum()) return scale;
+  if (term.count.defined()) return scale / wrap(term.count).to(count.device());
+  return is_share_of_batch(term.rows) ? scale / term.elements : scale / count;
+}
+
+/// Returns a bool tensor that says whether the values are finite and equal. It ignores NaN, which
+/// an empty rank gets from 0 / 0.
+Tensor are_equal(const Tensor& values) {
+  const Tensor most = where(isnan(values), -INFINITY, values).max();
+  const Tensor least = where(isnan(values), INFINITY, values).min();
+  return isfinite(most) & (most - least <= abs(most) * kWeightTolerance);
+}
+
+/// Returns the product of a term's factors if they are all plain numbers, and otherwise nothing.
+std::optional<double> scale_on_host(const LossTerm& term) {
+  double scale = 1;
+  for (const LossTerm::Factor& factor : term.factors) {
+    if (!factor.is_scaling) continue;
+    if (!factor.value.is_number()) return std::nullopt;
+    scale *= std::pow(factor.value.number.real(), factor.divides ? -1 : 1);
+  }
+  return scale;
+}
+
+}  // namespace
+
+TermWeights::TermWeights(const Tensor& loss) {
+  const LossTerms* found = loss.defined() && loss.requires_grad() ? terms_of(loss) : nullptr;
+  if (found == nullptr) return;
+  device_ = loss.device();
+  for (const LossTerm& term : found->terms) {
+    if (term.top != nullptr) terms_.push_back({term});
+  }
+  // A scaled sum may be a mean, as `sum * (1.0 / rows)` is. But if one sum over the batch is not
+  // scaled at all, the loss is a sum, and the factors of its other sums are only their weights.
+  const auto sums_batch = [&](const Term& term) {
+    const bool is_whole_loss = term.kind == LossTerm::Kind::LossSum && terms_.size() == 1;
+    return term.is_sum() && !term.is_divided_sum() &&
+           (is_share_of_batch(term.rows) || is_whole_loss);
+  };
+  const bool is_sum = std::ranges::any_of(
+      terms_, [&](const Term& term) { return sums_batch(term) && !term.is_scaled(); });
+  for (Term& term : terms_) term.is_summed = is_sum && sums_batch(term);
+}
+
+std::uint32_t TermWeights::signature() const {
+  std::uint64_t hash = 0;
+  for (const Term& term : terms_)
+    hash = mix(mix(mix(hash, term.is_sum()), term.is_summed), term.has_data_divisor());
+  return static_cast<std::uint32_t>(hash);
+}
+
+/// Returns whether the host can see that the term is a mean over `count` items.
+bool TermWeights::follows(const Term& term, double count) const {
+  if (term.is_summed) return false;
+  if (!knows_its_divisor(term)) return true;
+  if (!term.is_sum() && !term.has_data_divisor()) return static_cast<double>(term.length) == count;
+  return device_.is_cpu() && term.divisor(device_).item() == count;
+}
+
+bool TermWeights::needs_factors(const Count& count) const {
+  // The program has said what the loss is a mean of. Only the loss itself can know better.
+  const auto knows_better = [](const Term& term) {
+    return term.is_summed || term.has_data_divisor();
+  };
+  return std::ranges::any_of(terms_, knows_better) &&
+         std::ranges::any_of(terms_, [&](const Term& term) {
+           return count.on_gpu.defined() || !follows(term, count.on_host);
+         });
+}
+
+bool TermWeights::needs_factors(const BatchRecord& batch) const {
+  const bool is_uneven = batch.rows * batch.replicas != batch.global_rows;
+  return std::ranges::any_of(terms_, [&](const Term& term) {
+    const bool may_weigh_itself = term.is_sum() || term.is_scaled();
+    return !follows(term, static_cast<double>(batch.rows)) || (is_uneven && may_weigh_itself);
+  });
+}
+
+void TermWeights::exchange(const Count& count, std::size_t size, bool corresponds, Device device,
+                           const dist::ProcessGroup& world) {
+  const NoGradGuard no_grad;
+  // Each rank fills in one row: its count, and then a divisor and an element weight for each term.
+  const auto width = static_cast<std::int64_t>(1 + 2 * size);
+  const Tensor table = zeros({world.size(), width}, {DType::Float64, device});
+  const Tensor row = table[world.rank()];
+  const Tensor own = count.to_tensor(device);
+  row[0].copy_(own);
+  for (std::int64_t column = 1; column < width; column += 2) {
+    const Term* term = corresponds ? &terms_[column / 2] : nullptr;
+    if (term == nullptr) {
+      row[column + 1].fill_(INFINITY);
+      continue;
+    }
+    row[column].copy_(where(own > 0, knows_its_divisor(*term) ? term->divisor(device) : own, 0));
+    // A rank without items adds nothing. If its term has elements all the same, as a penalty on the
+    // parameters does, the other ranks must make up for it. So it reports a weight unlike theirs.
+    const Tensor weight = element_weight(*term, own);
+    row[column + 1].copy_(term->elements > 0 ? where(own > 0, weight, INFINITY) : weight);
+  }
+  GroupAccess::group(world).run_in_place(
+      {CollectiveDesc::Kind::AllReduce, array_of(kDdp, table), "the divisors of the loss"}, table);
+  if (!corresponds) return;
+
+  const Tensor totals = table.sum(0);
+  for (std::int64_t column = 1; column < width; column += 2) {
+    Term& term = terms_[column / 2];
+    Tensor factor = where(row[column] > 0, row[column] / own * (totals[0] / totals[column]), 0);
+    if (term.is_summed) {
+      factor = totals[0] / own;
+    } else if (term.is_sum() || term.is_scaled()) {
+      const Tensor weighs_itself = are_equal(table.select(1, column + 1));
+      factor = where(weighs_itself, totals[0] / (own * world.size()), factor);
+    }
+    term.factor = where(own > 0, factor, 0);
+  }
+}
+
+void TermWeights::weigh_micro_batch(const BatchRecord& batch) {
+  if (batch.rows == 0) return;
+  const std::optional<IndexRange> part = current_batch().rows;
+  const double share = static_cast<double>(batch.rows) / static_cast<double>(batch.global_rows);
+  for (Term& term : terms_) {
+    // A program that weighs a mean itself multiplies it by ranks * rows / global rows.
+    const auto rows = static_cast<double>(part ? part->length : term.length);
+    const double own_weight = batch.replicas * rows / static_cast<double>(batch.global_rows);
+    const std::optional<double> scale = scale_on_host(term);
+    const bool weighs_itself =
+        term.is_sum()
+            ? is_share_of_batch(term.rows)
+            : term.is_scaled() &&
+                  (!scale || std::abs(*scale - own_weight) <= own_weight * kWeightTolerance);
+    if (term.is_summed || weighs_itself)
+      term.factor = Count{1 / (term.is_summed ? share : share * batch.replicas)}.to_tensor(device_);
+  }
+}
+
+Count TermWeights::weigh_micro_batch(const Count& count, int ranks) {
+  if (count.on_host == 0) return count;
+  const std::optional<BatchRecord> batch = current_training_batch(ranks);
+  const std::optional<IndexRange> part = current_batch().rows;
+  for (Term& term : terms_) {
+    if (!term.is_summed) continue;
+    // The wrapper will divide by the rows of the global batch, so the factor multiplies by them.
+    const std::int64_t rows = part ? part->length : term.length;
+    const bool counts_rows = !count.on_gpu.defined() && count.on_host == static_cast<double>(rows);
+    if (counts_rows && (batch ? rows <= batch->rows : ranks == 1 && part)) {
+      const auto whole = static_cast<double>(batch ? batch->global_rows : part->whole);
+      term.factor = Count{whole / count.on_host}.to_tensor(device_);
+    } else if (ranks > 1) {
+      fail(
+          "[backward] a loss that is a Sum can be accumulated only over the rows of a loader's "
+          "batch or of a BatchScope, with those rows as its count; or use Reduction::Mean");
+    }
+  }
+  // The ranks and the passes add up their counts anyway. So a divisor can take the count's place.
+  const std::vector<const Term*> of_batch = terms_of_batch();
+  if (of_batch.empty() || !std::ranges::all_of(of_batch, &Term::has_data_divisor)) return count;
+  const NoGradGuard no_grad;
+  return Count::of(of_batch[0]->divisor(device_));
+}
+
+std::optional<double> TermWeights::divisor_ratio(const Count& count) const {
+  const std::vector<const Term*> of_batch = terms_of_batch();
+  if (of_batch.size() < 2 || std::ranges::none_of(of_batch, &Term::has_data_divisor))
+    return std::nullopt;
+  const NoGradGuard no_grad;
+  double total = 0;
+  for (const Term* term : of_batch) total += term->is_summed ? 0 : term->divisor(device_).item();
+  if (total == 0) return std::nullopt;
+  return total / count.to_tensor(device_).item();
+}
+
+/// Returns the terms that are known to be sums or means over the batch.
+std::vector<const TermWeights::Term*> TermWeights::terms_of_batch() const {
+  std::vector<const Term*> found;
+  for (const Term& term : terms_) {
+    const bool is_mean = is_share_of_batch(term.rows) && knows_its_divisor(term);
+    if (term.is_summed || term.has_data_divisor() || is_mean) found.push_back(&term);
+  }
+  return found;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,236 @@
+// Chooses the weight of this rank's loss, and applies the factors of its terms.
+//
+// The weight is the count of `backward(loss, count)`. For a plain `loss.backward()`, it is this
+// rank's share of the loader's batch. Before a pass, the ranks tell each other what kind of loss
+// they have. Usually each is a mean over its count, and that is all. Otherwise term_weights.cpp
+// exchanges their divisors.
+
+#include <bit>
+#include <cmath>
+
+#include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/message.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/ddp/weighted_backward.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+thread_local WeightedBackward* running_policy = nullptr;
+
+/// Refuses a loss such as sqrt(mean(errors)). No weights turn the ranks' values of it into its
+/// value for the global batch.
+void require_linear_loss(const Tensor& loss, const dist::ProcessGroup& world) {
+  const LossTerms* terms = terms_of(loss);
+  if (terms == nullptr || terms->nonlinear_op == nullptr || world.size() == 1 ||
+      !current_training_batch(world.size()))
+    return;
+  fail(
+      "[backward] the loss applies {} to a sum or mean of this rank's rows, so it would depend on "
+      "the number of ranks; first add up the ranks' sums with dist::differentiable::all_reduce, or "
+      "apply it to each row",
+      terms->nonlinear_op);
+}
+
+/// Throws on all ranks unless every pass of an accumulation has had the same ratio of divisors.
+void require_one_ratio(const Reducer::Range& ratios, const dist::ProcessGroup& world) {
+  const Tensor bounds = tensor({-ratios.least, ratios.most});
+  world.all_reduce(bounds, dist::ReduceOp::Max);
+  if (bounds[1].item() <= -bounds[0].item() * (1 + 1e-6)) return;
+  fail(
+      "[backward] the terms of the loss have different divisors, such as tokens and rows, so one "
+      "count cannot accumulate them; use a single pass, or multiply each term's sum by "
+      "world.size() over its divisor in the global batch, and call loss.backward()");
+}
+
+}  // namespace
+
+/// What a rank tells the others before a pass, or what all of them have told. It fits in 32 bits.
+struct WeightedBackward::Summary {
+  std::uint32_t has_items : 1 = 0;
+  std::uint32_t is_counted : 1 = 0;  ///< It has items, and has given their count.
+  std::uint32_t is_plain : 1 = 0;
+  std::uint32_t is_unweighed : 1 = 0;  ///< It does not know its share of the batch.
+  std::uint32_t is_partial : 1 = 0;    ///< Its pass is one of several in an accumulation.
+  std::uint32_t needs_factors : 1 = 0;
+  std::uint32_t has_ratios : 1 = 0;
+  std::uint32_t is_on_gpu : 1 = 0;
+  std::uint32_t terms : 4 = 0;
+  std::uint32_t signature : 20 = 0;
+
+  Summary(const Tensor& loss, const TermWeights& weights)
+      : is_on_gpu(loss.defined() && !loss.device().is_cpu()),
+        terms(weights.terms().size()),
+        signature(weights.signature()) {}
+
+  /// Returns the flags that any rank has set, with the terms of the ranks that have items. If those
+  /// ranks' terms do not correspond, the result has none. This is a collective.
+  Summary among(const dist::ProcessGroup& world, bool is_syncing) const {
+    if (world.size() == 1) return *this;
+    CollectiveDesc desc(CollectiveDesc::Kind::Barrier, {}, "the start of a backward pass");
+    desc.tag = is_syncing ? 1 : 2;
+    desc.payload = std::bit_cast<std::uint32_t>(*this);
+    std::uint32_t flags = 0;
+    std::optional<Summary> first;
+    for (const std::uint32_t payload : GroupAccess::group(world).exchange_payloads(desc)) {
+      flags |= payload;
+      const auto theirs = std::bit_cast<Summary>(payload);
+      if (theirs.has_items == 0) continue;
+      if (!first) first = theirs;
+      if (theirs.signature != first->signature) first->terms = 0;
+    }
+    auto all = std::bit_cast<Summary>(flags);
+    all.terms = first ? first->terms : 0;
+    all.signature = first ? first->signature : 0;
+    return all;
+  }
+};
+
+WeightedBackward::WeightedBackward(const Tensor& loss, std::optional<Count> count, Reducer& reducer)
+    : count_(std::move(count)), terms_(loss) {
+  require_linear_loss(loss, reducer.world);
+  if (count_) {
+    weigh_counted(loss, reducer);
+  } else {
+    weigh_plain(loss, reducer);
+  }
+  if (loss.defined() && (weight_.on_gpu.defined() || weight_.on_host == 0)) {
+    has_items_ = weight_.to_tensor(loss.device()) > 0;
+    find_nodes_after_collectives(loss);
+  }
+  outer_ = std::exchange(running_policy, this);
+}
+
+WeightedBackward::~WeightedBackward() { running_policy = outer_; }
+
+void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
+  const dist::ProcessGroup& world = reducer.world;
+  weight_ = *count_;
+  const auto weigh_as_micro_batch = [&] {
+    const bool has_items = weight_.on_host > 0;
+    count_ = weight_ = terms_.weigh_micro_batch(weight_, world.size());
+    if (world.size() == 1 || !has_items) return;
+    if (const auto ratio = terms_.divisor_ratio(weight_)) reducer.divisor_ratios.include(*ratio);
+  };
+  if (!reducer.is_accumulating()) reducer.divisor_ratios = {};
+  const bool is_partial = !reducer.is_syncing() || reducer.is_accumulating();
+  if (is_partial) weigh_as_micro_batch();
+  if (!reducer.is_syncing() || world.size() == 1) return;
+
+  const std::optional<BatchRecord> batch = current_training_batch(world.size());
+  Summary own(loss, terms_);
+  own.has_items = own.is_counted = weight_.on_host > 0;
+  own.is_unweighed = !batch || batch->rows > 0;
+  own.is_partial = is_partial;
+  own.needs_factors = own.has_items != 0 && !is_partial && terms_.needs_factors(weight_);
+  own.has_ratios = !reducer.divisor_ratios.is_empty();
+  const Summary all = own.among(world, true);
+
+  if (all.is_plain != 0) {
+    // This rank has no rows, and joins the plain `loss.backward()` of the others. Any other mixture
+    // of the two forms is either left as it is, or refused by the reducer.
+    if (all.is_counted != 0 || all.is_unweighed != 0) return;
+    count_.reset();
+  } else if (all.is_partial != 0) {
+    if (!is_partial) weigh_as_micro_batch();
+    if (all.has_ratios != 0) require_one_ratio(reducer.divisor_ratios, world);
+  }
+  if (all.is_partial == 0) exchange_divisors(weight_, all, world);
+}
+
+void WeightedBackward::weigh_plain(const Tensor& loss, const Reducer& reducer) {
+  const dist::ProcessGroup& world = reducer.world;
+  if (world.size() == 1) return;
+  const std::optional<BatchRecord> batch = current_training_batch(world.size());
+  // A pass that covers the whole batch is one that every rank makes, even under no_sync.
+  const bool is_alone = reducer.is_syncing() && !reducer.is_accumulating();
+  const std::optional<IndexRange> part = current_batch().rows;
+  const bool covers_batch =
+      part ? is_alone && part->length == part->whole : is_alone || rows_of(&loss) == BatchRows::All;
+
+  Summary own(loss, terms_);
+  own.is_plain = 1;
+  own.is_unweighed = !loss.defined() || !batch || batch->global_rows == 0;
+  own.has_items = batch && batch->rows > 0;
+  own.is_partial = !covers_batch;
+  own.needs_factors = own.is_unweighed == 0 && covers_batch && terms_.needs_factors(*batch);
+  const bool communicates = reducer.is_syncing() || (own.is_unweighed == 0 && covers_batch);
+  const Summary all = communicates ? own.among(world, reducer.is_syncing()) : own;
+  if (!batch || all.is_unweighed != 0 || all.is_counted != 0) return;
+
+  // The reducer will divide by the number of ranks, so an equal share has the weight 1.
+  const auto rows = static_cast<double>(batch->rows);
+  weight_ = {rows * world.size() / static_cast<double>(batch->global_rows)};
+  if (all.is_partial != 0) return terms_.weigh_micro_batch(*batch);
+  exchange_divisors({rows}, all, world);
+}
+
+void WeightedBackward::exchange_divisors(const Count& own, const Summary& all,
+                                         const dist::ProcessGroup& world) {
+  if (all.needs_factors == 0 || all.terms == 0) return;
+  const Summary mine({}, terms_);
+  terms_.exchange(own, all.terms, mine.terms == all.terms && mine.signature == all.signature,
+                  all.is_on_gpu != 0 ? world.device() : Device::cpu(), world);
+}
+
+const WeightedBackward& WeightedBackward::join(const PassStart& pass, Reducer& reducer) {
+  if (!pass.options.policy) {
+    // A program that passes its own gradient to backward has chosen the weights itself.
+    const bool may_weigh = pass.options.has_default_seed;
+    const auto plain =
+        std::make_shared<WeightedBackward>(may_weigh ? pass.root : Tensor(), std::nullopt, reducer);
+    if (plain->weight_.on_host != 1) pass.seed = plain->seed(pass.root);
+    pass.options.policy = plain;
+  }
+  auto& policy = dynamic_cast<WeightedBackward&>(*pass.options.policy);
+  policy.groups_.push_back(&reducer.world);
+  return policy;
+}
+
+bool WeightedBackward::is_averaged_over(const dist::ProcessGroup& group) {
+  const auto members = [](const dist::ProcessGroup& of) -> auto& {
+    return GroupAccess::group(of).control().members.job_ranks;
+  };
+  return running_policy != nullptr &&
+         std::ranges::any_of(running_policy->groups_, [&](const dist::ProcessGroup* wrapper) {
+           return std::ranges::is_permutation(members(*wrapper), members(group));
+         });
+}
+
+Tensor WeightedBackward::seed(const Tensor& loss) const {
+  if (!weight_.on_gpu.defined()) return full_like(loss, weight_.on_host);
+  return weight_.on_gpu.to(loss.device(), loss.dtype()).reshape(loss.shape());
+}
+
+void WeightedBackward::find_nodes_after_collectives(const Tensor& loss) {
+  std::unordered_set<const Node*> before;
+  std::vector<std::pair<const Node*, bool>> stack{{node_of(impl_of(kDdp, loss)).get(), false}};
+  while (!stack.empty()) {
+    const auto [node, is_after] = stack.back();
+    stack.pop_back();
+    if (node == nullptr || !(is_after ? after_collective_ : before).insert(node).second) continue;
+    for (const auto& input : node->inputs)
+      stack.emplace_back(input.get(), is_after || node->communicates);
+  }
+}
+
+bool WeightedBackward::filter(const Node& node, Tensor& grad) {
+  for (const TermWeights::Term& term : terms_.terms()) {
+    if (!term.factor.defined() || (&node != term.top && &node != term.reduction)) continue;
+    const Tensor factor = term.factor.to(grad.device());
+    if (&node == term.top) grad = (grad * factor).to(grad.dtype());
+    // A term whose divisor is 0 has the factor 0, but its division has made the gradient NaN.
+    if (&node == term.reduction) grad = where(factor > 0, grad, 0);
+  }
+  // After a collective's backward, the gradient holds other ranks' terms. It must not be zeroed,
+  // even if this rank has no items.
+  if (!has_items_.defined() || after_collective_.contains(&node)) return true;
+  // Without collectives it is enough to zero the leaves' gradients. With them, a NaN from any node
+  // could get mixed with those terms, so every node's gradient is zeroed.
+  if (node.leaf || !after_collective_.empty()) grad = where(has_items_.to(grad.device()), grad, 0);
+  // A rank that is known to have no items does not count as having used a parameter.
+  return weight_.on_gpu.defined() || !node.leaf || node.leaf->observer == nullptr;
+}
+
+}  // namespace lockstep::detail
