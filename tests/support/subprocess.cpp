@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <csignal>
+#include <cstdlib>
 #include <thread>
 
 #include <fcntl.h>
@@ -44,7 +45,8 @@ Subprocess::Subprocess(const Strings& command, const Strings& variables,
                        const std::string& output_path) {
   Strings arguments = command;
   Strings environment = environment_with(variables);
-  const std::string out = output_path.empty() ? folder_ / "out" : output_path;
+  const std::string collected = folder_.write("out", "");
+  const std::string out = output_path.empty() ? collected : output_path;
   const std::string err = folder_ / "err";
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -81,6 +83,17 @@ Outcome Subprocess::wait() {
   return {WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status),
           output_so_far(),
           {read_file(folder_ / "err")}};
+}
+
+std::vector<int> children_of(int parent) {
+  std::vector<int> children;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
+    const int process = std::atoi(entry.path().filename().c_str());
+    const Text status{try_read_file(entry.path() / "status").value_or("")};
+    if (process > 0 && status == has("\nPPid:\t" + std::to_string(parent) + "\n"))
+      children.push_back(process);
+  }
+  return children;
 }
 
 bool eventually(const std::function<bool()>& condition) {

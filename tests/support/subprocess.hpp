@@ -46,6 +46,9 @@ inline Outcome run(const Strings& command, const Strings& variables = {}) {
   return Subprocess(command, variables).wait();
 }
 
+/// Returns the ids of the processes that `parent` has started.
+std::vector<int> children_of(int parent);
+
 /// Returns whether the suite runs as a job of processes, each of which runs every test case.
 bool ranks_are_processes();
 /// Returns the number of processes in that job.

@@ -1,5 +1,6 @@
 #include "support/support.hpp"
 
+#include <array>
 #include <cmath>
 #include <cstdlib>
 #include <fstream>
@@ -106,10 +107,17 @@ std::string TempFolder::write(const std::string& name, const std::string& conten
   return file;
 }
 
+std::optional<std::string> try_read_file(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string content;
+  for (std::array<char, 4096> block{}; file; content.append(block.data(), file.gcount()))
+    file.read(block.data(), block.size());
+  return file.eof() ? std::optional(std::move(content)) : std::nullopt;
+}
+
 std::string read_file(const std::string& path) {
-  std::ostringstream content;
-  content << std::ifstream(path, std::ios::binary).rdbuf();
-  return content.str();
+  if (std::optional<std::string> content = try_read_file(path)) return std::move(*content);
+  throw std::runtime_error("cannot read " + path);
 }
 
 std::string idx_bytes(const Tensor& tensor) {

@@ -3,6 +3,7 @@
 // What all suites share: comparing tensors and text, running on ranks, and temporary files.
 
 #include <filesystem>
+#include <optional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -118,7 +119,10 @@ struct SmallImages : TempFolder {
   SmallImages();
 };
 
-/// Returns the bytes of a file, or an empty string if it cannot be read.
+/// Returns the bytes of a file, or nothing if it cannot be read.
+std::optional<std::string> try_read_file(const std::string& path);
+/// Returns the bytes of a file. Throws if it cannot be read, so that two missing files are not
+/// equal.
 std::string read_file(const std::string& path);
 /// Returns the contents of an IDX file that holds `tensor`, whose elements are bytes.
 std::string idx_bytes(const lockstep::Tensor& tensor);

@@ -68,3 +68,11 @@ TEST_CASE("a file that cannot be written throws") {
   CHECK(read_file(folder.write("inner/file", "text")) == "text");
   CHECK_THROWS_AS(folder.write("inner", "text"), std::runtime_error);
 }
+
+TEST_CASE("a file that cannot be read throws, and an empty one does not") {
+  const TempFolder folder;
+  CHECK(read_file(folder.write("empty", "")).empty());
+  CHECK(read_file(folder.write("long", std::string(9000, 'x'))).size() == 9000);
+  CHECK_THROWS_AS(read_file(folder / "missing"), std::runtime_error);
+  CHECK_THROWS_AS(read_file(folder.path()), std::runtime_error);
+}

@@ -21,7 +21,7 @@ inline Strings sorted_lines(const Text& text) {
 
 /// Returns true if the process is gone or is a zombie, which it is until its parent waits for it.
 inline bool has_ended(const std::string& pid) {
-  const Text status{read_file("/proc/" + pid + "/stat")};
+  const Text status{try_read_file("/proc/" + pid + "/stat").value_or("")};
   return status.text.empty() || status == has(") Z ");
 }
 
