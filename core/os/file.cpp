@@ -1,5 +1,6 @@
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -15,6 +16,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/file.hpp>
+#include <lockstep/core/os/signals.hpp>
 
 namespace lockstep::detail::os {
 namespace {
@@ -64,10 +66,31 @@ std::string draft_beside(const std::string& target) {
   return fs::path(target).replace_filename(name).string();
 }
 
+/// The priority makes this run before the constructors of the program's global variables.
+[[gnu::constructor(101)]] void reserve_before_main() { reserve_standard_descriptors(); }
+
 }  // namespace
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) close(number_);
+}
+
+void reserve_standard_descriptors() {
+  for (const int number : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    // `open` returns the lowest free number, which is this one.
+    if (fcntl(number, F_GETFD) < 0)
+      open("/dev/null", (number == STDIN_FILENO ? O_WRONLY : O_RDONLY) | O_CLOEXEC);
+  }
+}
+
+void flush_stdout(const char* op) {
+  const WriteSignalGuard guard;
+  const std::string cause = std::fflush(stdout) != 0
+                                ? last_error()
+                                : "a write failed; its disk may be full, or its pipe closed";
+  const int flags = fcntl(STDOUT_FILENO, F_GETFL);
+  const bool is_closed = flags < 0 || (flags & O_ACCMODE) == O_RDONLY;
+  if (std::ferror(stdout) != 0 && !is_closed) fail("[{}] cannot write to stdout: {}", op, cause);
 }
 
 InputFile::InputFile(const char* op, std::string path)
@@ -120,6 +143,7 @@ ReplacingFile::~ReplacingFile() {
 }
 
 void ReplacingFile::write(std::span<const std::byte> bytes) {
+  const WriteSignalGuard guard;
   while (!bytes.empty()) {
     const ssize_t count = ::write(file_.number(), bytes.data(), bytes.size());
     if (count < 0 && errno == EINTR) continue;

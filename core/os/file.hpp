@@ -1,6 +1,7 @@
 #pragma once
 
-// Reading files, replacing them atomically, and locking them against other processes.
+// Descriptors and files: reading files, replacing them atomically, and locking them against other
+// processes.
 
 #include <chrono>
 #include <cstddef>
@@ -24,6 +25,15 @@ class Descriptor : NonCopyable {
  private:
   int number_;
 };
+
+/// Puts a placeholder in the place of stdin, stdout or stderr if it is closed. Otherwise the next
+/// file to be opened would get that number, and with it all that the program prints. Reading or
+/// writing a placeholder fails, as it does for a closed descriptor. This also runs before `main`.
+void reserve_standard_descriptors();
+
+/// Flushes stdout, and throws if this or an earlier write to it has failed. A closed stdout is not
+/// an error, because whoever closed it wants no output.
+void flush_stdout(const char* op);
 
 /// A regular file that is open for reading. Its errors name the operation `op` and the file.
 class InputFile {

@@ -11,6 +11,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/shared_memory.hpp>
+#include <lockstep/core/os/signals.hpp>
 
 namespace lockstep::detail::os {
 namespace {
@@ -35,9 +36,11 @@ SharedMemory::SharedMemory(int inherited_descriptor) : file_(inherited_descripto
 }
 
 std::shared_ptr<std::byte> SharedMemory::map(std::int64_t offset, std::int64_t bytes) const {
+  const WriteSignalGuard guard;
   while (fallocate(file_.number(), 0, offset, bytes) != 0) {
     if (errno == EINTR) continue;
-    fail("[dist] cannot reserve {} bytes of shared memory: {}", bytes, last_error());
+    const char* remedy = errno == EFBIG ? "; raise `ulimit -f`, which limits it too" : "";
+    fail("[dist] cannot reserve {} bytes of shared memory: {}{}", bytes, last_error(), remedy);
   }
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.number(), offset);
   if (start == MAP_FAILED) {

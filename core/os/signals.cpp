@@ -48,6 +48,13 @@ void write_note(int note) {
 
 std::string signal_name(int signal) { return message("signal {} ({})", signal, strsignal(signal)); }
 
+void die_of(int signal) {
+  std::signal(signal, SIG_DFL);
+  raise(signal);
+  // A container's first process ignores a signal for which it has no handler.
+  _exit(128 + signal);
+}
+
 SignalHandlers SignalHandlers::for_stops(Handler handler) {
   return {{SIGINT, SIGTERM, SIGHUP}, handler};
 }
@@ -86,8 +93,25 @@ SigchldGuard::SigchldGuard() {
 
 SigchldGuard::~SigchldGuard() { sigaction(SIGCHLD, &earlier_actions[SIGCHLD], nullptr); }
 
+WriteSignalGuard::WriteSignalGuard() {
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, nullptr, &before);
+  sigemptyset(&blocked_);
+  for (const int signal : {SIGPIPE, SIGXFSZ}) {
+    if (sigismember(&before, signal) == 0) sigaddset(&blocked_, signal);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked_, nullptr);
+}
+
+WriteSignalGuard::~WriteSignalGuard() {
+  // Discard the signals that the writes have raised, or unblocking would deliver them.
+  const timespec no_wait{};
+  while (sigtimedwait(&blocked_, nullptr, &no_wait) > 0) continue;
+  pthread_sigmask(SIG_UNBLOCK, &blocked_, nullptr);
+}
+
 ExitNote::ExitNote(std::atomic<int>& note)
-    : crashes_({SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT}, [](int signal) {
+    : crashes_({SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGXFSZ}, [](int signal) {
         write_note(-signal);
         return false;
       }) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <csignal>
 #include <optional>
 #include <string>
 #include <vector>
@@ -11,6 +12,9 @@ namespace lockstep::detail::os {
 
 /// Returns text such as "signal 9 (Killed)".
 std::string signal_name(int signal);
+
+/// Ends this process as the default action of `signal` does.
+[[noreturn]] void die_of(int signal);
 
 /// Installs a handler for some signals, and restores the previous handlers when it is destroyed. A
 /// signal that is being ignored, as under nohup, stays ignored.
@@ -38,6 +42,18 @@ class SigchldGuard : NonCopyable {
  public:
   SigchldGuard();
   ~SigchldGuard();
+};
+
+/// While this object lives, a write by this thread to a closed pipe, or past the limit on file
+/// size, returns an error and does not end the process. It blocks SIGPIPE and SIGXFSZ, so it needs
+/// no handler, and leaves other threads alone.
+class WriteSignalGuard : NonCopyable {
+ public:
+  WriteSignalGuard();
+  ~WriteSignalGuard();
+
+ private:
+  sigset_t blocked_{};  ///< Those of the two signals that the thread had not blocked itself.
 };
 
 /// How a process ended.
