@@ -87,9 +87,15 @@ void CachingAllocator::release(void* block, std::int64_t bytes) {
   mark_usable(block, 0, size);
   const std::scoped_lock lock(mutex_);
   const auto reserved = reserved_.find(block);
-  (reserved != reserved_.end() ? *reserved->second : free_blocks_)[size].push_back(block);
   stats_.allocated_bytes -= size;
-  stats_.cached_bytes += size;
+  try {
+    (reserved != reserved_.end() ? *reserved->second : free_blocks_)[size].push_back(block);
+    stats_.cached_bytes += size;
+  } catch (const std::bad_alloc&) {
+    // The list cannot grow, and a destructor must not throw. A GPU may still be using its block, so
+    // only the CPU's can be freed here.
+    if (device_.is_cpu()) system_release(block);
+  }
 }
 
 void CachingAllocator::release_cached() {

@@ -1,7 +1,6 @@
 #include <chrono>
 #include <utility>
 
-#include <lockstep/core/error.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/core/tracing/tracer.hpp>
@@ -86,14 +85,15 @@ OpenSpan::OpenSpan(Tracer& owner, std::string_view name, Span::Track track, Stre
 void OpenSpan::close() noexcept {
   span.duration = Tracer::now() - span.start;
   const std::scoped_lock lock(tracer->mutex_);
-  tracer->add(span);
-  if (stream == nullptr) return;
   try {
+    tracer->add(span);
+    if (stream == nullptr) return;
     if (tracer->unfinished_.size() < Tracer::kMaxSpans)
       tracer->unfinished_.push_back({span, start, stream->record_time()});
     tracer->add_finished_gpu_spans();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // A destructor must not throw. The next operation on the device will report the same error.
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // A destructor must not throw. The next operation will meet the same failed device, or the same
+    // lack of memory, and report it.
   }
 }
 

@@ -34,9 +34,8 @@ class GzipSource final : public ByteSource, NonCopyable {
   explicit GzipSource(const os::InputFile& file)
       : file_(file), packed_(file), input_(std::min<std::int64_t>(file.size(), 1 << 18)) {
     // Adding 16 to the window size tells zlib to expect gzip's header and checksum.
-    if (inflateInit2(&stream_, 16 + MAX_WBITS) != Z_OK) {
-      file_.refuse("cannot be unpacked: zlib did not start");
-    }
+    const int status = inflateInit2(&stream_, 16 + MAX_WBITS);
+    if (status != Z_OK) file_.refuse(message("cannot be unpacked: {}", zError(status)));
   }
   ~GzipSource() override { inflateEnd(&stream_); }
 
@@ -58,6 +57,8 @@ class GzipSource final : public ByteSource, NonCopyable {
         inflateReset(&stream_);
       } else if (status == Z_BUF_ERROR) {
         file_.refuse("is truncated: its compressed data ends early");
+      } else if (status == Z_MEM_ERROR) {
+        throw std::bad_alloc();
       } else if (status != Z_OK) {
         file_.refuse(message("is damaged: zlib says {}",
                              quote(stream_.msg != nullptr ? stream_.msg : zError(status))));

@@ -164,6 +164,7 @@ void ZipArchive::refuse(const FileOrMember& input, zip_error_t* error) const {
   const int code = zip_error_code_zip(error);
   zip_error_fini(error);
   if (read_failure_) std::rethrow_exception(read_failure_);
+  if (code == ZIP_ER_MEMORY) throw std::bad_alloc();
   if (code == ZIP_ER_CRC) input.refuse("is damaged: its checksum is wrong");
   input.refuse(message("is {}: libzip says {}",
                        archive_ ? "damaged" : "truncated, damaged or not a zip archive", cause));
