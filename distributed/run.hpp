@@ -37,7 +37,8 @@ struct RunOptions {
 using RankFunction = std::function<void(ProcessGroup& world)>;
 
 /// Runs `function` on every rank, and returns the exit code for `main`. A process may call it once.
-/// It does not throw: it prints any error to stderr, and returns a code other than 0.
+/// It does not throw: it prints any error to stderr, and returns a code other than 0. It is also
+/// an error if a rank's output to stdout, or its trace, could not be written.
 ///
 /// Each rank is a process that runs this program again from the start. So the code before this call
 /// runs in every rank, and the code after it runs only in the original process. A job of one rank

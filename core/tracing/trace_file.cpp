@@ -7,6 +7,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include <lockstep/core/exception_text.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/file.hpp>
@@ -101,8 +102,10 @@ Tracer* borrow_tracer() {
   [[maybe_unused]] static const int registered = std::atexit([] {
     try {
       if (!outside_ranks_stopped) outside->write();
-    } catch (const Error& error) {
-      std::fprintf(stderr, "%s\n", error.what());
+    } catch (...) {
+      std::fprintf(stderr, "%s\n", text_of(std::current_exception()));
+      // With glibc, a second `exit` changes the exit code and still runs the remaining handlers.
+      std::exit(1);
     }
   });
   thread_local const std::shared_ptr<Tracer> borrowed = outside->borrow();

@@ -22,7 +22,8 @@ std::int64_t trace_origin();
 void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin);
 
 /// Returns the tracer for a thread that is not a rank, or null if tracing is off. Its spans are
-/// appended when the process exits. Throws if the file cannot be written.
+/// appended when the process exits, with the exit code 1 if that fails. Throws if the file cannot
+/// be written.
 Tracer* tracer_outside_ranks();
 /// Stops this process from tracing threads that are not ranks. A process calls this when the ranks
 /// of its job write the file.

@@ -1,11 +1,20 @@
 #include <cstdio>
 
+#include <lockstep/core/exception_text.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/process.hpp>
 #include <lockstep/distributed/collectives/collective_desc.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 
 namespace lockstep::detail {
+namespace {
+
+std::string without_digits(std::string text) {
+  std::erase_if(text, [](char letter) { return letter >= '0' && letter <= '9'; });
+  return text;
+}
+
+}  // namespace
 
 int exit_code_of(const os::ExitStatus& status) {
   constexpr int kSignalExitBase = 128;
@@ -25,7 +34,14 @@ void record_exit(JobStore& job, int rank, const os::ExitStatus& status) {
   }
 }
 
+void record_error(JobStore& job, int rank, const std::exception_ptr& error) {
+  std::array<char, JobStore::kMaxFailureBytes> text{};
+  std::snprintf(text.data(), text.size(), "failed: %s", text_of(error));
+  job.mark_failed(rank, text.data());
+}
+
 void report(const std::string& text) {
+  const os::WriteSignalGuard guard;
   std::fflush(stdout);
   std::fputs(message("{}: {}\n", os::program_name(), text).c_str(), stderr);
 }
@@ -41,7 +57,10 @@ void report_failure(const JobStore& job) {
   // Print the first failure last, because that is the line that a user reads.
   const std::string cause = job.failure(*job.first_failed());
   for (const auto& [failure, ranks] : ranks_by_failure) {
-    if (failure != cause) report(message("later, {} {}", list_ranks(ranks), failure));
+    // Do not repeat the cause with other numbers, as when each rank lacks a different amount of
+    // memory.
+    if (without_digits(failure) != without_digits(cause))
+      report(message("later, {} {}", list_ranks(ranks), failure));
   }
   const std::string consequence =
       stopped.empty() ? "" : message("{} stopped because ", list_ranks(stopped));

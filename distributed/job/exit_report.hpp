@@ -3,6 +3,7 @@
 // Records and reports how a job ended. The supervisor and the ranks under a launcher both use it.
 
 #include <chrono>
+#include <exception>
 #include <string>
 
 #include <lockstep/core/os/signals.hpp>
@@ -18,8 +19,10 @@ inline constexpr std::chrono::seconds kFailureGrace{1};
 int exit_code_of(const os::ExitStatus& status);
 /// Records in `job` how a rank's process ended.
 void record_exit(JobStore& job, int rank, const os::ExitStatus& status);
+/// Records in `job` that a rank has thrown `error`. It works even if no memory is left.
+void record_error(JobStore& job, int rank, const std::exception_ptr& error);
 
-/// Writes "program: text" to stderr.
+/// Writes "program: text" to stderr. A closed pipe there does not end the process.
 void report(const std::string& text);
 /// Prints which rank failed first and why, and what happened to the other ranks.
 void report_failure(const JobStore& job);

@@ -25,7 +25,7 @@ struct JobStore::Shared {
   std::atomic<Clock::time_point> stop_time;
   std::atomic<bool> report_claimed;
   std::array<RankSlot, kMaxRanks> slots;
-  std::array<std::array<char, 4000>, kMaxRanks> failures;
+  std::array<std::array<char, kMaxFailureBytes>, kMaxRanks> failures;
 };
 
 std::int64_t JobStore::first_offset() {

@@ -24,6 +24,8 @@ using Clock = std::chrono::steady_clock;
 class JobStore {
  public:
   static constexpr int kMaxRanks = 256;
+  /// The room for the text of a rank's failure. A longer text is cut.
+  static constexpr int kMaxFailureBytes = 4000;
 
   enum class State : std::uint8_t {
     Starting,

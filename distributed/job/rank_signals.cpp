@@ -24,25 +24,38 @@ void count_stop_requests(int change) {
   if (const Membership* own = membership) own->job->slot(own->rank).has_stop_request = living > 0;
 }
 
-bool on_stop_signal(int signal) {
+bool fall_back(int signal) {
   const Membership* own = membership;
-  if (own == nullptr) return false;
-  if (own->job->accepts_stop(signal)) return true;
-  if (own->fallback == RankSignals::Fallback::PreviousAction) return false;
+  if (own == nullptr || own->fallback == RankSignals::Fallback::PreviousAction) return false;
   if (os::SignalHandlers::had_handler(signal)) return false;
   fatal_signal = signal;
   return true;
 }
 
+bool on_stop_signal(int signal) {
+  const Membership* own = membership;
+  return (own != nullptr && own->job->accepts_stop(signal)) || fall_back(signal);
+}
+
+/// Ctrl-C also ends the reader of a pipe, such as `tee`. A rank that then prints must live on to
+/// save its work.
+bool on_closed_pipe(int signal) { return RankSignals::is_stopping() || fall_back(signal); }
+
 }  // namespace
 
 RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback)
-    : handlers_(os::SignalHandlers::for_stops(on_stop_signal)) {
+    : stops_(os::SignalHandlers::for_stops(on_stop_signal)),
+      closed_pipes_({SIGPIPE}, on_closed_pipe) {
   membership = new Membership{job, rank, fallback};
   count_stop_requests(0);  // Publish the StopRequests that were made before dist::run.
 }
 
 int RankSignals::fatal() { return fatal_signal; }
+
+bool RankSignals::is_stopping() {
+  const Membership* own = membership;
+  return fatal_signal != 0 || (own != nullptr && own->job->stop_signal() != 0);
+}
 
 }  // namespace detail
 

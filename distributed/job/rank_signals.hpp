@@ -23,9 +23,12 @@ class RankSignals {
 
   /// Returns the signal that was recorded, or 0.
   static int fatal();
+  /// Whether a signal has been recorded, or has asked the job to stop.
+  static bool is_stopping();
 
  private:
-  os::SignalHandlers handlers_;
+  os::SignalHandlers stops_;
+  os::SignalHandlers closed_pipes_;
 };
 
 }  // namespace lockstep::detail

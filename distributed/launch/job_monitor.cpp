@@ -24,10 +24,11 @@ constexpr auto kHeadStart = 200ms;
 }  // namespace
 
 JobMonitor::JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch,
-                       std::chrono::milliseconds timeout)
+                       std::chrono::milliseconds timeout, RankTrace& trace)
     : job_(std::move(job)),
       launch_(std::move(launch)),
       timeout_(timeout),
+      trace_(trace),
       signals_(job_, launch_.rank, RankSignals::Fallback::Record),
       exit_note_(job_->slot(launch_.rank).exit_note),
       thread_([this] { watch(); }) {}
@@ -48,8 +49,8 @@ void JobMonitor::watch() {
   while (true) {
     try {
       poll_once();
-    } catch (const std::exception& error) {
-      job_->mark_failed(launch_.rank, message("failed: {}", error.what()));
+    } catch (...) {
+      record_error(*job_, launch_.rank, std::current_exception());
     }
     if (all_are_done()) break;
     if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kFailureGrace;
@@ -58,6 +59,7 @@ void JobMonitor::watch() {
   }
   exit_code_ = conclude();
   if (returned_) return;
+  trace_.write_early();
   std::fflush(stdout);
   std::_Exit(exit_code_);
 }

@@ -7,6 +7,7 @@
 
 #include <lockstep/distributed/job/rank_signals.hpp>
 #include <lockstep/distributed/launch/launcher.hpp>
+#include <lockstep/distributed/launch/rank_trace.hpp>
 #include <lockstep/distributed/launch/status_sync.hpp>
 
 namespace lockstep::detail {
@@ -16,7 +17,9 @@ namespace lockstep::detail {
 /// job, and report the cause once.
 class JobMonitor {
  public:
-  JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch, std::chrono::milliseconds timeout);
+  /// Starts the thread. If it has to end the process, it writes the rank's `trace` first.
+  JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch, std::chrono::milliseconds timeout,
+             RankTrace& trace);
 
   /// Records that this rank has connected to all the others, which ends the start-up timeout.
   /// `network` is null unless the job runs on MPI.
@@ -37,6 +40,7 @@ class JobMonitor {
   std::shared_ptr<JobStore> job_;
   LaunchInfo launch_;
   std::chrono::milliseconds timeout_;
+  RankTrace& trace_;
   Clock::time_point start_ = Clock::now();
   RankSignals signals_;
   os::ExitNote exit_note_;

@@ -4,10 +4,12 @@
 #include <cstdlib>
 #include <thread>
 
+#include <lockstep/core/exception_text.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/file.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/backends/nccl/launch_lock.hpp>
@@ -41,6 +43,7 @@ struct RankSetup {
   std::string nccl_advice = {};
   int cores = job->cores() / job->size();
   std::shared_ptr<net::Network> network = nullptr;  ///< Null if the job uses shared memory.
+  std::unique_ptr<RankTrace> trace = std::make_unique<RankTrace>();
 };
 
 void assign_gpu(RankSetup& setup, GpuChoice choice, int local_size) {
@@ -51,14 +54,17 @@ void assign_gpu(RankSetup& setup, GpuChoice choice, int local_size) {
     report("ranks share a GPU and take turns on it, so this run's speed means nothing");
 }
 
-std::string text_of(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::exception& known) {
-    return known.what();
-  } catch (...) {
-    return "an exception that is not a std::exception";
-  }
+/// Returns a function that calls `function`, and then fails if some of its output was lost. Only a
+/// rank itself can check that, and the program's code after `dist::run` does not run there.
+RankFunction with_stdout_checked(const RankFunction& function) {
+  return [&function](ProcessGroup& world) {
+    function(world);
+    try {
+      os::flush_stdout("dist::run");
+    } catch (const Error&) {
+      if (!RankSignals::is_stopping()) throw;
+    }
+  };
 }
 
 /// Chooses the transports that this rank's groups will use, and returns the group of the whole job.
@@ -94,8 +100,6 @@ std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
   const auto context = std::make_shared<RankContext>();
   const int threads_before = get_num_threads();
   std::exception_ptr error;
-  // Declared here so that the slow writing of the trace comes last.
-  std::optional<RankTrace> trace;
   try {
     job.mark_running(setup.rank);
     context->local_rank = setup.local_rank;
@@ -103,32 +107,41 @@ std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
     set_num_threads(settings.threads.value_or(std::max(1, setup.cores)));
     context->can_overlap = get_num_threads() < setup.cores || setup.network || settings.link;
     ProcessGroup world = connect_world(context, setup, settings);
-    trace.emplace(world);
+    setup.trace->start(world);
     function(world);
     if (const std::exception_ptr unseen = context->close_groups()) std::rethrow_exception(unseen);
     if (settings.on_gpus) check_kernels();
     // Mark this before the waits below. A rank that still expects this one in a collective then
     // gets an error, instead of both waiting.
     job.mark_finished(setup.rank);
-    trace->wait_for_gpu();
+    setup.trace->wait_for_gpu();
     context->finish_transports();
   } catch (...) {
     error = std::current_exception();
     // Mark the failure first, because that also ends the waits of this rank's unfinished
     // collectives.
-    job.mark_failed(setup.rank, "failed: " + text_of(error));
+    record_error(job, setup.rank, error);
     context->close_groups();
   }
   context->groups.clear();
   set_num_threads(threads_before);
+  // Write the trace last, because that is slow. If the rank has failed, that error is the cause.
+  try {
+    setup.trace->finish();
+  } catch (...) {
+    if (!error) error = std::current_exception();
+    record_error(job, setup.rank, error);
+  }
   return error;
 }
 
 /// Runs a rank that is a process of its own and was not started by a launcher.
 std::exception_ptr run_process_rank(const RankSetup& setup, const Settings& settings,
                                     const RankFunction& function) {
-  const RankSignals signals(setup.job, setup.rank, RankSignals::Fallback::PreviousAction);
-  return run_rank(setup, settings, function);
+  using enum RankSignals::Fallback;
+  const std::jthread writer = has_trace_file() ? setup.trace->write_on_signal() : std::jthread();
+  const RankSignals signals(setup.job, setup.rank, writer.joinable() ? Record : PreviousAction);
+  return run_rank(setup, settings, with_stdout_checked(function));
 }
 
 /// Runs this process as one rank of a launcher's job, and returns its exit code.
@@ -138,7 +151,7 @@ int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool o
   RankSetup setup{rendezvous.job(), launch.rank, launch.local_rank};
   int exit_code = 0;
   {
-    JobMonitor monitor(setup.job, launch, settings.timeout);
+    JobMonitor monitor(setup.job, launch, settings.timeout, *setup.trace);
     try {
       if (const std::vector<JobStore::RankResources> host = rendezvous.wait_for_all();
           !host.empty()) {
@@ -149,10 +162,10 @@ int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool o
         if (on_mpi) setup.network = net::start(launch);
         monitor.mark_started(setup.network);
         setup.cores = cores_for(own, host, os::cgroup_core_limit());
-        run_rank(setup, settings, function);
+        run_rank(setup, settings, with_stdout_checked(function));
       }
     } catch (...) {
-      setup.job->mark_failed(launch.rank, "failed: " + text_of(std::current_exception()));
+      record_error(*setup.job, launch.rank, std::current_exception());
     }
     exit_code = monitor.finish();
   }
@@ -165,6 +178,7 @@ int join_launched_job(const LaunchInfo& launch, const Settings& settings, bool o
 int run(const RunOptions& options, const RankFunction& function) {
   try {
     static std::atomic<bool> has_run = false;
+    os::reserve_standard_descriptors();
     stop_tracing_outside_ranks();
     if (has_run.exchange(true)) {
       fail("[dist::run] can be called once in a process; dist::spawn can be called many times");
@@ -200,6 +214,7 @@ void spawn(const RunOptions& options, const RankFunction& function) {
   if (options.device == DeviceType::CUDA) {
     fail("[dist::spawn] thread ranks run on the CPU; use dist::run for GPUs");
   }
+  os::reserve_standard_descriptors();
   RunOptions on_cpu = options;
   on_cpu.device = DeviceType::CPU;
   const Settings settings("dist::spawn", on_cpu, std::nullopt);
@@ -214,9 +229,9 @@ void spawn(const RunOptions& options, const RankFunction& function) {
           default_generator() = generator;
           errors[rank] = run_rank({job, rank}, settings, function);
         });
-      } catch (const std::system_error& error) {
+      } catch (...) {
         errors[rank] = std::current_exception();
-        job->mark_failed(rank, error.what());
+        record_error(*job, rank, errors[rank]);
       }
     }
   }

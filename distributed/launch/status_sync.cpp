@@ -10,7 +10,7 @@ struct StatusMessage {
   int stop_signal;
   JobStore::State state;
   bool is_done;
-  std::array<char, 4000> failure;
+  std::array<char, JobStore::kMaxFailureBytes> failure;
 };
 
 Array new_status_buffer() { return Array::empty({sizeof(StatusMessage)}, DType::UInt8); }

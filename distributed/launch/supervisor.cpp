@@ -7,6 +7,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
+#include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/launch/supervisor.hpp>
 
@@ -19,6 +20,8 @@ using namespace std::chrono_literals;
 /// file descriptor and the rank, separated by spaces.
 constexpr const char* kAssignmentVariable = "LOCKSTEP_INTERNAL_ASSIGNMENT";
 constexpr auto kCheckRanksEvery = 5ms;
+/// After a signal, traced ranks get this long, because they take turns to write their spans.
+constexpr auto kTraceGrace = 30s;
 
 // The signal handler uses these two.
 std::atomic<JobStore*> supervised = nullptr;
@@ -64,7 +67,7 @@ int supervise(JobStore& job) {
     const int signal = supervisor_signal;
     if ((signal != 0 && job.stop_signal() != 0) || job.stop_is_overdue()) break;
     if (!kill_at && (signal != 0 || job.first_failed())) {
-      kill_at = Clock::now() + kFailureGrace;
+      kill_at = Clock::now() + (signal != 0 && has_trace_file() ? kTraceGrace : kFailureGrace);
       if (signal != 0) std::ranges::for_each(processes, [&](const auto& p) { p.send(signal); });
     }
     if (kill_at && Clock::now() > *kill_at) break;
