@@ -4,6 +4,8 @@
 
 #include <CLI/CLI.hpp>
 
+#include "file_checks.hpp"
+
 namespace common {
 
 struct CommandLine::Parser : CLI::App {
@@ -63,7 +65,9 @@ bool CommandLine::parse(int argc, const char* const* argv) {
   try {
     parser_->parse(argc, argv);
   } catch (const CLI::Success& request) {
-    parser_->exit(request);
+    std::ostringstream text;
+    parser_->exit(request, text);
+    write_output("", text.view());
     return false;
   } catch (const CLI::ExtrasError&) {
     throw std::runtime_error(in_quotes(parser_->remaining().at(0)) + " is not a flag; see --help");

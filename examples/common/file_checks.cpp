@@ -1,8 +1,14 @@
 #include "file_checks.hpp"
 
+#include <cerrno>
 #include <filesystem>
+#include <fstream>
+#include <iostream>
 
 #include <unistd.h>
+
+#include <lockstep/data/write_file.hpp>
+#include <lockstep/distributed/stop_request.hpp>
 
 #include "text.hpp"
 
@@ -18,6 +24,14 @@ bool is_same_file(const std::string& a, const std::string& b) {
   if (fs::equivalent(a, b, error)) return true;
   const fs::path resolved = fs::weakly_canonical(fs::absolute(a), error);
   return !error && resolved == fs::weakly_canonical(fs::absolute(b), error);
+}
+
+/// A link does not count, because /dev/stdout is one.
+bool is_replaceable(const std::string& path) {
+  std::error_code error;
+  const fs::file_status status = fs::symlink_status(path, error);
+  return (!fs::exists(status) || fs::is_regular_file(status)) &&
+         access(fs::absolute(path).parent_path().c_str(), W_OK) == 0;
 }
 
 }  // namespace
@@ -54,6 +68,22 @@ void require_separate_files(const std::vector<FlagFile>& inputs,
     }
     others.push_back({flag, path});
   }
+}
+
+void require_written(int error, const std::string& target) {
+  const bool reader_has_gone = error == EPIPE || error == EIO;
+  if (error == 0 || (reader_has_gone && lockstep::dist::StopRequest().requested())) return;
+  throw std::runtime_error(
+      concat("cannot write ", target, ": ", std::generic_category().message(error)));
+}
+
+void write_output(const std::string& path, std::string_view text) {
+  if (!path.empty() && is_replaceable(path)) return lockstep::data::write_file(path, text);
+  std::ofstream file;
+  if (!path.empty()) file.open(path);
+  if ((path.empty() ? std::cout : file) << text << std::flush) return;
+  const int error = errno;
+  require_written(error, path.empty() ? "to stdout" : in_quotes(path));
 }
 
 }  // namespace common

@@ -1,10 +1,12 @@
 #include "metrics_file.hpp"
 
+#include <cerrno>
 #include <cmath>
 #include <filesystem>
 
 #include <nlohmann/json.hpp>
 
+#include "file_checks.hpp"
 #include "text.hpp"
 
 namespace common {
@@ -28,10 +30,14 @@ EpochRecord read_record(const Json& line, const std::vector<Metric>& metrics) {
 MetricsFile::MetricsFile(std::string path, Setting setting, std::int64_t epochs_done)
     : path_(std::move(path)), setting_(std::move(setting)) {
   std::error_code error;
-  if (epochs_done == 0 || !std::filesystem::is_regular_file(path_, error)) {
-    file_.open(path_);
-    return;
-  }
+  const bool resumes = epochs_done > 0 && std::filesystem::is_regular_file(path_, error);
+  if (resumes) keep_lines_of(epochs_done);
+  file_.open(path_, resumes ? std::ios::app : std::ios::trunc);
+  const int cause = file_ ? 0 : errno;
+  require_written(cause, "--metrics " + in_quotes(path_));
+}
+
+void MetricsFile::keep_lines_of(std::int64_t epochs_done) {
   std::ifstream earlier(path_);
   std::uintmax_t bytes = 0;
   for (std::string line; std::getline(earlier, line) && !earlier.eof(); bytes += line.size() + 1) {
@@ -39,8 +45,8 @@ MetricsFile::MetricsFile(std::string path, Setting setting, std::int64_t epochs_
     if (!(record.epochs >= 1 && record.epochs <= static_cast<double>(epochs_done))) break;
     kept_.push_back(record);
   }
-  std::filesystem::resize_file(path_, bytes, error);
-  file_.open(path_, std::ios::app);
+  std::error_code ignored;
+  std::filesystem::resize_file(path_, bytes, ignored);
 }
 
 void MetricsFile::write(std::int64_t epoch, const EpochRecord& record) {
@@ -52,10 +58,14 @@ void MetricsFile::write(std::int64_t epoch, const EpochRecord& record) {
   line["ranks"] = setting_.ranks;
   line["device"] = setting_.device;
   if (!setting_.slow_link.empty()) line["link"] = setting_.slow_link;
-  if (!(file_ << line.dump() << '\n' << std::flush)) {
-    throw std::runtime_error("--metrics: cannot write " + in_quotes(path_) + ": " +
-                             std::generic_category().message(errno));
-  }
+  std::error_code has_no_size;
+  const std::uintmax_t bytes = std::filesystem::file_size(path_, has_no_size);
+  if (!file_.is_open() || file_ << line.dump() << '\n' << std::flush) return;
+  const int cause = errno;
+  // Close the stream first, because closing tries the write again.
+  file_.close();
+  if (!has_no_size) std::filesystem::resize_file(path_, bytes, has_no_size);
+  require_written(cause, "--metrics " + in_quotes(path_));
 }
 
 }  // namespace common

@@ -1,11 +1,14 @@
 #include "progress_bar.hpp"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 
 #include <sys/ioctl.h>
 #include <unistd.h>
+
+#include "file_checks.hpp"
 
 namespace common {
 namespace {
@@ -34,9 +37,13 @@ ProgressBar::~ProgressBar() {
   if (visible_) std::fputs(kEraseLine, stdout);
 }
 
-void ProgressBar::write(const std::string& text) const {
-  std::fputs(((visible_ ? kEraseLine : "") + text).c_str(), stdout);
-  std::fflush(stdout);
+void ProgressBar::write(const std::string& text) {
+  const std::string output = (visible_ ? kEraseLine : "") + text;
+  if (std::fputs(output.c_str(), stdout) == EOF || std::fflush(stdout) != 0) error_ = errno;
+}
+
+void ProgressBar::check_writes() const {
+  if (error_ != EBADF) require_written(error_, "to stdout");
 }
 
 void ProgressBar::draw(const std::string& label, double fraction, const std::string& figures) {

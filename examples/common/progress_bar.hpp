@@ -20,13 +20,17 @@ class ProgressBar {
   void draw(const std::string& label, double fraction, const std::string& figures);
   /// Erases the bar, and prints a permanent line in its place.
   void print(const std::string& line);
+  /// Throws if a write has failed. The other functions do not, so that the caller can save its work
+  /// first. A closed stdout is not an error, because whoever closed it wants no output.
+  void check_writes() const;
 
  private:
   using Clock = std::chrono::steady_clock;
-  void write(const std::string& text) const;
+  void write(const std::string& text);
 
   bool on_terminal_;
   bool visible_ = false;
+  int error_ = 0;  ///< The errno of the last write that failed, or 0.
   Clock::time_point next_draw_;
 };
 

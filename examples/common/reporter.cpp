@@ -81,6 +81,7 @@ void report_evaluation(const Description& description, const Evaluation& test,
   out.print(concat("data   ", description.data, ": ", counted(test.samples, "test sample")));
   for (const std::string& note : description.notes) out.print(kIndent + note);
   out.print("done   " + describe_scores(description.scoring, test));
+  out.check_writes();
 }
 
 Reporter::Reporter(const Flags& flags, Description description, const data::DataLoader<2>& loader,
@@ -145,6 +146,7 @@ std::string Reporter::epoch_label() const {
 }
 
 void Reporter::begin_epoch() {
+  bar_.check_writes();
   epoch_ = loader_.position().epoch;
   first_sample_ = loader_.position().samples;
   first_step_of_epoch_ = steps_;
@@ -227,9 +229,13 @@ void Reporter::write_report(bool was_stopped) {
 }
 
 void Reporter::stop() {
-  if (world_.rank() == 0)
-    bar_.print(concat("saved  step ", steps_, " in ", in_quotes(flags_.checkpoint),
-                      "; the same command goes on from there"));
+  if (world_.rank() == 0) {
+    bar_.print(
+        flags_.checkpoint.empty()
+            ? concat("stop   after step ", steps_, "; only --checkpoint would keep the weights")
+            : concat("saved  step ", steps_, " in ", in_quotes(flags_.checkpoint),
+                     "; the same command goes on from there"));
+  }
   write_report(true);
 }
 
@@ -240,6 +246,7 @@ void Reporter::finish() {
                       flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));
   }
   write_report(false);
+  bar_.check_writes();
 }
 
 }  // namespace common

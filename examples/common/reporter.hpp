@@ -40,7 +40,7 @@ class Reporter {
   Reporter(const Flags& flags, Description description, const lockstep::data::DataLoader<2>& loader,
            std::int64_t steps, const lockstep::dist::ProcessGroup& world);
 
-  /// Starts the epoch's clock.
+  /// Starts the epoch's clock. Throws if stdout has failed, since the last epoch is saved by now.
   void begin_epoch();
   /// Counts a step, and redraws the progress bar if that is due.
   void step(const lockstep::Tensor& loss);
@@ -48,7 +48,7 @@ class Reporter {
   void end_training(const LossLog& losses);
   /// Prints and records the epoch's results. Throws if the test loss is not finite.
   void end_epoch(const Evaluation& test);
-  /// Prints the closing line, and writes the report.
+  /// Prints the closing line, and writes the report. Throws if that or stdout has failed.
   void finish();
   /// Takes the place of `finish` when a signal has stopped the run.
   void stop();

@@ -15,6 +15,7 @@ namespace common {
 template <class... Parts>
 std::string concat(const Parts&... parts) {
   std::ostringstream text;
+  text.exceptions(std::ios::badbit);  // Otherwise a lack of memory would silently cut the text.
   (text << ... << parts);
   return text.str();
 }

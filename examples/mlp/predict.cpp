@@ -1,15 +1,14 @@
 #include "predict.hpp"
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
-#include <fstream>
 #include <iomanip>
 #include <iostream>
 #include <span>
 
 #include <lockstep/lockstep.hpp>
 
+#include "../common/file_checks.hpp"
 #include "data.hpp"
 
 namespace mlp {
@@ -38,6 +37,7 @@ std::string spreadsheet_safe(const std::string& text) {
 class PredictionTable {
  public:
   explicit PredictionTable(const ModelSpec& spec) : spec_(spec) {
+    text_.exceptions(std::ios::badbit);  // Otherwise a lack of memory would silently drop rows.
     for (const std::string& name : spec.target.categories)
       classes_.push_back(spreadsheet_safe(name));
     const bool is_named = !spec.table || spec.table->has_header;
@@ -67,16 +67,10 @@ class PredictionTable {
   /// Writes the table to `path`, or to stdout if that is empty. The file is opened only now, so a
   /// bad input row leaves an existing file untouched.
   void write(const std::string& path) const {
-    std::ofstream file;
-    if (!path.empty()) file.open(path);
-    std::ostream& out = path.empty() ? std::cout : file;
     // Without a byte-order mark, Excel would read the UTF-8 text as Windows-1252.
     const auto is_not_ascii = [](unsigned char letter) { return letter >= 0x80; };
-    if (!path.empty() && std::ranges::any_of(text_.view(), is_not_ascii)) out << "\ufeff";
-    if (out << text_.view() << std::flush) return;
-    const std::string cause = std::generic_category().message(errno);
-    throw std::runtime_error(
-        concat("cannot write ", path.empty() ? "to stdout" : in_quotes(path), ": ", cause));
+    const bool needs_mark = !path.empty() && std::ranges::any_of(text_.view(), is_not_ascii);
+    common::write_output(path, needs_mark ? "\ufeff" + text_.str() : text_.view());
   }
 
  private:
