@@ -1,13 +1,18 @@
 // The jobs that the tests of processes and launchers start. The first argument chooses one.
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
+#include <fstream>
+#include <list>
 #include <map>
 #include <string>
 #include <thread>
 
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -113,6 +118,52 @@ void start_another_program() {
   if (std::system(command.c_str()) != 0) std::abort();
 }
 
+/// Throws unless stdin, stdout and stderr all act as closed, even while a file is open.
+void use_closed_streams(ProcessGroup& world) {
+  const std::ifstream file("/proc/self/status");
+  char byte = 0;
+  if (read(0, &byte, 1) >= 0 || write(1, &byte, 1) >= 0 || write(2, &byte, 1) >= 0)
+    throw std::runtime_error("a closed descriptor has been taken");
+  say("nobody reads this");
+  add_up(world, 1);
+}
+
+/// Records more spans than the limit on file size lets the trace hold.
+void trace_too_much() {
+  const rlimit small{1000, 1000};
+  setrlimit(RLIMIT_FSIZE, &small);
+  for (int i = 0; i < 100; ++i) const TraceScope scope("mine");
+}
+
+/// Each rank records a span, prints its process id, and then never calls the library again.
+void compute_forever(ProcessGroup& /*world*/) {
+  {
+    const TraceScope scope("mine");
+  }
+  say(std::to_string(getpid()));
+  while (true) pause();
+}
+
+/// Keeps small tensors until a limit on the address space ends that. Not even an error's text then
+/// fits in memory.
+void hoard_tensors(ProcessGroup& /*world*/) {
+  rlim_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages;
+  const rlimit limit{pages * getpagesize() + (8 << 20), RLIM_INFINITY};
+  setrlimit(RLIMIT_AS, &limit);
+  for (std::list<Tensor> kept;;) kept.push_back(zeros({1}));
+}
+
+/// Whether every signal is unblocked and has its default action.
+bool signals_are_untouched() {
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  return std::ranges::all_of(
+      std::array{SIGINT, SIGTERM, SIGHUP, SIGPIPE, SIGXFSZ}, [&](int signal) {
+        return sigismember(&blocked, signal) == 0 && std::signal(signal, SIG_DFL) == SIG_DFL;
+      });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -151,8 +202,21 @@ int main(int argc, char** argv) {
       {"abort", at_step_five([] { std::abort(); })},
       {"exit0", at_step_five([] { _exit(0); })},
       {"exit3", at_step_five([] { std::exit(3); })},
+      {"closed", use_closed_streams},
+      {"print", [](ProcessGroup&) { std::puts("a result"); }},
+      {"long-trace", [](ProcessGroup&) { trace_too_much(); }},
+      {"compute", compute_forever},
+      {"huge-tensor", [](ProcessGroup& world) { zeros({1 + world.rank(), 1L << 50}); }},
+      {"huge-text", [](ProcessGroup&) { say(std::string(1L << 55, ' ')); }},
+      {"hoard", hoard_tensors},
+      {"guest", describe},
   };
   const std::string name = argc > 1 ? argv[1] : "describe";
+  if (name == "closed" && open("/dev/null", O_RDWR) <= STDERR_FILENO) return 3;
+  if (name == "long-trace-outside") {
+    trace_too_much();
+    return 0;
+  }
   if (name == "nested") start_another_program();
   if (name == "early" && !std::filesystem::create_directory(argv[2])) return 0;
   if (name == "tamper") {
@@ -165,5 +229,5 @@ int main(int argc, char** argv) {
   if (name == "options") options.default_cpu_ranks = 3;
   const int code = dist::run(options, scenarios.at(name));
   if (name == "describe") say("after run");
-  return code;
+  return name == "guest" && !signals_are_untouched() ? 3 : code;
 }
