@@ -86,7 +86,7 @@ lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
 lockstep_add_suite(resuming
   SOURCES optim/schedules_test.cpp distributed/checkpoint/user_state_test.cpp)
 lockstep_add_suite(surroundings SOURCES distributed/launch/surroundings_test.cpp
-  PROGRAMS lockstep-mlp)
+  PROGRAMS lockstep-mlp rank-scenarios stand-in-launcher)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
   PROGRAMS manual-all-reduce managed-ddp char-transformer)
 lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp

@@ -22,6 +22,7 @@ void tuned_gemm(const Gemm<float>& gemm) {
   const auto& [m, n, k, a, b, bias, out] = gemm;
   if (bias != nullptr) gemm.start_rows(0, m);
   const dnnl_status_t status = onednn_product(gemm, bias != nullptr);
+  if (status == dnnl_out_of_memory) throw std::bad_alloc();
   if (status != dnnl_success) {
     fail("[matmul] oneDNN failed with status {} on [{}, {}] times [{}, {}]",
          static_cast<int>(status), m, k, k, n);

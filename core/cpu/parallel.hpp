@@ -17,7 +17,7 @@ void run_in_parallel(std::int64_t count, std::int64_t max_threads, const RangeBo
 
 /// Calls `body(begin, end)` from several threads, on ranges that together cover [0, count).
 /// `elements_per_item` estimates the work of one item. A small job runs on the calling thread
-/// alone. `body` must not throw.
+/// alone. If `body` throws, as it may for lack of memory, so does this.
 template <class Body>
 void parallel_for(std::int64_t count, std::int64_t elements_per_item, const Body& body) {
   const std::int64_t max_threads = std::min(count, count * elements_per_item / kElementsPerThread);

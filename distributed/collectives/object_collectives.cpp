@@ -3,6 +3,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/exception_text.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
@@ -82,7 +83,8 @@ void all_or_none(const dist::ProcessGroup& world, const std::function<void()>& w
   try {
     work();
   } catch (const std::exception& error) {
-    problem = *error.what() != '\0' ? error.what() : "an exception without a message";
+    problem = *error.what() != '\0' ? text_of(std::current_exception())
+                                    : "an exception without a message";
   }
   for (const std::string& text : gather_text(problem, world)) {
     if (!text.empty()) throw Error(text);

@@ -14,6 +14,7 @@ TrainingRun::TrainingRun(const Flags& flags, const Ranks& ranks, data::DataLoade
 
 void TrainingRun::resume(nn::Module& net, optim::Optimizer& optimizer,
                          const std::function<void(dist::Checkpoint&)>& add_own) {
+  if (!flags_.report.empty()) stop_.emplace();
   if (flags_.checkpoint.empty()) return;
   dist::Checkpoint& checkpoint = checkpoint_.emplace(flags_.checkpoint, world_);
   checkpoint.track("model", net);
@@ -40,7 +41,7 @@ void TrainingRun::resume(nn::Module& net, optim::Optimizer& optimizer,
   // Discard the saved learning rate. The program advances its schedule to `schedule_position`
   // again, so that a changed --lr or --epochs takes effect.
   optimizer.set_lr(flags_.lr());
-  stop_.emplace();
+  if (!stop_) stop_.emplace();
 }
 
 std::int64_t TrainingRun::schedule_position() const {

@@ -19,9 +19,10 @@ class TrainingRun {
   TrainingRun(const TrainingRun&) = delete;
   TrainingRun& operator=(const TrainingRun&) = delete;
 
-  /// Turns checkpoints on, and restores the last one if there is one. Without --checkpoint, it does
-  /// nothing. `add_own` lets the program track more state, and name its data and its own settings,
-  /// before anything is restored. Throws if the checkpoint does not fit this run.
+  /// Turns checkpoints on, and restores the last one if there is one. With --checkpoint or
+  /// --report, a signal from now on stops the run in good order. `add_own` lets the program track
+  /// more state, and name its data and its own settings, before anything is restored. Throws if the
+  /// checkpoint does not fit this run.
   void resume(lockstep::nn::Module& net, lockstep::optim::Optimizer& optimizer,
               const std::function<void(lockstep::dist::Checkpoint&)>& add_own);
 
@@ -32,7 +33,7 @@ class TrainingRun {
   std::int64_t schedule_position() const;
   /// Whether training should go on.
   bool has_more() const;
-  /// Whether a signal ended training early. The checkpoint has then been saved.
+  /// Whether a signal ended training early. Any checkpoint has then been saved.
   bool was_stopped() const { return stopped_ && has_steps_left(); }
   /// Whether that signal came in the middle of an epoch, which must then not be evaluated or ended.
   bool was_stopped_mid_epoch() const;

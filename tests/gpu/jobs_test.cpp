@@ -53,15 +53,6 @@ void check_like_cpu(int ranks, const Strings& strategy) {
   CHECK(gap(trainer.on_gpus(ranks, strategy), trainer.on_cpu()) <= 1e-6);
 }
 
-/// Returns the id of one of the processes that `parent` has started.
-int child_of(int parent) {
-  for (const auto& entry : std::filesystem::directory_iterator("/proc")) {
-    if (Text{read_file(entry.path() / "status")} == has("PPid:\t" + std::to_string(parent) + "\n"))
-      return std::stoi(entry.path().filename());
-  }
-  throw std::runtime_error("the job has no rank");
-}
-
 /// Returns the command for the trainer with its defaults, or nothing if the GPU check did not find
 /// Fashion-MNIST.
 Strings main_job() {
@@ -127,7 +118,7 @@ TEST_CASE("ranks: one that is killed during replays is named, and a new job then
     REQUIRE(eventually([&] { return is_replaying() || has_ended(std::to_string(job.pid())); }));
     REQUIRE_MESSAGE(is_replaying(), job.wait().err);
     const auto killed = std::chrono::steady_clock::now();
-    kill(child_of(job.pid()), SIGKILL);
+    kill(children_of(job.pid()).at(0), SIGKILL);
     const Outcome outcome = job.wait();
     const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - killed;
     std::printf("With %s, the job ended %.2f s after the kill. The target is 2 s.\n", mode.c_str(),

@@ -4,6 +4,8 @@
 
 #include <sys/resource.h>
 
+#include <lockstep/core/os/file.hpp>
+
 #include "support/subprocess.hpp"
 
 using namespace lockstep;
@@ -109,19 +111,18 @@ TEST_CASE("TERM and INT save and leave, KILL loses little, and the bits stay tho
   CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
 }
 
-TEST_CASE("a rank that dies half-way through a save leaves the last checkpoint, and no litter") {
+TEST_CASE("a save that fails half-way leaves the last checkpoint, and no litter") {
   const Job job;
   job.finish({"--max-steps=2", "--hidden=3000"});
-  // A process that writes past its limit on file size is killed by SIGXFSZ, in mid-write.
   Subprocess process(job.command({"--hidden=3000", "--epochs=100000000", "--schedule=constant",
                                   "--checkpoint-every=1", "--ranks=1"}));
   REQUIRE(eventually([&] { return job.saved_steps() > 2; }));
   const rlimit half{fs::file_size(job.checkpoint()) / 2, RLIM_INFINITY};
-  const rlimit no_core{0, 0};
-  prlimit(process.pid(), RLIMIT_CORE, &no_core, nullptr);
   prlimit(process.pid(), RLIMIT_FSIZE, &half, nullptr);
-  CHECK(process.wait().code == 128 + SIGXFSZ);
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
+  CHECK(process.wait().err == has("File too large"));
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+  // A writer that is killed leaves a draft like this one.
+  const detail::os::ReplacingFile draft("test", job.checkpoint());
 
   const std::int64_t steps = job.saved_steps();
   const Outcome outcome =
