@@ -1,11 +1,14 @@
-// Gradient clipping by norm. If the gradients are sharded, each rank computes the terms of the norm
-// for its shards, and the ranks that share those tensors combine them.
+// Gradient clipping by norm. If the gradients are sharded, each rank computes the norm of its
+// shards, and the ranks that share those tensors combine them. The norm of the parts' norms is the
+// norm of the whole.
 
+#include <cmath>
 #include <unordered_set>
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/clip.hpp>
 
@@ -17,10 +20,10 @@ namespace {
 
 constexpr const char* kOp = "clip_grad_norm_";
 
-/// The terms of the norm that come from tensors which are sharded over the same groups.
+/// The norms of the gradients that are sharded over the same groups.
 struct Terms {
   std::shared_ptr<const ShardSpec> spec;  ///< Null for the tensors that are not sharded.
-  std::vector<Tensor> numbers;
+  std::vector<Tensor> norms;
 };
 
 Terms& terms_for(const std::shared_ptr<const ShardSpec>& spec, std::vector<Terms>& all) {
@@ -32,12 +35,18 @@ Terms& terms_for(const std::shared_ptr<const ShardSpec>& spec, std::vector<Terms
   return all.back();
 }
 
-/// Returns a gradient's term: its largest magnitude for the infinity norm, or the sum of its
-/// powers.
-Tensor term_of(const Tensor& gradient, double norm_type) {
-  const Tensor wide = gradient.to(widened(gradient.dtype()));
-  if (std::isinf(norm_type) && wide.numel() > 0) return abs(wide).max();
-  return (norm_type == 2 ? square(wide) : abs(wide).pow(norm_type)).sum();
+Tensor norm_of(const Tensor& x, double p) { return wrap(kernels::norm(array_of(kOp, x), p)); }
+
+Tensor norm_of(const std::vector<Tensor>& norms, double p) {
+  return norms.size() == 1 ? norms[0] : norm_of(stack(norms), p);
+}
+
+/// Combines the ranks' norms. Their powers are summed in float64, as they may not fit in float32.
+Tensor norm_over_ranks(const Tensor& own, double p, const ShardSpec& spec) {
+  const bool by_largest = std::isinf(p);
+  const Tensor total = by_largest ? own : own.to(DType::Float64).pow(p);
+  spec.all_reduce(total, by_largest);
+  return by_largest ? total : total.pow(1 / p).to(own.dtype());
 }
 
 }  // namespace
@@ -55,21 +64,16 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
     if (!holder.grad().defined() || !seen.insert(&leaf_of(kOp, parameter)).second) continue;
     gradients.push_back(holder.grad());
     terms_for(shard_spec_of(holder), all_terms)
-        .numbers.push_back(term_of(holder.grad(), norm_type).to(gradients[0].device()));
+        .norms.push_back(norm_of(holder.grad(), norm_type).to(gradients[0].device()));
   }
   if (gradients.empty()) return zeros({});
 
-  const bool by_largest = std::isinf(norm_type);
-  const auto total_of = [&](const std::vector<Tensor>& numbers) {
-    if (numbers.size() == 1) return numbers[0];
-    return by_largest ? stack(numbers).max() : stack(numbers).sum();
-  };
   std::vector<Tensor> totals;
-  for (const auto& [spec, numbers] : all_terms) {
-    totals.push_back(total_of(numbers));
-    if (spec) spec->all_reduce(totals.back(), by_largest);
+  for (const auto& [spec, norms] : all_terms) {
+    const Tensor own = norm_of(norms, norm_type);
+    totals.push_back(spec ? norm_over_ranks(own, norm_type, *spec) : own);
   }
-  Tensor norm = by_largest ? total_of(totals) : total_of(totals).pow(1 / norm_type);
+  Tensor norm = norm_of(totals, norm_type);
   const Tensor factor = (max_norm / (norm + 1e-6)).clamp_max(1);
   for (const Tensor& gradient : gradients) gradient *= factor.to(gradient.device());
   return norm;

@@ -24,10 +24,12 @@ LOCKSTEP_HOST_DEVICE To convert(From value) {
   }
 }
 
-/// Converts a `Scalar`. An integer does not pass through double, so it stays exact.
+/// Converts a `Scalar`. From one integer type to another it does not pass through double, so it
+/// stays exact.
 template <class To>
 To convert(Scalar value) {
-  return is_floating_point(value.dtype()) ? convert<To>(value.real()) : convert<To>(value.whole());
+  const bool is_whole = std::is_integral_v<To> && !is_floating_point(value.dtype());
+  return is_whole ? convert<To>(value.whole()) : convert<To>(value.real());
 }
 
 }  // namespace lockstep::detail

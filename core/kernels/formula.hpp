@@ -37,7 +37,8 @@ struct Apply {
   template <class T>
   LOCKSTEP_HOST_DEVICE auto operator()(T x, [[maybe_unused]] T y, [[maybe_unused]] T z) const {
     if constexpr (std::is_same_v<T, BFloat16>) {
-      return BFloat16(Apply{}(widen(x), widen(y), widen(z)));
+      using Out = std::conditional_t<std::is_base_of_v<functors::Comparison, F>, bool, BFloat16>;
+      return Out(Apply{}(widen(x), widen(y), widen(z)));
     } else if constexpr (part == Formula::Part::GradB) {
       return F::grad_b(x, y, z);
     } else if constexpr (part == Formula::Part::GradA && F::arity == 2) {

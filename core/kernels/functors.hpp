@@ -239,6 +239,20 @@ struct AtMost : Binary {
   LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return a > b ? g : 0; }
 };
 
+/// `AtLeast`, except that equal operands share the gradient, and that a NaN gives it to both.
+struct Maximum : AtLeast {
+  static constexpr const char* name = "maximum";
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a < b ? 0 : a == b ? g / 2 : g; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return grad_a(g, b, a); }
+};
+
+/// `AtMost`, with the gradient shared as in `Maximum`.
+struct Minimum : AtMost {
+  static constexpr const char* name = "minimum";
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return Maximum::grad_b(g, a, b); }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return Maximum::grad_a(g, a, b); }
+};
+
 /// log(1 + exp(a)), in a form that cannot overflow.
 struct Softplus : Unary {
   static constexpr const char* name = "softplus";
@@ -291,14 +305,20 @@ struct LessEqual : Comparison {
 
 /// Every functor. Each backend compiles a kernel for each type in this list.
 using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
-                         Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Where, AddRelu,
-                         MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
+                         Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Maximum, Minimum,
+                         Where, AddRelu, MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
 
-/// Whether `F` has a kernel for bfloat16. Only the functors that usually run between two matrix
-/// products do. For the others, `kernels::map` converts to float32 and back.
+/// Whether `F` compares its operands. Both are then rounded to the op's dtype first, so that a
+/// bfloat16 tensor equals the number that it was filled with.
+template <class F>
+constexpr bool kCompares = std::is_base_of_v<Comparison, F> || std::is_base_of_v<AtLeast, F> ||
+                           std::is_base_of_v<AtMost, F>;
+
+/// Whether `F` has a kernel for bfloat16. Only the functors that compare, or that usually run
+/// between two matrix products, do. For the others, `kernels::map` converts to float32 and back.
 template <class F>
 constexpr bool kHasBFloat16Kernel =
-    std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||
+    kCompares<F> || std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||
     std::is_same_v<F, Mul> || std::is_same_v<F, AddRelu> || std::is_same_v<F, Where>;
 
 }  // namespace lockstep::detail::functors

@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -49,14 +50,30 @@ Array blas_operand(const Array& array) {
   return batch;
 }
 
-/// Whether the functor has a bfloat16 kernel, and every number operand is exact in bfloat16.
+/// Whether the functor has a bfloat16 kernel that can take these numbers. The kernel rounds them,
+/// which only a functor that compares may do.
 bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
   const auto is_exact = [](const Operand& input) {
     return !input.is_number() || widen(convert<BFloat16>(input.number)) == input.number.real();
   };
-  return std::visit([]<class F>(F /*functor*/) { return functors::kHasBFloat16Kernel<F>; },
-                    formula.functor) &&
-         std::ranges::all_of(inputs, is_exact);
+  const auto runs = [&]<class F>(F /*functor*/) {
+    return functors::kHasBFloat16Kernel<F> &&
+           (functors::kCompares<F> || std::ranges::all_of(inputs, is_exact));
+  };
+  return std::visit(runs, formula.functor);
+}
+
+/// Whether `number` lies in the range of `dtype`. It may still be rounded, or lose its fraction.
+bool is_in_range(Scalar number, DType dtype) {
+  const double real = number.real();
+  switch (dtype) {
+    case DType::UInt8: return real > -1 && real < 256;
+    case DType::Int64:
+      return !is_floating_point(number.dtype()) || (real >= -0x1p63 && real < 0x1p63);
+    case DType::BFloat16:
+    case DType::Float32: return std::isinf(real) || !std::isinf(convert<float>(real));
+    default: return true;
+  }
 }
 
 }  // namespace
@@ -65,6 +82,13 @@ void require_same_device(const char* op, const Array& a, const Array& b) {
   if (a.device() != b.device()) {
     fail("[{}] one tensor is on {} and another on {}; move one with to(device)", op, a.device(),
          b.device());
+  }
+}
+
+void require_fits(const char* op, Scalar number, DType dtype) {
+  if (!is_in_range(number, dtype)) {
+    fail("[{}] a tensor of {} cannot hold {}; use another number, or a dtype that can", op, dtype,
+         number.real());
   }
 }
 
@@ -190,6 +214,23 @@ Array arg_extreme(const Array& in, std::size_t dim, bool largest) {
   Array out = Array::empty(shape, DType::Int64, in.device());
   if (out.numel() > 0) backend_of(in).arg_extreme(as_3d(in, dim, dim + 1), largest, out);
   return out;
+}
+
+// The norm of the rows' norms is the norm of the whole, so the elements are cut into rows that can
+// be handled in parallel.
+Array norm(const Array& in, double p) {
+  constexpr std::int64_t kWidth = 4096;
+  const Array all = contiguous(to(in, widened(in.dtype()))).with_shape({in.numel()});
+  if (all.numel() == 0) return full({}, 0, all.dtype(), all.device());
+  const Array norms = Array::empty({(all.numel() - 1) / kWidth + 1}, all.dtype(), all.device());
+  const auto norms_of = [&](std::int64_t first, std::int64_t count, std::int64_t width) {
+    if (count * width == 0) return;
+    const Array matrix = all.slice(0, first * kWidth, count * width).with_shape({count, width});
+    backend_of(all).map_rows(rows::Norm{p}, matrix, {}, {}, norms.slice(0, first, count));
+  };
+  norms_of(0, all.numel() / kWidth, kWidth);
+  norms_of(all.numel() / kWidth, 1, all.numel() % kWidth);
+  return norms.numel() == 1 ? norms.with_shape({}) : norm(norms, p);
 }
 
 Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {

@@ -14,6 +14,8 @@ namespace lockstep::detail::kernels {
 
 /// Throws an error that names `op` if the arrays are on different devices.
 void require_same_device(const char* op, const Array& a, const Array& b);
+/// Throws an error that names `op` if `number` is outside the range of `dtype`.
+void require_fits(const char* op, Scalar number, DType dtype);
 
 /// Returns a new array with `value` in every element.
 Array full(const Shape& shape, Scalar value, DType dtype, Device device = {});
@@ -59,6 +61,9 @@ Array sum_to(const Array& in, const Shape& shape, const Array& destination = {})
 /// Returns the index along `dim` of the largest or the smallest element. The result keeps that
 /// dimension, with size 1.
 Array arg_extreme(const Array& in, std::size_t dim, bool largest);
+/// Returns the p-norm of all elements of a floating-point array, as a scalar. `p` may be infinity.
+/// The result for bfloat16 is float32. It overflows only if the norm itself is out of range.
+Array norm(const Array& in, double p);
 
 /// Returns a b + bias, for two matrices or two batches of matrices with the same floating-point
 /// dtype. It writes the result to `out` if that is defined.

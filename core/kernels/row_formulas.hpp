@@ -91,20 +91,20 @@ LOCKSTEP_HOST_DEVICE std::int64_t index_of_extreme(const T* values, std::int64_t
   return Team::combine(best, better);
 }
 
-/// Pointers to one row of each array that a formula uses. `g` and `factor` are null if unused.
+/// Pointers to one row of each array that a formula uses. All but `x` are null if unused.
 template <class T>
 struct Row {
   /// Returns the row that lies `row` rows after this one.
   LOCKSTEP_HOST_DEVICE Row nth(std::int64_t row) const {
-    return {width, x + row * width, g != nullptr ? g + row * width : g, out + row * width,
-            factor != nullptr ? factor + row : factor};
+    return {width, x + row * width, g != nullptr ? g + row * width : g,
+            out != nullptr ? out + row * width : out, factor != nullptr ? factor + row : factor};
   }
 
   std::int64_t width;
   const T* x;  ///< The input. In a backward formula, it is the forward's result.
   const T* g;  ///< The incoming gradient, in a backward formula.
   T* out;
-  T* factor;  ///< One number for the row, which the forward saves for the backward.
+  T* factor;  ///< One number for the row, such as one that the forward saves for the backward.
 };
 
 namespace rows {
@@ -168,11 +168,32 @@ struct StandardizeBackward {
   }
 };
 
+/// Writes a row's p-norm to its factor. The row is divided by its largest magnitude first, so that
+/// the powers can neither overflow nor all underflow.
+struct Norm {
+  double p;
+
+  LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
+    const auto magnitude = [&](std::int64_t i) { return functors::Abs::value(r.x[i]); };
+    const T largest = row_fold<Team>(r.width, T{0}, magnitude,
+                                     [](T a, T b) { return functors::AtLeast::value(a, b); });
+    double norm = largest;
+    if (largest > 0 && largest < INFINITY && p < INFINITY) {
+      const auto share = [&](std::int64_t i) -> double { return magnitude(i) / largest; };
+      const double total =
+          p == 2 ? row_sum<Team>(r.width, [&](auto i) { return functors::Square::value(share(i)); })
+                 : row_sum<Team>(r.width, [&](auto i) { return std::pow(share(i), p); });
+      norm *= std::pow(total, 1 / p);
+    }
+    if (Team::first() == 0) *r.factor = T(norm);
+  }
+};
+
 #undef LOCKSTEP_ROW_FORMULA
 
 /// Every row formula. Each backend compiles a kernel for each type in this list.
 using Any = std::variant<Softmax, SoftmaxBackward, LogSoftmax, LogSoftmaxBackward, Standardize,
-                         StandardizeBackward>;
+                         StandardizeBackward, Norm>;
 
 }  // namespace rows
 }  // namespace lockstep::detail
