@@ -78,6 +78,16 @@ void CpuBackend::cross_entropy(const CrossEntropyJob& job) {
   });
 }
 
+void CpuBackend::check_probabilities(const Array& targets, double tolerance) {
+  with_float_type(targets.dtype(), [&]<class T>(T /*zero*/) {
+    const T* values = targets.data<T>();
+    for (std::int64_t i = 0, count = targets.numel(); i < count; ++i) {
+      if (!is_probability(values[i], tolerance))
+        BadIndex{.kind = BadIndex::kProbability, .position = i, .target = values[i]}.raise();
+    }
+  });
+}
+
 void CpuBackend::dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) {
   const std::int64_t width = mask.value.sample_elements;
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {

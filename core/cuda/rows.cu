@@ -70,6 +70,15 @@ struct LossJob {
 };
 
 template <class T>
+__global__ void check_probabilities_kernel(std::int64_t count, const T* targets, double tolerance,
+                                           BadIndex* bad) {
+  for (std::int64_t i = first_item(); i < count; i += item_step()) {
+    if (!is_probability(targets[i], tolerance))
+      report(bad, BadIndex::kProbability, i, 0, 0, targets[i]);
+  }
+}
+
+template <class T>
 struct ExtremeJob {
   template <class Team>
   __device__ void run(std::int64_t i) const {
@@ -110,6 +119,13 @@ void CudaBackend::cross_entropy(const CrossEntropyJob& job) {
   with_float_type(job.logits.dtype(), [&]<class T>(T /*zero*/) {
     launch_for_rows(*this, job.logits.size(0), job.logits.size(1),
                     LossJob<T>{CrossEntropyRows<T>(job), errors_.slot()});
+  });
+}
+
+void CudaBackend::check_probabilities(const Array& targets, double tolerance) {
+  with_float_type(targets.dtype(), [&]<class T>(T /*zero*/) {
+    launch_for_items(*this, targets.numel(), check_probabilities_kernel<T>, targets.numel(),
+                     targets.data<T>(), tolerance, errors_.slot());
   });
 }
 

@@ -46,7 +46,7 @@ class Backend {
   /// compute stream has waited for the returned event.
   virtual Event upload_async(PinnedBuffer from, std::span<const Array> out) = 0;
   /// Copies `in` to host memory, and so waits for the kernels queued before it. On a GPU, it throws
-  /// if one of those found an index out of range.
+  /// if one of those found an index or a target out of range.
   virtual void download(const Array& in, void* host) = 0;
 
   /// Sets every element of `out`, which may be strided, to `value`.
@@ -72,8 +72,8 @@ class Backend {
   /// may be float32.
   virtual void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) = 0;
 
-  // In the next four kernels, an index or a label out of range is an error. The CPU throws at once.
-  // A GPU throws later, from `download` or `check_kernels`.
+  // In the next five kernels, an index or a target out of range is an error. The CPU throws at
+  // once. A GPU throws later, from `download` or `check_kernels`.
 
   /// Computes out[i] = in[rows[i]]. `in` may be strided. `op` is the op that an error names.
   virtual void gather_rows(const Array& in, const Array& rows, const Array& out,
@@ -85,9 +85,11 @@ class Backend {
   virtual void scatter_add(const Array& in, const Array& index, const Array& out) = 0;
   /// Computes each row's loss and, if the job asks for it, the gradient.
   virtual void cross_entropy(const CrossEntropyJob& job) = 0;
+  /// Checks that the float32 or float64 `targets` lie in [0, 1], give or take `tolerance`.
+  virtual void check_probabilities(const Array& targets, double tolerance) = 0;
 
-  /// Applies `formula` to each row of a float32 or float64 matrix. `Row` describes the arrays. `g`
-  /// and `factors` are undefined if the formula does not use them.
+  /// Applies `formula` to each row of a float32 or float64 matrix. `Row` describes the arrays. `g`,
+  /// `out` and `factors` are undefined if the formula does not use them.
   virtual void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                         const Array& factors) = 0;
   /// Applies the dropout mask to `in`.

@@ -4,6 +4,12 @@
 namespace lockstep::detail {
 
 void BadIndex::raise() const {
+  if (kind == kProbability) {
+    fail(
+        "[binary_cross_entropy_with_logits] target {} is {:.7g}, but it must lie in [0, 1]; scale "
+        "the targets, or give a weight of 0 to those that should be ignored",
+        position, target);
+  }
   if (kind != kLabel) {
     fail("[{}] index {} is out of range; it must lie in [0, {})",
          kind == kGather      ? "gather"

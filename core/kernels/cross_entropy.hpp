@@ -8,6 +8,11 @@
 
 namespace lockstep::detail {
 
+/// Whether a target of binary cross-entropy lies in [0, 1], give or take `tolerance`.
+LOCKSTEP_HOST_DEVICE inline bool is_probability(double target, double tolerance) {
+  return target >= -tolerance && target <= 1 + tolerance;
+}
+
 /// The inputs and outputs of `Backend::cross_entropy`.
 struct CrossEntropyJob {
   Array logits;               ///< [rows, classes]
