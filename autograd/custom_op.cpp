@@ -3,6 +3,7 @@
 
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/input_check.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -20,6 +21,18 @@ const char* intern(const std::string& name) {
   static auto* const names = new std::set<std::string>;
   const std::scoped_lock lock(mutex);
   return names->insert(name).first->c_str();
+}
+
+/// Calls the user's forward, and checks that its result needs no gradients but those of `inputs`.
+Array run_user_forward(const char* op, const OpForward& forward, const std::vector<Tensor>& inputs,
+                       OpContext& context) {
+  if (!is_grad_enabled()) return array_of(op, forward(context));
+  const NoGradGuard no_grad;
+  InputCheck check(inputs);
+  const Tensor result = forward(context);
+  const Array& array = array_of(op, result);
+  if (is_floating_point(array.dtype())) check.require_complete(op, result);
+  return array;
 }
 
 /// Calls the user's backward, and checks and gives the gradients that it returns.
@@ -61,11 +74,7 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
     pointers.push_back(&input);
     context.needs_input_grad.push_back(needs_grad(&input));
   }
-  Array result;
-  {
-    const NoGradGuard no_grad;
-    result = array_of(op, forward(context));
-  }
+  Array result = run_user_forward(op, forward, inputs, context);
   const auto shares_memory = [&](const Tensor& input) {
     return input.defined() && &array_of(op, input).storage() == &result.storage();
   };

@@ -37,8 +37,10 @@ using OpBackward = std::function<std::vector<Tensor>(const OpContext& context, c
 ///           });
 ///     }
 ///
-/// `name` appears in error messages. Throws if `forward` returns an undefined tensor. The backward
-/// pass throws if `backward` returns the wrong number of gradients, or one of the wrong shape.
+/// `name` appears in error messages. Throws if `forward` returns an undefined tensor, or computes
+/// its result from a tensor that requires a gradient and is not among `inputs`; `detach()` one that
+/// should get no gradient. The backward pass throws if `backward` returns the wrong number of
+/// gradients, or one of the wrong shape.
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const OpForward& forward, OpBackward backward);
 

@@ -6,7 +6,9 @@
 // base". So a write through one view is seen through all of them, in backward as in forward.
 
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/input_check.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -113,6 +115,7 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
 const Array& writable(const char* op, const Tensor& tensor) {
   const Array& array = array_of(op, tensor);
   require_distinct_elements(op, array);
+  if (const auto& watch = impl_of(op, tensor).watch) watch->count_own_write(array);
   array.storage().bump_version(op);
   return array;
 }
@@ -120,6 +123,7 @@ const Array& writable(const char* op, const Tensor& tensor) {
 bool must_record_write(const char* op, const Tensor& target, const Tensor* source) {
   TensorImpl& impl = impl_of(op, target);
   const TensorImpl& base = owner_of(impl);
+  InputCheck::follow({&source, 1}, target);
   const bool must = needs_grad(&target) || needs_grad(source) ||
                     (is_grad_enabled() && base.node && base.node->requires_grad());
   if (must && &base != &impl && impl.detached_view) {
@@ -142,7 +146,8 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
   if (is_floating_point(target.dtype()) && must_record_write(op, target, &source)) {
     record_write(op, impl, source);
   }
-  kernels::copy(values, writable(op, target));
+  // A copy onto itself is no write. A module makes one when it loads its own state dict.
+  if (!values.is_same_view(impl.data)) kernels::copy(values, writable(op, target));
 }
 
 void link_view(const Tensor& view, const Tensor& source) {
@@ -151,6 +156,7 @@ void link_view(const Tensor& view, const Tensor& source) {
   impl.base = &owner_of(*parent) == parent.get() ? parent : parent->base;
   impl.detached_view = !is_grad_enabled() || (impl.base != parent && parent->detached_view);
   impl.rewrites = impl.base->rewrites;
+  impl.watch = parent->watch;
 }
 
 void follow_base(TensorImpl& view) {
@@ -174,6 +180,7 @@ Tensor Tensor::copy_(const Tensor& source) const {
 }
 
 Tensor Tensor::fill_(Scalar value) const {
+  kernels::require_fits("fill_", value, array_of("fill_", *this).dtype());
   if (must_record_write("fill_", *this, nullptr)) {
     assign("fill_", *this, wrap(kernels::full({}, value, dtype(), device())));
   } else {

@@ -18,7 +18,8 @@ using NamedTensor = std::pair<std::string, Tensor>;
 /// A map from names to tensors that keeps the order of insertion.
 ///
 /// It holds handles, not copies. So the values in a module's `state_dict()` keep changing as the
-/// module trains; use `clone()` to take a snapshot.
+/// module trains; use `clone()` to take a snapshot. Loading or saving a dict that has followed its
+/// module or optimizer in this way throws. Writing through the dict's own tensors is allowed.
 class StateDict {
  public:
   StateDict() = default;

@@ -109,6 +109,10 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
                {.retain_graph = options.retain_graph});
 }
 
-Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+Tensor Tensor::detach() const {
+  Tensor detached = wrap(array_of("detach", *this));
+  detached.impl_->watch = impl_->watch;
+  return detached;
+}
 
 }  // namespace lockstep
