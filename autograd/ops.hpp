@@ -60,10 +60,10 @@ Tensor isnan(const Tensor& x);
 /// Returns a bool tensor that is true where `x` is neither NaN nor infinite.
 Tensor isfinite(const Tensor& x);
 /// Returns `a` where `condition` is true and `b` elsewhere. All three are broadcast together.
-/// Throws unless `condition` is bool.
+/// Throws unless `condition` is bool, or if a number is outside the range of the result's dtype.
 Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
 /// Returns the larger of each pair of elements, or NaN if either is NaN. Where the two are equal,
-/// each gets half of the gradient.
+/// each gets half of the gradient. Where either is NaN, both get all of it.
 Tensor maximum(const Tensor& a, const Tensor& b);
 /// Returns the smaller of each pair of elements, by the rules of `maximum`.
 Tensor minimum(const Tensor& a, const Tensor& b);
@@ -116,7 +116,7 @@ inline Tensor sum(const Tensor& x, const Dims& dims, bool keepdim = false) {
   return x.sum(dims, keepdim);
 }
 /// Sums over dimension `dim`; see `Tensor::sum`.
-Tensor sum(const Tensor& x, std::integral auto dim, bool keepdim = false) {
+Tensor sum(const Tensor& x, detail::Dimension auto dim, bool keepdim = false) {
   return x.sum(dim, keepdim);
 }
 /// Returns the mean of all elements; see `Tensor::mean`.
@@ -126,7 +126,7 @@ inline Tensor mean(const Tensor& x, const Dims& dims, bool keepdim = false) {
   return x.mean(dims, keepdim);
 }
 /// Averages over dimension `dim`; see `Tensor::mean`.
-Tensor mean(const Tensor& x, std::integral auto dim, bool keepdim = false) {
+Tensor mean(const Tensor& x, detail::Dimension auto dim, bool keepdim = false) {
   return x.mean(dim, keepdim);
 }
 /// Returns the variance over `dims`, or over all dimensions if it is empty; see `Tensor::var`.
@@ -134,9 +134,11 @@ inline Tensor var(const Tensor& x, const Dims& dims = {}, const VarianceOptions&
   return x.var(dims, options);
 }
 /// Returns the variance over dimension `dim`; see `Tensor::var`.
-Tensor var(const Tensor& x, std::integral auto dim, const VarianceOptions& options = {}) {
+Tensor var(const Tensor& x, detail::Dimension auto dim, const VarianceOptions& options = {}) {
   return x.var(dim, options);
 }
+/// Returns the variance of all elements, with or without the correction; see `Tensor::var`.
+Tensor var(const Tensor& x, std::same_as<bool> auto unbiased) { return x.var(unbiased); }
 /// Returns the largest element; see `Tensor::max`.
 inline Tensor max(const Tensor& x) { return x.max(); }
 /// Returns the largest elements along `dim` and their positions; see `Tensor::max`.
@@ -161,6 +163,14 @@ inline Tensor argmax(const Tensor& x) { return x.argmax(); }
 inline Tensor argmax(const Tensor& x, std::int64_t dim, bool keepdim = false) {
   return x.argmax(dim, keepdim);
 }
+/// A bool is not a dimension.
+void max(const Tensor& x, std::same_as<bool> auto dim, bool keepdim = false) = delete;
+/// A bool is not a dimension.
+void min(const Tensor& x, std::same_as<bool> auto dim, bool keepdim = false) = delete;
+/// A bool is not a dimension.
+void argmax(const Tensor& x, std::same_as<bool> auto dim, bool keepdim = false) = delete;
+/// A bool is not a dimension.
+void argmin(const Tensor& x, std::same_as<bool> auto dim, bool keepdim = false) = delete;
 
 /// Returns a view with the dimensions in the given order; see `Tensor::permute`.
 inline Tensor permute(const Tensor& x, const Dims& order) { return x.permute(order); }

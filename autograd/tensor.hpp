@@ -21,6 +21,10 @@ namespace lockstep {
 namespace detail {
 struct TensorImpl;
 struct TensorAccess;
+
+/// A type that can name a dimension. A bool cannot, since it would be meant as an option.
+template <class T>
+concept Dimension = std::integral<T> && !std::same_as<T, bool>;
 }  // namespace detail
 
 class TensorOrScalar;
@@ -66,7 +70,7 @@ struct VarianceOptions {
 /// **Promotion.** When dtypes differ, floating-point wins over integer, and integer over bool.
 /// Within one of those kinds, a tensor with dimensions wins over a tensor without, which wins over
 /// a C++ number; otherwise the wider dtype wins. So `x * 0.5` keeps the dtype of a floating-point
-/// `x`, and is float32 for an integer `x`.
+/// `x`, and is float32 for an integer `x`. A comparison first rounds both sides to that dtype.
 ///
 /// **Gradients.** An op is recorded for backward if its result is floating-point, one of its inputs
 /// requires a gradient, and no `NoGradGuard` is active.
@@ -217,7 +221,7 @@ class Tensor {
   /// `dim`. An index out of range throws as in `index_select`.
   Tensor gather(std::int64_t dim, const Tensor& index) const;
   /// Returns a copy that has `value` wherever `mask` is true. `mask` must be bool and broadcast to
-  /// this tensor's shape. `value` must be finite unless this tensor is floating-point.
+  /// this tensor's shape. Throws if `value` is outside the range of the dtype.
   Tensor masked_fill(const Tensor& mask, Scalar value) const;
   /// Returns the lower triangle of the last two dimensions, with zeros above the given diagonal.
   /// The main diagonal is 0, and those above it are positive. Throws on fewer than two dimensions.
@@ -248,8 +252,9 @@ class Tensor {
   Tensor tanh() const;
   /// Returns 1 / (1 + exp(-x)) for each element x. Integers give float32.
   Tensor sigmoid() const;
-  /// Raises each element to the power `exponent`. Two integers give an integer, truncated towards 0
-  /// if the exponent is negative. Throws if both operands are bool.
+  /// Raises each element to the power `exponent`. Two integers give an integer. So a negative
+  /// exponent throws if it is a number, and the result is truncated towards 0 if it is in a tensor.
+  /// Throws if both operands are bool.
   Tensor pow(const TensorOrScalar& exponent) const;
   /// Limits each element to the range from `min` to `max`. Where `min` exceeds `max`, `max` wins.
   Tensor clamp(const TensorOrScalar& min, const TensorOrScalar& max) const;
@@ -274,7 +279,7 @@ class Tensor {
   /// with `keepdim` kept with size 1. Throws if a dimension is named twice.
   Tensor sum(const Dims& dims, bool keepdim = false) const;
   /// Sums over dimension `dim`, which is dropped unless `keepdim` is set.
-  Tensor sum(std::integral auto dim, bool keepdim = false) const {
+  Tensor sum(detail::Dimension auto dim, bool keepdim = false) const {
     return sum(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
   /// Returns the mean of all elements, as a scalar. Throws unless the tensor is floating-point.
@@ -282,22 +287,30 @@ class Tensor {
   /// Averages a floating-point tensor over `dims`. `dims` and `keepdim` work as in `sum`.
   Tensor mean(const Dims& dims, bool keepdim = false) const;
   /// Averages a floating-point tensor over `dim`, which is dropped unless `keepdim` is set.
-  Tensor mean(std::integral auto dim, bool keepdim = false) const {
+  Tensor mean(detail::Dimension auto dim, bool keepdim = false) const {
     return mean(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
   /// Returns the variance over `dims`, or over all dimensions if it is empty. Throws unless the
   /// tensor is floating-point.
   Tensor var(const Dims& dims = {}, const VarianceOptions& options = {}) const;
   /// Returns the variance of a floating-point tensor over dimension `dim`.
-  Tensor var(std::integral auto dim, const VarianceOptions& options = {}) const {
+  Tensor var(detail::Dimension auto dim, const VarianceOptions& options = {}) const {
     return var(Dims{static_cast<std::int64_t>(dim)}, options);
+  }
+  /// Returns the variance of all elements, with a correction of 1 if `unbiased` is true and else 0.
+  Tensor var(std::same_as<bool> auto unbiased) const {
+    return var(Dims{}, {.correction = unbiased ? 1.0 : 0.0});
   }
   /// Returns the standard deviation, which is the square root of `var(dims, options)`. Where it is
   /// 0, its gradient is 0.
   Tensor std(const Dims& dims = {}, const VarianceOptions& options = {}) const;
   /// Returns the standard deviation of a floating-point tensor over dimension `dim`.
-  Tensor std(std::integral auto dim, const VarianceOptions& options = {}) const {
+  Tensor std(detail::Dimension auto dim, const VarianceOptions& options = {}) const {
     return std(Dims{static_cast<std::int64_t>(dim)}, options);
+  }
+  /// Returns the standard deviation of all elements, which is the square root of `var(unbiased)`.
+  Tensor std(std::same_as<bool> auto unbiased) const {
+    return std(Dims{}, {.correction = unbiased ? 1.0 : 0.0});
   }
   /// Returns the largest element as a scalar, or NaN if there is a NaN. Elements that tie share the
   /// gradient equally. Throws on an empty tensor.
@@ -317,6 +330,14 @@ class Tensor {
   Tensor argmax(std::int64_t dim, bool keepdim = false) const;
   /// Returns the `indices` of `min(dim, keepdim)`.
   Tensor argmin(std::int64_t dim, bool keepdim = false) const;
+  /// A bool is not a dimension.
+  void max(std::same_as<bool> auto dim, bool keepdim = false) const = delete;
+  /// A bool is not a dimension.
+  void min(std::same_as<bool> auto dim, bool keepdim = false) const = delete;
+  /// A bool is not a dimension.
+  void argmax(std::same_as<bool> auto dim, bool keepdim = false) const = delete;
+  /// A bool is not a dimension.
+  void argmin(std::same_as<bool> auto dim, bool keepdim = false) const = delete;
   /// Returns a bool scalar that says whether any element is nonzero.
   Tensor any() const;
   /// Returns a bool scalar that says whether every element is nonzero.
@@ -330,7 +351,8 @@ class Tensor {
   /// All in-place methods are differentiable. They throw on a view that repeats elements. They also
   /// throw on a leaf that requires a gradient, or a view of one, unless a `NoGradGuard` is active.
   Tensor copy_(const Tensor& source) const;
-  /// Sets every element to `value`, and returns this tensor. See `copy_` for what throws.
+  /// Sets every element to `value`, and returns this tensor. Throws where `copy_` would, and if
+  /// `value` is outside the range of the dtype.
   Tensor fill_(Scalar value) const;
   /// Sets every element to 0, and returns this tensor. See `copy_` for what throws.
   Tensor zero_() const { return fill_(0); }

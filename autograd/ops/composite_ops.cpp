@@ -5,6 +5,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {
@@ -67,25 +68,13 @@ Tensor Tensor::clamp(const TensorOrScalar& min, const TensorOrScalar& max) const
   return clamp_min(min).clamp_max(max);
 }
 
-// Where the two are equal, each gets half of the gradient.
-Tensor maximum(const Tensor& a, const Tensor& b) {
-  const Tensor larger = a.clamp_min(b);
-  return larger.requires_grad() ? where(a == b, a / 2 + b / 2, larger) : larger;
-}
-
-Tensor minimum(const Tensor& a, const Tensor& b) {
-  const Tensor smaller = a.clamp_max(b);
-  return smaller.requires_grad() ? where(a == b, a / 2 + b / 2, smaller) : smaller;
-}
-
 Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
   const Array& array = array_of("masked_fill", *this);
   if (!broadcasts_to(require_bool("masked_fill", mask).shape(), array.shape())) {
     fail("[masked_fill] the mask's shape {} does not broadcast to {}", mask.shape(), array.shape());
   }
+  kernels::require_fits("masked_fill", value, array.dtype());
   if (is_floating_point(array.dtype())) return where(mask, value.real(), *this);
-  if (!std::isfinite(value.real()))
-    fail("[masked_fill] a tensor of {} cannot hold {}", array.dtype(), value.real());
   return where(mask, full({}, value, {array.dtype(), array.device()}), *this);
 }
 

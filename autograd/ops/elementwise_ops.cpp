@@ -160,13 +160,31 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
   return target;
 }
 
-/// Clamps on one side. For uint8, the bound is first brought into range, or -1 would become 255.
+/// Clamps on one side. For uint8, a bound that cannot be reached is first brought into range, or -1
+/// would become 255.
 Tensor limit(const Traits& op, const Tensor& x, const TensorOrScalar& bound) {
   const Operand given = operand_of(op.name, bound);
   if (array_of(op.name, x).dtype() != DType::UInt8 || !given.is_number() ||
       is_floating_point(given.dtype()))
     return binary(op, x, bound);
-  return binary(op, x, std::clamp<std::int64_t>(given.number.whole(), 0, UINT8_MAX));
+  const std::int64_t number = std::holds_alternative<AtLeast>(op.functor)
+                                  ? std::max<std::int64_t>(given.number.whole(), 0)
+                                  : std::min<std::int64_t>(given.number.whole(), UINT8_MAX);
+  kernels::require_fits(op.name, number, DType::UInt8);
+  return binary(op, x, number);
+}
+
+/// Throws if integers are raised to a number whose power they cannot hold.
+void check_exponent(const Operand& base, const Operand& exponent) {
+  const DType dtype = promote(base, exponent);
+  if (!exponent.is_number() || is_floating_point(dtype)) return;
+  if (exponent.number.real() < 0) {
+    fail(
+        "[pow] a tensor of {} cannot be raised to the negative power {}; convert it with "
+        "to(DType::Float32) first",
+        base.dtype(), exponent.number.whole());
+  }
+  kernels::require_fits("pow", exponent.number, dtype);
 }
 
 /// Converts `x` to float32 under autocast. It is for functions that lose too much in bfloat16.
@@ -198,12 +216,15 @@ Tensor operator*(Arg a, Arg b) { return binary(kTraits<Mul>, a, b); }
 Tensor operator/(Arg a, Arg b) { return binary(kTraits<Div>, a, b); }
 Tensor pow(Arg base, Arg exponent) {
   const Tensor* tensor = TensorAccess::tensor(base);
-  return tensor != nullptr ? binary(kTraits<Pow>, widen_under_autocast(*tensor), exponent)
-                           : binary(kTraits<Pow>, base, exponent);
+  if (tensor == nullptr) return binary(kTraits<Pow>, base, exponent);
+  check_exponent(operand_of("pow", base), operand_of("pow", exponent));
+  return binary(kTraits<Pow>, widen_under_autocast(*tensor), exponent);
 }
 Tensor Tensor::pow(Arg exponent) const { return lockstep::pow(*this, exponent); }
 Tensor Tensor::clamp_min(Arg min) const { return limit(kTraits<AtLeast>, *this, min); }
 Tensor Tensor::clamp_max(Arg max) const { return limit(kTraits<AtMost>, *this, max); }
+Tensor maximum(const Tensor& a, const Tensor& b) { return binary(kTraits<Maximum>, a, b); }
+Tensor minimum(const Tensor& a, const Tensor& b) { return binary(kTraits<Minimum>, a, b); }
 
 Tensor Tensor::operator+=(Arg other) const { return update("+=", kTraits<Add>, *this, other); }
 Tensor Tensor::operator-=(Arg other) const { return update("-=", kTraits<Sub>, *this, other); }
@@ -222,13 +243,17 @@ Tensor where(const Tensor& condition, Arg a, Arg b) {
   const Operand first = operands_of("where", condition, a)[1];
   const Operand second = operands_of("where", condition, b)[1];
   Shape shape = choice.shape();
+  const DType dtype = promote(first, second);
   for (const Operand& option : {first, second}) {
-    if (option.is_number()) continue;
+    if (option.is_number()) {
+      kernels::require_fits("where", option.number, dtype);
+      continue;
+    }
     kernels::require_same_device("where", choice, option.array);
     shape = broadcast_shapes("where", shape, option.array.shape());
   }
-  const Array result = Array::empty(shape, promote(first, second), choice.device());
-  kernels::map({Where{}}, result.dtype(), {choice, first, second}, result);
+  const Array result = Array::empty(shape, dtype, choice.device());
+  kernels::map({Where{}}, dtype, {choice, first, second}, result);
   return record("where", result, {TensorAccess::tensor(a), TensorAccess::tensor(b)}, {choice},
                 [](BackwardStep& step) {
                   const Tensor chose_a = step.saved(0);
