@@ -23,6 +23,7 @@ Tensor filled(const char* op, const Shape& shape, Scalar value, const TensorOpti
   require_valid(op, shape);
   const DType dtype =
       options.dtype.value_or(is_floating_point(value.dtype()) ? DType::Float32 : value.dtype());
+  kernels::require_fits(op, value, dtype);
   return make_leaf(kernels::full(shape, value, dtype, options.device), dtype, options);
 }
 
@@ -78,6 +79,10 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
     fail("[arange] steps of {} do not lead from {} to {}", step.real(), start.real(), end.real());
   }
   const auto count = static_cast<std::int64_t>(steps);
+  if (count > 0 && !(integral && options.dtype.value_or(DType::Int64) == DType::Int64)) {
+    for (const double value : {start.real(), start.real() + (steps - 1) * step.real()})
+      kernels::require_fits("arange", value, options.dtype.value_or(DType::Float32));
+  }
   const Array values =
       kernels::to(kernels::iota(count, options.device), integral ? DType::Int64 : DType::Float64);
   if (step.real() != 1) kernels::update<functors::Mul>(values, step);
@@ -100,6 +105,8 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
   require_valid("randint", shape);
   if (low >= high) fail("[randint] there is no whole number from {} up to {}", low, high);
+  for (const std::int64_t value : {low, high - 1})
+    kernels::require_fits("randint", value, options.dtype.value_or(DType::Int64));
   return make_leaf(default_generator().integers(shape, low, high), DType::Int64, options);
 }
 
@@ -115,6 +122,7 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   require_valid("randperm", {count});
+  if (count > 0) kernels::require_fits("randperm", count - 1, options.dtype.value_or(DType::Int64));
   const std::vector<std::int64_t> order = default_generator().permutation(count);
   return make_leaf(kernels::from_host(order.data(), {count}, DType::Int64), DType::Int64, options);
 }

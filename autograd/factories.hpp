@@ -13,7 +13,7 @@
 namespace lockstep {
 
 /// The dtype, device and gradient setting of a new tensor. Every function that takes these options
-/// throws `Error` if a size is negative.
+/// throws `Error` if a size is negative, or if its values would be outside the range of the dtype.
 struct TensorOptions {
   std::optional<DType> dtype = {};  ///< If unset, it is float32 unless the function says otherwise.
   Device device = {};               ///< Where the elements are stored; the CPU by default.

@@ -1,18 +1,18 @@
-#include <utility>
-
 #include <lockstep/autograd/grad_mode.hpp>
 
 namespace lockstep {
 namespace {
 
-thread_local bool grad_enabled = true;
+thread_local int guard_count = 0;
 
 }  // namespace
 
-bool is_grad_enabled() { return grad_enabled; }
+bool is_grad_enabled() { return guard_count == 0; }
 
-NoGradGuard::NoGradGuard() : was_enabled_(std::exchange(grad_enabled, false)) {}
+int detail::no_grad_guards() { return guard_count; }
 
-NoGradGuard::~NoGradGuard() { grad_enabled = was_enabled_; }
+NoGradGuard::NoGradGuard() { ++guard_count; }
+
+NoGradGuard::~NoGradGuard() { --guard_count; }
 
 }  // namespace lockstep

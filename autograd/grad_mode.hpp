@@ -18,9 +18,11 @@ class NoGradGuard : detail::NonCopyable {
   NoGradGuard();
   /// Restores the previous setting.
   ~NoGradGuard();
-
- private:
-  bool was_enabled_;
 };
+
+namespace detail {
+/// Returns how many `NoGradGuard`s the calling thread holds.
+int no_grad_guards();
+}  // namespace detail
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include <span>
 
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/input_check.hpp>
 
 namespace lockstep::detail {
 
@@ -89,6 +90,7 @@ Tensor record(const char* op, Array result, std::span<const Tensor* const> input
               std::span<const ToSave> saved, Rule&& backward) {
   const bool is_differentiable = is_floating_point(result.dtype());
   Tensor tensor = wrap(std::move(result));
+  if (is_differentiable) InputCheck::follow(inputs, tensor);
   if (is_differentiable && std::ranges::any_of(inputs, needs_grad))
     attach_node(op, tensor, inputs, saved).backward = std::forward<Rule>(backward);
   return tensor;

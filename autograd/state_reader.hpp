@@ -6,7 +6,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
-#include <lockstep/autograd/state_dict.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
@@ -18,7 +18,9 @@ inline Tensor stored(Scalar number) { return full({}, number, {.dtype = number.d
 /// entry is missing or has the wrong shape.
 class StateReader {
  public:
-  StateReader(const char* op, const StateDict& state) : op_(op), state_(state) {}
+  StateReader(const char* op, const StateDict& state) : op_(op), state_(state) {
+    require_as_kept(op, state);
+  }
 
   /// Returns the values to load into the tensor `like`. If `like` is a shard, they are its shard of
   /// the entry.

@@ -19,7 +19,8 @@ using Metadata = std::map<std::string, std::string>;
 /// collective, so one rank or several may call it.
 ///
 /// Throws an `Error` if the file cannot be written, if a name or the metadata is not UTF-8, or if a
-/// tensor is sharded across ranks. `dist::save_weights` saves sharded tensors.
+/// tensor is sharded across ranks. `dist::save_weights` saves sharded tensors. It also throws if
+/// `tensors` has followed training; see `StateDict`.
 void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                       const Metadata& metadata = {});
 

@@ -49,6 +49,7 @@ void uniform_with_std(const Tensor& weight, double std) {
 }  // namespace
 
 void constant_(const Tensor& tensor, Scalar value) {
+  kernels::require_fits("constant_", value, tensor.dtype());
   kernels::fill(value, writable("constant_", tensor));
 }
 

@@ -19,7 +19,7 @@ Tensor reduce(const Tensor& losses, Reduction reduction) {
 }
 
 /// Checks that an elementwise loss can compare `input` with `target`, and returns the input in
-/// float32 or float64.
+/// float32, or in float64 if either has that dtype.
 Tensor paired(const char* op, const Tensor& input, const Tensor& target) {
   kernels::require_same_device(op, array_of(op, input), array_of(op, target));
   if (input.shape() != target.shape()) {
@@ -28,7 +28,26 @@ Tensor paired(const char* op, const Tensor& input, const Tensor& target) {
   }
   if (!is_floating_point(input.dtype()))
     fail("[{}] the input is {}; it must be floating-point", op, input.dtype());
-  return precise(op, input);
+  return input.to(widened(std::max(input.dtype(), target.dtype())));
+}
+
+/// Returns the operand whose dtype an elementwise loss takes.
+const Tensor& wider_of(const Tensor& input, const Tensor& target) {
+  return target.dtype() > input.dtype() ? target : input;
+}
+
+/// Returns the targets of binary cross-entropy in `dtype`, and checks that they are probabilities.
+/// A target whose weight is 0 may be anything.
+Tensor as_probabilities(const Tensor& target, const Tensor& weight, DType dtype) {
+  Tensor all = target.to(dtype);
+  if (target.dtype() == DType::Bool || target.numel() == 0) return all;
+  const Tensor counted = weight.defined() ? all.masked_fill(weight.to(all.device()) == 0, 0) : all;
+  // Rounding can take a mixture of probabilities just outside the range.
+  const double tolerance = target.dtype() == DType::BFloat16 ? 0x1p-7 : 1e-6;
+  backend(all.device())
+      .check_probabilities(kernels::contiguous(array_of("to", counted)), tolerance);
+  // The gradient of a weight depends on its target even where the weight is 0.
+  return needs_grad(&weight) ? all : counted;
 }
 
 Array class_weights_for(const Array& logits, const Tensor& weight) {
@@ -115,22 +134,22 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
     if (weight.defined() && !broadcasts_to(weight.shape(), x.shape()))
       fail("[{}] a weight's shape {} does not broadcast to {}", kOp, weight.shape(), x.shape());
   }
-  const Tensor y = target.to(x.dtype());
+  const Tensor y = as_probabilities(target, options.weight, x.dtype());
   // The loss uses -log(sigmoid(x)) = softplus(-x), which cannot overflow.
   Tensor losses = (options.pos_weight.defined() ? y * options.pos_weight : y) * softplus(-x) +
                   (1 - y) * softplus(x);
   if (options.weight.defined()) losses = losses * options.weight;
-  return like_input(reduce(losses, options.reduction), input);
+  return like_input(reduce(losses, options.reduction), wider_of(input, target));
 }
 
 Tensor mse_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   return like_input(reduce(square(paired("mse_loss", input, target) - target), options.reduction),
-                    input);
+                    wider_of(input, target));
 }
 
 Tensor l1_loss(const Tensor& input, const Tensor& target, const LossOptions& options) {
   return like_input(reduce(abs(paired("l1_loss", input, target) - target), options.reduction),
-                    input);
+                    wider_of(input, target));
 }
 
 }  // namespace lockstep

@@ -40,7 +40,7 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
 
 // The losses below do not broadcast the input against the target. Shapes [n, 1] and [n] would
-// broadcast to [n, n] and silently give the wrong loss.
+// broadcast to [n, n] and silently give the wrong loss. The result has the wider of the two dtypes.
 
 /// Options for `binary_cross_entropy_with_logits`. Both weights are optional, and must broadcast to
 /// the input's shape.
@@ -52,7 +52,8 @@ struct BceWithLogitsOptions {
 
 /// Returns `-(target * log(p) + (1 - target) * log(1 - p))`, where p is `sigmoid(input)` and
 /// `target` holds probabilities. Large inputs do not overflow. Throws unless `input` is
-/// floating-point and `target` has its shape and device.
+/// floating-point and `target` has its shape and device. A target outside [0, 1] throws too, unless
+/// its `weight` is 0; on a GPU, that error comes at a later wait for the device.
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,
                                         const BceWithLogitsOptions& options = {});
 

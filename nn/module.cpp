@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/nn/module.hpp>
@@ -101,12 +102,12 @@ StateDict Module::state_dict() const {
   std::vector<NamedTensor> found;
   collect(kBoth, "", found);
   StateDict state;
-  for (const auto& [name, tensor] : found)
-    state.insert(name, wrap_like(array_of("state_dict", tensor), tensor));
-  return state;
+  for (const auto& [name, tensor] : found) state.insert(name, tensor);
+  return watched(state);
 }
 
 void Module::load_state_dict(const StateDict& state, LoadOptions options) {
+  require_as_kept("load_state_dict", state);
   const StateDict own = state_dict();
   const std::vector<std::string> missing = names_only_in(own, state);
   const std::vector<std::string> unexpected = names_only_in(state, own);

@@ -63,7 +63,7 @@ class Module {
   StateDict state_dict() const;
   /// Copies the values of `state` into the parameters and buffers, converting the dtype and device.
   /// A sharded parameter takes its own part of the whole tensor. Throws if the names or shapes do
-  /// not match, and then changes nothing.
+  /// not match, or if `state` has followed training (see `StateDict`), and then changes nothing.
   void load_state_dict(const StateDict& state, LoadOptions options = {});
 
   /// Moves all parameters, gradients and buffers to `device`. Existing handles to the parameters

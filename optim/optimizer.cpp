@@ -76,7 +76,7 @@ StateDict Optimizer::state_dict() const {
                    wrap_like(averages[k], parameters()[i]));
     }
   }
-  return state;
+  return watched(state);
 }
 
 void Optimizer::load_state_dict(const StateDict& state) {

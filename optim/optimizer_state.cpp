@@ -19,6 +19,7 @@ StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
     // The module may have changed its device or dtype since the last step.
     if (average.dtype() != values.dtype() || average.device() != values.device())
       average = kernels::to(average, values.dtype(), values.device());
+    average.storage().bump_version(op);
   }
   return {kernels::contiguous(values), array_of(op, state.parameters[index].grad()),
           progress.averages};

@@ -76,7 +76,8 @@ lockstep_add_suite(distributed LABELS threaded
          distributed/graph/step_graph_test.cpp distributed/checkpoint/checkpoint_test.cpp
          distributed/strategies.cpp distributed/strategies_test.cpp distributed/sharding/sharding_test.cpp
          distributed/model_parallel/splitting_test.cpp)
-lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp)
+lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp autograd/ops/custom_op_test.cpp
+  autograd/state_watch_test.cpp)
 lockstep_add_suite(samples LABELS threaded
   SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp)
 lockstep_add_suite(replicas SHARED distributed/ddp/replicas_test.cpp)

@@ -75,6 +75,16 @@ std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
   return input.numel() / std::max<std::int64_t>(total.numel(), 1);
 }
 
+/// Returns the variance in float64, because the squares of float32 numbers may not fit in float32.
+Tensor variance_of(const char* op, const Tensor& input, const Dims& dims,
+                   const VarianceOptions& options) {
+  const Tensor x = precise(op, input).to(DType::Float64);
+  const Tensor total = sum_over(op, x, dims, true);
+  const auto count = static_cast<double>(reduced_count(x, total));
+  const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
+  return squares / std::max(count - options.correction, 0.0);
+}
+
 }  // namespace
 
 Tensor Tensor::sum() const { return sum(Dims{}); }
@@ -91,19 +101,17 @@ Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
 }
 
 Tensor Tensor::var(const Dims& dims, const VarianceOptions& options) const {
-  const Tensor x = precise("var", *this);
-  const Tensor total = sum_over("var", x, dims, true);
-  const auto count = static_cast<double>(reduced_count(x, total));
-  const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
-  return like_input(squares / std::max(count - options.correction, 0.0), *this);
+  const Tensor variance = variance_of("var", *this, dims, options);
+  return like_input(variance.to(widened(dtype())), *this);
 }
 
 // A variance of 0 is kept away from the square root. Its slope there is infinite, which would make
 // the gradient of a constant row NaN.
 Tensor Tensor::std(const Dims& dims, const VarianceOptions& options) const {
-  const Tensor variance = var(dims, options);
+  const Tensor variance = variance_of("std", *this, dims, options);
   const Tensor constant = variance == 0;
-  return where(constant, 0, where(constant, 1, variance).sqrt());
+  const Tensor deviation = where(constant, 0, where(constant, 1, variance).sqrt());
+  return like_input(deviation.to(widened(dtype())), *this);
 }
 
 Tensor Tensor::max() const { return extreme("max", *this, true); }

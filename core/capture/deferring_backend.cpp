@@ -112,6 +112,11 @@ class DeferringBackend final : public Backend {
         },
         2);
   }
+  void check_probabilities(const Array& targets, double tolerance) override {
+    add(
+        {CommandList::bits(tolerance)}, {targets},
+        [tolerance](Backend& gpu, Arrays a) { gpu.check_probabilities(a[0], tolerance); }, 0);
+  }
   void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                 const Array& factors) override {
     // A row formula is empty or holds one double. The bit_cast does not compile for a larger one,

@@ -46,6 +46,7 @@ class CudaBackend final : public Backend {
   void gather(const Array& in, const Array& index, const Array& out) override;
   void scatter_add(const Array& in, const Array& index, const Array& out) override;
   void cross_entropy(const CrossEntropyJob& job) override;
+  void check_probabilities(const Array& targets, double tolerance) override;
   void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                 const Array& factors) override;
   void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override;

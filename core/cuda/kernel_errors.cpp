@@ -49,7 +49,9 @@ void KernelErrors::check_other_ranks(const char* op) {
   }
   if (found == BadIndex::kNone) return;
   fail("[{}] nothing was saved, because a rank's kernel found {} out of range", op,
-       found == BadIndex::kLabel ? "a target of cross_entropy" : "an index");
+       found == BadIndex::kLabel         ? "a target of cross_entropy"
+       : found == BadIndex::kProbability ? "a target of binary cross-entropy"
+                                         : "an index");
 }
 
 }  // namespace lockstep::detail::cuda

@@ -41,13 +41,14 @@ void launch_for_items(CudaBackend& backend, std::int64_t items, Kernel kernel,
   launch_for_tiles(backend, divide_up(items, kBlockThreads), kernel, arguments...);
 }
 
-/// Writes an index that is out of range to `slot`, unless another thread has already reported one.
+/// Writes a `BadIndex` to `slot`, unless another thread has already reported one.
 __device__ inline void report(BadIndex* slot, BadIndex::Kind kind, std::int64_t position,
-                              std::int64_t value, std::int64_t limit) {
+                              std::int64_t value, std::int64_t limit, double target = 0) {
   if (atomicCAS(&slot->kind, BadIndex::kNone, kind) != BadIndex::kNone) return;
   slot->position = position;
   slot->value = value;
   slot->limit = limit;
+  slot->target = target;
 }
 
 }  // namespace lockstep::detail::cuda

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -238,6 +239,7 @@ void save_safetensors(const std::filesystem::path& path, const StateDict& tensor
       fail("[{}] {} is spread over the ranks; call dist::save_weights on all of them", kOp,
            quote(name));
   }
+  require_as_kept(kOp, tensors);
   check_kernels_of_all_ranks(kOp);
   write_safetensors(path, tensors, metadata,
                     [](const Tensor& tensor) { return array_of(kOp, tensor); });

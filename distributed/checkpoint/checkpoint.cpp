@@ -7,6 +7,7 @@
 
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
@@ -172,6 +173,7 @@ StateDict Checkpoint::own_state() const {
       state.insert(message("{}/{}", entry.first, key), tensor);
     }
   }
+  require_as_kept("Checkpoint", state);
   return state;
 }
 

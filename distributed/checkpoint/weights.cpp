@@ -1,4 +1,5 @@
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -38,6 +39,7 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
 }
 
 StateDict gather_state_dict(const StateDict& state) {
+  require_as_kept("gather_state_dict", state);
   StateDict wholes;
   for (const auto& [name, tensor] : state)
     wholes.insert(name, wrap(kernels::clone(gather_to_cpu(tensor))));
