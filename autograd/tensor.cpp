@@ -114,6 +114,7 @@ Tensor Tensor::detach() const {
   Tensor result = wrap(source.data);
   TensorImpl& impl = *result.impl_;
   impl.loan = source.base ? source.base->loan : source.loan;
+  impl.watch = source.watch;
   impl.rows = source.rows;
   impl.loss_terms = source.loss_terms;
   return result;
