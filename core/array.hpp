@@ -37,6 +37,9 @@ class Storage : NonCopyable {
   /// Whether a deferred kernel has yet to write to it.
   bool is_pending() const { return is_pending_.load(std::memory_order_relaxed); }
   void set_pending(bool pending) { is_pending_.store(pending, std::memory_order_relaxed); }
+  /// Whether an asynchronous collective is writing to some of it; see background_write.hpp.
+  bool has_background_writes() const { return background_writes_ > 0; }
+  void count_background_writes(int change) { background_writes_ += change; }
   /// Allocates the memory, unless that has been done.
   void allocate();
   /// Swaps memory with `other`, which must have the same size and device.
@@ -55,6 +58,7 @@ class Storage : NonCopyable {
   std::int64_t bytes_;
   Device device_;
   std::atomic<bool> is_pending_ = false;
+  std::atomic<int> background_writes_ = 0;
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<const char*> last_writer_ = "";
 };
@@ -121,12 +125,18 @@ class Array {
     return storage_.use_count() == 1 && is_contiguous() && bytes() == storage_->bytes();
   }
 
+  /// Waits for the asynchronous collectives that this thread has started to write these elements.
+  void wait_for_background_writes() const {
+    if (defined() && storage_->has_background_writes()) wait_for_overlapping_writes();
+  }
   /// The first element's address on the device, for kernels and backends only. Null if the array is
-  /// undefined or has no memory. If a deferred kernel has yet to write the array, this runs the
-  /// deferred kernels first.
+  /// undefined or has no memory. If a deferred kernel or an asynchronous collective has yet to
+  /// write the array, this lets it finish first. So a kernel must call it before it starts its
+  /// threads.
   template <class T = std::byte>
   T* data() const {
     if (!defined()) return nullptr;
+    wait_for_background_writes();
     if (storage_->is_pending()) run_deferred_kernels();
     if (storage_->data() == nullptr) return nullptr;
     return reinterpret_cast<T*>(storage_->data() + layout_.offset * element_size(dtype_));
@@ -164,6 +174,7 @@ class Array {
         dtype_(dtype) {}
 
   void run_deferred_kernels() const;
+  void wait_for_overlapping_writes() const;
 
   std::shared_ptr<Storage> storage_;
   Layout layout_;

@@ -37,6 +37,8 @@ struct WorkState : NonCopyable {
   bool done = false;
 
   bool error_claimed = false;  ///< True once the error was seen, or the work was abandoned.
+  /// Makes a use of the tensor wait for this work; see core/background_write.hpp.
+  std::shared_ptr<const void> background_write;
 };
 
 /// Runs work items one at a time, in order. A thread that waits for an item runs the queue itself
