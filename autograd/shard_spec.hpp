@@ -21,6 +21,8 @@ class ShardSpec {
   virtual Array gather_whole(const Array& own) const = 0;
   /// Describes the shard's position in words. Shards at the same position give the same text.
   virtual std::string describe() const = 0;
+  /// Returns what ops need to know about the shard, or null if this rank has all its elements.
+  virtual const Placement* placement() const = 0;
 
   /// Identifies the process groups that the tensor is sharded over, for comparing with another's.
   virtual std::vector<const void*> groups() const = 0;

@@ -24,6 +24,10 @@ struct ColumnParallelOptions {
 
 /// A linear layer whose output features are split over the ranks. Follow it with elementwise layers
 /// and a `RowParallelLinear`. Together they need one all-reduce in forward and one in backward.
+///
+/// Dropout and softmax on the split features give the result of one rank. If another op combines
+/// only this rank's features, the next differentiable collective or backward pass throws, unless
+/// that collective is what completes the op.
 class ColumnParallelLinear : public nn::Layer {
  public:
   /// Copies this rank's shard of `whole`, so training starts from the same weights as on one rank.
@@ -71,8 +75,8 @@ class RowParallelLinear : public nn::Layer {
   RowParallelOptions options_;
 };
 
-/// Dropout for the split features between a `ColumnParallelLinear` and a `RowParallelLinear`. An
-/// `nn::Dropout` there would give the same mask to every rank's features.
+/// Dropout for features that you have split over `mesh.tensor()` yourself, as with
+/// `differentiable::split`. After a `ColumnParallelLinear`, an `nn::Dropout` does the same.
 class SplitDropout : public nn::Layer {
  public:
   /// `p` is the probability of dropping an element, and `features` counts the features of all

@@ -12,7 +12,22 @@ Array flat(const Array& array) {
   return kernels::reshape(kernels::contiguous(array), {array.numel()});
 }
 
+/// Returns the shape [1, ..., 1, elements] with as many dimensions as `like`, and at least one. A
+/// shard keeps its number of dimensions, because programs choose parameters by it.
+Shape flat_shape(std::int64_t elements, const Shape& like) {
+  Shape shape;
+  while (shape.size() + 1 < like.size()) shape.push_back(1);
+  shape.push_back(elements);
+  return shape;
+}
+
 }  // namespace
+
+Placement split_over(const dist::ProcessGroup& group, std::size_t dim, IndexRange own) {
+  return {.dim = dim, .own = own, .sum_over_ranks = [group](const Tensor& term) {
+            group.all_reduce(term);
+          }};
+}
 
 MeshShardSpec::MeshShardSpec(Kind kind, const Tensor& tensor, const dist::ProcessGroup& group,
                              int where)
@@ -27,13 +42,23 @@ MeshShardSpec::MeshShardSpec(Kind kind, const Tensor& tensor, const dist::Proces
   const int rank = group.rank();
   if (kind == Kind::Stage) {
     for (int r = 0; r <= group.size(); ++r) starts_.push_back(r > where ? tensor.numel() : 0);
-    if (rank != where) own_ = {0};
+    if (rank == where) return;
+    own_ = flat_shape(0, unsharded_);
+    placement_ = Placement{.from_shard = true};
     return;
   }
-  if (kind == Kind::Flat) own_ = {tensor.numel()};
+  if (kind == Kind::Flat) {
+    starts_ = even_starts(tensor.numel(), group.size());
+    own_ = flat_shape(starts_[rank + 1] - starts_[rank], unsharded_);
+    if (group.size() > 1 || unsharded_placement() != nullptr)
+      placement_ = Placement{.from_shard = true};
+    return;
+  }
   const std::size_t dim = where;
+  const IndexRange slices = even_range(own_[dim], rank, group.size());
+  if (group.size() > 1) placement_ = split_over(group, dim, slices);
   starts_ = even_starts(own_[dim], group.size());
-  own_[dim] = starts_[rank + 1] - starts_[rank];
+  own_[dim] = slices.length;
   for (std::int64_t& start : starts_) start *= product(remove_dim(own_, dim));
 }
 

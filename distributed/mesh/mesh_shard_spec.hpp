@@ -1,9 +1,14 @@
 #pragma once
 
+#include <lockstep/autograd/placement.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/distributed/device_mesh.hpp>
 
 namespace lockstep::detail {
+
+/// Returns the placement of a tensor whose dimension `dim` is split over `group`, which leaves this
+/// rank the slices `own`.
+Placement split_over(const dist::ProcessGroup& group, std::size_t dim, IndexRange own);
 
 /// Describes how a tensor is sharded over the ranks of one group. Every strategy uses this class.
 ///
@@ -13,7 +18,7 @@ namespace lockstep::detail {
 class MeshShardSpec final : public ShardSpec {
  public:
   enum class Kind : std::uint8_t {
-    Flat,   ///< Each rank has an equal share of the elements, as a flat tensor.
+    Flat,   ///< Each rank has an equal share of the elements, in its last dimension.
     Dim,    ///< Each rank has an equal share of the dimension `where`.
     Stage,  ///< The rank `where` has all elements, and the others have none.
   };
@@ -34,6 +39,8 @@ class MeshShardSpec final : public ShardSpec {
 
   const dist::ProcessGroup& group() const { return group_; }
   int where() const { return where_; }
+  /// Returns the placement of the unsharded tensor.
+  const Placement* unsharded_placement() const { return parent_ ? parent_->placement() : nullptr; }
 
   /// Returns this rank's part of `unsharded`, as a view where that is possible.
   Array own_part(const Array& unsharded) const;
@@ -50,6 +57,9 @@ class MeshShardSpec final : public ShardSpec {
   Array local_shard(const Array& whole) const override;
   Array gather_whole(const Array& own) const override;
   std::string describe() const override;
+  const Placement* placement() const override {
+    return placement_ ? &*placement_ : unsharded_placement();
+  }
   std::vector<const void*> groups() const override;
   void all_reduce(const Tensor& number, bool largest) const override;
 
@@ -74,7 +84,8 @@ class MeshShardSpec final : public ShardSpec {
   std::shared_ptr<const MeshShardSpec> parent_;
   Shape unsharded_;
   Shape own_;
-  std::vector<std::int64_t> starts_;  ///< Each rank's first element, and then the number of all.
+  std::optional<Placement> placement_;  ///< Empty if this step leaves the rank all that it had.
+  std::vector<std::int64_t> starts_;    ///< Each rank's first element, and then the number of all.
 };
 
 }  // namespace lockstep::detail

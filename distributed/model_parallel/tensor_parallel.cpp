@@ -102,8 +102,10 @@ Tensor SplitDropout::forward(const Tensor& input) {
   if (input.dim() == 0 || input.size(-1) != own.length)
     fail("[SplitDropout] the input has shape {}, but this rank has {} of the {} features",
          input.shape(), own.length, features_);
-  const auto frame = push_batch_frame({.columns = own});
-  return dropout(input, p_, is_training());
+  if (placement_of(input) != nullptr || mesh_.tensor().size() == 1)
+    return dropout(input, p_, is_training());
+  const Placement split = split_over(mesh_.tensor(), input.shape().size() - 1, own);
+  return dropout(with_placement(input.view(input.shape()), &split), p_, is_training());
 }
 
 }  // namespace lockstep::dist

@@ -120,7 +120,7 @@ TEST_CASE("FullySharded takes any module, nests, and alone averages over the ran
       module->to(world.device());
       module->to(DType::Float64);
     }
-    CHECK(sharded.module().weight.shape() == Shape{5 - world.rank()});
+    CHECK(sharded.module().weight.shape() == Shape{1, 5 - world.rank()});
 
     const Tensor x = here(arange(6).reshape({2, 3}).to(DType::Float64));
     // The sum over both rows equals two backward passes of the mean over the two ranks.
@@ -194,7 +194,7 @@ TEST_CASE("FullySharded notices a step before backward, and ranks in different l
 
     CHECK_ERROR((world.rank() == 0 ? first : second)(x), "the ranks disagree");
     CHECK_ERROR(first(here(ones({1, 5}))), "[linear] the input has shape [1, 5]");
-    CHECK(first.module().weight.shape() == Shape{2});
+    CHECK(first.module().weight.shape() == Shape{1, 2});
   });
 }
 
