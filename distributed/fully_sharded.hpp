@@ -44,8 +44,9 @@ namespace dist {
 ///     net.append(dist::FullySharded(nn::Linear(4096, 4096), world));
 ///
 /// Forward and backward are collectives, so every rank must run them, even on a batch with no rows.
-/// Outside them, each parameter is this rank's flat shard. The wrapper does not change the
-/// parameters' names.
+/// Outside them, each parameter is this rank's shard, of shape [1, ..., 1, elements]. Backward
+/// throws if the loss was computed from such a shard; use `unshard` for that. The wrapper does not
+/// change the parameters' names.
 template <std::derived_from<nn::Module> Inner>
 class FullySharded : public detail::FullyShardedBase {
  public:
@@ -83,6 +84,11 @@ class FullySharded : public detail::FullyShardedBase {
   /// shards.
   Inner& module() const { return static_cast<Inner&>(*module_); }
 };
+
+/// Gathers a parameter of a `FullySharded` module, for a use outside that module's forward, such as
+/// a penalty in the loss. Backward reduce-scatters its gradient. Both are collectives. Any other
+/// tensor is returned as it is.
+Tensor unshard(const Tensor& parameter);
 
 }  // namespace dist
 }  // namespace lockstep

@@ -57,13 +57,7 @@ class GatheredParameters : NonCopyable {
   void add(const Tensor& parameter) {
     const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter);
     if (!spec) return;  // The weight is tied, and has been gathered already.
-    const Tensor whole = record_linear(
-        kFullySharded, parameter, [spec](const Array& shard) { return spec->gather(shard); },
-        [spec](const Array& grad) {
-          const Tensor mean = spec->start_reduce_scatter(grad, dist::ReduceOp::Avg, false).wait();
-          return array_of(kFullySharded, mean);
-        },
-        /*communicates=*/true);
+    const Tensor whole = dist::unshard(parameter);
     entries_.push_back({parameter, whole, std::make_shared<Regather>(Regather{spec})});
     swap_contents(parameter, whole);
   }
@@ -150,3 +144,22 @@ void FullyShardedBase::refuse_one_input() {
 }
 
 }  // namespace lockstep::detail
+
+namespace lockstep::dist {
+
+Tensor unshard(const Tensor& parameter) {
+  using namespace detail;
+  const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter);
+  if (!spec) return parameter;
+  refuse_capture("gathers sharded parameters");
+  Tensor whole = record_linear(
+      kFullySharded, parameter, [spec](const Array& shard) { return spec->gather(shard); },
+      [spec](const Array& grad) {
+        const Tensor mean = spec->start_reduce_scatter(grad, ReduceOp::Avg, false).wait();
+        return array_of(kFullySharded, mean);
+      },
+      /*communicates=*/true);
+  return with_placement(std::move(whole), spec->unsharded_placement());
+}
+
+}  // namespace lockstep::dist
