@@ -103,9 +103,9 @@ Tensor Pipeline::forward(const Tensor& input) {
         "forward_backward, and evaluate under a NoGradGuard");
   require_agreement(input.dim() > 0 ? input.size(0) : 1, 1);
   const int last = stages.size() - 1;
-  const Tensor output = run_own_layers(stages.rank() == 0 ? input : receive_activation(stages));
+  const Tensor output = run_own_layers(stages.rank() == 0 ? input : receive_activation(mesh_));
   if (stages.rank() < last) send_activation(output, stages);
-  return share_last_activation(output, stages);
+  return share_last_activation(output, mesh_);
 }
 
 }  // namespace lockstep::dist

@@ -31,11 +31,14 @@ namespace {
 constexpr const char* kPipeline = "Pipeline";
 
 /// Returns a loss that stands in for the later stages. Its value is never read, and its backward
-/// gives `output` the gradient that the next stage has sent.
+/// gives `output` the gradient that the next stage has sent. Without a gradient it reaches no
+/// parameter, so that the items count but the optimizer skips this stage.
 Tensor loss_with_gradient(const Tensor& output, const Tensor& gradient) {
-  return record("the next stage", Array::empty({}, output.dtype(), output.device()), {&output},
-                {array_of(kPipeline, gradient)},
-                [](BackwardStep& step) { step.give(0, step.saved(0)); });
+  if (!gradient.defined()) return zeros({}).requires_grad_();
+  Tensor loss = record("the next stage", Array::empty({}, output.dtype(), output.device()),
+                       {&output}, {array_of(kPipeline, gradient)},
+                       [](BackwardStep& step) { step.give(0, step.saved(0)); });
+  return with_placement(std::move(loss), nullptr);
 }
 
 /// On this stage, the other stages' parameters have no elements. This gives each of them an empty
@@ -90,7 +93,7 @@ class Pipeline::Step {
   bool is_last() const { return stages_.rank() == stages_.size() - 1; }
 
   void forward(const data::MicroBatch& part, const Tensor& inputs, const Tensor& targets) {
-    const Tensor input = is_first() ? part.of(inputs) : receive_activation(stages_);
+    const Tensor input = is_first() ? part.of(inputs) : receive_activation(pipeline_.mesh_);
     send_gradient();
     // A received input is a leaf, which must not be changed in place. A layer may do that, so it
     // gets a copy.
@@ -113,18 +116,17 @@ class Pipeline::Step {
     in_flight_.pop_front();
     if (is_last()) {
       model_.backward(output, items);
-    } else if (output.requires_grad()) {
-      const Tensor gradient = wrap(Array::empty_like(array_of(kPipeline, output)));
-      stages_.recv(gradient, stages_.rank() + 1);
+    } else {
+      const Tensor gradient =
+          output.requires_grad() ? receive_output_gradient(output, stages_) : Tensor();
       model_.backward(loss_with_gradient(output, gradient), items);
     }
-    if (!is_first() && input.requires_grad())
-      unsent_gradient_ = input.grad().defined() ? input.grad() : zeros_like(input);
+    if (!is_first() && input.requires_grad()) unanswered_input_ = input;
   }
 
   void send_gradient() {
-    if (unsent_gradient_.defined())
-      stages_.send(std::exchange(unsent_gradient_, {}), stages_.rank() - 1);
+    if (unanswered_input_.defined())
+      send_input_gradient(std::exchange(unanswered_input_, {}), stages_);
   }
 
   const Pipeline& pipeline_;
@@ -133,7 +135,7 @@ class Pipeline::Step {
   const LossFunction& loss_;
   const PipelineStepOptions& options_;
   std::deque<InFlight> in_flight_;
-  Tensor unsent_gradient_;
+  Tensor unanswered_input_;  ///< The input whose gradient has yet to be sent.
   Tensor loss_sum_ = zeros({}, {.dtype = DType::Float64, .device = stages_.device()});
   double items_ = 0;
 };
@@ -159,7 +161,7 @@ Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, co
   model.backward({}, 0);
   if (stages.size() == 1) return mean_loss;
   mirror_gradients(parameters(), stages);
-  return share_last_activation(mean_loss, stages);
+  return share_last_activation(mean_loss, mesh_);
 }
 
 }  // namespace lockstep::dist
