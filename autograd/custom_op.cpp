@@ -61,11 +61,12 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
     pointers.push_back(&input);
     context.needs_input_grad.push_back(needs_grad(&input));
   }
-  Array result;
+  Tensor value;
   {
     const NoGradGuard no_grad;
-    result = array_of(op, forward(context));
+    value = forward(context);
   }
+  Array result = array_of(op, value);
   const auto shares_memory = [&](const Tensor& input) {
     return input.defined() && &array_of(op, input).storage() == &result.storage();
   };
@@ -76,9 +77,10 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
   saved.reserve(context.saved.size());
   for (const Tensor& tensor : context.saved)
     saved.emplace_back(tensor.defined() ? array_of(op, tensor) : nothing);
-  return record(
+  Tensor output = record(
       op, result, pointers, saved,
       std::bind_front(run_user_backward, op, std::move(backward), inputs.size(), saved.size()));
+  return with_placement(std::move(output), placement_of(value));
 }
 
 }  // namespace lockstep

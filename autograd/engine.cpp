@@ -175,6 +175,7 @@ class BackwardPass {
 
 void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
   const TraceScope traced("backward");
+  require_whole_loss(root);
   // This copy keeps the graph alive, even if a hook drops the caller's tensor.
   const std::shared_ptr<Node> node = node_of(impl_of("backward", root));
   std::optional<NoGradGuard> no_grad;

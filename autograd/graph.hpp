@@ -16,6 +16,7 @@ namespace lockstep::detail {
 class BackwardPolicy;
 class BackwardStep;
 class ShardSpec;
+struct Placement;
 
 /// A user's gradient hook. Removing it only sets the flag, so that a hook may remove itself.
 struct Hook {
@@ -84,6 +85,7 @@ struct TensorImpl {
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
   std::shared_ptr<const ShardSpec> shard_spec;  ///< Set if `data` is a shard of a larger tensor.
+  std::shared_ptr<const Placement> placement;   ///< Set if it was computed from such a shard.
 
   // in_place.cpp explains these.
   std::shared_ptr<TensorImpl> base;  ///< For a view, this is the tensor that owns the elements.

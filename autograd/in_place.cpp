@@ -118,6 +118,7 @@ const Array& writable(const char* op, const Tensor& tensor) {
 }
 
 bool must_record_write(const char* op, const Tensor& target, const Tensor* source) {
+  require_whole_update(op, target, source);
   TensorImpl& impl = impl_of(op, target);
   const TensorImpl& base = owner_of(impl);
   const bool must = needs_grad(&target) || needs_grad(source) ||
@@ -139,10 +140,10 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
          impl.data.shape());
   }
   require_distinct_elements(op, impl.data);
-  if (is_floating_point(target.dtype()) && must_record_write(op, target, &source)) {
-    record_write(op, impl, source);
-  }
+  const bool recorded = is_floating_point(target.dtype()) && must_record_write(op, target, &source);
+  if (recorded) record_write(op, impl, source);
   kernels::copy(values, writable(op, target));
+  if (recorded && may_have_placement(&source)) place_result("clone", target, std::array{&source});
 }
 
 void link_view(const Tensor& view, const Tensor& source) {

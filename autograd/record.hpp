@@ -11,6 +11,7 @@
 #include <span>
 
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/placement.hpp>
 
 namespace lockstep::detail {
 
@@ -89,6 +90,7 @@ Tensor record(const char* op, Array result, std::span<const Tensor* const> input
               std::span<const ToSave> saved, Rule&& backward) {
   const bool is_differentiable = is_floating_point(result.dtype());
   Tensor tensor = wrap(std::move(result));
+  if (std::ranges::any_of(inputs, may_have_placement)) place_result(op, tensor, inputs);
   if (is_differentiable && std::ranges::any_of(inputs, needs_grad))
     attach_node(op, tensor, inputs, saved).backward = std::forward<Rule>(backward);
   return tensor;
@@ -110,6 +112,7 @@ Tensor record_linear(const char* op, const Tensor& x, const Map& map, const Tran
     step.give(0, record_linear(op, step.grad(), transpose, map, communicates));
   });
   if (const auto& node = impl_of(op, result).node) node->communicates = communicates;
+  if (communicates) place_communicated(op, result, x);
   return result;
 }
 

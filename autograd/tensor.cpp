@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/placement.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -67,7 +68,10 @@ bool Tensor::is_leaf() const {
 Tensor Tensor::grad() const {
   const auto& node = node_of(impl_of("grad", *this));
   if (!node || !node->leaf) return {};
-  return node->leaf->grad;
+  const Tensor& gradient = node->leaf->grad;
+  // The gradient of a shard is a shard too.
+  return gradient.defined() && impl_->shard_spec ? with_placement(gradient, placement_of(*this))
+                                                 : gradient;
 }
 
 void Tensor::set_grad(const Tensor& gradient) const {
@@ -109,6 +113,12 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
                {.retain_graph = options.retain_graph});
 }
 
-Tensor Tensor::detach() const { return wrap(array_of("detach", *this)); }
+// Only a split tensor keeps its placement. So a rank may subtract the detached maximum of its own
+// features, as a softmax of one's own does.
+Tensor Tensor::detach() const {
+  const Placement* placement = placement_of(*this);
+  const bool is_split = placement != nullptr && placement->kind == Placement::Kind::Split;
+  return with_placement(wrap(array_of("detach", *this)), is_split ? placement : nullptr);
+}
 
 }  // namespace lockstep

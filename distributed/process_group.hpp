@@ -37,8 +37,9 @@ enum class ReduceOp : std::uint8_t {
   Product  ///< Multiplies them.
 };
 
-/// A handle on an operation that runs in the background. Do not read or change the operation's
-/// tensor until `wait` has returned.
+/// A handle on an operation that runs in the background. The calling thread may go on using the
+/// operation's tensor. If the operation writes to it, the first use waits as `wait` does. If it
+/// only reads the tensor, it reads a copy.
 class Work {
  public:
   /// Waits for the operation and returns its result, which for an in-place operation is its tensor.

@@ -30,9 +30,9 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
 /// whole. This is a collective, and every rank gets the result.
 StateDict gather_state_dict(const StateDict& state);
 
-/// Returns the shape that `tensor` would have if it were not spread over ranks. Use it instead of
-/// `shape()` to select parameters, for example for weight decay, because a shard may be flat and a
-/// parameter of another pipeline stage is empty.
+/// Returns the shape that `tensor` would have if it were not spread over ranks. A shard has as many
+/// dimensions as the whole tensor, but other sizes, and a parameter of another pipeline stage is
+/// empty.
 Shape whole_shape(const Tensor& tensor);
 
 /// Returns a tensor that shares the elements of `values` and is marked as sharded in the same way

@@ -37,11 +37,14 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
   const Array result = Array::empty(shape, dtype, first.device());
   for (std::size_t i = 0; i < tensors.size(); ++i)
     kernels::copy(array_of(op, tensors[i]), result.slice(d, starts[i], starts[i + 1] - starts[i]));
-  return record(op, result, inputs, {}, [dim, starts = std::move(starts)](BackwardStep& step) {
-    for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
-      if (step.wants(i)) step.give(i, step.grad().slice(dim, starts[i], starts[i + 1]));
-    }
-  });
+  Tensor joined =
+      record(op, result, inputs, {}, [dim, starts = std::move(starts)](BackwardStep& step) {
+        for (std::size_t i = 0; i + 1 < starts.size(); ++i) {
+          if (step.wants(i)) step.give(i, step.grad().slice(dim, starts[i], starts[i + 1]));
+        }
+      });
+  const auto placed = std::ranges::find_if(inputs, may_have_placement);
+  return placed != inputs.end() ? place_indexed(std::move(joined), **placed, d) : joined;
 }
 
 }  // namespace

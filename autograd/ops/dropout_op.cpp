@@ -14,6 +14,10 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
+  if (has_split_dim(placement_of(input))) {
+    return apply_to_whole("dropout", input, /*gather=*/false,
+                          [p](const Tensor& whole) { return dropout(whole, p, true); });
+  }
   const DropoutMask mask = DropoutMask::next(x.numel(), p);
   // Backward applies the same mask to the gradient. The kernel computes it again from its key.
   const auto drop = [mask](const Array& in) {

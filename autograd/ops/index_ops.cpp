@@ -50,13 +50,15 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
   const Array& source = array_of(op, x);
   const Array chosen = kernels::reshape(indices_into(op, source, d, index), {index.numel()});
   const Array result = kernels::gather_rows(source.transpose(0, d), chosen, kind).transpose(0, d);
-  return record(op, kernels::contiguous(result), {&x}, {chosen}, [op, d](BackwardStep& step) {
-    // All elements of a slice have the same index, so it is broadcast to the gradient's shape.
-    Dims shape = step.grad().shape();
-    for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = i == d ? shape[i] : 1;
-    const Tensor repeated = step.saved(0).reshape(shape).expand(step.grad().shape());
-    step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
-  });
+  Tensor slices =
+      record(op, kernels::contiguous(result), {&x}, {chosen}, [op, d](BackwardStep& step) {
+        // All elements of a slice have the same index, so it is broadcast to the gradient's shape.
+        Dims shape = step.grad().shape();
+        for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = i == d ? shape[i] : 1;
+        const Tensor repeated = step.saved(0).reshape(shape).expand(step.grad().shape());
+        step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
+      });
+  return place_indexed(std::move(slices), x, d);
 }
 
 }  // namespace
@@ -92,7 +94,8 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
     if (i != d && wanted[i] < whole[i])
       part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
   }
-  return gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index));
+  return place_indexed(gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index)),
+                       part, d);
 }
 
 }  // namespace lockstep

@@ -97,11 +97,13 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
   Shape shape = input.shape();
   shape[shape.size() - 1] = w.size(0);
   const Array result = kernels::reshape(y, shape);
-  return record(op, result, {&input, &weight, &bias},
-                {save_input(0, input.dim() == 2 ? x : kernels::reshape(x, input.shape()),
-                            needs_grad(&weight)),
-                 save_input(1, w, needs_grad(&input)), save_result(result, then_relu)},
-                [dtype = weight.dtype()](BackwardStep& step) { affine_backward(step, dtype); });
+  Tensor output =
+      record(op, result, {&input, &weight, &bias},
+             {save_input(0, input.dim() == 2 ? x : kernels::reshape(x, input.shape()),
+                         needs_grad(&weight)),
+              save_input(1, w, needs_grad(&input)), save_result(result, then_relu)},
+             [dtype = weight.dtype()](BackwardStep& step) { affine_backward(step, dtype); });
+  return place_product(op, std::move(output), input, weight, /*transposed=*/true);
 }
 
 /// Multiplies batches of matrices whose leading dimensions broadcast against each other.
@@ -117,7 +119,8 @@ Tensor broadcast_product(const Tensor& a, const Tensor& b) {
     return x.expand(of_matrices(x.size(-2), x.size(-1)))
         .reshape({product(batch), x.size(-2), x.size(-1)});
   };
-  return matrix_product(flat(a), flat(b)).view(of_matrices(a.size(-2), b.size(-1)));
+  Tensor output = matrix_product(flat(a), flat(b)).view(of_matrices(a.size(-2), b.size(-1)));
+  return place_product("matmul", std::move(output), a, b, /*transposed=*/false);
 }
 
 void require_layer(const Tensor& input, const Tensor& weight, const Tensor& bias) {

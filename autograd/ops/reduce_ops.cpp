@@ -34,10 +34,11 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
     total = kernels::clone(kernels::to(
         input, is_floating_point(input.dtype()) ? widened(input.dtype()) : DType::Int64));
   }
-  return record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
-                [kept](BackwardStep& step) {
-                  step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
-                });
+  Tensor result = record(op, kernels::reshape(total, keepdim ? kept : dropped), {&x}, {},
+                         [kept](BackwardStep& step) {
+                           step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
+                         });
+  return place_reduced(op, std::move(result), x, dims);
 }
 
 Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bool largest,
@@ -53,7 +54,7 @@ Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bo
 ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim, bool largest,
                                bool keepdim) {
   const Tensor indices = position_of_extreme(op, x, dim, largest, true);
-  const Tensor values = x.gather(dim, indices);
+  const Tensor values = place_reduced(op, x.gather(dim, indices), x, {dim});
   if (keepdim) return {values, indices};
   return {values.squeeze(dim), indices.squeeze(dim)};
 }

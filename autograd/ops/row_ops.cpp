@@ -38,6 +38,11 @@ Tensor row_op(const char* op, const rows::Any& forward, const rows::Any& backwar
 /// Applies a row op along `dim`, by making that the last dimension for the time being.
 Tensor along(const char* op, const rows::Any& forward, const rows::Any& backward,
              const Tensor& input, std::int64_t dim) {
+  if (split_dim_of(input) == resolve_dim(op, dim, array_of(op, input).dim())) {
+    return apply_to_whole(op, input, /*gather=*/true, [&](const Tensor& whole) {
+      return along(op, forward, backward, whole, dim);
+    });
+  }
   const Tensor x = precise(op, input);
   if (resolve_dim(op, dim, x.dim()) + 1 == x.shape().size())
     return like_input(row_op(op, forward, backward, x, x.size(-1)), input);
@@ -75,6 +80,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
   const std::int64_t width = std::max<std::int64_t>(product(normalized_shape), 1);
   Tensor y = row_op(kOp, rows::Standardize{eps}, rows::StandardizeBackward{}, x, width,
                     Array::empty({x.numel() / width}, x.dtype(), x.device()));
+  y = place_normalized(kOp, y, x, shape.size() - normalized_shape.size());
   if (weight.defined()) y = y * weight;
   if (bias.defined()) y = y + bias;
   return like_input(y, input);

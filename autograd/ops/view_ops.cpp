@@ -25,8 +25,9 @@ void reshape_backward(BackwardStep& step) {
 
 Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   const Array& array = array_of(op, x);
-  if (auto view = array.view(shape)) return record_view(op, *std::move(view), x, reshape_backward);
-  return record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
+  if (auto view = array.view(shape))
+    return place_reshaped(record_view(op, *std::move(view), x, reshape_backward), x);
+  return place_reshaped(record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward), x);
 }
 
 /// Records a view of a part of `x`. `part_of` returns that part of any array of the same shape.
@@ -51,7 +52,7 @@ Tensor Tensor::view(const Shape& shape) const {
     fail("[view] shape {} with strides {} cannot be seen as {} without a copy; use reshape()",
          array.shape(), array.strides(), shape);
   }
-  return record_view("view", *std::move(view), *this, reshape_backward);
+  return place_reshaped(record_view("view", *std::move(view), *this, reshape_backward), *this);
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -84,8 +85,8 @@ Tensor Tensor::squeeze(std::int64_t dim) const {
 
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
   const Shape& old = array_of("unsqueeze", *this).shape();
-  return reshaped("unsqueeze", *this,
-                  insert_dim(old, resolve_dim("unsqueeze", dim, old.size() + 1), 1));
+  const std::size_t d = resolve_dim("unsqueeze", dim, old.size() + 1);
+  return place_indexed(reshaped("unsqueeze", *this, insert_dim(old, d, 1)), *this, d);
 }
 
 Tensor Tensor::expand(const Shape& shape) const {
@@ -117,17 +118,20 @@ Tensor Tensor::permute(const Dims& order) const {
   if (order.size() != array.dim() || seen + 1 != 1U << array.dim()) {
     fail("[permute] {} does not name each dimension of shape {} once", order, array.shape());
   }
-  return record_view("permute", array.permute(forward), *this, [backward](BackwardStep& step) {
-    step.give(0, step.grad().permute(backward));
-  });
+  Tensor view =
+      record_view("permute", array.permute(forward), *this,
+                  [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
+  return place_permuted(std::move(view), *this, forward);
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   const Array& array = array_of("transpose", *this);
   const std::size_t a = resolve_dim("transpose", dim0, array.dim());
   const std::size_t b = resolve_dim("transpose", dim1, array.dim());
-  return record_view("transpose", array.transpose(a, b), *this,
-                     [=](BackwardStep& step) { step.give(0, step.grad().transpose(dim0, dim1)); });
+  Tensor view = record_view("transpose", array.transpose(a, b), *this, [=](BackwardStep& step) {
+    step.give(0, step.grad().transpose(dim0, dim1));
+  });
+  return place_transposed(std::move(view), *this, a, b);
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
@@ -140,8 +144,9 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
   };
   const std::int64_t first = position(start);
   const std::int64_t length = position(end) > first ? (position(end) - first - 1) / step + 1 : 0;
-  return record_part("slice", *this,
-                     [=](const Array& whole) { return whole.slice(d, first, length, step); });
+  Tensor part = record_part(
+      "slice", *this, [=](const Array& whole) { return whole.slice(d, first, length, step); });
+  return place_indexed(std::move(part), *this, d);
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
@@ -152,8 +157,9 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
          array.shape());
   }
   const std::int64_t position = index < 0 ? index + array.size(d) : index;
-  return record_part("select", *this,
-                     [=](const Array& whole) { return whole.select(d, position); });
+  Tensor part =
+      record_part("select", *this, [=](const Array& whole) { return whole.select(d, position); });
+  return place_indexed(std::move(part), *this, d);
 }
 
 }  // namespace lockstep

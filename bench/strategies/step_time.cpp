@@ -57,9 +57,9 @@ double predict(const Plan& plan, double compute, const Link& inner, const Link& 
     return compute + per_micro_batch + exposed +
            std::max(0.0, overlappable - kBackwardShare * compute);
 
-  // At each boundary between stages, a header and an activation go forward and a gradient comes
-  // back.
-  const double stage_transfer = inner.hop(0) + 2 * inner.hop(activation);
+  // At each boundary between stages, a header and an activation go forward, and a flag and a
+  // gradient come back.
+  const double stage_transfer = 2 * inner.hop(0) + 2 * inner.hop(activation);
   const double filling =
       (plan.pipeline - 1) * per_micro_batch + (plan.pipeline - 2) * stage_transfer;
   per_micro_batch += std::min(plan.pipeline - 1, 2) * stage_transfer;

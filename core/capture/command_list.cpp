@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <utility>
 
+#include <lockstep/core/background_write.hpp>
 #include <lockstep/core/capture/command_list.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/kernels/backend.hpp>
@@ -69,6 +70,7 @@ CommandList::Operand CommandList::operand_for(const Array& array) {
 
 void CommandList::add(std::span<const std::int64_t> settings, Arrays arrays, std::size_t outputs,
                       Launch launch) {
+  for (const Array& array : arrays) array.wait_for_background_writes();
   for (const Array& output : arrays.last(outputs)) {
     if (!output.defined() || output.storage().is_pending()) continue;
     output.storage().set_pending(true);
@@ -177,6 +179,7 @@ Array CommandList::array_for(const Operand& operand) {
 }
 
 void CommandList::run() {
+  const IgnoreBackgroundWrites joined_by_add;
   join_all();
   clear_pending();
   std::vector<Command> commands = std::exchange(commands_, {});

@@ -38,8 +38,9 @@ void CpuBackend::fill(Scalar value, const Array& out) {
   const StridedLoop loop{&out};
   with_type(out.dtype(), [&]<class T>(T /*zero*/) {
     const T element = convert<T>(value);
+    T* const first = out.data<T>();
     loop.for_each_run([&](const StridedLoop::PerArray& at, std::int64_t length) {
-      T* run = out.data<T>() + at[0];
+      T* run = first + at[0];
       if (loop.step()[0] == 1) {
         vectorized([=] { std::fill_n(run, length, element); });
       } else {

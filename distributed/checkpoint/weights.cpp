@@ -1,3 +1,4 @@
+#include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -11,12 +12,31 @@ namespace lockstep::dist {
 
 using namespace detail;
 
+namespace {
+
+/// Throws if the file would hold only rank 0's version of a parameter that differs by rank.
+void require_one_version(const nn::Module& module, const ProcessGroup& world) {
+  if (world.size() == 1) return;
+  std::string lines;
+  for (const auto& [name, tensor] : module.named_parameters())
+    lines +=
+        message("{} with checksum {:016x}\n", quote(name), checksum(wrap(gather_to_cpu(tensor))));
+  if (const auto difference = first_difference(lines, world)) {
+    throw CollectiveError(message(
+        "[save_weights] rank 0 has {}, where rank {} has {}; make a slice with split_parameter",
+        difference->of_rank_0, difference->rank, difference->of_other));
+  }
+}
+
+}  // namespace
+
 void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata,
                   ProcessGroup::CallSite site) {
   named_barrier(world, "save_weights", site);
   all_or_none(world, check_kernels);
   DriftCheck::compare_registered(module.named_parameters());
+  require_one_version(module, world);
   write_on_rank0(path, module.state_dict(), metadata, world);
 }
 

@@ -22,7 +22,8 @@ dist::Work GroupImpl::start_in_place(const CollectiveDesc& desc, const Tensor& t
   const bool read_only = only_reads(desc);
   const Array target = read_only ? array_of(op, tensor) : writable(op, tensor);
   // Transports take contiguous arrays. Any other tensor is copied, and the result is copied back.
-  const Array contiguous = kernels::contiguous(target);
+  const Array contiguous =
+      options.copies_input ? kernels::clone(target) : kernels::contiguous(target);
   const auto transfer = [=](Transport& transport, const CollectiveDesc& agreed,
                             std::span<const CollectiveDesc>) {
     transport.run(agreed, {contiguous, contiguous});

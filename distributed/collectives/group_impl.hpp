@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include <lockstep/core/background_write.hpp>
 #include <lockstep/distributed/collectives/rank_context.hpp>
 
 namespace lockstep::detail {
@@ -15,6 +16,8 @@ struct StartOptions {
   /// On a rank that cannot overlap (see `RankContext::can_overlap`), a background collective begins
   /// only once the rank blocks. Set this to make it begin now, as sends and receives always do.
   bool at_once = false;
+  /// Reads a copy of the input, so that the caller may change the input at once.
+  bool copies_input = false;
 };
 
 /// The implementation of a ProcessGroup. It runs collectives in the order in which they were
@@ -53,6 +56,8 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
 
   /// Does what `start_in_place(desc, tensor).wait()` does, but faster for a small CPU tensor.
   void run_in_place(const CollectiveDesc& desc, const Tensor& tensor);
+  /// Does what `start_in_place` does, but the caller may use `tensor` before it waits.
+  dist::Work start_async(const CollectiveDesc& desc, const Tensor& tensor, StartOptions options);
   /// Starts an all-gather or a reduce-scatter from `in` to `out`, which is also its result.
   dist::Work start_in_parts(const CollectiveDesc& desc, const Array& in, const Array& out,
                             const std::vector<std::int64_t>& starts,
@@ -92,6 +97,7 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
       throw dist::CollectiveError(
           "[ProcessGroup] an earlier call failed half-way, so this group cannot be used again");
     }
+    const IgnoreBackgroundWrites transferring;
     try {
       return step();
     } catch (...) {

@@ -25,6 +25,19 @@ void GroupImpl::run_in_place(const CollectiveDesc& desc, const Tensor& tensor) {
   communicate([&] { cpu_transport_->run(desc, {data, data}); });
 }
 
+dist::Work GroupImpl::start_async(const CollectiveDesc& desc, const Tensor& tensor,
+                                  StartOptions options) {
+  options.copies_input = only_reads(desc);
+  dist::Work work = start_in_place(desc, tensor, options);
+  if (only_reads(desc)) return work;
+  // The state is held weakly, because it owns this function. While it lives, so does the group.
+  work.state_->background_write = begin_background_write(
+      array_of(name_of(desc.kind), tensor), [this, weak = std::weak_ptr(work.state_)] {
+        if (auto state = weak.lock()) dist::Work(shared_from_this(), std::move(state)).wait();
+      });
+  return work;
+}
+
 /// The sender sends its description ahead of its data, and the receiver checks it. The sender does
 /// not wait for the answer, so after a mismatch the receiver's group is broken.
 void GroupImpl::agree_with_peer(const CollectiveDesc& desc) {

@@ -18,10 +18,24 @@ using Site = ProcessGroup::CallSite;
 namespace {
 
 constexpr StartOptions kBlocking{};
-constexpr StartOptions kInBackground{.in_background = true, .at_once = true};
+constexpr StartOptions kInBackground{.in_background = true, .at_once = true, .copies_input = true};
+
+/// Returns the tensor's elements, once any earlier operation has written them. That operation may
+/// be in another work queue.
+const Array& finished_array(Kind kind, const Tensor& tensor) {
+  const Array& array = array_of(name_of(kind), tensor);
+  array.wait_for_background_writes();
+  return array;
+}
+
+/// Returns the contiguous input of an all-gather or a reduce-scatter.
+Array input_of(Kind kind, const Tensor& tensor, const StartOptions& options) {
+  const Array& array = finished_array(kind, tensor);
+  return options.copies_input ? kernels::clone(array) : kernels::contiguous(array);
+}
 
 CollectiveDesc describe_reduction(Kind kind, const Tensor& tensor, ReduceOp op, const Site& site) {
-  CollectiveDesc desc(kind, array_of(name_of(kind), tensor), site);
+  CollectiveDesc desc(kind, finished_array(kind, tensor), site);
   desc.reduction = op;
   if (op == ReduceOp::Avg && !is_floating_point(desc.dtype)) {
     fail("[{}] Avg needs a floating-point tensor, not {}; use Sum", name_of(kind), desc.dtype);
@@ -38,14 +52,14 @@ CollectiveDesc describe_with_peer(const GroupImpl& group, Kind kind, const Tenso
   if (kind != Kind::Broadcast && peer == group.rank()) {
     fail("[{}] rank {} cannot be its own peer", name_of(kind), peer);
   }
-  CollectiveDesc desc(kind, array_of(name_of(kind), tensor), site);
+  CollectiveDesc desc(kind, finished_array(kind, tensor), site);
   desc.peer = peer;
   return desc;
 }
 
 Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
                       const StartOptions& options) {
-  Array part = kernels::contiguous(array_of("all_gather", tensor));
+  Array part = input_of(Kind::AllGather, tensor, options);
   if (part.dim() == 0) part = kernels::reshape(part, {1});
   const auto transfer = [part](Transport& transport, const CollectiveDesc& desc,
                                std::span<const CollectiveDesc> descs) {
@@ -68,7 +82,7 @@ Work start_all_gather(GroupImpl& group, const Tensor& tensor, const Site& site,
 
 Work start_reduce_scatter(GroupImpl& group, const Tensor& tensor, ReduceOp op, const Site& site,
                           const StartOptions& options) {
-  const Array whole = kernels::contiguous(array_of("reduce_scatter", tensor));
+  const Array whole = input_of(Kind::ReduceScatter, tensor, options);
   if (whole.dim() == 0) fail("[reduce_scatter] a tensor without dimensions has no rows to share");
   const Shape row = remove_dim(whole.shape(), 0);
   std::vector<std::int64_t> starts = even_starts(whole.size(0), group.size());
@@ -83,6 +97,7 @@ Work start_reduce_scatter(GroupImpl& group, const Tensor& tensor, ReduceOp op, c
 
 Tensor Work::wait() const {
   const TraceScope traced("waiting");
+  state_->background_write = nullptr;
   group_->owner().start_lazy_work(state_->queue);
   state_->queue->wait(*state_);
   state_->error_claimed = true;
@@ -103,16 +118,16 @@ void ProcessGroup::all_reduce(const Tensor& tensor, ReduceOp op, Site site) cons
   group_->run_in_place(describe_reduction(Kind::AllReduce, tensor, op, site), tensor);
 }
 Work ProcessGroup::all_reduce_async(const Tensor& tensor, ReduceOp op, Site site) const {
-  return group_->start_in_place(describe_reduction(Kind::AllReduce, tensor, op, site), tensor,
-                                kInBackground);
+  return group_->start_async(describe_reduction(Kind::AllReduce, tensor, op, site), tensor,
+                             kInBackground);
 }
 
 void ProcessGroup::broadcast(const Tensor& tensor, int root, Site site) const {
   group_->run_in_place(describe_with_peer(*group_, Kind::Broadcast, tensor, root, site), tensor);
 }
 Work ProcessGroup::broadcast_async(const Tensor& tensor, int root, Site site) const {
-  return group_->start_in_place(describe_with_peer(*group_, Kind::Broadcast, tensor, root, site),
-                                tensor, kInBackground);
+  return group_->start_async(describe_with_peer(*group_, Kind::Broadcast, tensor, root, site),
+                             tensor, kInBackground);
 }
 
 Tensor ProcessGroup::all_gather(const Tensor& tensor, Site site) const {
@@ -140,16 +155,16 @@ void ProcessGroup::send(const Tensor& tensor, int destination, Site site) const 
   group_->run_in_place(describe_with_peer(*group_, Kind::Send, tensor, destination, site), tensor);
 }
 Work ProcessGroup::send_async(const Tensor& tensor, int destination, Site site) const {
-  return group_->start_in_place(describe_with_peer(*group_, Kind::Send, tensor, destination, site),
-                                tensor, kInBackground);
+  return group_->start_async(describe_with_peer(*group_, Kind::Send, tensor, destination, site),
+                             tensor, kInBackground);
 }
 
 void ProcessGroup::recv(const Tensor& tensor, int source, Site site) const {
   group_->run_in_place(describe_with_peer(*group_, Kind::Recv, tensor, source, site), tensor);
 }
 Work ProcessGroup::recv_async(const Tensor& tensor, int source, Site site) const {
-  return group_->start_in_place(describe_with_peer(*group_, Kind::Recv, tensor, source, site),
-                                tensor, kInBackground);
+  return group_->start_async(describe_with_peer(*group_, Kind::Recv, tensor, source, site), tensor,
+                             kInBackground);
 }
 
 double ProcessGroup::sum(double value, Site site) const {
