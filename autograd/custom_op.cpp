@@ -24,15 +24,14 @@ const char* intern(const std::string& name) {
 }
 
 /// Calls the user's forward, and checks that its result needs no gradients but those of `inputs`.
-Array run_user_forward(const char* op, const OpForward& forward, const std::vector<Tensor>& inputs,
+Tensor run_user_forward(const char* op, const OpForward& forward, const std::vector<Tensor>& inputs,
                        OpContext& context) {
-  if (!is_grad_enabled()) return array_of(op, forward(context));
+  if (!is_grad_enabled()) return forward(context);
   const NoGradGuard no_grad;
   InputCheck check(inputs);
-  const Tensor result = forward(context);
-  const Array& array = array_of(op, result);
-  if (is_floating_point(array.dtype())) check.require_complete(op, result);
-  return array;
+  Tensor result = forward(context);
+  if (is_floating_point(array_of(op, result).dtype())) check.require_complete(op, result);
+  return result;
 }
 
 /// Calls the user's backward, and checks and gives the gradients that it returns.
@@ -74,7 +73,8 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
     pointers.push_back(&input);
     context.needs_input_grad.push_back(needs_grad(&input));
   }
-  Array result = run_user_forward(op, forward, inputs, context);
+  const Tensor value = run_user_forward(op, forward, inputs, context);
+  Array result = array_of(op, value);
   const auto shares_memory = [&](const Tensor& input) {
     return input.defined() && &array_of(op, input).storage() == &result.storage();
   };
@@ -85,9 +85,10 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
   saved.reserve(context.saved.size());
   for (const Tensor& tensor : context.saved)
     saved.emplace_back(tensor.defined() ? array_of(op, tensor) : nothing);
-  return record(
+  Tensor output = record(
       op, result, pointers, saved,
       std::bind_front(run_user_backward, op, std::move(backward), inputs.size(), saved.size()));
+  return with_placement(std::move(output), placement_of(value));
 }
 
 }  // namespace lockstep

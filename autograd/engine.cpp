@@ -179,6 +179,7 @@ class BackwardPass {
 
 void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
   const TraceScope traced("backward");
+  require_whole_loss(root);
   std::optional<NoGradGuard> no_grad;
   if (!options.create_graph) no_grad.emplace();
   const AutocastGuard no_autocast(false);

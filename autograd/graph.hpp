@@ -19,6 +19,7 @@ class ShardSpec;
 class StateWatch;
 struct LossTerms;
 struct PassStart;
+struct Placement;
 
 /// A user's gradient hook. Removing it only sets the flag, so that a hook may remove itself.
 struct Hook {
@@ -86,6 +87,7 @@ struct TensorImpl {
   Array data;
   std::shared_ptr<Node> node;  ///< Read it through `node_of`, which keeps a view's up to date.
   std::shared_ptr<const ShardSpec> shard_spec;  ///< Set if `data` is a shard of a larger tensor.
+  std::shared_ptr<const Placement> placement;   ///< Set if it was computed from such a shard.
   std::shared_ptr<StateWatch> watch;  ///< Set for a state dict's tensor, and for its views.
   /// If `data` is borrowed, as a gradient in a bucket is, this is a copy of the lender's token.
   std::shared_ptr<void> loan;

@@ -123,6 +123,7 @@ const Array& writable(const char* op, const Tensor& tensor) {
 }
 
 bool must_record_write(const char* op, const Tensor& target, const Tensor* source) {
+  require_whole_update(op, target, source);
   TensorImpl& impl = impl_of(op, target);
   const TensorImpl& base = owner_of(impl);
   InputCheck::follow({&source, 1}, target);
@@ -145,11 +146,11 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
          impl.data.shape());
   }
   require_distinct_elements(op, impl.data);
-  if (is_floating_point(target.dtype()) && must_record_write(op, target, &source)) {
-    record_write(op, impl, source);
-  }
+  const bool recorded = is_floating_point(target.dtype()) && must_record_write(op, target, &source);
+  if (recorded) record_write(op, impl, source);
   // A copy onto itself is no write. A module makes one when it loads its own state dict.
   if (!values.is_same_view(impl.data)) kernels::copy(values, writable(op, target));
+  if (recorded && may_have_placement(&source)) place_result("clone", target, std::array{&source});
 }
 
 void link_view(const Tensor& view, const Tensor& source) {

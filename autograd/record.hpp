@@ -12,6 +12,7 @@
 
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/input_check.hpp>
+#include <lockstep/autograd/placement.hpp>
 
 namespace lockstep::detail {
 
@@ -92,6 +93,7 @@ Tensor record(const char* op, Array result, std::span<const Tensor* const> input
   Tensor tensor = wrap(std::move(result));
   for (const Tensor* input : inputs) inherit_rows(tensor, input);
   if (is_differentiable) InputCheck::follow(inputs, tensor);
+  if (std::ranges::any_of(inputs, may_have_placement)) place_result(op, tensor, inputs);
   if (is_differentiable && std::ranges::any_of(inputs, needs_grad))
     attach_node(op, tensor, inputs, saved).backward = std::forward<Rule>(backward);
   return tensor;
@@ -113,6 +115,7 @@ Tensor record_linear(const char* op, const Tensor& x, const Map& map, const Tran
     step.give(0, record_linear(op, step.grad(), transpose, map, communicates));
   });
   if (const auto& node = impl_of(op, result).node) node->communicates = communicates;
+  if (communicates) place_communicated(op, result, x);
   return result;
 }
 

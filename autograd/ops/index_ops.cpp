@@ -59,7 +59,7 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
         step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
       });
   if (d == 0) inherit_rows(slices, &index);
-  return slices;
+  return place_indexed(std::move(slices), x, d);
 }
 
 }  // namespace
@@ -95,7 +95,8 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
     if (i != d && wanted[i] < whole[i])
       part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
   }
-  return gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index));
+  return place_indexed(gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index)),
+                       part, d);
 }
 
 }  // namespace lockstep

@@ -39,6 +39,7 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
                          [kept](BackwardStep& step) {
                            step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
                          });
+  result = place_reduced(op, std::move(result), x, dims);
   if (result.dim() == 0) return result;
   TensorAccess::impl(result)->is_scaled = TensorAccess::impl(x)->is_scaled;
   return mark_rows_if(listed[0] || dims.empty(), std::move(result), BatchRows::Mixed);
@@ -57,7 +58,7 @@ Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bo
 ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim, bool largest,
                                bool keepdim) {
   const Tensor indices = position_of_extreme(op, x, dim, largest, true);
-  const Tensor values = x.gather(dim, indices);
+  const Tensor values = place_reduced(op, x.gather(dim, indices), x, {dim});
   if (keepdim) return {values, indices};
   return {values.squeeze(dim), indices.squeeze(dim)};
 }

@@ -27,9 +27,9 @@ void reshape_backward(BackwardStep& step) {
 Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   const Array& array = array_of(op, x);
   std::optional<Array> view = array.view(shape);
-  return note_copy(view ? record_view(op, *std::move(view), x, reshape_backward)
-                        : record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward),
-                   x);
+  Tensor result = view ? record_view(op, *std::move(view), x, reshape_backward)
+                       : record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
+  return note_copy(place_reshaped(std::move(result), x), x);
 }
 
 /// Records a view of a part of `x`. `part_of` returns that part of any array of the same shape.
@@ -54,7 +54,8 @@ Tensor Tensor::view(const Shape& shape) const {
     fail("[view] shape {} with strides {} cannot be seen as {} without a copy; use reshape()",
          array.shape(), array.strides(), shape);
   }
-  return note_copy(record_view("view", *std::move(view), *this, reshape_backward), *this);
+  Tensor result = record_view("view", *std::move(view), *this, reshape_backward);
+  return note_copy(place_reshaped(std::move(result), *this), *this);
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
@@ -88,8 +89,8 @@ Tensor Tensor::squeeze(std::int64_t dim) const {
 
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
   const Shape& old = array_of("unsqueeze", *this).shape();
-  return reshaped("unsqueeze", *this,
-                  insert_dim(old, resolve_dim("unsqueeze", dim, old.size() + 1), 1));
+  const std::size_t d = resolve_dim("unsqueeze", dim, old.size() + 1);
+  return place_indexed(reshaped("unsqueeze", *this, insert_dim(old, d, 1)), *this, d);
 }
 
 Tensor Tensor::expand(const Shape& shape) const {
@@ -124,6 +125,7 @@ Tensor Tensor::permute(const Dims& order) const {
   Tensor view =
       record_view("permute", array.permute(forward), *this,
                   [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
+  view = place_permuted(std::move(view), *this, forward);
   return mark_rows_if(!forward.empty() && forward[0] != 0, std::move(view), BatchRows::Mixed);
 }
 
@@ -134,6 +136,7 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   Tensor view = record_view("transpose", array.transpose(a, b), *this, [=](BackwardStep& step) {
     step.give(0, step.grad().transpose(dim0, dim1));
   });
+  view = place_transposed(std::move(view), *this, a, b);
   return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Mixed);
 }
 
@@ -147,9 +150,9 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
   };
   const std::int64_t first = position(start);
   const std::int64_t length = position(end) > first ? (position(end) - first - 1) / step + 1 : 0;
-  Tensor view = record_part(
+  Tensor part = record_part(
       "slice", *this, [=](const Array& whole) { return whole.slice(d, first, length, step); });
-  return mark_rows_if(d == 0, std::move(view), BatchRows::Slice);
+  return mark_rows_if(d == 0, place_indexed(std::move(part), *this, d), BatchRows::Slice);
 }
 
 Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
@@ -160,9 +163,9 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
          array.shape());
   }
   const std::int64_t position = index < 0 ? index + array.size(d) : index;
-  Tensor view =
+  Tensor part =
       record_part("select", *this, [=](const Array& whole) { return whole.select(d, position); });
-  return mark_rows_if(d == 0, std::move(view), BatchRows::Sample);
+  return mark_rows_if(d == 0, place_indexed(std::move(part), *this, d), BatchRows::Sample);
 }
 
 }  // namespace lockstep
