@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
@@ -87,36 +88,56 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 
 Tensor arange(Scalar end, const TensorOptions& options) { return arange(0, end, 1, options); }
 
-void manual_seed(std::uint64_t seed) { default_generator() = Generator(seed); }
+void manual_seed(std::uint64_t seed) {
+  note_new_generator();
+  seed_default_generator(seed);
+}
 
-Tensor get_rng_state() { return tensor(default_generator().state()); }
+Tensor get_rng_state() {
+  default_generator().seed_if_new_thread();
+  return tensor(default_generator().state());
+}
 
 void set_rng_state(const Tensor& state) {
-  default_generator() =
+  const Generator restored =
       Generator::from_state(wrap(array_of("set_rng_state", state)).to_vector<std::int64_t>());
+  note_new_generator(&restored);
+  default_generator() = restored;
 }
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options) {
   require_valid("randint", shape);
   if (low >= high) fail("[randint] there is no whole number from {} up to {}", low, high);
-  return make_leaf(default_generator().integers(shape, low, high), DType::Int64, options);
+  const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
+    return generator.integers(shape, low, high, rows);
+  };
+  return make_leaf(draw_noise("randint", shape, options.per_sample, draw), DType::Int64, options);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
   const DType dtype = random_dtype("rand", shape, options);
-  return make_leaf(default_generator().uniform(shape, dtype, 0, 1), dtype, options);
+  const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
+    return generator.uniform(shape, dtype, 0, 1, rows);
+  };
+  return make_leaf(draw_noise("rand", shape, options.per_sample, draw), dtype, options);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options) {
   const DType dtype = random_dtype("randn", shape, options);
-  return make_leaf(default_generator().normal(shape, dtype), dtype, options);
+  const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
+    return generator.normal(shape, dtype, rows);
+  };
+  return make_leaf(draw_noise("randn", shape, options.per_sample, draw), dtype, options);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   require_valid("randperm", {count});
-  const std::vector<std::int64_t> order = default_generator().permutation(count);
-  return make_leaf(kernels::from_host(order.data(), {count}, DType::Int64), DType::Int64, options);
+  const auto draw = [&](Generator& generator, const Generator::Rows& /*rows*/) {
+    return kernels::from_host(generator.permutation(count).data(), {count}, DType::Int64);
+  };
+  // A permutation cannot be divided into rows, so it counts as a single draw.
+  return make_leaf(draw_noise("randperm", {}, options.per_sample, draw), DType::Int64, options);
 }
 
 }  // namespace lockstep

@@ -19,6 +19,11 @@ struct TensorOptions {
   Device device = {};               ///< Where the elements are stored; the CPU by default.
   /// Whether backward computes a gradient for the tensor. This needs a floating-point dtype.
   bool requires_grad = false;
+  /// For `rand`, `randn` and `randint`: whether the first dimension counts the samples of the
+  /// current batch. Each rank and micro-batch then gets its rows of the numbers that one rank would
+  /// draw. If unset, it does if its size is this rank's number of rows, unless the ranks' seeds
+  /// differ. If it is true and the size is another, the function throws.
+  std::optional<bool> per_sample = {};
 };
 
 namespace detail {
@@ -76,8 +81,12 @@ Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& op
 /// Returns `arange(0, end, 1, options)`.
 Tensor arange(Scalar end, const TensorOptions& options = {});
 
-/// Seeds the calling thread's random number generator. A thread that never calls this has seed 0.
-/// It then draws the same sequence as PyTorch's CPU generator does after `torch.manual_seed(seed)`.
+/// Seeds the calling thread's random number generator. It then draws the same sequence as PyTorch's
+/// CPU generator does after `torch.manual_seed(seed)`.
+///
+/// The main thread has seed 0 until it calls this. Any other thread gets a seed of its own, made
+/// from the main thread's, at its first draw. That draw throws if a thread that was started later
+/// has drawn already, so threads that draw at the same time must seed themselves.
 void manual_seed(std::uint64_t seed);
 /// Returns the state of the calling thread's generator as an int64 tensor. The state determines all
 /// of the thread's later random numbers, including dropout masks.

@@ -58,4 +58,34 @@ BatchFrame current_batch(const BatchQuery& query) {
   return current;
 }
 
+std::vector<std::shared_ptr<const BatchFrame>> open_batch_frames() {
+  std::vector<std::shared_ptr<const BatchFrame>> frames;
+  std::shared_ptr<const BatchFrame> scope;
+  for (const auto& entry : batch_stack) {
+    const auto frame = entry.lock();
+    if (!frame || !frame->batch) continue;
+    if (frame->source == BatchSource::Scope) scope = frame;
+    if (frame->source == BatchSource::TrainingLoader) frames.push_back(frame);
+  }
+  if (scope) frames.push_back(scope);
+  return frames;
+}
+
+std::vector<BatchRecord> candidate_batches(bool evaluation) {
+  const std::optional<BatchRecord> current = current_batch({.evaluation = evaluation}).batch;
+  std::vector<BatchRecord> batches;
+  if (current) batches.push_back(*current);
+  const auto frames = open_batch_frames();
+  if (frames.size() < 2 || frames.back()->source == BatchSource::Scope) return batches;
+  if (evaluation && current != current_batch().batch) return batches;
+  batches.clear();
+  for (const auto& frame : frames) {
+    const int replicas = frame->batch->replicas;
+    if (replicas > thread_role().ranks) continue;
+    if (!batches.empty() && replicas > batches[0].replicas) batches.clear();
+    if (batches.empty() || replicas == batches[0].replicas) batches.push_back(*frame->batch);
+  }
+  return batches;
+}
+
 }  // namespace lockstep::detail

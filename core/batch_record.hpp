@@ -5,12 +5,14 @@
 ///
 /// Each thread has one stack of frames. A loader pushes a frame for each batch that it hands out,
 /// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, `SplitDropout` a
-/// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout and the
-/// checks that ranks are on the same batch all read the stack through `current_batch`.
+/// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout, random
+/// tensors and the checks that ranks are on the same batch all read the stack.
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <vector>
 
 namespace lockstep::detail {
 
@@ -36,6 +38,8 @@ struct BatchRecord {
   std::int64_t rows = 0;         ///< The rows of this rank.
   std::int64_t first_row = 0;
   std::int64_t row_stride = 1;
+
+  bool operator==(const BatchRecord&) const = default;
 };
 
 /// `length` consecutive indices out of `whole`, starting at `first`.
@@ -60,6 +64,14 @@ ThreadRole& thread_role();
 /// handed out the batch.
 enum class BatchSource : std::uint8_t { Scope, TrainingLoader, EvaluationLoader };
 
+/// Hashes of what a loader reads in one epoch, which the ranks compare once.
+struct EpochDigests {
+  std::uint64_t subset = 0;  ///< Of the indices of the dataset's `Subset`s, or 0 if it has none.
+  std::uint64_t order = 0;   ///< Of a user's sampler's order, or 0 for the library's samplers.
+  std::function<std::uint64_t()> samples = {};  ///< Reads a few samples, and hashes their bytes.
+  bool is_compared = false;
+};
+
 /// One entry of the stack. A frame sets only the fields that its owner knows.
 struct BatchFrame {
   std::optional<BatchRecord> batch = {};
@@ -67,6 +79,8 @@ struct BatchFrame {
   std::optional<IndexRange> rows = {};     ///< The part of this rank's rows that is in use.
   std::optional<IndexRange> columns = {};  ///< The part of the last dimension that this rank has.
   std::optional<ThreadRole> replica = {};  ///< Which replica of a split model this rank is part of.
+  std::shared_ptr<EpochDigests> digests = {};  ///< Set if the batch comes from a loader.
+  bool is_chosen_block = false;                ///< Whether the user gave the batch's start and end.
 };
 
 /// Pushes a frame onto the calling thread's stack. The frame stays there until the last copy of the
@@ -89,6 +103,13 @@ struct BatchQuery {
 ///    share are all skipped, since the step could be using any of them. So is a loader whose
 ///    sampler has more replicas than the job has ranks.
 BatchFrame current_batch(const BatchQuery& query = {});
+
+/// The frames of the open training loaders, followed by that of the innermost `BatchScope`.
+std::vector<std::shared_ptr<const BatchFrame>> open_batch_frames();
+
+/// The batches that a tensor's rows may belong to. They follow the rules of `current_batch`, except
+/// that loaders which equally many ranks share are all included. The tensor's shape then decides.
+std::vector<BatchRecord> candidate_batches(bool evaluation = false);
 
 /// The batch that a data-parallel group of `replicas` ranks is training on, if it is known.
 inline std::optional<BatchRecord> current_training_batch(int replicas) {

@@ -1,10 +1,15 @@
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cmath>
 #include <iterator>
+#include <mutex>
 #include <numbers>
 #include <numeric>
 #include <sstream>
 #include <utility>
+
+#include <unistd.h>
 
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/hash.hpp>
@@ -16,6 +21,39 @@ namespace {
 constexpr std::int64_t kNormalBlock = 16;
 
 thread_local GeneratorScope* innermost_scope = nullptr;
+
+/// The draws of 32 bits that one uniform number of type `T` uses.
+template <class T>
+constexpr std::int64_t kWordsPerNumber = std::is_same_v<T, float> ? 1 : 2;
+
+/// What the seeds of new threads are made from.
+struct ThreadSeeds {
+  std::uint64_t main_seed = 0;
+  std::uint64_t threads = 0;  ///< The number of threads that have taken a seed since.
+  pid_t last_thread = 0;
+};
+std::mutex thread_seeds_mutex;
+ThreadSeeds thread_seeds;
+
+bool is_main_thread() { return gettid() == getpid(); }
+
+/// The number of elements in the array that `out` holds some rows of.
+std::int64_t whole_numel(const Array& out, const Generator::Rows& rows) {
+  return rows ? rows->whole * product(remove_dim(out.shape(), 0)) : out.numel();
+}
+
+/// Sets each element of `out` to `value_at(position)`, where the position counts in the whole
+/// array. The positions come in rising order.
+template <class ValueAt>
+void fill_by_position(const Array& out, const Generator::Rows& rows, const ValueAt& value_at) {
+  auto* next = out.data<decltype(value_at(0))>();
+  const std::int64_t count = rows ? out.size(0) : 1;
+  const std::int64_t width = count > 0 ? out.numel() / count : 0;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t start = rows ? (rows->first + i * rows->stride) * width : 0;
+    for (std::int64_t j = 0; j < width; ++j) *next++ = value_at(start + j);
+  }
+}
 
 /// Turns a block of 16 uniform numbers into normal ones with the Box-Muller transform. As in
 /// PyTorch, number j is paired with number j + 8.
@@ -32,9 +70,30 @@ void make_block_normal(T* block) {
 
 }  // namespace
 
-std::uint32_t Generator::draw32() {
-  if (!engine_) engine_.emplace(static_cast<std::uint32_t>(seed_));
-  return (*engine_)();
+// New threads are numbered in the order of their first draws. That order repeats in a rerun if it
+// is the order in which they were started, and Linux hands out thread ids in that order too.
+void Generator::seed_if_new_thread() {
+  if (new_thread_ != std::this_thread::get_id()) return;
+  constexpr pid_t kWrapAround = 4096;  // An id that is lower by more comes from a new round of ids.
+  const std::scoped_lock lock(thread_seeds_mutex);
+  if (const pid_t lag = thread_seeds.last_thread - gettid(); lag > 0 && lag < kWrapAround) {
+    fail(
+        "[Generator] several threads draw random numbers without a seed of their own, so their "
+        "numbers would depend on timing; call manual_seed in each, with a different seed");
+  }
+  thread_seeds.last_thread = gettid();
+  seed_ = mix(thread_seeds.main_seed, thread_seeds.threads++);
+  new_thread_ = {};
+}
+
+std::mt19937& Generator::engine() {
+  if (engine_) return *engine_;
+  seed_if_new_thread();
+  return engine_.emplace(static_cast<std::uint32_t>(seed_));
+}
+
+void Generator::skip(std::int64_t words) {
+  if (words > 0) engine().discard(words);
 }
 
 std::uint64_t Generator::draw64() {
@@ -57,54 +116,80 @@ double Generator::draw_normal() {
   return radius * std::cos(angle);
 }
 
-template <class T>
-void Generator::fill_normal(T* values, std::int64_t count) {
-  if (count < kNormalBlock) {
-    std::generate_n(values, count, [this] { return static_cast<T>(draw_normal()); });
-    return;
-  }
-  const auto uniform = [this] { return draw_uniform<T>(); };
-  std::generate_n(values, count, uniform);
-  for (std::int64_t i = 0; i + kNormalBlock <= count; i += kNormalBlock) {
-    make_block_normal(values + i);
-  }
-  if (count % kNormalBlock != 0) {
-    T* last_block = values + count - kNormalBlock;
-    std::generate_n(last_block, kNormalBlock, uniform);
-    make_block_normal(last_block);
-  }
+template <class Draw>
+void Generator::fill(const Array& out, const Rows& rows, std::int64_t words, const Draw& draw) {
+  std::int64_t passed = 0;
+  fill_by_position(out, rows, [&](std::int64_t position) {
+    skip((position - std::exchange(passed, position + 1)) * words);
+    return draw();
+  });
+  skip((whole_numel(out, rows) - passed) * words);
 }
 
-Array Generator::uniform(const Shape& shape, DType dtype, double low, double high) {
+template <class T>
+void Generator::fill_normal(const Array& out, const Rows& rows) {
+  const std::int64_t count = whole_numel(out, rows);
+  std::array<T, kNormalBlock> block{};
+  if (count < kNormalBlock) {
+    std::generate_n(block.begin(), count, [this] { return static_cast<T>(draw_normal()); });
+    return fill_by_position(out, rows, [&](std::int64_t position) { return block[position]; });
+  }
+  // If blocks do not fill the array, its last 16 elements come from a block that follows it.
+  const std::int64_t tail = count % kNormalBlock != 0 ? kNormalBlock : 0;
+  std::int64_t passed = 0;
+  fill_by_position(out, rows, [&](std::int64_t position) {
+    const bool in_tail = position >= count - tail;
+    const std::int64_t start = in_tail ? count : position - position % kNormalBlock;
+    if (start >= passed) {
+      skip((start - std::exchange(passed, start + kNormalBlock)) * kWordsPerNumber<T>);
+      std::ranges::generate(block, [this] { return draw_uniform<T>(); });
+      make_block_normal(block.data());
+    }
+    return block[position - start + (in_tail ? tail : 0)];
+  });
+  skip((count + tail - passed) * kWordsPerNumber<T>);
+}
+
+Array Generator::uniform(const Shape& shape, DType dtype, double low, double high,
+                         const Rows& rows) {
   Array out = Array::empty(shape, dtype);
   with_float_type(dtype, [&]<class T>(T /*zero*/) {
     const auto from = static_cast<T>(low);
     const T width = static_cast<T>(high) - from;
     // `fma` rounds once, as PyTorch does when it is built for a CPU with fused multiply-add.
-    std::generate_n(out.data<T>(), out.numel(),
-                    [&] { return std::fma(draw_uniform<T>(), width, from); });
+    fill(out, rows, kWordsPerNumber<T>, [&] { return std::fma(draw_uniform<T>(), width, from); });
   });
   return out;
 }
 
-Array Generator::normal(const Shape& shape, DType dtype) {
+Array Generator::normal(const Shape& shape, DType dtype, const Rows& rows) {
   Array out = Array::empty(shape, dtype);
-  with_float_type(dtype, [&]<class T>(T /*zero*/) { fill_normal(out.data<T>(), out.numel()); });
+  with_float_type(dtype, [&]<class T>(T /*zero*/) { fill_normal<T>(out, rows); });
   return out;
 }
 
-Array Generator::integers(const Shape& shape, std::int64_t low, std::int64_t high) {
-  const std::uint64_t range = static_cast<std::uint64_t>(high) - low;
-  Array out = Array::empty(shape, DType::Int64);
-  std::generate_n(out.data<std::int64_t>(), out.numel(), [&] {
-    return static_cast<std::int64_t>((range >= 1U << 28 ? draw64() : draw32()) % range + low);
+Array Generator::serial_normal(const Shape& shape, DType dtype) {
+  Array out = Array::empty(shape, dtype);
+  with_float_type(dtype, [&]<class T>(T /*zero*/) {
+    std::generate_n(out.data<T>(), out.numel(), [this] { return static_cast<T>(draw_normal()); });
   });
   return out;
 }
 
-std::vector<std::int64_t> Generator::permutation(std::int64_t count) {
-  std::vector<std::int64_t> order(count);
-  std::iota(order.begin(), order.end(), 0);
+Array Generator::integers(const Shape& shape, std::int64_t low, std::int64_t high,
+                          const Rows& rows) {
+  const std::uint64_t range = static_cast<std::uint64_t>(high) - low;
+  const bool wide_draws = range >= 1U << 28;
+  Array out = Array::empty(shape, DType::Int64);
+  fill(out, rows, wide_draws ? 2 : 1,
+       [&] { return static_cast<std::int64_t>((wide_draws ? draw64() : draw32()) % range + low); });
+  return out;
+}
+
+template <class Index>
+std::vector<Index> Generator::permutation(std::int64_t count) {
+  std::vector<Index> order(count);
+  std::iota(order.begin(), order.end(), Index{0});
   // Long permutations use 64-bit draws, since a 32-bit draw modulo `count` would be biased.
   const bool wide_draws = count >= std::int64_t{UINT32_MAX / 20};
   for (std::int64_t i = 0; i + 1 < count; ++i) {
@@ -114,7 +199,22 @@ std::vector<std::int64_t> Generator::permutation(std::int64_t count) {
   return order;
 }
 
+template std::vector<std::int64_t> Generator::permutation(std::int64_t);
+template std::vector<std::uint32_t> Generator::permutation(std::int64_t);
+
+std::uint64_t Generator::digest() const {
+  Generator copy = *this;
+  copy.new_thread_ = {};
+  return mix(copy.draw64(), std::bit_cast<std::uint64_t>(spare_normal_.value_or(0)));
+}
+
+void Generator::continue_from(const Generator& other) {
+  engine_ = other.engine_;
+  spare_normal_ = other.spare_normal_;
+}
+
 std::uint64_t Generator::next_dropout_key() {
+  seed_if_new_thread();
   return mix(mix(mix(0, seed_), batches_), dropout_calls_++);
 }
 
@@ -156,8 +256,20 @@ Generator Generator::from_state(const std::vector<std::int64_t>& state) {
 }
 
 Generator& default_generator() {
-  thread_local Generator generator(0);
+  thread_local Generator generator = [] {
+    const std::scoped_lock lock(thread_seeds_mutex);
+    Generator first(thread_seeds.main_seed);
+    if (!is_main_thread()) first.new_thread_ = std::this_thread::get_id();
+    return first;
+  }();
   return innermost_scope != nullptr ? innermost_scope->generator : generator;
+}
+
+void seed_default_generator(std::uint64_t seed) {
+  default_generator() = Generator(seed);
+  if (innermost_scope != nullptr || !is_main_thread()) return;
+  const std::scoped_lock lock(thread_seeds_mutex);
+  thread_seeds = {.main_seed = seed};
 }
 
 GeneratorScope::GeneratorScope(std::uint64_t seed, std::uint64_t sample_key)

@@ -1,5 +1,8 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
+#include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/generator.hpp>
@@ -35,15 +38,71 @@ double kaiming_std(const char* op, const Tensor& weight, double slope) {
   return std::sqrt(2 / (1 + slope * slope)) / std::sqrt(fan(op, weight, 0));
 }
 
-/// Copies `whole` into the tensor, or only this rank's part of it if the tensor is a shard. Every
-/// rank draws the whole tensor, so the values do not depend on the number of ranks.
-void overwrite(const char* op, const Tensor& tensor, const Array& whole) {
-  kernels::copy(shard_spec_of(tensor) ? shard_spec_of(tensor)->local_shard(whole) : whole,
-                writable(op, tensor));
+/// Fills an array of the given shape with random numbers, in row-major order.
+using DrawValues = std::function<Array(Generator&, const Shape&)>;
+
+/// Draws values of that shape with their dimensions in the order that they have in the memory of
+/// `target`, as PyTorch does.
+Array draw_in_memory_order(Generator& generator, const Shape& shape, const Array& target,
+                           const DrawValues& draw) {
+  std::vector<std::int64_t> order(shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  // A dimension of size 1 has the stride of the next one outside it.
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) {
+    return std::pair(target.strides()[d], target.size(d));
+  });
+  Shape in_memory = shape;
+  Dims inverse = order;
+  for (std::size_t d = 0; d < shape.size(); ++d) {
+    in_memory[d] = shape[order[d]];
+    inverse[order[d]] = static_cast<std::int64_t>(d);
+  }
+  return draw(generator, in_memory).permute(inverse);
+}
+
+/// Overwrites the tensor with random values. Every rank draws the whole tensor, or the whole batch,
+/// and keeps its own part. So the values do not depend on the number of ranks.
+void overwrite(const char* op, const Tensor& tensor, bool is_weight, const DrawValues& draw) {
+  const Array target = writable(op, tensor);
+  const Shape shape = whole_shape(tensor);
+  const auto& shard = shard_spec_of(tensor);
+  const auto draw_rows = [&](Generator& generator, const Generator::Rows& rows) {
+    if (shard) return shard->local_shard(draw(generator, shape));
+    if (!rows) return draw_in_memory_order(generator, shape, target, draw);
+    const Shape global = insert_dim(remove_dim(shape, 0), 0, rows->whole);
+    return draw_in_memory_order(generator, global, target, draw)
+        .slice(0, std::min(rows->first, rows->whole), shape[0], rows->stride);
+  };
+  std::optional<bool> per_sample;
+  if (is_weight || shard || tensor.requires_grad()) per_sample = false;
+  kernels::copy(draw_noise(op, shape, per_sample, draw_rows), target);
+}
+
+void fill_uniform(const Tensor& tensor, double low, double high, bool is_weight) {
+  const DType dtype = drawn_dtype("uniform_", tensor);
+  if (!(low <= high) || !std::isfinite(high - low))
+    fail("[uniform_] {} to {} is not a range", low, high);
+  overwrite("uniform_", tensor, is_weight, [&](Generator& generator, const Shape& shape) {
+    return generator.uniform(shape, dtype, low, high);
+  });
+}
+
+void fill_normal(const Tensor& tensor, double mean, double std, bool is_weight) {
+  const DType dtype = drawn_dtype("normal_", tensor);
+  if (!(std >= 0) || !std::isfinite(mean + std))
+    fail("[normal_] mean is {} and std is {}; both must be finite, and std 0 or more", mean, std);
+  const bool is_serial = !shard_spec_of(tensor) && !array_of("normal_", tensor).is_contiguous();
+  overwrite("normal_", tensor, is_weight, [&](Generator& generator, const Shape& shape) {
+    Array values =
+        is_serial ? generator.serial_normal(shape, dtype) : generator.normal(shape, dtype);
+    kernels::update<functors::Mul>(values, Scalar(std));
+    kernels::update<functors::Add>(values, Scalar(mean));
+    return values;
+  });
 }
 
 void uniform_with_std(const Tensor& weight, double std) {
-  uniform_(weight, -std::sqrt(3.0) * std, std::sqrt(3.0) * std);
+  fill_uniform(weight, -std::sqrt(3.0) * std, std::sqrt(3.0) * std, true);
 }
 
 }  // namespace
@@ -53,20 +112,11 @@ void constant_(const Tensor& tensor, Scalar value) {
 }
 
 void uniform_(const Tensor& tensor, double low, double high) {
-  const DType dtype = drawn_dtype("uniform_", tensor);
-  if (!(low <= high) || !std::isfinite(high - low))
-    fail("[uniform_] {} to {} is not a range", low, high);
-  overwrite("uniform_", tensor, default_generator().uniform(whole_shape(tensor), dtype, low, high));
+  fill_uniform(tensor, low, high, false);
 }
 
 void normal_(const Tensor& tensor, double mean, double std) {
-  const DType dtype = drawn_dtype("normal_", tensor);
-  if (!(std >= 0) || !std::isfinite(mean + std))
-    fail("[normal_] mean is {} and std is {}; both must be finite, and std 0 or more", mean, std);
-  const Array values = default_generator().normal(whole_shape(tensor), dtype);
-  kernels::update<functors::Mul>(values, Scalar(std));
-  kernels::update<functors::Add>(values, Scalar(mean));
-  overwrite("normal_", tensor, values);
+  fill_normal(tensor, mean, std, false);
 }
 
 void xavier_uniform_(const Tensor& weight, double gain) {
@@ -74,7 +124,7 @@ void xavier_uniform_(const Tensor& weight, double gain) {
 }
 
 void xavier_normal_(const Tensor& weight, double gain) {
-  normal_(weight, 0, xavier_std("xavier_normal_", weight, gain));
+  fill_normal(weight, 0, xavier_std("xavier_normal_", weight, gain), true);
 }
 
 void kaiming_uniform_(const Tensor& weight, double negative_slope) {
@@ -82,7 +132,7 @@ void kaiming_uniform_(const Tensor& weight, double negative_slope) {
 }
 
 void kaiming_normal_(const Tensor& weight, double negative_slope) {
-  normal_(weight, 0, kaiming_std("kaiming_normal_", weight, negative_slope));
+  fill_normal(weight, 0, kaiming_std("kaiming_normal_", weight, negative_slope), true);
 }
 
 }  // namespace lockstep::nn::init

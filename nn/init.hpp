@@ -9,7 +9,8 @@
 ///
 /// The random ones draw the same numbers as PyTorch does for the same seed, and throw `Error`
 /// unless the tensor is floating-point. If the tensor is a shard, it gets its part of the values
-/// that the whole tensor would get.
+/// that the whole tensor would get. On a tensor that needs no gradient and has the rows of the
+/// current batch, `uniform_` and `normal_` draw for each sample, as `rand` and `randn` do.
 ///
 /// The Xavier and Kaiming initialisers take a weight of shape [out, in, ...], and throw if it has
 /// fewer than two dimensions. Its fan-in is the number of elements divided by `out`, and its

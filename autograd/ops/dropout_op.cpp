@@ -14,7 +14,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
-  const DropoutMask mask = DropoutMask::next(x.numel(), p);
+  const DropoutMask mask = DropoutMask::next(x.numel(), x.dim() > 0 ? x.size(0) : 1, p);
   // Backward applies the same mask to the gradient. The kernel computes it again from its key.
   const auto drop = [mask](const Array& in) {
     Array out = Array::empty_like(in);

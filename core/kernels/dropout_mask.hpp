@@ -9,9 +9,10 @@ namespace lockstep::detail {
 /// in the global batch. The mask therefore does not depend on how the batch is divided among ranks
 /// or micro-batches, and backward can compute it again instead of storing it.
 struct DropoutMask {
-  /// The mask for the calling thread's next call of dropout, on a tensor of `elements` elements.
-  /// Each element is dropped with probability `p`.
-  static DropoutMask next(std::int64_t elements, double p);
+  /// The mask for the calling thread's next call of dropout, on a tensor of `elements` elements
+  /// whose first dimension has the size `first_size`. Each element is dropped with probability `p`.
+  /// Throws if the tensor could hold the batch of any of several loaders, and that matters.
+  static DropoutMask next(std::int64_t elements, std::int64_t first_size, double p);
 
   /// The position in the global batch of the first element of the tensor's sample `sample`.
   LOCKSTEP_HOST_DEVICE std::int64_t start_of(std::int64_t sample) const {
