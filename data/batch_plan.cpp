@@ -1,6 +1,8 @@
+#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/state_reader.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/hash.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/data/batch_plan.hpp>
 
 namespace lockstep::detail {
@@ -17,18 +19,32 @@ std::int64_t global_batch_size_of(const data::DataLoaderOptions& options, int re
   return options.global_batch_size ? capped : capped * replicas;
 }
 
-}  // namespace
-
-void seed_for_sample(std::int64_t index) {
-  if (GeneratorScope* scope = GeneratorScope::innermost())
-    scope->generator = Generator(mix(scope->sample_key, index));
+/// Hashes the bytes of a few samples that are spread over the dataset.
+std::uint64_t digest_of_samples(const FetchFunction& fetch, std::int64_t size, std::uint64_t seed) {
+  constexpr std::int64_t kSamples = 8;
+  const GeneratorScope generator(seed, seed);
+  std::uint64_t digest = size;
+  for (std::int64_t i = 0; i < std::min(size, kSamples); ++i) {
+    const IndexRange range = even_range(size, i, kSamples);
+    const std::int64_t index = range.first + range.length - 1;
+    for (const Tensor& tensor : fetch({&index, 1})) {
+      const Array& array = array_of("DataLoader", tensor);
+      std::vector<std::uint8_t> bytes(array.bytes());
+      kernels::to_host(array, bytes.data());
+      for (const std::uint8_t byte : bytes) digest = mix(digest, byte);
+    }
+  }
+  return digest;
 }
 
-BatchPlan::BatchPlan(FetchFunction fetch, std::int64_t dataset_size,
+}  // namespace
+
+BatchPlan::BatchPlan(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
                      std::shared_ptr<const data::Sampler> sampler,
                      const data::DataLoaderOptions& options)
     : fetch_(std::move(fetch)),
       dataset_size_(dataset_size),
+      subset_digest_(subset_digest),
       sampler_(std::move(sampler)),
       options_(options),
       global_batch_size_(global_batch_size_of(options, sampler_->num_replicas())) {
@@ -37,6 +53,13 @@ BatchPlan::BatchPlan(FetchFunction fetch, std::int64_t dataset_size,
         "[DataLoader] num_workers is {} and prefetch_factor {}; they must be 0 to 256, and 1 or "
         "more",
         options.num_workers, options.prefetch_factor);
+  }
+  EpochOrder::require_same_size(*sampler_, dataset_size);
+  if (options.drop_last && batches() == 0 && sampler_->total_size() > 0) {
+    fail(
+        "[DataLoader] drop_last leaves no batch, because an epoch has {} samples and a global "
+        "batch {} ({} rank(s) share it); use a smaller batch, or leave drop_last off",
+        sampler_->total_size(), global_batch_size_, sampler_->num_replicas());
   }
 }
 
@@ -49,17 +72,14 @@ EpochPlan BatchPlan::plan_epoch(std::int64_t epoch, std::optional<std::int64_t> 
   if (epoch < 0) fail("[DataLoader] the epoch is {}; it must be 0 or more", epoch);
   if (first_batch && (*first_batch < 0 || *first_batch > batches()))
     fail("[DataLoader] an epoch of {} batches cannot start at batch {}", batches(), *first_batch);
-  EpochPlan plan{epoch, sampler_->order(epoch), first_batch.value_or(0) * global_batch_size_,
+  EpochPlan plan{epoch, EpochOrder(*sampler_, epoch, dataset_size_),
+                 first_batch.value_or(0) * global_batch_size_,
                  mix(mix(1, default_generator().seed()), epoch)};
-  if (std::ssize(plan.order) != sampler_->total_size()) {
-    fail("[DataLoader] the sampler's order() has {} indices, but its total_size() is {}",
-         plan.order.size(), sampler_->total_size());
-  }
-  for (const std::int64_t index : plan.order) {
-    if (index < 0 || index >= dataset_size_)
-      fail("[DataLoader] the sampler gave index {}, but the dataset has {} samples", index,
-           dataset_size_);
-  }
+  const auto samples = [fetch = fetch_, size = dataset_size_, seed = plan.seed] {
+    return digest_of_samples(fetch, size, seed);
+  };
+  plan.digests =
+      std::make_shared<EpochDigests>(EpochDigests{subset_digest_, plan.order.digest(), samples});
   const std::scoped_lock lock(mutex_);
   if (!restored_ || first_batch) return plan;
   if (epoch != position_.epoch) {
@@ -74,21 +94,26 @@ EpochPlan BatchPlan::plan_epoch(std::int64_t epoch, std::optional<std::int64_t> 
 
 std::int64_t BatchPlan::end_of(const EpochPlan& epoch, std::int64_t batch) const {
   return std::min<std::int64_t>(epoch.first_sample + (batch + 1) * global_batch_size_,
-                                std::ssize(epoch.order));
+                                epoch.order.size());
 }
 
 std::vector<Tensor> BatchPlan::fetch(const EpochPlan& epoch, std::int64_t batch) const {
-  const std::int64_t first = end_of(epoch, batch - 1) + sampler_->rank();
+  const std::int64_t start = end_of(epoch, batch - 1);
   const std::int64_t end = end_of(epoch, batch);
+  // The default `get_batch` seeds a generator for each sample. This one is for an override that
+  // draws for all its samples at once. It is alike on all ranks, and each takes its own rows.
+  GeneratorScope scope(mix(~epoch.seed, start), epoch.seed);
+  scope.batch = record_of(epoch, batch);
   std::vector<std::int64_t> indices;
-  for (auto i = first; i < end; i += sampler_->num_replicas()) indices.push_back(epoch.order[i]);
-  // The default `get_batch` seeds the generator again for each sample. The seed given here is for
-  // an override that draws for all its samples at once.
-  const GeneratorScope generator(mix(~epoch.seed, first), epoch.seed);
+  indices.reserve(scope.batch->rows);
+  for (auto i = start + sampler_->rank(); i < end; i += sampler_->num_replicas()) {
+    indices.push_back(epoch.order.index_at(i));
+    if (epoch.order.has_repeats()) scope.repeats.push_back(epoch.order.repeat_at(i));
+  }
   return fetch_(indices);
 }
 
-BatchRecord BatchPlan::hand_out(const EpochPlan& epoch, std::int64_t batch) {
+BatchRecord BatchPlan::record_of(const EpochPlan& epoch, std::int64_t batch) const {
   BatchId id{.epoch = epoch.number,
              .index = (epoch.first_sample + global_batch_size_ - 1) / global_batch_size_ + batch,
              .epoch_samples = sampler_->total_size(),
@@ -97,14 +122,19 @@ BatchRecord BatchPlan::hand_out(const EpochPlan& epoch, std::int64_t batch) {
   const std::int64_t global_rows = end_of(epoch, batch) - end_of(epoch, batch - 1);
   const int rank = sampler_->rank(), replicas = sampler_->num_replicas();
   const std::int64_t rows = even_range(global_rows, rank, replicas).length;
-  set_position({epoch.number, end_of(epoch, batch)});
-  const std::scoped_lock lock(mutex_);
   // A loader interleaves the rows, so the first row is `rank` and the stride is `replicas`.
-  latest_batch_ = BatchRecord{id, rank, replicas, global_rows, rows, rank, replicas};
-  return *latest_batch_;
+  return {id, rank, replicas, global_rows, rows, rank, replicas};
 }
 
-std::optional<BatchRecord> BatchPlan::latest_batch() const {
+BatchFrame BatchPlan::hand_out(const EpochPlan& epoch, std::int64_t batch) {
+  set_position({epoch.number, end_of(epoch, batch)});
+  BatchFrame frame{.batch = record_of(epoch, batch), .digests = epoch.digests};
+  const std::scoped_lock lock(mutex_);
+  latest_batch_ = frame;
+  return frame;
+}
+
+BatchFrame BatchPlan::latest_batch() const {
   const std::scoped_lock lock(mutex_);
   return latest_batch_;
 }

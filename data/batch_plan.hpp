@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include <lockstep/data/epoch_order.hpp>
 #include <lockstep/data/loader.hpp>
 
 namespace lockstep::detail {
@@ -9,9 +10,10 @@ namespace lockstep::detail {
 /// One epoch, or the rest of one after a resume.
 struct EpochPlan {
   std::int64_t number;
-  std::vector<std::int64_t> order;  ///< The sample indices of all ranks together.
-  std::int64_t first_sample;        ///< The position in `order` at which batch 0 starts.
-  std::uint64_t seed;               ///< The seed of the random numbers that samples draw.
+  EpochOrder order;
+  std::int64_t first_sample;  ///< The position in `order` at which batch 0 starts.
+  std::uint64_t seed;         ///< The seed of the random numbers that samples draw.
+  std::shared_ptr<EpochDigests> digests = {};
 };
 
 /// Decides which samples this rank gets in each batch, and keeps the loader's position. The
@@ -19,7 +21,7 @@ struct EpochPlan {
 /// A loader shares its plan with its iterators, so they may outlive it.
 class BatchPlan {
  public:
-  BatchPlan(FetchFunction fetch, std::int64_t dataset_size,
+  BatchPlan(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
             std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
 
   const data::DataLoaderOptions& options() const { return options_; }
@@ -32,9 +34,9 @@ class BatchPlan {
   /// Reads this rank's rows of a batch from the dataset. Several threads may call it at once.
   std::vector<Tensor> fetch(const EpochPlan& epoch, std::int64_t batch) const;
   /// Notes that the program has received a batch: moves the position past it, and describes it.
-  BatchRecord hand_out(const EpochPlan& epoch, std::int64_t batch);
-  /// What `hand_out` returned last.
-  std::optional<BatchRecord> latest_batch() const;
+  BatchFrame hand_out(const EpochPlan& epoch, std::int64_t batch);
+  /// What `hand_out` returned last, or else a frame without a batch.
+  BatchFrame latest_batch() const;
 
   data::LoaderPosition position() const;
   void set_position(data::LoaderPosition position);
@@ -44,16 +46,19 @@ class BatchPlan {
  private:
   /// The position in the epoch's order at which a global batch ends.
   std::int64_t end_of(const EpochPlan& epoch, std::int64_t batch) const;
+  /// Describes this rank's share of a batch.
+  BatchRecord record_of(const EpochPlan& epoch, std::int64_t batch) const;
 
   FetchFunction fetch_;
   std::int64_t dataset_size_;
+  std::uint64_t subset_digest_;
   std::shared_ptr<const data::Sampler> sampler_;
   data::DataLoaderOptions options_;
   std::int64_t global_batch_size_;
 
   mutable std::mutex mutex_;  ///< Guards the members below.
   data::LoaderPosition position_;
-  std::optional<BatchRecord> latest_batch_;
+  BatchFrame latest_batch_;
   bool restored_ = false;  ///< True from `load_state_dict` until the position next moves.
 };
 

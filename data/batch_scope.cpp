@@ -1,6 +1,7 @@
 // `BatchScope` and `MicroBatch`. Each holds one frame on the thread's stack of batches, which
 // core/batch_record.hpp describes.
 
+#include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
@@ -37,13 +38,14 @@ BatchScope::BatchScope(std::int64_t global_rows, int num_replicas, int rank,
   const std::int64_t first_row = options.interleaved ? rank : start;
   const std::int64_t stride = options.interleaved ? num_replicas : 1;
   frame_ = push_batch_frame(
-      {BatchRecord{id, rank, num_replicas, global_rows, end - start, first_row, stride}});
+      {.batch = BatchRecord{id, rank, num_replicas, global_rows, end - start, first_row, stride},
+       .is_chosen_block = options.start.has_value()});
   // As in a loader, an evaluation batch is not counted, because one rank may evaluate alone.
   if (is_grad_enabled()) default_generator().begin_training_batch();
 }
 
 BatchScope::BatchScope(const LoaderBase& loader)
-    : frame_(push_batch_frame({loader.plan_->latest_batch()})) {
+    : frame_(push_batch_frame(loader.plan_->latest_batch())) {
   if (!frame_->batch)
     fail("[BatchScope] the loader has not handed out a batch yet; open the scope inside the loop");
   if (const auto part = current_batch().rows; part && part->whole != rows())
@@ -65,6 +67,7 @@ MicroBatch::MicroBatch(std::int64_t batch_rows, std::int64_t index, std::int64_t
   if (current_batch().rows)
     fail("[MicroBatch] another one is still alive; make them one after another");
   frame_ = push_batch_frame({.rows = even_range(batch_rows, index, parts)});
+  begin_micro_batch_noise(index);
 }
 
 MicroBatch::~MicroBatch() {

@@ -17,13 +17,14 @@ struct BatchScopeOptions {
   bool interleaved = false;
   /// The first row of a block that you choose yourself. Give `end` too.
   std::optional<std::int64_t> start = {};
-  /// One past the last row of that block. The ranks' blocks should cover each row once.
+  /// One past the last row of that block. The wrapper's backward throws unless the ranks' blocks
+  /// cover each row once.
   std::optional<std::int64_t> end = {};
 };
 
-/// Names the batch that the calling thread is working on, for as long as the scope lives. Dropout
-/// then gives each row the mask that it would get on one rank, and `DistributedDataParallel` checks
-/// that all ranks are on the same batch.
+/// Names the batch that the calling thread is working on, for as long as the scope lives. Each row
+/// then gets the dropout masks and the noise that it would get on one rank, and
+/// `DistributedDataParallel` checks that all ranks are on the same batch.
 ///
 /// A loop over one loader needs no scope. Open one in each step of a loop that reads several
 /// loaders, or that slices its own tensors:

@@ -1,4 +1,6 @@
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/generator.hpp>
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/dataset.hpp>
@@ -22,6 +24,25 @@ void require_index(const char* dataset, std::int64_t index, std::int64_t size) {
 
 void require_samples(std::int64_t size) {
   if (size == 0) fail("[Dataset] it is empty, so the shape of a batch is unknown");
+}
+
+void run_for_sample(std::int64_t index, std::size_t row, const std::function<void()>& read) {
+  const GeneratorScope* batch = GeneratorScope::innermost();
+  if (batch == nullptr) return read();
+  const std::uint64_t repeat = row < batch->repeats.size() ? batch->repeats[row] : 0;
+  const std::uint64_t key =
+      repeat == 0 ? batch->sample_key : mix(mix(2, batch->sample_key), repeat);
+  const GeneratorScope sample(mix(key, index), key);
+  read();
+}
+
+void run_with_other_seeds(const std::function<void()>& read) {
+  GeneratorScope* batch = GeneratorScope::innermost();
+  if (batch == nullptr) return read();
+  const std::uint64_t key = batch->sample_key;
+  batch->sample_key = mix(3, key);
+  read();
+  batch->sample_key = key;
 }
 
 Tensor stack_samples(const std::vector<Tensor>& samples, std::span<const std::int64_t> indices) {

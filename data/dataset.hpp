@@ -6,6 +6,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -18,21 +19,31 @@ namespace detail {
 void require_equal_rows(std::span<const Tensor> tensors);
 void require_index(const char* dataset, std::int64_t index, std::int64_t size);
 void require_samples(std::int64_t size);
-/// While a loader fetches a batch, seeds this thread's generator for sample `index`. At any other
-/// time it does nothing.
-void seed_for_sample(std::int64_t index);
+/// Calls `read`. While a loader fetches a batch, `read` draws the random numbers of sample `index`,
+/// which is the batch's row `row`.
+void run_for_sample(std::int64_t index, std::size_t row, const std::function<void()>& read);
+/// Calls `read`, and gives its samples other random numbers than they get outside it.
+void run_with_other_seeds(const std::function<void()>& read);
 Tensor stack_samples(const std::vector<Tensor>& samples, std::span<const std::int64_t> indices);
 Tensor gather_rows(const Tensor& tensor, std::span<const std::int64_t> rows);
 }  // namespace detail
 
 namespace data {
 
+template <std::size_t N>
+class DataLoader;
+template <std::size_t N>
+class Subset;
+template <std::size_t N>
+class Transformed;
+
 /// A numbered collection of samples. Each sample has `N` tensors, such as features and a label. To
 /// write a dataset, derive from this class and override `size` and `get`. Both must be safe to call
 /// from several threads.
 ///
 /// When a loader calls `get`, the random numbers that it draws depend only on the seed, the epoch
-/// and the sample. They do not depend on the number of ranks or workers.
+/// and the sample. They do not depend on the number of ranks or workers. A sample that comes twice
+/// in an epoch gets new numbers the second time.
 template <std::size_t N = 2>
 class Dataset {
  public:
@@ -49,17 +60,52 @@ class Dataset {
   /// The samples at `indices`, stacked along a new first dimension. Throws if they differ in shape
   /// or dtype. Override it if a whole batch can be fetched faster than its samples. For no indices,
   /// an override must return tensors that have no rows, and the usual sizes in other dimensions.
+  ///
+  /// A random tensor that an override draws must have the samples as its first dimension, or the
+  /// option `per_sample = false`. Any other throws if several ranks share the batch.
   virtual Sample get_batch(std::span<const std::int64_t> indices) const {
+    return collate_rows(indices, [&](std::size_t row) { return get(indices[row]); });
+  }
+
+ private:
+  friend class DataLoader<N>;
+  friend class Subset<N>;
+  friend class Transformed<N>;
+
+  /// Returns the sample in one row of a batch.
+  using RowReader = std::function<Sample(std::size_t row)>;
+
+  /// A hash of the indices of the `Subset`s that this dataset is made of, or 0 if there are none.
+  virtual std::uint64_t subset_digest() const { return 0; }
+
+  /// Returns a reader of the samples at `indices`. They come from one call of `get_batch` if
+  /// `as_batch` is set. Otherwise each comes from `get`, and so they may differ in shape.
+  virtual RowReader make_row_reader(std::vector<std::int64_t> indices, bool as_batch) const {
+    if (!as_batch || indices.empty())
+      return [this, indices = std::move(indices)](std::size_t row) { return get(indices[row]); };
+    Sample batch;
+    // The caller goes on to draw for each sample, and must not get the same numbers again.
+    detail::run_with_other_seeds([&] { batch = get_batch(indices); });
+    return [batch](std::size_t row) {
+      Sample sample = batch;
+      for (Tensor& tensor : sample) tensor = tensor[static_cast<std::int64_t>(row)];
+      return sample;
+    };
+  }
+
+  /// Reads each row with the random numbers of its sample, and stacks the rows.
+  Sample collate_rows(std::span<const std::int64_t> indices, const RowReader& read) const {
     std::array<std::vector<Tensor>, N> fields;
-    const auto fetch = [&](std::int64_t index) {
-      detail::seed_for_sample(index);
-      const Sample sample = get(index);
+    std::size_t row = 0;
+    const std::function<void()> add_row = [&] {
+      // An empty batch takes its shapes and dtypes from sample 0.
+      const Sample sample = indices.empty() ? get(0) : read(row);
       for (std::size_t i = 0; i < N; ++i) fields[i].push_back(sample[i]);
     };
-    for (const std::int64_t index : indices) fetch(index);
+    for (; row < indices.size(); ++row) detail::run_for_sample(indices[row], row, add_row);
     if (indices.empty()) {
       detail::require_samples(size());
-      fetch(0);  // An empty batch takes its shapes and dtypes from this sample.
+      detail::run_for_sample(0, 0, add_row);
     }
     Sample batch;
     for (std::size_t i = 0; i < N; ++i) batch[i] = detail::stack_samples(fields[i], indices);

@@ -2,8 +2,10 @@
 #include <numeric>
 
 #include <lockstep/core/generator.hpp>
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/derived_datasets.hpp>
+#include <lockstep/data/epoch_order.hpp>
 
 namespace lockstep::detail {
 
@@ -38,6 +40,33 @@ std::vector<std::vector<std::int64_t>> split_indices(std::int64_t size,
     start += count;
   }
   return parts;
+}
+
+SubsetIndices::SubsetIndices(std::vector<std::int64_t> indices, std::int64_t source_size,
+                             std::uint64_t source_digest)
+    : indices_(std::move(indices)), digest_(digest_of_indices(indices_, source_digest)) {
+  for (const std::int64_t index : indices_) require_index("Subset", index, source_size);
+  repeats_ = count_repeats(indices_);
+}
+
+std::vector<std::int64_t> SubsetIndices::in_source(std::span<const std::int64_t> chosen) const {
+  std::vector<std::int64_t> found;
+  found.reserve(chosen.size());
+  for (const std::int64_t index : chosen) {
+    require_index("Subset", index, std::ssize(indices_));
+    found.push_back(indices_[index]);
+  }
+  return found;
+}
+
+void SubsetIndices::mark_repeats(std::span<const std::int64_t> chosen) const {
+  GeneratorScope* batch = GeneratorScope::innermost();
+  if (batch == nullptr || repeats_.empty()) return;
+  batch->repeats.resize(chosen.size());
+  for (std::size_t row = 0; row < chosen.size(); ++row) {
+    if (const std::uint32_t repeat = repeats_[chosen[row]]; repeat != 0)
+      batch->repeats[row] = mix(batch->repeats[row], repeat);
+  }
 }
 
 }  // namespace lockstep::detail

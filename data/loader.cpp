@@ -117,9 +117,9 @@ class BatchCursor {
     const bool to_gpu = !plan_->options().device.value_or(Device::cpu()).is_cpu();
     if (to_gpu && index_ + 1 < count_) next_ = start_batch(index_ + 1);
 
-    frame_ = push_batch_frame(
-        {plan_->hand_out(*epoch_, index_),
-         is_grad_enabled() ? BatchSource::TrainingLoader : BatchSource::EvaluationLoader});
+    BatchFrame frame = plan_->hand_out(*epoch_, index_);
+    frame.source = is_grad_enabled() ? BatchSource::TrainingLoader : BatchSource::EvaluationLoader;
+    frame_ = push_batch_frame(frame);
     if (is_grad_enabled()) default_generator().begin_training_batch();
     return current_->tensors();
   }
@@ -161,11 +161,11 @@ class BatchCursor {
 
 void throw_null_argument() { fail("[DataLoader] the dataset or sampler is a null pointer"); }
 
-LoaderBase::LoaderBase(FetchFunction fetch, std::int64_t dataset_size,
+LoaderBase::LoaderBase(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
                        std::shared_ptr<const data::Sampler> sampler,
                        const data::DataLoaderOptions& options)
-    : plan_(std::make_shared<BatchPlan>(std::move(fetch), dataset_size, std::move(sampler),
-                                        options)) {}
+    : plan_(std::make_shared<BatchPlan>(std::move(fetch), dataset_size, subset_digest,
+                                        std::move(sampler), options)) {}
 
 std::int64_t LoaderBase::size() const { return plan_->batches(); }
 data::LoaderPosition LoaderBase::position() const { return plan_->position(); }

@@ -78,7 +78,7 @@ class LoaderBase {
   void load_state_dict(const StateDict& state);
 
  protected:
-  LoaderBase(FetchFunction fetch, std::int64_t dataset_size,
+  LoaderBase(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
              std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
 
   /// Each call starts a new pass over one epoch's batches.
@@ -105,8 +105,8 @@ namespace data {
 /// Every rank gets `size()` batches, so no rank is left waiting for one that has finished. If the
 /// batch size does not divide the samples, the last batch is short, and may be empty on some ranks.
 ///
-/// The loader tells dropout and `DistributedDataParallel` which batch it has handed out. If a step
-/// reads from several loaders, use a `BatchScope` to say which batch is meant.
+/// The loader tells dropout, random tensors and `DistributedDataParallel` which batch it has handed
+/// out. If a step reads from several loaders, a `BatchScope` says which batch is meant.
 template <std::size_t N = 2>
 class DataLoader : public detail::LoaderBase {
  public:
@@ -160,7 +160,9 @@ class DataLoader : public detail::LoaderBase {
   };
 
   /// Takes the dataset and the sampler by value or as a `shared_ptr`, and keeps them alive. Throws
-  /// if a pointer is null, if an option is out of range, or if both batch sizes are given.
+  /// if a pointer is null, if an option is out of range, if both batch sizes are given, if
+  /// `drop_last` leaves no batch, or if one of the library's samplers has another size than the
+  /// dataset.
   DataLoader(const detail::ValueOrShared<Dataset<N>>& dataset,
              detail::ValueOrShared<Sampler> sampler, const DataLoaderOptions& options = {})
       : LoaderBase(
@@ -168,7 +170,8 @@ class DataLoader : public detail::LoaderBase {
               const Batch batch = samples->get_batch(indices);
               return std::vector<Tensor>(batch.begin(), batch.end());
             },
-            dataset.pointer->size(), std::move(sampler.pointer), options) {}
+            dataset.pointer->size(), dataset.pointer->subset_digest(), std::move(sampler.pointer),
+            options) {}
 
   /// The batches of epoch number `epoch`, starting at `first_batch` if that is given. The range may
   /// outlive the loader. Throws if either number is out of range, if the sampler gives an index

@@ -19,7 +19,8 @@ namespace lockstep::data {
 ///       model.backward(cross_entropy(model(part.of(x)), part.of(y)), part.rows());
 ///     }
 ///
-/// While it lives, dropout gives these rows the masks that they would get in the whole batch.
+/// While it lives, these rows get the dropout masks and the noise that they would get in the whole
+/// batch.
 class MicroBatch : detail::NonCopyable {
  public:
   /// Part number `index` of `parts`, counted from 0, of a batch with `batch_rows` rows. If `parts`

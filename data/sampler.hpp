@@ -12,7 +12,8 @@ namespace lockstep {
 
 namespace detail {
 class BatchPlan;
-}
+class EpochOrder;
+}  // namespace detail
 
 namespace data {
 
@@ -80,6 +81,7 @@ class DistributedSampler : public Sampler {
   std::vector<std::int64_t> order(std::int64_t epoch) const override;
 
  private:
+  friend class detail::EpochOrder;
   void fill_batch_id(detail::BatchId& id) const override;
 
   std::int64_t dataset_size_;

@@ -124,6 +124,6 @@ TEST_CASE("bad datasets, samplers and options are refused") {
   const data::SequentialSampler sampler(5);
   CHECK_ERROR(counting_loader(5, sampler, {.batch_size = 0}), "the batch size is 0");
   CHECK_ERROR(counting_loader(5, sampler, {.batch_size = 1, .global_batch_size = 1}), "not both");
-  CHECK_ERROR(counting_loader(4, sampler, {}).epoch(0), "index 4, but the dataset has 4 samples");
+  CHECK_ERROR(counting_loader(4, sampler, {}), "made for 5 samples, but the dataset has 4");
   CHECK_ERROR(counting_loader(5, sampler, {}).epoch(0, 6), "cannot start at batch 6");
 }
