@@ -161,7 +161,7 @@ TEST_CASE("BatchScope: a loader stays current around evaluation and iterators th
     const auto newer = loader.epoch(0).begin();
     *newer;
     const Tensor state = get_rng_state();
-    CHECK_FALSE(equal(next_mask(2), expected));  // Two loaders are open, so neither is current.
+    CHECK(equal(next_mask(2), expected));  // Two loaders are open, and both deal out rows alike.
     // The outer frame goes first, and on another thread.
     std::jthread([&] { older.reset(); }).join();
     set_rng_state(state);
