@@ -78,7 +78,7 @@ lockstep_add_suite(distributed LABELS threaded
          distributed/model_parallel/splitting_test.cpp)
 lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp)
 lockstep_add_suite(samples LABELS threaded
-  SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp)
+  SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp data/augmentation_test.cpp)
 lockstep_add_suite(replicas SHARED distributed/ddp/replicas_test.cpp)
 lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
 lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp

@@ -17,6 +17,7 @@
 #include <lockstep/distributed/checkpoint/gathered_io.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
+#include <lockstep/distributed/ddp/seed_check.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 
 namespace lockstep::dist {
@@ -292,6 +293,7 @@ bool Checkpoint::restore(CallSite site) {
   const StateDict own = read(saved ? &*saved : nullptr);
   if (own.empty()) return false;
   all_or_none(world_, [&] { load(own); });
+  compare_restored_seeds(world_);
   if (!changes.empty()) report("this run will not repeat the saved one's bits: " + changes);
   return true;
 }

@@ -14,6 +14,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/ddp/counted_backward.hpp>
 #include <lockstep/distributed/ddp/replicas.hpp>
+#include <lockstep/distributed/ddp/seed_check.hpp>
 
 namespace lockstep::detail {
 
@@ -29,6 +30,7 @@ DataParallelBase::DataParallelBase(nn::Module& module, const dist::ProcessGroup&
   }
   // This copies rank 0's parameters to all ranks. Equal gradients then keep them equal.
   replicas_ = std::make_unique<Replicas>(module, world, options);
+  compare_seeds(world);
   // The reducer attaches itself to every parameter, so the engine will call it during backward.
   reducer_ = options.sharded ? make_sharded_reducer(module, world)
                              : make_bucket_reducer(module, world, options);

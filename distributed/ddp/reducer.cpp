@@ -18,7 +18,7 @@
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
-#include <lockstep/distributed/collectives/object_collectives.hpp>
+#include <lockstep/distributed/ddp/batch_check.hpp>
 #include <lockstep/distributed/ddp/counted_backward.hpp>
 
 namespace lockstep::detail {
@@ -141,7 +141,9 @@ std::vector<double> Reducer::divisors() const {
     table.insert(table.end(), {p.items, p.has_plain ? 1.0 : 0.0, p.is_used ? 1.0 : 0.0});
     tag = mix(tag, p.is_partial ? 1 : 0);
   }
-  table = sum_on_hosts(table, "the counts at the end of backward", tag, world);
+  double items = 0;
+  for (const Parameter& p : parameters_) items = std::max(items, p.items);
+  table = sum_counts_and_check_batches(std::move(table), tag, items, world);
 
   std::vector<double> result;
   result.reserve(parameters_.size());

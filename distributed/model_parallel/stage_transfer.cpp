@@ -1,3 +1,4 @@
+#include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/generator.hpp>
@@ -16,15 +17,27 @@ struct Header {
   /// The dropout calls of this forward so far. The next stage goes on counting from there, so that
   /// it draws the masks that a model on one rank would.
   std::uint64_t dropout_calls = 0;
+  /// If this is not 0, the generator's state follows the header, and has this many numbers.
+  std::int64_t generator_size = 0;
 };
 static_assert(std::is_trivially_copyable_v<Header>);
 
 Tensor blank_header() { return zeros({sizeof(Header)}, {.dtype = DType::UInt8}); }
 
-Tensor header_of(const Tensor& output) {
-  const Header header{output.shape(), output.dtype(), output.device().is_cpu(),
-                      output.requires_grad(), default_generator().dropout_calls()};
-  return wrap(kernels::from_host(&header, {sizeof(header)}, DType::UInt8));
+/// Calls `send` for the header, for the generator's state if that has moved, and for the
+/// activation.
+template <class Send>
+void send_described(const Tensor& output, const Send& send) {
+  const Tensor generator = take_generator_moved() ? get_rng_state() : Tensor();
+  const Header header{output.shape(),
+                      output.dtype(),
+                      output.device().is_cpu(),
+                      output.requires_grad(),
+                      default_generator().dropout_calls(),
+                      generator.defined() ? generator.numel() : 0};
+  send(wrap(kernels::from_host(&header, {sizeof(header)}, DType::UInt8)));
+  if (generator.defined()) send(generator);
+  send(output);
 }
 
 /// Allocates the tensor that a header describes, calls `fill` to receive it, and returns it.
@@ -33,6 +46,11 @@ Tensor receive_described(const Tensor& bytes, const dist::ProcessGroup& stages, 
   Header header;
   kernels::to_host(array_of("Pipeline", bytes), &header);
   default_generator().dropout_calls() = header.dropout_calls;
+  if (header.generator_size > 0) {
+    const Tensor state = zeros({header.generator_size}, {.dtype = DType::Int64});
+    fill(state);
+    continue_from_stage(Generator::from_state(state.to_vector<std::int64_t>()));
+  }
   const Tensor tensor = wrap(
       Array::empty(header.shape, header.dtype, header.on_cpu ? Device::cpu() : stages.device()));
   fill(tensor);
@@ -42,8 +60,7 @@ Tensor receive_described(const Tensor& bytes, const dist::ProcessGroup& stages, 
 }  // namespace
 
 void send_activation(const Tensor& output, const dist::ProcessGroup& stages) {
-  stages.send(header_of(output), stages.rank() + 1);
-  stages.send(output, stages.rank() + 1);
+  send_described(output, [&](const Tensor& tensor) { stages.send(tensor, stages.rank() + 1); });
 }
 
 Tensor receive_activation(const dist::ProcessGroup& stages) {
@@ -55,13 +72,16 @@ Tensor receive_activation(const dist::ProcessGroup& stages) {
 
 Tensor share_last_activation(const Tensor& output, const dist::ProcessGroup& stages) {
   const int last = stages.size() - 1;
-  const Tensor header = stages.rank() == last ? header_of(output.detach()) : blank_header();
-  stages.broadcast(header, last);
-  if (stages.rank() != last)
-    return receive_described(header, stages,
-                             [&](const Tensor& tensor) { stages.broadcast(tensor, last); });
-  stages.broadcast(output, last);
-  return output;
+  const auto broadcast = [&](const Tensor& tensor) { stages.broadcast(tensor, last); };
+  if (stages.rank() == last) {
+    send_described(output.detach(), broadcast);
+    return output;
+  }
+  const Tensor header = blank_header();
+  broadcast(header);
+  Tensor shared = receive_described(header, stages, broadcast);
+  take_generator_moved();  // All stages now have the same state, so there is none to pass on.
+  return shared;
 }
 
 }  // namespace lockstep::detail
