@@ -18,7 +18,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
     return apply_to_whole("dropout", input, /*gather=*/false,
                           [p](const Tensor& whole) { return dropout(whole, p, true); });
   }
-  const DropoutMask mask = DropoutMask::next(x.numel(), p);
+  const DropoutMask mask = DropoutMask::next(x.numel(), x.dim() > 0 ? x.size(0) : 1, p);
   // Backward applies the same mask to the gradient. The kernel computes it again from its key.
   const auto drop = [mask](const Array& in) {
     Array out = Array::empty_like(in);

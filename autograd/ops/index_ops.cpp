@@ -58,6 +58,7 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
         const Tensor repeated = step.saved(0).reshape(shape).expand(step.grad().shape());
         step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
       });
+  slices = mark_rows_if(d == 0, std::move(slices), BatchRows::Slice);
   if (d == 0) inherit_rows(slices, &index);
   return place_indexed(std::move(slices), x, d);
 }

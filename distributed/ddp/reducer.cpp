@@ -21,7 +21,7 @@
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
-#include <lockstep/distributed/collectives/object_collectives.hpp>
+#include <lockstep/distributed/ddp/batch_check.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
 
 namespace lockstep::detail {
@@ -152,7 +152,7 @@ std::vector<double> Reducer::divisors() {
     tag = mix(tag, p.is_partial ? 1 : 0);
   }
   table.push_back(gpu_count_.is_empty() ? 0 : 1);
-  table = sum_on_hosts(table, "the counts at the end of backward", tag, world);
+  table = sum_counts_and_check_batches(std::move(table), tag, slices_batch, world);
   if (table.back() > 0) gpu_count_.all_reduce(world);  // Some rank has left a count on its GPU.
   table.pop_back();
 

@@ -38,6 +38,8 @@ class Reducer {
   };
   /// The values that `TermWeights::divisor_ratio` has had in this accumulation.
   Range divisor_ratios;
+  /// Whether the program has sliced the current batch itself for the latest pass.
+  bool slices_batch = false;
 
   const dist::ProcessGroup world;
   /// Each `NoSyncGuard` holds a copy. While one exists, backward skips the all-reduce.

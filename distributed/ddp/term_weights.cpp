@@ -98,10 +98,11 @@ bool TermWeights::follows(const Term& term, double count) const {
 
 bool TermWeights::needs_factors(const Count& count) const {
   // The program has said what the loss is a mean of. Only the loss itself can know better.
-  const auto knows_better = [](const Term& term) {
-    return term.is_summed || term.has_data_divisor();
+  const std::vector<const Term*> of_batch = terms_of_batch();
+  const auto knows_better = [&](const Term* term) {
+    return term->is_summed || term->has_data_divisor() || term->length != of_batch[0]->length;
   };
-  return std::ranges::any_of(terms_, knows_better) &&
+  return std::ranges::any_of(of_batch, knows_better) &&
          std::ranges::any_of(terms_, [&](const Term& term) {
            return count.on_gpu.defined() || !follows(term, count.on_host);
          });

@@ -44,6 +44,16 @@ void require_one_ratio(const Reducer::Range& ratios, const dist::ProcessGroup& w
       "world.size() over its divisor in the global batch, and call loss.backward()");
 }
 
+/// Returns whether the loss covers only a part of the current batch, which no MicroBatch explains.
+bool covers_slice(const Tensor& loss, const std::optional<Count>& count) {
+  const BatchFrame frame = current_batch();
+  if (!frame.batch || frame.batch->rows == 0) return false;
+  const std::int64_t rows = frame.batch->rows;
+  if (frame.rows) return frame.rows->whole < rows;
+  if (rows_of(&loss) != BatchRows::Unknown) return rows_of(&loss) != BatchRows::All;
+  return count && !count->on_gpu.defined() && count->on_host < static_cast<double>(rows);
+}
+
 }  // namespace
 
 /// What a rank tells the others before a pass, or what all of them have told. It fits in 32 bits.
@@ -52,12 +62,14 @@ struct WeightedBackward::Summary {
   std::uint32_t is_counted : 1 = 0;  ///< It has items, and has given their count.
   std::uint32_t is_plain : 1 = 0;
   std::uint32_t is_unweighed : 1 = 0;  ///< It does not know its share of the batch.
-  std::uint32_t is_partial : 1 = 0;    ///< Its pass is one of several in an accumulation.
+  std::uint32_t has_one_batch : 1 = 0;
+  std::uint32_t has_several_batches : 1 = 0;  ///< It has several loaders open, and no scope.
+  std::uint32_t is_partial : 1 = 0;           ///< Its pass is one of several in an accumulation.
   std::uint32_t needs_factors : 1 = 0;
   std::uint32_t has_ratios : 1 = 0;
   std::uint32_t is_on_gpu : 1 = 0;
   std::uint32_t terms : 4 = 0;
-  std::uint32_t signature : 20 = 0;
+  std::uint32_t signature : 18 = 0;
 
   Summary(const Tensor& loss, const TermWeights& weights)
       : is_on_gpu(loss.defined() && !loss.device().is_cpu()),
@@ -90,6 +102,7 @@ struct WeightedBackward::Summary {
 WeightedBackward::WeightedBackward(const Tensor& loss, std::optional<Count> count, Reducer& reducer)
     : count_(std::move(count)), terms_(loss) {
   require_linear_loss(loss, reducer.world);
+  if (loss.defined()) reducer.slices_batch = covers_slice(loss, count_);
   if (count_) {
     weigh_counted(loss, reducer);
   } else {
@@ -142,7 +155,12 @@ void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
 void WeightedBackward::weigh_plain(const Tensor& loss, const Reducer& reducer) {
   const dist::ProcessGroup& world = reducer.world;
   if (world.size() == 1) return;
-  const std::optional<BatchRecord> batch = current_training_batch(world.size());
+  std::optional<BatchRecord> batch = current_training_batch(world.size());
+  // With several loaders, the loss as a whole has no share of the batch. The ranks then start with
+  // equal weights, as if each had one row, and each term is weighed by its own divisor.
+  const bool has_several_batches =
+      !batch && std::ranges::count(candidate_batches(), world.size(), &BatchRecord::replicas) > 1;
+  if (has_several_batches) batch = BatchRecord{{}, world.rank(), world.size(), world.size(), 1};
   // A pass that covers the whole batch is one that every rank makes, even under no_sync.
   const bool is_alone = reducer.is_syncing() && !reducer.is_accumulating();
   const std::optional<IndexRange> part = current_batch().rows;
@@ -151,13 +169,17 @@ void WeightedBackward::weigh_plain(const Tensor& loss, const Reducer& reducer) {
 
   Summary own(loss, terms_);
   own.is_plain = 1;
+  own.has_several_batches = has_several_batches;
+  own.has_one_batch = !has_several_batches;
   own.is_unweighed = !loss.defined() || !batch || batch->global_rows == 0;
   own.has_items = batch && batch->rows > 0;
   own.is_partial = !covers_batch;
   own.needs_factors = own.is_unweighed == 0 && covers_batch && terms_.needs_factors(*batch);
   const bool communicates = reducer.is_syncing() || (own.is_unweighed == 0 && covers_batch);
   const Summary all = communicates ? own.among(world, reducer.is_syncing()) : own;
-  if (!batch || all.is_unweighed != 0 || all.is_counted != 0) return;
+  if (!batch || all.is_unweighed != 0 || all.is_counted != 0 ||
+      all.has_one_batch == all.has_several_batches)
+    return;
 
   // The reducer will divide by the number of ranks, so an equal share has the weight 1.
   const auto rows = static_cast<double>(batch->rows);

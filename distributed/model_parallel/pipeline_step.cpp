@@ -19,6 +19,7 @@
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/micro_batch.hpp>
+#include <lockstep/distributed/ddp/term_weights.hpp>
 #include <lockstep/distributed/model_parallel/stage_transfer.hpp>
 #include <lockstep/distributed/pipeline.hpp>
 
@@ -98,10 +99,14 @@ class Pipeline::Step {
     // A received input is a leaf, which must not be changed in place. A layer may do that, so it
     // gets a copy.
     Tensor output = pipeline_.run_own_layers(is_first() ? input : input.clone());
-    const double items =
+    double items =
         options_.count ? options_.count(part.of(targets)) : static_cast<double>(part.rows());
     if (is_last()) {
       output = loss_(output, part.of(targets));
+      // The loss may know its divisor better. The earlier stages get that with their gradients.
+      const Count count =
+          TermWeights(output).weigh_micro_batch({items}, pipeline_.mesh_.data().size());
+      items = count.on_gpu.defined() ? count.on_gpu.item() : count.on_host;
       if (items > 0)
         loss_sum_ += output.detach().to(loss_sum_.device(), DType::Float64).sum() * items;
     } else {
@@ -114,19 +119,15 @@ class Pipeline::Step {
   void backward() {
     const auto [input, output, items] = std::move(in_flight_.front());
     in_flight_.pop_front();
-    if (is_last()) {
-      model_.backward(output, items);
-    } else {
-      const Tensor gradient =
-          output.requires_grad() ? receive_output_gradient(output, stages_) : Tensor();
-      model_.backward(loss_with_gradient(output, gradient), items);
-    }
-    if (!is_first() && input.requires_grad()) unanswered_input_ = input;
+    const CountedGradient next = !is_last() && output.requires_grad()
+                                     ? receive_output_gradient(output, stages_)
+                                     : CountedGradient{{}, items};
+    model_.backward(is_last() ? output : loss_with_gradient(output, next.gradient), next.count);
+    if (!is_first() && input.requires_grad()) unsent_ = CountedGradient{input.grad(), next.count};
   }
 
   void send_gradient() {
-    if (unanswered_input_.defined())
-      send_input_gradient(std::exchange(unanswered_input_, {}), stages_);
+    if (unsent_) send_input_gradient(*std::exchange(unsent_, std::nullopt), stages_);
   }
 
   const Pipeline& pipeline_;
@@ -135,7 +136,7 @@ class Pipeline::Step {
   const LossFunction& loss_;
   const PipelineStepOptions& options_;
   std::deque<InFlight> in_flight_;
-  Tensor unanswered_input_;  ///< The input whose gradient has yet to be sent.
+  std::optional<CountedGradient> unsent_;
   Tensor loss_sum_ = zeros({}, {.dtype = DType::Float64, .device = stages_.device()});
   double items_ = 0;
 };

@@ -11,10 +11,17 @@ namespace lockstep::detail {
 void send_activation(const Tensor& output, const dist::ProcessGroup& stages);
 /// Receives the previous stage's output, as a leaf. It requires a gradient if that output does.
 Tensor receive_activation(const dist::DeviceMesh& mesh);
-/// Sends the gradient of a received activation to the previous stage, or word that it has none.
-void send_input_gradient(const Tensor& input, const dist::ProcessGroup& stages);
-/// Receives the gradient of `output` from the next stage. It is undefined if there is none.
-Tensor receive_output_gradient(const Tensor& output, const dist::ProcessGroup& stages);
+
+/// The gradient of an activation, which may be undefined, and the count that it was seeded with.
+struct CountedGradient {
+  Tensor gradient;
+  double count = 0;
+};
+/// Sends the gradient of a received activation to the previous stage.
+void send_input_gradient(const CountedGradient& sent, const dist::ProcessGroup& stages);
+/// Receives the gradient of `output` from the next stage.
+CountedGradient receive_output_gradient(const Tensor& output, const dist::ProcessGroup& stages);
+
 /// Returns the last stage's `output` on every stage. This is a collective.
 Tensor share_last_activation(const Tensor& output, const dist::DeviceMesh& mesh);
 
