@@ -30,6 +30,17 @@ struct OptionsOf<optim::AdamW> {
   using Type = optim::AdamWOptions;
 };
 
+/// The type that `Inner::add_param_group` takes.
+template <class Inner, class Options>
+struct GroupOptionsOf {
+  using Type = Options;
+};
+template <class Inner, class Options>
+  requires requires { typename Inner::GroupOptions; }
+struct GroupOptionsOf<Inner, Options> {
+  using Type = typename Inner::GroupOptions;
+};
+
 /// Remembers the whole parameters whose shards a `ShardedOptimizer` updates.
 class WholeParameters {
  public:
@@ -70,7 +81,8 @@ class ShardedOptimizer : private detail::WholeParameters, public Inner {
       : Inner(WholeParameters::add(parameters), options) {}
 
   /// Adds a parameter group with its own settings. Throws as the constructor does.
-  void add_param_group(const std::vector<Tensor>& parameters, const Options& options) {
+  void add_param_group(const std::vector<Tensor>& parameters,
+                       const typename detail::GroupOptionsOf<Inner, Options>::Type& options) {
     Inner::add_param_group(WholeParameters::add(parameters), options);
   }
 
@@ -88,6 +100,9 @@ class ShardedOptimizer : private detail::WholeParameters, public Inner {
     WholeParameters::zero_grad();
     Inner::zero_grad();
   }
+
+ private:
+  const std::type_info& rule_type() const override { return typeid(Inner); }
 };
 
 }  // namespace dist

@@ -24,9 +24,14 @@ Adam::Adam(const std::vector<Tensor>& parameters, const AdamOptions& options)
   configure_last_group(options);
 }
 
-void Adam::add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options) {
-  add_group(parameters, checked_lr(options));
-  configure_last_group(options);
+void Adam::add_param_group(const std::vector<Tensor>& parameters, const GroupOptions& options) {
+  const AdamOptions& first = options_.front();
+  const AdamOptions all{options.lr.value_or(first.lr), options.betas.given.value_or(first.betas),
+                        options.eps.value_or(first.eps),
+                        options.weight_decay.value_or(first.weight_decay),
+                        options.decoupled_weight_decay.value_or(first.decoupled_weight_decay)};
+  add_group(parameters, checked_lr(all));
+  configure_last_group(all);
 }
 
 void Adam::configure_last_group(const AdamOptions& options) {

@@ -4,10 +4,33 @@
 /// The Adam and AdamW optimizers.
 
 #include <array>
+#include <optional>
 
 #include <lockstep/optim/optimizer.hpp>
 
+namespace lockstep::detail {
+
+/// An optional pair of numbers that can be written as `{0.9, 0.99}`.
+struct OptionalBetas {
+  OptionalBetas() = default;
+  OptionalBetas(double first, double second) : given(std::array{first, second}) {}
+  OptionalBetas(const std::array<double, 2>& both) : given(both) {}
+
+  std::optional<std::array<double, 2>> given;
+};
+
+}  // namespace lockstep::detail
+
 namespace lockstep::optim {
+
+/// The settings of a further group of `Adam` or `AdamW`. One that is left out is the constructor's.
+struct AdamGroupOptions {
+  std::optional<double> lr = {};                    ///< See `AdamOptions::lr`.
+  detail::OptionalBetas betas = {};                 ///< See `AdamOptions::betas`.
+  std::optional<double> eps = {};                   ///< See `AdamOptions::eps`.
+  std::optional<double> weight_decay = {};          ///< See `AdamOptions::weight_decay`.
+  std::optional<bool> decoupled_weight_decay = {};  ///< See `AdamOptions::decoupled_weight_decay`.
+};
 
 /// The settings of one parameter group of `Adam`. All numbers must be finite and not negative.
 struct AdamOptions {
@@ -18,6 +41,11 @@ struct AdamOptions {
   double weight_decay = 0;  ///< This multiple of the parameter is added to its gradient.
   /// Applies the weight decay as `AdamW` does, instead of adding it to the gradient.
   bool decoupled_weight_decay = false;
+
+  /// Gives a further group all of these settings.
+  operator AdamGroupOptions() const {
+    return {lr, betas, eps, weight_decay, decoupled_weight_decay};
+  }
 };
 
 /// The Adam optimizer (Kingma and Ba, 2015). For each element it keeps running averages of the
@@ -25,14 +53,17 @@ struct AdamOptions {
 /// subtracts `lr * m / (sqrt(v) + eps)`.
 class Adam : public Optimizer {
  public:
+  /// What `add_param_group` takes.
+  using GroupOptions = AdamGroupOptions;
+
   /// Makes `parameters` the first group. Throws if the list is empty, a parameter is not a
   /// floating-point leaf, or an option is out of range.
   explicit Adam(const std::vector<Tensor>& parameters, const AdamOptions& options = {});
 
-  /// Adds a group with its own settings. Options that are left out take the defaults of
-  /// `AdamOptions`, not the first group's values. Throws if an option is out of range, or a
+  /// Adds a group with its own settings. Options that are left out are those that the constructor
+  /// was given. Throws if an option is out of range, or a
   /// parameter is not a floating-point leaf or is in another group.
-  void add_param_group(const std::vector<Tensor>& parameters, const AdamOptions& options);
+  void add_param_group(const std::vector<Tensor>& parameters, const GroupOptions& options);
 
   /// Updates every parameter that has a gradient. See `Optimizer::step` for what throws.
   void step() override;
@@ -51,6 +82,9 @@ struct AdamWOptions {
   double eps = 1e-8;  ///< Is added to the denominator, to avoid dividing by 0.
   /// Each step first multiplies the parameter by `1 - lr * weight_decay`.
   double weight_decay = 0.01;
+
+  /// Gives a further group all of these settings.
+  operator AdamGroupOptions() const { return {lr, betas, eps, weight_decay, true}; }
 };
 
 /// Adam with decoupled weight decay (Loshchilov and Hutter, 2019). The decay shrinks the parameters
@@ -60,11 +94,6 @@ class AdamW : public Adam {
   /// Makes `parameters` the first group. Throws as the constructor of `Adam` does.
   explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {})
       : Adam(parameters, decoupled(options)) {}
-
-  /// Adds a group with its own settings, as `Adam::add_param_group` does.
-  void add_param_group(const std::vector<Tensor>& parameters, const AdamWOptions& options) {
-    Adam::add_param_group(parameters, decoupled(options));
-  }
 
  private:
   static AdamOptions decoupled(const AdamWOptions& options) {

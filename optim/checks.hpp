@@ -27,13 +27,16 @@ inline void require_reduced(const char* op, const Tensor& parameter) {
   }
 }
 
-/// Checks the same for all of an optimizer's parameters. It also throws if their gradients go to
-/// shards, because the optimizer would find none and silently do nothing.
+[[noreturn]] inline void refuse_sharded_gradients(const char* op) {
+  fail("[{}] the gradients are sharded; use a dist::ShardedOptimizer", op);
+}
+
+/// Checks the same as `require_reduced` for all of an optimizer's parameters. It also throws if
+/// their gradients go to shards, because the optimizer would find none and silently do nothing.
 inline void require_reduced(const char* op, const std::vector<Tensor>& parameters) {
   for (const Tensor& parameter : parameters) {
     require_reduced(op, parameter);
-    if (!gradient_holder(parameter).is_same(parameter))
-      fail("[{}] the gradients are sharded; use a dist::ShardedOptimizer", op);
+    if (!gradient_holder(parameter).is_same(parameter)) refuse_sharded_gradients(op);
   }
 }
 

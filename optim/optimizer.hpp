@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <typeinfo>
 #include <vector>
 
 #include <lockstep/autograd/state_dict.hpp>
@@ -22,14 +23,15 @@ namespace optim {
 
 /// The base class of optimizers, which update parameters in place from their gradients. The
 /// parameters are divided into groups, numbered from 0, and each group has its own settings. To
-/// write an optimizer, derive from this class and override `step`.
+/// write an optimizer, derive from this class and override `step`. If a step changes members of
+/// your class, also override `state_dict` and `load_state_dict`.
 class Optimizer {
  public:
-  /// Takes over the other optimizer's state. Schedules keep pointing to the old object, so move an
-  /// optimizer only before making them.
-  Optimizer(Optimizer&&) = default;
+  /// Takes over the other optimizer's state. Its schedules follow it.
+  Optimizer(Optimizer&& other) noexcept;
   Optimizer& operator=(Optimizer&&) = delete;
-  virtual ~Optimizer() = default;
+  /// Leaves the parameters and their gradients as they are.
+  virtual ~Optimizer();
 
   /// Updates every parameter whose gradient is defined, and skips the others.
   ///
@@ -37,6 +39,9 @@ class Optimizer {
   /// under `no_sync`, or if the gradients are sharded and so need a `dist::ShardedOptimizer`.
   virtual void step() = 0;
   /// Clears the gradients. They become undefined rather than 0, which saves a pass over memory.
+  ///
+  /// This, `lr` and `parameters` throw on finding that a gradient has gone to a shard, where a
+  /// derived class's `step` would miss it. That needs a `dist::ShardedOptimizer`.
   virtual void zero_grad();
 
   /// Returns the number of parameter groups.
@@ -69,6 +74,9 @@ class Optimizer {
 
  private:
   friend struct detail::OptimizerAccess;
+
+  /// Returns the class that implements the update rule.
+  virtual const std::type_info& rule_type() const { return typeid(*this); }
 
   std::shared_ptr<detail::OptimizerState> state_;
 };

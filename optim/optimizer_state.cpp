@@ -14,8 +14,10 @@ StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
   OptimizerState::Progress& progress = state.progress[index];
   for (std::size_t i = 0; i < state.groups[progress.group].average_names.size(); ++i) {
     Array& average = progress.averages[i];
-    if (!average.defined())
+    if (!average.defined()) {
       average = kernels::full(values.shape(), 0, values.dtype(), values.device());
+      state.status.has_state = true;
+    }
     // The module may have changed its device or dtype since the last step.
     if (average.dtype() != values.dtype() || average.device() != values.device())
       average = kernels::to(average, values.dtype(), values.device());
@@ -26,9 +28,20 @@ StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
 
 }  // namespace
 
+void OptimizerState::set_lr(double lr, std::size_t index) {
+  Group& group = groups[index];
+  // A program that scales the rate while a schedule has it at 0 sets it to 0 again. That must not
+  // keep the schedule from raising it.
+  if (lr > 0 || group.lr > 0) group.nonzero_lr = lr;
+  group.lr = lr;
+  group.is_scheduled = false;
+  if (group.loaded) group.loaded = Rate{group.lr, group.nonzero_lr};
+}
+
 void step_in_batches(const char* op, const optim::Optimizer& optimizer,
                      const std::function<StepRule(const StepSettings&)>& rule_for) {
   const TraceScope traced("optimizer");
+  OptimizerAccess::state(optimizer)->status.require_not_lost(op);
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_reduced(op, state->parameters);
   const auto key_of = [&](std::size_t i) {

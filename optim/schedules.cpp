@@ -4,38 +4,6 @@
 #include <lockstep/optim/optimizer_state.hpp>
 #include <lockstep/optim/schedules.hpp>
 
-/// The schedules that were made for one optimizer before any of them stepped. They start from the
-/// same initial rates, and their factors multiply.
-struct lockstep::detail::ScheduleChain {
-  struct Member {
-    std::function<double(double, std::int64_t)> curve;
-    std::int64_t steps = 0;
-  };
-
-  /// Returns the rate that the schedules alone give `group`, without any `set_lr` by the user.
-  double planned_lr(std::size_t group) const {
-    const double initial = initial_lrs[group];
-    double lr = members[0].curve(initial, members[0].steps);
-    for (std::size_t i = 1; i < members.size() && initial > 0; ++i)
-      lr *= members[i].curve(initial, members[i].steps) / initial;
-    return lr;
-  }
-
-  /// Returns whether a new schedule may still join: no member has stepped, and the optimizer's
-  /// groups and rates are as the chain left them.
-  bool can_be_joined(const optim::Optimizer& optimizer) const {
-    bool unchanged =
-        optimizer.num_groups() == initial_lrs.size() &&
-        std::ranges::all_of(members, [](const Member& member) { return member.steps == 0; });
-    for (std::size_t group = 0; unchanged && group < initial_lrs.size(); ++group)
-      unchanged = optimizer.lr(group) == planned_lr(group);
-    return unchanged;
-  }
-
-  std::vector<double> initial_lrs;
-  std::vector<Member> members;
-};
-
 namespace lockstep::optim {
 
 using namespace detail;
@@ -82,51 +50,96 @@ auto linear_curve(const LinearLROptions& options) {
   };
 }
 
+/// Returns the status of a new schedule of `optimizer`, where a checkpoint can find it.
+std::shared_ptr<SaveStatus> add_status(OptimizerState& optimizer, const char* kind) {
+  std::erase_if(optimizer.schedule_statuses, [](const auto& known) { return known.expired(); });
+  auto status = std::make_shared<SaveStatus>(SaveStatus{kind});
+  optimizer.schedule_statuses.emplace_back(status);
+  return status;
+}
+
+/// Returns whether a new schedule may still join: no member has stepped, and the optimizer's groups
+/// and rates are as the chain left them.
+bool can_be_joined(const ScheduleChain& chain, const OptimizerState& optimizer) {
+  return std::ranges::all_of(chain.members, [](const auto& member) { return member.steps == 0; }) &&
+         std::ranges::equal(optimizer.groups, chain.all_planned(), {}, &Rate::lr, &Rate::lr);
+}
+
+/// Returns the chain for a new schedule, which is the optimizer's latest or else a new one.
+std::shared_ptr<ScheduleChain> chain_to_join(OptimizerState& optimizer) {
+  std::shared_ptr<ScheduleChain> chain =
+      optimizer.chains.empty() ? nullptr : optimizer.chains.back().lock();
+  if (chain && can_be_joined(*chain, optimizer)) return chain;
+  chain = std::make_shared<ScheduleChain>();
+  for (const OptimizerState::Group& group : optimizer.groups)
+    chain->initial_lrs.push_back(group.is_scheduled ? group.nonzero_lr : group.lr);
+  std::erase_if(optimizer.chains, [](const auto& known) { return known.expired(); });
+  optimizer.chains.emplace_back(chain);
+  return chain;
+}
+
 }  // namespace
 
 LRScheduler::LRScheduler(Optimizer& optimizer, Curve curve)
-    : optimizer_(&optimizer), chain_(OptimizerAccess::state(optimizer)->latest_schedules.lock()) {
-  if (!chain_ || !chain_->can_be_joined(optimizer)) {
-    OptimizerAccess::state(optimizer)->latest_schedules = chain_ =
-        std::make_shared<ScheduleChain>();
-    for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
-      chain_->initial_lrs.push_back(optimizer.lr(group));
-  }
-  index_ = chain_->members.size();
+    : optimizer_(OptimizerAccess::state(optimizer)),
+      status_(add_status(*optimizer_, kScheduleKind)),
+      chain_(chain_to_join(*optimizer_)),
+      index_(chain_->members.size()) {
   chain_->members.push_back({std::move(curve)});
-  for (std::size_t group = 0; group < optimizer.num_groups(); ++group)
-    optimizer.set_lr(chain_->planned_lr(group), group);
+  // No member has stepped, so the rates start from the plan itself.
+  move_to(0, {optimizer_->groups.begin(), optimizer_->groups.end()});
+}
+
+void LRScheduler::move_to(std::int64_t steps, const std::vector<Rate>& from) {
+  chain_->members[index_].steps = steps;
+  status_->has_state = steps > 0;
+  for (std::size_t group = 0; group < from.size(); ++group) {
+    optimizer_->groups[group].follow(from[group], chain_->planned(group));
+    optimizer_->groups[group].is_scheduled = true;
+  }
 }
 
 void LRScheduler::step() {
-  if (optimizer_->num_groups() != chain_->initial_lrs.size())
+  status_->require_not_lost("LRScheduler::step");
+  if (optimizer_->groups.size() != chain_->initial_lrs.size())
     fail(
         "[LRScheduler] the optimizer has gained a group; add all groups before making the "
         "schedule");
-  // If something else has changed a rate, such as the user's `set_lr`, keep its ratio to the
-  // planned rate.
-  std::vector<double> other_factors;
-  for (std::size_t group = 0; group < optimizer_->num_groups(); ++group) {
-    const double planned = chain_->planned_lr(group);
-    other_factors.push_back(planned > 0 ? optimizer_->lr(group) / planned : 1);
-  }
-  ++chain_->members[index_].steps;
-  for (std::size_t group = 0; group < other_factors.size(); ++group)
-    optimizer_->set_lr(chain_->planned_lr(group) * other_factors[group], group);
+  forget_loaded_rates(*optimizer_);
+  move_to(chain_->members[index_].steps + 1, chain_->all_planned());
 }
 
 StateDict LRScheduler::state_dict() const {
-  return {{"steps", stored(chain_->members[index_].steps)},
-          {"initial_lrs", tensor(chain_->initial_lrs)}};
+  status_->is_saved = true;
+  const ScheduleChain::Member& member = chain_->members[index_];
+  std::vector<double> planned_lrs = chain_->initial_lrs;
+  for (double& lr : planned_lrs) lr = member.curve(lr, member.steps);
+  return {{"steps", stored(member.steps)},
+          {"initial_lrs", tensor(chain_->initial_lrs)},
+          {"planned_lrs", tensor(planned_lrs)}};
 }
 
 void LRScheduler::load_state_dict(const StateDict& state) {
-  StateReader reader("LRScheduler::load_state_dict", state);
+  constexpr const char* kOp = "LRScheduler::load_state_dict";
+  StateReader reader(kOp, state);
+  const auto read_rates = [&](const char* name) {
+    auto rates = reader.take(name, {std::ssize(chain_->initial_lrs)}).to_vector<double>();
+    for (const double rate : rates) require_non_negative(kOp, name, rate);
+    return rates;
+  };
   const std::int64_t steps = reader.count("steps");
-  const Tensor initial_lrs = reader.take("initial_lrs", {std::ssize(chain_->initial_lrs)});
+  const std::vector<double> initial_lrs = read_rates("initial_lrs");
+  // A state from the first release has no planned rates. Its curve counts as unchanged.
+  const std::vector<double> planned_lrs =
+      state.contains("planned_lrs") ? read_rates("planned_lrs") : std::vector<double>{};
   reader.require_all_taken();
-  chain_->members[index_].steps = steps;
-  chain_->initial_lrs = initial_lrs.to_vector<double>();
+
+  const std::vector<Rate> before = chain_->all_planned();
+  chain_->initial_lrs = initial_lrs;
+  chain_->members[index_].saved_lrs = planned_lrs;
+  status_->is_lost = false;
+  move_to(steps, before);
+  resume_rates(*optimizer_);
 }
 
 StepLR::StepLR(Optimizer& optimizer, std::int64_t step_size, const StepLROptions& options)
@@ -145,7 +158,8 @@ LambdaLR::LambdaLR(Optimizer& optimizer, std::function<double(std::int64_t steps
       }) {}
 
 ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options)
-    : optimizer_(&optimizer),
+    : optimizer_(OptimizerAccess::state(optimizer)),
+      status_(add_status(*optimizer_, "ReduceLROnPlateau")),
       options_(options),
       best_(options.mode == PlateauMode::Min ? INFINITY : -INFINITY) {
   constexpr const char* kOp = "ReduceLROnPlateau";
@@ -158,22 +172,30 @@ ReduceLROnPlateau::ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions&
 }
 
 void ReduceLROnPlateau::step(double metric) {
-  const bool better = options_.mode == PlateauMode::Min ? metric < best_ * (1 - options_.threshold)
-                                                        : metric > best_ * (1 + options_.threshold);
+  status_->require_not_lost("ReduceLROnPlateau::step");
+  status_->has_state = true;
+  // The margin is a share of the best value's size, so its sign follows that value's.
+  const double margin = std::isfinite(best_) ? std::copysign(options_.threshold, best_) : 0;
+  const bool better = options_.mode == PlateauMode::Min ? metric < best_ * (1 - margin)
+                                                        : metric > best_ * (1 + margin);
   if (better) best_ = metric;
   bad_steps_ = better || cooldown_left_ > 0 ? 0 : bad_steps_ + 1;
   if (cooldown_left_ > 0) --cooldown_left_;
   if (bad_steps_ <= options_.patience) return;
-  for (std::size_t group = 0; group < optimizer_->num_groups(); ++group) {
+  for (std::size_t group = 0; group < optimizer_->groups.size(); ++group) {
     constexpr double kSmallestChange = 1e-8;
-    const double lowered = std::max(optimizer_->lr(group) * options_.factor, options_.min_lr);
-    if (optimizer_->lr(group) - lowered > kSmallestChange) optimizer_->set_lr(lowered, group);
+    const double lr = optimizer_->groups[group].lr;
+    const double lowered = std::max(lr * options_.factor, options_.min_lr);
+    if (lr - lowered <= kSmallestChange) continue;
+    optimizer_->set_lr(lowered, group);
+    optimizer_->status.has_state = true;  // Only the optimizer remembers the cut.
   }
   cooldown_left_ = options_.cooldown;
   bad_steps_ = 0;
 }
 
 StateDict ReduceLROnPlateau::state_dict() const {
+  status_->is_saved = true;
   return {{"best", stored(best_)},
           {"bad_steps", stored(bad_steps_)},
           {"cooldown_left", stored(cooldown_left_)}};
@@ -185,6 +207,7 @@ void ReduceLROnPlateau::load_state_dict(const StateDict& state) {
                           reader.count("cooldown_left")};
   reader.require_all_taken();
   std::tie(best_, bad_steps_, cooldown_left_) = loaded;
+  status_->is_lost = false;
 }
 
 }  // namespace lockstep::optim

@@ -9,16 +9,18 @@
 #include <lockstep/optim/optimizer.hpp>
 
 namespace lockstep::detail {
+struct Rate;
+struct SaveStatus;
 struct ScheduleChain;
-}
+}  // namespace lockstep::detail
 
 namespace lockstep::optim {
 
 /// The base class of schedules in which the learning rate depends only on the number of steps.
 ///
 /// A schedule sets the learning rates of all of an optimizer's groups, starting in its constructor.
-/// The optimizer must outlive it, and must not be moved. Each group's initial rate is the one that
-/// it had before the schedule was made.
+/// Each group's initial rate is the one that it had before the schedule was made. If an earlier
+/// schedule had brought that to 0, it is the rate without that schedule.
 ///
 /// Several schedules that are made for one optimizer before any of them steps are chained: their
 /// factors multiply. A call of `set_lr` between steps is kept as a further factor.
@@ -30,13 +32,15 @@ class LRScheduler {
   LRScheduler& operator=(LRScheduler&&) = default;
 
   /// Advances the schedule by one step and sets the new learning rates. Call it after the
-  /// optimizer's `step`. Throws if the optimizer has gained a group since the schedule was made.
+  /// optimizer's `step`. Throws if the optimizer has gained a group since the schedule was made, or
+  /// if a checkpoint has restored the optimizer without the schedule and no `set_lr` has followed.
   void step();
 
-  /// Returns the step count and the initial rates. The current rates are in the optimizer's state,
-  /// so save and restore both.
+  /// Returns the step count, and the initial and the planned rates. The effect of a `set_lr` is in
+  /// the optimizer's state, so save and restore both, in either order.
   StateDict state_dict() const;
-  /// Restores a state from `state_dict`. Throws if it does not fit, and then changes nothing.
+  /// Restores a state from `state_dict`, and sets the rates that this schedule has at that step,
+  /// even if the saved one was shorter. Throws if the state does not fit, and then changes nothing.
   void load_state_dict(const StateDict& state);
 
  protected:
@@ -46,7 +50,11 @@ class LRScheduler {
   LRScheduler(Optimizer& optimizer, Curve curve);
 
  private:
-  Optimizer* optimizer_;
+  /// Puts the schedule at `steps`, and changes the rates as the chain's plan has changed `from`.
+  void move_to(std::int64_t steps, const std::vector<detail::Rate>& from);
+
+  std::shared_ptr<detail::OptimizerState> optimizer_;
+  std::shared_ptr<detail::SaveStatus> status_;
   std::shared_ptr<detail::ScheduleChain> chain_;
   std::size_t index_ = 0;  ///< This schedule's index in the chain.
 };
@@ -115,7 +123,7 @@ struct PlateauOptions {
   PlateauMode mode = PlateauMode::Min;  ///< Whether a lower or a higher metric is better.
   double factor = 0.1;                  ///< Each reduction multiplies the rate by this, in [0, 1).
   std::int64_t patience = 10;           ///< How many steps without improvement are tolerated.
-  /// A metric counts as an improvement only if it beats the best one by this fraction of the best.
+  /// A metric counts as an improvement only if it beats the best one by this share of its size.
   double threshold = 1e-4;
   /// After a reduction, this many steps do not count against `patience`.
   std::int64_t cooldown = 0;
@@ -126,8 +134,7 @@ struct PlateauOptions {
 /// than `patience` steps in a row.
 class ReduceLROnPlateau {
  public:
-  /// Keeps a reference to `optimizer`, which must outlive it and not be moved. Throws if an option
-  /// is out of range.
+  /// Attaches to `optimizer`. Throws if an option is out of range.
   explicit ReduceLROnPlateau(Optimizer& optimizer, const PlateauOptions& options = {});
 
   /// Records the latest metric, and reduces the learning rates if that is due. Every rank must pass
@@ -140,7 +147,8 @@ class ReduceLROnPlateau {
   void load_state_dict(const StateDict& state);
 
  private:
-  Optimizer* optimizer_;
+  std::shared_ptr<detail::OptimizerState> optimizer_;
+  std::shared_ptr<detail::SaveStatus> status_;
   PlateauOptions options_;
   double best_;
   std::int64_t bad_steps_ = 0;

@@ -26,9 +26,14 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options)
   configure_last_group(options);
 }
 
-void SGD::add_param_group(const std::vector<Tensor>& parameters, const SGDOptions& options) {
-  add_group(parameters, checked_lr(options));
-  configure_last_group(options);
+void SGD::add_param_group(const std::vector<Tensor>& parameters, const GroupOptions& options) {
+  const SGDOptions& first = options_.front();
+  const SGDOptions all{options.lr.value_or(first.lr), options.momentum.value_or(first.momentum),
+                       options.dampening.value_or(first.dampening),
+                       options.weight_decay.value_or(first.weight_decay),
+                       options.nesterov.value_or(first.nesterov)};
+  add_group(parameters, checked_lr(all));
+  configure_last_group(all);
 }
 
 void SGD::configure_last_group(const SGDOptions& options) {
