@@ -10,13 +10,34 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/state_dict.hpp>
+#include <lockstep/data/loader.hpp>
 #include <lockstep/distributed/process_group.hpp>
+#include <lockstep/optim/optimizer.hpp>
 
 namespace lockstep::detail {
+
+class CheckpointFolder;
 class CheckpointReader;
-}
+
+/// The accessors of one object that a checkpoint tracks.
+struct Tracked {
+  std::function<StateDict()> get;
+  std::function<void(const StateDict&)> set;
+  std::function<std::vector<NamedTensor>()> weights = {};  ///< Is set for modules only.
+  std::function<std::vector<Tensor>()> parameters = {};    ///< Is set for modules and optimizers.
+  optim::Optimizer* optimizer = nullptr;                   ///< The object, if it is an optimizer.
+  const LoaderBase* loader = nullptr;                      ///< The object, if it is a loader.
+};
+using TrackedObjects = std::map<std::string, Tracked>;
+
+}  // namespace lockstep::detail
 
 namespace lockstep::dist {
+
+/// Options for `Checkpoint`.
+struct CheckpointOptions {
+  int keep = 2;  ///< How many of the newest checkpoints the folder keeps. It must be 1 or more.
+};
 
 /// Saves and restores the state of a training run, so that the run can continue as if it had never
 /// stopped:
@@ -31,7 +52,7 @@ namespace lockstep::dist {
 /// Each rank's random state is tracked automatically. Only rank 0 reads and writes the folder.
 /// Sharded tensors are stored whole, so a run can resume with another parallel strategy. State that
 /// differs between ranks is stored for each rank; if the number of ranks has changed, all of them
-/// get rank 0's.
+/// get rank 0's. Random streams are the exception: those that differed by rank stay distinct.
 ///
 /// The checkpoint refers to the objects that it tracks, so they must not be moved or destroyed
 /// while it is in use. Every rank must track the same names. `track` throws if a name is empty, is
@@ -43,19 +64,22 @@ class Checkpoint {
 
   /// Creates `folder` if needed, and locks it. This is a collective. Throws on all ranks if the
   /// folder cannot be written to, or if another job is using it.
-  Checkpoint(std::filesystem::path folder, ProcessGroup world, CallSite site = CallSite::current());
+  Checkpoint(std::filesystem::path folder, ProcessGroup world,
+             const CheckpointOptions& options = {}, CallSite site = CallSite::current());
 
   /// Tracks a module, optimizer, schedule or loader, or any other object that has `state_dict` and
   /// `load_state_dict`.
   template <class T>
     requires requires(T& object) { object.load_state_dict(object.state_dict()); }
   void track(const std::string& name, T& object) {
-    Tracked entry{[&object] { return object.state_dict(); },
-                  [&object](const StateDict& state) { object.load_state_dict(state); }};
+    detail::Tracked entry{[&object] { return object.state_dict(); },
+                          [&object](const StateDict& state) { object.load_state_dict(state); }};
     if constexpr (requires { object.named_parameters(); })
       entry.weights = [&object] { return object.named_parameters(); };
     if constexpr (requires { object.parameters(); })
       entry.parameters = [&object] { return object.parameters(); };
+    if constexpr (std::is_convertible_v<T*, optim::Optimizer*>) entry.optimizer = &object;
+    if constexpr (std::is_convertible_v<T*, const detail::LoaderBase*>) entry.loader = &object;
     add(name, std::move(entry));
   }
 
@@ -83,51 +107,45 @@ class Checkpoint {
   /// has a different `value` for `name`.
   void mention_changes(const std::string& name, const std::string& value);
 
-  /// Writes the tracked state to the folder. This is a collective. The file is replaced atomically,
-  /// so a crash leaves either the old checkpoint or the new one.
+  /// Writes the tracked state to the folder, and keeps the checkpoint before it too. This is a
+  /// collective. A crash leaves either the old checkpoint or the new one as the newest.
   ///
-  /// Throws on all ranks, and keeps the old checkpoint, if the write fails, the replicas have
-  /// drifted apart, a parameter is infinite, or a module or optimizer holds a NaN.
+  /// Throws on all ranks, and keeps the old checkpoints, if the write fails, the replicas have
+  /// drifted apart, a parameter is infinite, or a module or optimizer holds a NaN. It also throws
+  /// if a resumed run would lack some state, or if the folder holds a checkpoint of another run
+  /// that was not restored. docs/checkpoints.md lists the cases.
+  ///
+  /// If an optimizer of your own class adds nothing to `state_dict`, or is not tracked, the first
+  /// save calls its `step` three times and undoes each, to find out whether it has state.
   void save(CallSite site = CallSite::current()) const;
-  /// Loads the folder's checkpoint into the tracked objects and returns true, or returns false if
-  /// there is none. This is a collective. Throws on all ranks if the file is damaged or does not
-  /// match what is tracked.
+  /// Loads the folder's newest checkpoint into the tracked objects and returns true, or returns
+  /// false if there is none. This is a collective. If the newest is damaged, it says so on stderr
+  /// and loads an older one. Throws on all ranks if all are damaged, or if the file does not match
+  /// what is tracked.
   bool restore(CallSite site = CallSite::current());
 
  private:
-  /// The accessors of one tracked object.
-  struct Tracked {
-    std::function<StateDict()> get;
-    std::function<void(const StateDict&)> set;
-    std::function<std::vector<NamedTensor>()> weights = {};  ///< Is set for modules only.
-    std::function<std::vector<Tensor>()> parameters = {};    ///< Is set for modules and optimizers.
-  };
   /// A setting from `require_same`, for which `required` is true, or from `mention_changes`.
   struct Fact {
     std::string value;
     bool required;
   };
 
-  void add(const std::string& name, Tracked tracked);
+  void add(const std::string& name, detail::Tracked tracked);
   /// Returns the entry "value" of `state`. Throws unless it has `shape`.
   static Tensor value_in(const StateDict& state, const Shape& shape);
-  /// Returns this rank's tracked tensors, named "object/key". Throws on the non-finite values that
-  /// `save` refuses.
-  StateDict own_state() const;
   void require_same_on_all_ranks() const;
-  /// Returns this rank's part of each tensor in the file. This is a collective. `saved` is null
-  /// except on rank 0, and there too if no file exists.
-  StateDict read(const detail::CheckpointReader* saved) const;
-  /// Loads `state` into the tracked objects. If one of them throws, the earlier ones are rolled
-  /// back.
-  void load(const StateDict& state) const;
-  std::filesystem::path file() const { return folder_ / "checkpoint.safetensors"; }
+  /// Returns the changes in the settings since `saved`. Throws if a required one has changed.
+  std::string changes_since(const detail::CheckpointReader& saved) const;
 
-  std::filesystem::path folder_;
   ProcessGroup world_;
-  std::shared_ptr<void> folder_lock_;
-  std::map<std::string, Tracked> tracked_;
+  std::shared_ptr<detail::CheckpointFolder> folder_;  ///< It is null except on rank 0.
+  detail::TrackedObjects tracked_;
   std::map<std::string, Fact> facts_;
+  bool resumes_ = false;  ///< The program has called `restore`, so it means to resume from here.
+  mutable bool has_saved_ = false;
+  /// The position of each loader at the last save.
+  mutable std::map<std::string, data::LoaderPosition> saved_positions_;
 };
 
 }  // namespace lockstep::dist

@@ -40,15 +40,20 @@ data::Metadata checkpoint_metadata(const data::Metadata& facts,
   return metadata;
 }
 
-CheckpointReader::CheckpointReader(const std::filesystem::path& path) : file_("Checkpoint", path) {
+CheckpointReader::CheckpointReader(const std::filesystem::path& path)
+    : path_(path), file_("Checkpoint", path) {
   const data::Metadata& metadata = file_.header().metadata;
   if (!metadata.contains(kVersionKey))
     file_.refuse("is damaged, or is not a checkpoint: it has no format version");
-  if (entry(kVersionKey) != kVersion)
-    file_.refuse(message("has format version {}, and this release reads {}",
-                         quote(entry(kVersionKey)), kVersion));
-  if (entry(kOwnChecksumKey) != checksum_of(metadata))
-    file_.refuse("is damaged: its header does not match its checksum");
+  const bool is_whole = entry(kOwnChecksumKey) == checksum_of(metadata);
+  if (entry(kVersionKey) != kVersion) {
+    const std::string problem = message("has format version {}, and this release reads {}",
+                                        quote(entry(kVersionKey)), kVersion);
+    // The version itself may be what is damaged.
+    if (!is_whole && metadata.contains(kOwnChecksumKey)) file_.refuse(problem);
+    throw UnknownFormat(message("[Checkpoint] {} {}", quote(path.string()), problem));
+  }
+  if (!is_whole) file_.refuse("is damaged: its header does not match its checksum");
   const auto is_checksum = [](const auto& item) { return item.first.starts_with(kChecksumOf); };
   if (std::ranges::count_if(metadata, is_checksum) != std::ssize(file_.header().entries))
     file_.refuse("is damaged: its tensors are not those that it has checksums for");

@@ -4,6 +4,7 @@
 // settings and checksums. docs/checkpoints.md describes it. Every later release must be able to
 // read it.
 
+#include <lockstep/core/error.hpp>
 #include <lockstep/data/io/safetensors_file.hpp>
 
 namespace lockstep::detail {
@@ -15,14 +16,19 @@ std::uint64_t stored_checksum(const Tensor& whole);
 data::Metadata checkpoint_metadata(const data::Metadata& facts,
                                    const std::map<std::string, std::uint64_t>& checksums);
 
+/// The error for a file that is not damaged, but that a later release has written.
+struct UnknownFormat : Error {
+  using Error::Error;
+};
+
 /// Reads a checkpoint file. The constructor verifies the header, and `read` verifies one tensor.
 /// Both throw an error that names the file if they find damage.
 class CheckpointReader {
  public:
   explicit CheckpointReader(const std::filesystem::path& path);
 
+  const std::filesystem::path& path() const { return path_; }
   const SafetensorsReader& file() const { return file_; }
-  /// Reads the tensor that has position `index` in `names()`.
   Tensor read(const SafetensorsReader::Entry& stored) const;
   /// Returns the stored value of a setting, or an empty string if the file does not have it.
   std::string fact(const std::string& name) const;
@@ -30,6 +36,7 @@ class CheckpointReader {
  private:
   std::string entry(const std::string& key) const;
 
+  std::filesystem::path path_;
   SafetensorsReader file_;
 };
 

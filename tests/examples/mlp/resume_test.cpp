@@ -106,7 +106,7 @@ TEST_CASE("TERM and INT save and leave, KILL loses little, and the bits stay tho
   const Job unbroken;
   unbroken.finish(to_the_end);
   CHECK(gap(job.weights(), unbroken.weights()) == 0);
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
 }
 
 TEST_CASE("a rank that dies half-way through a save leaves the last checkpoint, and no litter") {
@@ -121,13 +121,27 @@ TEST_CASE("a rank that dies half-way through a save leaves the last checkpoint, 
   prlimit(process.pid(), RLIMIT_CORE, &no_core, nullptr);
   prlimit(process.pid(), RLIMIT_FSIZE, &half, nullptr);
   CHECK(process.wait().code == 128 + SIGXFSZ);
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
+  // The two checkpoints, the half-written one, and the second name of the newest.
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 4);
 
   const std::int64_t steps = job.saved_steps();
   const Outcome outcome =
       job.finish({"--hidden=3000", "--epochs=100000000", "--max-steps", std::to_string(steps + 1)});
   CHECK(outcome.out == has("resume after step " + std::to_string(steps)));
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
+}
+
+TEST_CASE("the trainer says that it falls back from a damaged checkpoint, and keeps its bits") {
+  const Job unbroken;
+  unbroken.finish({"--max-steps=4"});
+  const Job job;
+  job.finish({"--max-steps=2"});
+  job.finish({"--max-steps=3"});
+  fs::resize_file(job.checkpoint(), 100);
+  const Outcome outcome = job.finish({"--max-steps=4"});
+  CHECK(outcome.err == has("falling back to the older"));
+  CHECK(outcome.out == has("resume after step 2"));
+  CHECK(gap(job.weights(), unbroken.weights()) == 0);
 }
 
 TEST_CASE("a second job cannot take a folder that is in use") {
