@@ -114,8 +114,19 @@ data::LoaderPosition BatchPlan::position() const {
   return position_;
 }
 
+std::optional<data::LoaderPosition> BatchPlan::left_early_at() const {
+  const std::scoped_lock lock(mutex_);
+  return left_early_at_;
+}
+
 void BatchPlan::set_position(data::LoaderPosition position) {
   const std::scoped_lock lock(mutex_);
+  if (position.epoch != position_.epoch) {
+    // Ending an epoch moves to the start of the next. Only a new epoch's batch moves further.
+    const bool left_early =
+        position.samples > 0 && position_.samples > 0 && batches(position_.samples) > 0;
+    left_early_at_ = left_early ? std::optional(position_) : std::nullopt;
+  }
   position_ = position;
   restored_ = false;
 }
@@ -144,6 +155,7 @@ void BatchPlan::load_state_dict(const StateDict& state) {
   reader.require_all_taken();
   const std::scoped_lock lock(mutex_);
   position_ = saved;
+  left_early_at_.reset();
   restored_ = true;
 }
 

@@ -37,6 +37,7 @@ class BatchPlan {
   std::optional<BatchRecord> latest_batch() const;
 
   data::LoaderPosition position() const;
+  std::optional<data::LoaderPosition> left_early_at() const;
   void set_position(data::LoaderPosition position);
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state);
@@ -53,6 +54,7 @@ class BatchPlan {
 
   mutable std::mutex mutex_;  ///< Guards the members below.
   data::LoaderPosition position_;
+  std::optional<data::LoaderPosition> left_early_at_;
   std::optional<BatchRecord> latest_batch_;
   bool restored_ = false;  ///< True from `load_state_dict` until the position next moves.
 };

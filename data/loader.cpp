@@ -169,6 +169,9 @@ LoaderBase::LoaderBase(FetchFunction fetch, std::int64_t dataset_size,
 
 std::int64_t LoaderBase::size() const { return plan_->batches(); }
 data::LoaderPosition LoaderBase::position() const { return plan_->position(); }
+std::optional<data::LoaderPosition> LoaderBase::left_early_at() const {
+  return plan_->left_early_at();
+}
 void LoaderBase::end_epoch() const {
   if (position().samples > 0) plan_->set_position({position().epoch + 1, 0});
 }

@@ -67,9 +67,11 @@ class LoaderBase {
   /// The epoch that the loader is in, and how many of its samples have been handed out.
   data::LoaderPosition position() const;
   /// Moves the position to the start of the next epoch, if an epoch is in progress. A loop that
-  /// runs to its end does this by itself. Call it after you break out of an epoch for good, or a
-  /// checkpoint would resume inside that epoch.
+  /// runs to its end does this by itself. Call it after you break out of an epoch for good, since a
+  /// checkpoint cannot tell that from a `break` that stops the job.
   void end_epoch() const;
+  /// Where the epoch before this one was left, if it neither ran to its end nor got `end_epoch`.
+  std::optional<data::LoaderPosition> left_early_at() const;
   /// The position, together with the dataset's size and the sampler's settings.
   StateDict state_dict() const;
   /// Restores a position. `epoch(position().epoch)` then gives each remaining sample once, even if

@@ -84,7 +84,8 @@ lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
 lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
   distributed/model_parallel/split_features_test.cpp)
 lockstep_add_suite(resuming
-  SOURCES optim/schedules_test.cpp distributed/checkpoint/user_state_test.cpp)
+  SOURCES optim/schedules_test.cpp distributed/checkpoint/user_state_test.cpp
+          distributed/checkpoint/checkpoint_folder_test.cpp)
 lockstep_add_suite(surroundings SOURCES distributed/launch/surroundings_test.cpp
   PROGRAMS lockstep-mlp)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp

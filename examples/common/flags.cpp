@@ -122,8 +122,9 @@ void finish_flags(const CommandLine& cli, Flags& flags, std::vector<FlagFile> in
   inputs.insert(inputs.end(), {{"--load", flags.load}, {"--checkpoint", flags.checkpoint}});
   if (const char* trace = std::getenv("LOCKSTEP_TRACE"))
     inputs.push_back({"LOCKSTEP_TRACE", trace});
-  if (!flags.checkpoint.empty())
-    inputs.push_back({"--checkpoint", flags.checkpoint + "/checkpoint.safetensors"});
+  for (const char* file : {"/checkpoint.safetensors", "/checkpoint-1.safetensors"}) {
+    if (!flags.checkpoint.empty()) inputs.push_back({"--checkpoint", flags.checkpoint + file});
+  }
   outputs.insert(
       outputs.begin(),
       {{"--save", flags.save}, {"--metrics", flags.metrics}, {"--report", flags.report}});

@@ -52,7 +52,9 @@ TEST_CASE(
 }
 
 TEST_CASE("loader threads and checkpoints stay on their rank's GPU, under a launcher too") {
-  CHECK(run_scenario("own").out.lines() == Strings(2, "own GPU only"));
+  const TempFolder first;
+  CHECK(run_scenario("own", 2, {"TMPDIR=" + first.path()}).out.lines() ==
+        Strings(2, "own GPU only"));
   const TempFolder folder;
   const auto task = [&](const std::string& rank) {
     return Subprocess({program_path("sim/gpu-scenarios"), "own"},
