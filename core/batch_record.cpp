@@ -39,7 +39,6 @@ BatchFrame current_batch(const BatchQuery& query) {
     const auto frame = entry.lock();
     if (!frame) continue;
     if (frame->rows) current.rows = frame->rows;
-    if (frame->columns) current.columns = frame->columns;
     if (frame->replica) current.replica = frame->replica;
 
     const std::optional<BatchRecord>& batch = frame->batch;

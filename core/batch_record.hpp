@@ -4,9 +4,9 @@
 /// Which batch a thread is working on.
 ///
 /// Each thread has one stack of frames. A loader pushes a frame for each batch that it hands out,
-/// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, `SplitDropout` a
-/// range of columns, and a `DeviceMesh` the replica that the rank belongs to. Dropout, random
-/// tensors and the checks that ranks are on the same batch all read the stack.
+/// and so does a `data::BatchScope`. A `data::MicroBatch` pushes a range of rows, and a
+/// `DeviceMesh` the replica that the rank belongs to. Dropout, random tensors and the checks that
+/// ranks are on the same batch all read the stack.
 
 #include <cstdint>
 #include <functional>
@@ -77,7 +77,6 @@ struct BatchFrame {
   std::optional<BatchRecord> batch = {};
   BatchSource source = BatchSource::Scope;
   std::optional<IndexRange> rows = {};     ///< The part of this rank's rows that is in use.
-  std::optional<IndexRange> columns = {};  ///< The part of the last dimension that this rank has.
   std::optional<ThreadRole> replica = {};  ///< Which replica of a split model this rank is part of.
   std::shared_ptr<EpochDigests> digests = {};  ///< Set if the batch comes from a loader.
   bool is_chosen_block = false;                ///< Whether the user gave the batch's start and end.
@@ -94,7 +93,7 @@ struct BatchQuery {
   bool evaluation = false;           ///< Those of evaluation loaders too.
 };
 
-/// Merges the calling thread's stack into one frame. Its `rows`, `columns` and `replica` are the
+/// Merges the calling thread's stack into one frame. Its `rows` and `replica` are the
 /// innermost ones. Its `batch` is the first of these that exists:
 ///
 /// 1. The innermost batch, if it comes from an evaluation loader and the query asks for those.

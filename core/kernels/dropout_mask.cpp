@@ -54,18 +54,16 @@ DropoutMask DropoutMask::next(std::int64_t elements, std::int64_t first_size, do
   const auto [rank, ranks] = current.replica.value_or(thread_role());
   const IndexRange rows = current.rows.value_or(IndexRange{0, batch ? batch->rows : 0, 0});
   const std::int64_t width = rows.length > 0 ? elements / rows.length : 0;
-  const IndexRange columns = current.columns.value_or(IndexRange{0, width, width});
-  if (!batch || elements == 0 || elements != rows.length * columns.length) {
-    // The elements' positions in the global batch are unknown. Give each rank, micro-batch and
-    // range of columns its own key, so that at least their masks are independent.
+  if (!batch || elements == 0 || elements != rows.length * width) {
+    // The elements' positions in the global batch are unknown. Give each rank and micro-batch its
+    // own key, so that at least their masks are independent.
     mask.key = mix(mask.key, rank);
-    if (rows.first > 0 || columns.first > 0)
-      mask.key = mix(mix(mask.key, rows.first), columns.first);
+    if (rows.first > 0) mask.key = mix(mix(mask.key, rows.first), 0);
     return mask;
   }
-  mask.sample_elements = columns.length;
-  mask.stride = batch->row_stride * columns.whole;
-  mask.first = batch->first_row * columns.whole + rows.first * mask.stride + columns.first;
+  mask.sample_elements = width;
+  mask.stride = batch->row_stride * width;
+  mask.first = batch->first_row * width + rows.first * mask.stride;
   // If only a subgroup of the ranks shares this batch, the other subgroups have the same positions
   // in batches of their own. Give each subgroup its own key.
   if (batch->replicas != ranks && batch->rank != rank) mask.key = mix(mask.key, rank - batch->rank);

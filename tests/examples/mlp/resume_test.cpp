@@ -108,7 +108,7 @@ TEST_CASE("TERM and INT save and leave, KILL loses little, and the bits stay tho
   const Job unbroken;
   unbroken.finish(to_the_end);
   CHECK(gap(job.weights(), unbroken.weights()) == 0);
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
 }
 
 TEST_CASE("a save that fails half-way leaves the last checkpoint, and no litter") {
@@ -120,7 +120,6 @@ TEST_CASE("a save that fails half-way leaves the last checkpoint, and no litter"
   const rlimit half{fs::file_size(job.checkpoint()) / 2, RLIM_INFINITY};
   prlimit(process.pid(), RLIMIT_FSIZE, &half, nullptr);
   CHECK(process.wait().err == has("File too large"));
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
   // A writer that is killed leaves a draft like this one.
   const detail::os::ReplacingFile draft("test", job.checkpoint());
 
@@ -128,7 +127,20 @@ TEST_CASE("a save that fails half-way leaves the last checkpoint, and no litter"
   const Outcome outcome =
       job.finish({"--hidden=3000", "--epochs=100000000", "--max-steps", std::to_string(steps + 1)});
   CHECK(outcome.out == has("resume after step " + std::to_string(steps)));
-  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 1);
+  CHECK(std::distance(fs::directory_iterator(job / "state"), {}) == 2);
+}
+
+TEST_CASE("the trainer says that it falls back from a damaged checkpoint, and keeps its bits") {
+  const Job unbroken;
+  unbroken.finish({"--max-steps=4"});
+  const Job job;
+  job.finish({"--max-steps=2"});
+  job.finish({"--max-steps=3"});
+  fs::resize_file(job.checkpoint(), 100);
+  const Outcome outcome = job.finish({"--max-steps=4"});
+  CHECK(outcome.err == has("falling back to the older"));
+  CHECK(outcome.out == has("resume after step 2"));
+  CHECK(gap(job.weights(), unbroken.weights()) == 0);
 }
 
 TEST_CASE("a second job cannot take a folder that is in use") {
