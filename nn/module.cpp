@@ -4,6 +4,8 @@
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
+#include <lockstep/nn/layer_call.hpp>
+#include <lockstep/nn/live_modules.hpp>
 #include <lockstep/nn/module.hpp>
 
 namespace lockstep {
@@ -31,6 +33,17 @@ std::vector<std::string> names_only_in(const StateDict& these, const StateDict& 
     if (!others.contains(name)) names.push_back(name);
   }
   return names;
+}
+
+std::string join_path(const std::string& path, const std::string& name) {
+  return path.empty() || name.empty() ? path + name : path + "." + name;
+}
+
+StateDict handles_of(const std::vector<NamedTensor>& tensors) {
+  StateDict state;
+  for (const auto& [name, tensor] : tensors)
+    state.insert(name, wrap_like(array_of("state_dict", tensor), tensor));
+  return state;
 }
 
 }  // namespace
@@ -65,9 +78,16 @@ Tensor Module::add_buffer(const std::string& name, const Tensor& tensor) {
   return TensorAccess::registered(tensor);
 }
 
-void Module::adopt(const std::string& name, std::unique_ptr<Module> child) {
+void Module::adopt(const std::string& name, std::unique_ptr<Module> child, std::size_t bytes) {
   claim_name("add_module", name);
+  child->bytes_ = bytes;
+  child->set_path(join_path(path_, name));
   children_.emplace_back(name, std::move(child));
+}
+
+void Module::set_path(const std::string& path) {
+  path_ = path;
+  for (const auto& [name, child] : children_) child->set_path(join_path(path, name));
 }
 
 void Module::collect(Kinds kinds, const std::string& prefix,
@@ -100,14 +120,14 @@ std::vector<Tensor> Module::buffers() const { return without_names(named_buffers
 StateDict Module::state_dict() const {
   std::vector<NamedTensor> found;
   collect(kBoth, "", found);
-  StateDict state;
-  for (const auto& [name, tensor] : found)
-    state.insert(name, wrap_like(array_of("state_dict", tensor), tensor));
-  return state;
+  for (const auto& [name, tensor] : found) require_up_to_date("state_dict", name, tensor);
+  return handles_of(found);
 }
 
 void Module::load_state_dict(const StateDict& state, LoadOptions options) {
-  const StateDict own = state_dict();
+  std::vector<NamedTensor> found;
+  collect(kBoth, "", found);
+  const StateDict own = handles_of(found);
   const std::vector<std::string> missing = names_only_in(own, state);
   const std::vector<std::string> unexpected = names_only_in(state, own);
   const bool nothing_matches = missing.size() == own.size();
@@ -139,6 +159,11 @@ void Module::to(DType dtype) {
 void Module::train(bool training) {
   training_ = training;
   for (const auto& [name, child] : children_) child->train(training);
+  // A member such as Dropout needs nothing else from being registered. One with parameters is left
+  // alone, because it may be a teacher that has to stay in evaluation mode.
+  for (Module* member : unregistered_members(*this)) {
+    if (member->parameters().empty()) member->train(training);
+  }
 }
 
 void Module::requires_grad_(bool required) {
@@ -151,7 +176,7 @@ void Module::zero_grad() {
 
 Tensor Layer::operator()(const Tensor& input) {
   const TraceScope traced("forward");
-  return forward(input);
+  return call_layer(*this, [&] { return forward(input); });
 }
 
 }  // namespace nn

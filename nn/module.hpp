@@ -16,7 +16,15 @@ namespace lockstep {
 
 namespace detail {
 struct ModuleAccess;
-}
+
+/// Keeps a module in the list of all modules, for as long as it exists. See live_modules.hpp.
+class LiveModule {
+ protected:
+  LiveModule();
+  LiveModule(LiveModule&& /*other*/) noexcept : LiveModule() {}
+  ~LiveModule();
+};
+}  // namespace detail
 
 /// Modules and layers, from which models are built.
 namespace nn {
@@ -40,7 +48,10 @@ struct LoadOptions {
 ///
 /// A module can be moved but not copied. Its children live on the heap, so references to them stay
 /// valid after a move.
-class Module {
+///
+/// A member that is not registered is neither trained nor saved. If it has parameters that get
+/// gradients, a `dist::DistributedDataParallel` that wraps the module throws.
+class Module : private detail::LiveModule {
  public:
   Module() = default;
   /// Takes over the other module's parameters, buffers and children.
@@ -60,6 +71,7 @@ class Module {
 
   /// Returns all parameters and buffers under their paths, which are the names that PyTorch uses.
   /// The entries share the module's elements. A tied tensor appears under each of its names.
+  /// Throws after `dist::run` if the ranks, which were other processes, have changed the module.
   StateDict state_dict() const;
   /// Copies the values of `state` into the parameters and buffers, converting the dtype and device.
   /// A sharded parameter takes its own part of the whole tensor. Throws if the names or shapes do
@@ -103,7 +115,7 @@ class Module {
   Child& add_module(const std::string& name, Child child) {
     auto owned = std::make_unique<Child>(std::move(child));
     Child& reference = *owned;
-    adopt(name, std::move(owned));
+    adopt(name, std::move(owned), sizeof(Child));
     return reference;
   }
 
@@ -111,7 +123,10 @@ class Module {
   friend struct detail::ModuleAccess;
   enum Kinds : std::uint8_t { kParameters = 1, kBuffers = 2, kBoth = 3 };
 
-  void adopt(const std::string& name, std::unique_ptr<Module> child);
+  /// Adds a child, whose type has a size of `bytes`.
+  void adopt(const std::string& name, std::unique_ptr<Module> child, std::size_t bytes);
+  /// Sets the path of this module, and with it those of its children.
+  void set_path(const std::string& path);
   /// Reserves `name` for a new member, or throws if the member cannot be added.
   void claim_name(const char* op, const std::string& name);
   /// Appends the tree's tensors to `found`, each under `prefix` followed by its path.
@@ -123,6 +138,8 @@ class Module {
   std::vector<NamedTensor> buffers_;
   std::vector<std::pair<std::string, std::unique_ptr<Module>>> children_;
   std::set<std::string> names_;
+  std::string path_;       ///< Its path in the outermost module, for error messages.
+  std::size_t bytes_ = 0;  ///< The size of the derived class, or 0 if that is not known.
   bool training_ = true;
   std::weak_ptr<void> seal_;  ///< No members may be added until this expires.
 };
@@ -133,7 +150,8 @@ class Layer : public Module {
  public:
   /// Computes the layer's output. Override this to write a layer.
   virtual Tensor forward(const Tensor& input) = 0;
-  /// Calls `forward`, and shows the call as a "forward" span in a trace.
+  /// Calls `forward`, and shows the call as a "forward" span in a trace. An Error from it gets the
+  /// layer's path in the model, such as "blocks.1.fc".
   Tensor operator()(const Tensor& input);
 };
 
@@ -142,9 +160,9 @@ class Layer : public Module {
 namespace detail {
 /// Gives the library's containers and wrappers access to the private parts of a module.
 struct ModuleAccess {
-  static void adopt(nn::Module& parent, const std::string& name,
-                    std::unique_ptr<nn::Module> child) {
-    parent.adopt(name, std::move(child));
+  static void adopt(nn::Module& parent, const std::string& name, std::unique_ptr<nn::Module> child,
+                    std::size_t bytes) {
+    parent.adopt(name, std::move(child), bytes);
   }
   /// Adds a child without a name, so that a wrapper leaves the paths of its tensors unchanged.
   static void adopt_unnamed(nn::Module& parent, std::unique_ptr<nn::Module> child) {
@@ -152,6 +170,17 @@ struct ModuleAccess {
   }
   static const auto& children(const nn::Module& module) { return module.children_; }
   static const auto& own_parameters(const nn::Module& module) { return module.parameters_; }
+  static const auto& own_buffers(const nn::Module& module) { return module.buffers_; }
+  static const std::string& path(const nn::Module& module) { return module.path_; }
+  static std::size_t bytes(const nn::Module& module) { return module.bytes_; }
+  /// Notes the size of the module's type, and returns the module.
+  template <class Derived>
+  static nn::Module& with_size(Derived& derived) {
+    nn::Module& module = derived;
+    if (module.bytes_ < sizeof(Derived)) module.bytes_ = sizeof(Derived);
+    return module;
+  }
+  static nn::Module* module_of(LiveModule* live) { return static_cast<nn::Module*>(live); }
   /// Forbids new members anywhere in the tree for as long as `holder` exists. A parameter that was
   /// added after DDP wrapped the module would not be synchronised.
   static void seal(nn::Module& module, const std::shared_ptr<void>& holder);

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/message.hpp>
 #include <lockstep/nn/activations.hpp>
+#include <lockstep/nn/layer_call.hpp>
 #include <lockstep/nn/linear.hpp>
 #include <lockstep/nn/module_list.hpp>
 #include <lockstep/nn/sequential.hpp>
@@ -18,7 +19,7 @@ Sequential::Sequential(std::initializer_list<detail::ListedLayer> layers) {
 
 Layer& Sequential::take(const detail::ListedLayer& layer) {
   Layer& added = *layer.owned;
-  detail::ModuleAccess::adopt(*this, std::to_string(size()), std::move(layer.owned));
+  detail::ModuleAccess::adopt(*this, std::to_string(size()), std::move(layer.owned), layer.bytes);
   layers_.push_back(&added);
   return added;
 }
@@ -46,10 +47,10 @@ Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t e
     if (next != nullptr && typeid(layer) == typeid(nn::Linear) &&
         typeid(*next) == typeid(nn::ReLU)) {
       const auto& affine = static_cast<const nn::Linear&>(layer);
-      output = linear_relu(output, affine.weight, affine.bias);
+      output = call_layer(layer, [&] { return linear_relu(output, affine.weight, affine.bias); });
       ++i;
     } else {
-      output = layer.forward(output);
+      output = call_layer(layer, [&] { return layer.forward(output); });
     }
   }
   return output;

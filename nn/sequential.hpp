@@ -23,9 +23,11 @@ Tensor run_layers(const nn::Sequential& layers, std::size_t first, std::size_t e
 /// the pointer is `mutable` to let `Sequential` move it out.
 struct ListedLayer {
   template <std::derived_from<nn::Layer> Layer>
-  ListedLayer(Layer layer) : owned(std::make_unique<Layer>(std::move(layer))) {}
+  ListedLayer(Layer layer)
+      : owned(std::make_unique<Layer>(std::move(layer))), bytes(sizeof(Layer)) {}
 
   mutable std::unique_ptr<nn::Layer> owned;
+  std::size_t bytes;
 };
 }  // namespace detail
 

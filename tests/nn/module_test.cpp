@@ -131,3 +131,47 @@ TEST_CASE("train, eval and freezing reach the children") {
   net.zero_grad();
   CHECK_FALSE(net.scale.grad().defined());
 }
+
+TEST_CASE("an error names the innermost layer by its path in the model") {
+  Net net;
+  CHECK_ERROR(net.forward(ones({3})), "and the weight [2, 2]");
+  CHECK(error_of([&] { net.forward(ones({3})); }).text.ends_with(" (in layer 'fc1')"));
+
+  nn::Sequential blocks{nn::ReLU(), nn::Sequential{nn::Linear(2, 3), nn::ReLU()}};
+  static_cast<nn::Sequential&>(blocks[1]).append(nn::LayerNorm(4));
+  nn::Sequential model;
+  model.append(std::move(blocks));
+  const auto path_in_error = [&](std::int64_t features) {
+    const std::string text = error_of([&] { model(ones({features})); }).text;
+    return text.substr(text.find("(in layer"));
+  };
+  CHECK(path_in_error(5) == "(in layer '0.1.0')");  // This Linear is fused with its ReLU.
+  CHECK(path_in_error(2) == "(in layer '0.1.2')");
+}
+
+TEST_CASE("an exception of the user's own passes through layers unchanged") {
+  struct OwnError : Error {
+    using Error::Error;
+  };
+  struct Thrower : nn::Layer {
+    Tensor forward(const Tensor& /*input*/) override { throw OwnError("mine"); }
+  };
+  nn::Sequential model{Thrower()};
+  CHECK(error_of<OwnError>([&] { model(ones({1})); }) == "mine");
+}
+
+TEST_CASE("a layer's unregistered dropout follows its mode, but an unregistered teacher does not") {
+  struct Block : nn::Layer {
+    nn::Dropout dropout{0.5};
+    nn::Linear teacher{1, 1};
+    Tensor forward(const Tensor& input) override { return dropout(input); }
+  };
+  nn::Sequential model;
+  Block& block = model.append(Block());
+  model.eval();
+  CHECK(equal(model(ones({64})), ones({64})));
+  block.teacher.eval();
+  model.train();
+  CHECK(block.dropout.is_training());
+  CHECK_FALSE(block.teacher.is_training());
+}
