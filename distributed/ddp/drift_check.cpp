@@ -1,83 +1,166 @@
-#include <lockstep/autograd/checksum.hpp>
-#include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/graph.hpp>
+#include <deque>
+#include <utility>
+
 #include <lockstep/core/capture/graph_capture.hpp>
-#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/distributed/collectives/collective_desc.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
 
 namespace lockstep::detail {
 namespace {
 
-thread_local std::vector<std::weak_ptr<DriftCheck>> checks_of_this_rank;
+constexpr std::int64_t kSampleEvery = 8;
+/// Samples also differ if only one rank trains some other model. Then they are given up, because
+/// each would cost a whole comparison.
+constexpr int kMostFalseAlarms = 3;
+// The JobStore has room for about this many checks' final checksums, with this many lines each.
+constexpr std::size_t kMostFinalChecks = 4;
+constexpr std::size_t kMostFinalLines = 12;
 
-/// Returns a checksum of a parameter. On a GPU, the bytes are first arranged as a matrix and summed
-/// down its columns, so that only the sums have to be read back. The number of columns is a prime,
-/// so the sums also change if two rows of the parameter swap places.
-std::uint64_t digest(const Tensor& parameter) {
-  constexpr std::int64_t kColumns = 1021;
-  if (parameter.device().is_cpu()) return checksum(parameter);
-  const Array bytes = kernels::contiguous(array_of("check_replicas", parameter)).as_bytes();
-  const std::int64_t rows = bytes.numel() / kColumns;
-  const Array sums = kernels::sum_to(
-      kernels::reshape(bytes.slice(0, 0, rows * kColumns), {rows, kColumns}), {kColumns});
-  kernels::update<functors::Add>(sums.slice(0, 0, bytes.numel() % kColumns),
-                                 bytes.slice(0, rows * kColumns, bytes.numel() % kColumns));
-  return checksum(wrap(sums));
+/// Combines neighbouring checksums until they fit in `kMostFinalLines`, and adds `id` to their ids.
+std::vector<NamedChecksum> condense(const std::vector<PendingChecksum>& all, std::uint64_t id) {
+  const std::size_t each = (all.size() + kMostFinalLines - 1) / kMostFinalLines;
+  std::vector<NamedChecksum> lines;
+  for (std::size_t first = 0; first < all.size(); first += each) {
+    const std::size_t end = std::min(first + each, all.size());
+    NamedChecksum line = all[first].read();
+    for (std::size_t i = first + 1; i < end; ++i) {
+      const NamedChecksum next = all[i].read();
+      line.id = mix(line.id, next.id);
+      line.value = mix(line.value, next.value);
+      if (i + 1 == end) line.name = message("one of {} to {}", line.name, next.name);
+    }
+    line.id = mix(line.id, id);
+    lines.push_back(std::move(line));
+  }
+  return lines;
 }
 
 }  // namespace
 
-std::shared_ptr<DriftCheck> DriftCheck::create(std::vector<NamedTensor> parameters,
+struct DriftCheck::Registry {
+  std::vector<std::weak_ptr<DriftCheck>> checks;
+  std::map<std::vector<int>, std::uint64_t> checks_by_members;
+  /// Each check's id and its checksums, the latest first.
+  std::deque<std::pair<std::uint64_t, std::vector<PendingChecksum>>> final_checksums;
+};
+
+const std::shared_ptr<DriftCheck::Registry>& DriftCheck::registry_of_this_rank() {
+  thread_local const auto registry = std::make_shared<Registry>();
+  return registry;
+}
+
+DriftCheck::DriftCheck(WatchedParameters parameters, dist::ProcessGroup world,
+                       std::int64_t interval, const char* remedy)
+    : parameters_(std::move(parameters)),
+      world_(std::move(world)),
+      interval_(interval),
+      remedy_(remedy) {
+  const std::vector<int>& members = GroupAccess::group(world_).control().members.job_ranks;
+  id_ = ++registry_->checks_by_members[members];
+  for (const int member : members) id_ = mix(id_, member);
+}
+
+DriftCheck::~DriftCheck() {
+  try {
+    if (std::uncaught_exceptions() == 0) keep_final_checksums();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a destructor must not throw.
+  }
+}
+
+std::shared_ptr<DriftCheck> DriftCheck::create(WatchedParameters parameters,
                                                dist::ProcessGroup world, std::int64_t interval,
                                                const char* remedy) {
   auto check =
       std::make_shared<DriftCheck>(std::move(parameters), std::move(world), interval, remedy);
-  std::erase_if(checks_of_this_rank, [](const auto& known) { return known.expired(); });
-  if (interval != 0 && check->world_.size() > 1) checks_of_this_rank.push_back(check);
+  std::erase_if(check->registry_->checks, [](const auto& known) { return known.expired(); });
+  if (interval != 0) check->registry_->checks.push_back(check);
   return check;
 }
 
 void DriftCheck::compare_registered(const std::vector<NamedTensor>& parameters) {
-  const auto same = [](const NamedTensor& a, const NamedTensor& b) {
-    return a.second.is_same(b.second);
-  };
-  for (const auto& known : checks_of_this_rank) {
+  for (const auto& known : registry_of_this_rank()->checks) {
     const auto check = known.lock();
-    if (check &&
-        std::ranges::find_first_of(parameters, check->parameters_, same) != parameters.end())
-      check->compare();
+    // An outside parameter does not count, because the other ranks may not have one like it.
+    if (!check || std::ranges::none_of(parameters, [&](const NamedTensor& parameter) {
+          return leaf_of("save", parameter.second).observer != nullptr &&
+                 check->parameters_.contains(parameter.second);
+        }))
+      continue;
+    if (check->before_save) check->before_save();
+    if (check->world_.size() > 1) check->compare();
   }
 }
 
 void DriftCheck::count_step() {
   if (interval_ == 0 || world_.size() == 1) return;
-  ++steps_;
-  if (steps_ < next_) return;
-  next_ = steps_ + std::min(steps_, interval_);
+  if (++steps_ == 1) {
+    parameters_.update();
+    // A sharded optimizer's first step would join replicas that differ into one, and hide that.
+    if (parameters_.has_shards()) next_ = 1;
+  }
+  const bool is_due = steps_ >= next_;
+  if (is_due) next_ = steps_ + std::min(steps_, interval_);
+  if (!is_due && (steps_ % kSampleEvery != 0 || false_alarms_ >= kMostFalseAlarms)) return;
+  const auto run = [self = shared_from_this(), is_due] {
+    is_due ? self->compare() : self->compare_sample();
+  };
   // A step that is being captured must not read from the GPU, so it is compared afterwards.
   GraphCapture* capture = GraphCapture::current();
-  if (capture == nullptr) return compare();
-  capture->after_step.emplace_back([self = shared_from_this()] { self->compare(); });
+  if (capture == nullptr) return run();
+  capture->after_step.emplace_back(run);
 }
 
-void DriftCheck::compare() const {
-  std::vector<std::uint64_t> own;
-  own.reserve(parameters_.size());
-  for (const auto& [name, parameter] : parameters_) own.push_back(digest(parameter));
-  const auto all = world_.all_gather(tensor(own, {std::ssize(own)})).to_vector<std::uint64_t>();
-  for (std::size_t i = 0; i < own.size(); ++i) {
-    std::vector<int> like_first;
-    std::vector<int> others;
-    for (int rank = 0; rank < world_.size(); ++rank)
-      (all[rank * own.size() + i] == all[i] ? like_first : others).push_back(rank);
-    if (others.empty()) continue;
-    throw dist::CollectiveError(message(
-        "[DistributedDataParallel] the replicas have drifted apart by step {}: {} on {} is not as "
-        "on {}; {}",
-        steps_, quote(parameters_[i].first), list_ranks(others), list_ranks(like_first), remedy_));
+bool DriftCheck::ranks_agree_on(std::uint64_t hash) const {
+  CollectiveDesc desc(CollectiveDesc::Kind::Step, {}, "the drift check");
+  desc.tag = id_;
+  desc.payload = static_cast<std::uint32_t>(hash);
+  return std::ranges::count(GroupAccess::group(world_).exchange_payloads(desc), desc.payload) ==
+         world_.size();
+}
+
+void DriftCheck::compare_sample() {
+  parameters_.update();
+  const bool agree = ranks_agree_on(parameters_.sample());
+  if (!agree) compare();
+  false_alarms_ = agree ? 0 : false_alarms_ + 1;
+}
+
+void DriftCheck::compare() {
+  parameters_.update();
+  std::vector<NamedChecksum> own;
+  std::uint64_t hash = 0;
+  for (const PendingChecksum& pending : parameters_.checksums()) {
+    own.push_back(pending.read());
+    hash = mix(hash, own.back().value);
   }
+  if (ranks_agree_on(hash)) return;
+  if (const auto mismatch = find_mismatch(gather_text(to_lines(own), world_), remedy_)) {
+    is_done_ = true;
+    throw dist::CollectiveError(
+        message("[DistributedDataParallel] the replicas have drifted apart by step {}: {}", steps_,
+                *mismatch));
+  }
+}
+
+void DriftCheck::keep_final_checksums() {
+  if (steps_ == 0 || std::exchange(is_done_, true)) return;
+  auto& kept = registry_->final_checksums;
+  kept.emplace_front(id_, parameters_.checksums_of_last_step());
+  if (kept.size() > kMostFinalChecks) kept.pop_back();
+}
+
+std::string DriftCheck::take_final_checksums() {
+  Registry& registry = *registry_of_this_rank();
+  for (const auto& known : registry.checks) {
+    if (const auto check = known.lock()) check->keep_final_checksums();
+  }
+  std::string lines;
+  for (const auto& [id, checksums] : std::exchange(registry.final_checksums, {}))
+    lines += to_lines(condense(checksums, id));
+  return lines;
 }
 
 }  // namespace lockstep::detail

@@ -10,11 +10,19 @@ std::uint64_t version_of(const Tensor& tensor) {
   return array_of(kDdp, tensor).storage().version();
 }
 
-/// Returns the parameters that are the same on all ranks. Those of FullySharded layers are not.
-std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
-                                               const dist::ProcessGroup& world,
-                                               bool shards_allowed) {
-  std::vector<NamedTensor> replicated;
+bool is_local(const NamedTensor& named) {
+  return named.second.is_leaf() && leaf_of(kDdp, named.second).is_local;
+}
+
+bool is_flat_shard(const Tensor& tensor) {
+  return MeshShardSpec::find(MeshShardSpec::Kind::Flat, tensor) != nullptr;
+}
+
+/// Returns the parameters that are not in FullySharded layers.
+std::vector<NamedTensor> unsharded_parameters(const nn::Module& module,
+                                              const dist::ProcessGroup& world,
+                                              bool shards_allowed) {
+  std::vector<NamedTensor> unsharded;
   for (const auto& [name, tensor] : module.named_parameters()) {
     if (!MeshShardSpec::suits_replicas(tensor, world)) {
       fail(
@@ -23,14 +31,17 @@ std::vector<NamedTensor> replicated_parameters(const nn::Module& module,
           "mesh.data()",
           kDdp, quote(name));
     }
-    if (!MeshShardSpec::find(MeshShardSpec::Kind::Flat, tensor)) {
-      replicated.emplace_back(name, tensor);
+    if (!is_flat_shard(tensor)) {
+      unsharded.emplace_back(name, tensor);
+    } else if (leaf_of(kDdp, tensor).is_local) {
+      fail("[{}] {} is marked as local, so it cannot be in a FullySharded layer", kDdp,
+           quote(name));
     } else if (!shards_allowed) {
       fail("[{}] {} is in a FullySharded layer, which needs {{.sharded = true}}", kDdp,
            quote(name));
     }
   }
-  return replicated;
+  return unsharded;
 }
 
 }  // namespace
@@ -49,38 +60,54 @@ void require_same_model(const char* op, const std::vector<NamedTensor>& state,
 
 Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
                    const dist::DataParallelOptions& options)
-    : world_(std::move(world)) {
+    : unregistered_members(module), world_(std::move(world)) {
   if (options.drift_check_every < 0)
     fail("[{}] drift_check_every is {}; it must be 0 or more", kDdp, options.drift_check_every);
-  std::vector<NamedTensor> state = replicated_parameters(module, world_, options.sharded);
-  drift_checks_.push_back(DriftCheck::create(
-      state, world_, options.drift_check_every,
-      "every rank must change the weights alike, with the same optimizer settings"));
+  std::vector<NamedTensor> state = unsharded_parameters(module, world_, options.sharded);
   std::ranges::move(module.named_buffers(), std::back_inserter(state));
+  std::erase_if(state, is_local);
   require_same_model(kDdp, state, world_);
   for (const auto& [name, tensor] : state) world_.broadcast(tensor, 0);
-  if (options.broadcast_buffers) {
-    for (const Tensor& buffer : module.buffers()) buffers_.push_back({buffer, version_of(buffer)});
+  for (const NamedTensor& buffer : module.named_buffers()) {
+    if (options.broadcast_buffers && !is_local(buffer))
+      buffers_.push_back({buffer.second, version_of(buffer.second)});
   }
+
+  WatchedParameters watched;
+  for (const NamedTensor& parameter : module.named_parameters()) {
+    if (!is_local(parameter)) watched.add(parameter, !is_flat_shard(parameter.second));
+  }
+  watched.include_outside_parameters(world_);
+  drift_checks_.push_back(
+      DriftCheck::create(std::move(watched), world_, options.drift_check_every, kSameStepsRemedy));
+  drift_checks_.back()->before_save = [this] { require_members_trained(); };
   watch_unsplit_parameters(module, options.drift_check_every);
   ModuleAccess::seal(module, seal_);
 }
 
 void Replicas::watch_unsplit_parameters(const nn::Module& module, std::int64_t interval) {
-  for (const auto& [name, tensor] : module.named_parameters()) {
-    const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Dim, tensor);
+  WatchedParameters watched;
+  for (const NamedTensor& parameter : module.named_parameters()) {
+    if (is_local(parameter)) continue;
+    const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Dim, parameter.second);
     if (spec && spec->group().size() > 1) tensor_group_ = spec->group();
-    if (!spec) unsplit_.emplace_back(name, tensor);
+    if (!spec) unsplit_.push_back(parameter);
+    watched.add(parameter, !spec);
   }
   if (!tensor_group_) return unsplit_.clear();
   drift_checks_.push_back(
-      DriftCheck::create(unsplit_, *tensor_group_, interval,
+      DriftCheck::create(std::move(watched), *tensor_group_, interval,
                          "the ranks of mesh.tensor() must have the same seed and batches, and a "
                          "split parameter must come from split_parameter"));
   drift_checks_.back()->compare();
 }
 
-void Replicas::compare() const {
+void Replicas::require_members_trained() {
+  all_or_none(world_, [this] { unregistered_members.require_trained(); });
+}
+
+void Replicas::compare() {
+  require_members_trained();
   for (const auto& check : drift_checks_) check->compare();
 }
 
@@ -94,6 +121,7 @@ void Replicas::after_reduction() {
   }
   if (!buffers_.empty()) broadcast_changed_buffers();
   for (const auto& check : drift_checks_) check->count_step();
+  unregistered_members.require_trained();
 }
 
 /// Buffers that no rank has changed are not written to. That keeps their version, so an op that has

@@ -2,6 +2,7 @@
 
 #include <lockstep/distributed/ddp/drift_check.hpp>
 #include <lockstep/distributed/ddp/reducer.hpp>
+#include <lockstep/distributed/ddp/unregistered_members.hpp>
 
 namespace lockstep::detail {
 
@@ -13,19 +14,22 @@ void require_same_model(const char* op, const std::vector<NamedTensor>& state,
 /// Does what is needed, besides averaging the gradients, to keep the replicas equal. It gives them
 /// the same start, copies buffers from rank 0, and checks for drift. All its methods are
 /// collectives.
-class Replicas {
+class Replicas : NonCopyable {
  public:
   /// Checks that the ranks' modules have the same structure, and copies rank 0's values to all.
   Replicas(nn::Module& module, dist::ProcessGroup world, const dist::DataParallelOptions& options);
 
   /// Runs after each backward that has averaged the gradients.
   void after_reduction();
-  /// Throws unless the parameters are the same on all ranks.
-  void compare() const;
+  /// Throws unless the parameters are the same on all ranks, and all members are trained.
+  void compare();
+
+  UnregisteredMembers unregistered_members;
 
  private:
   void watch_unsplit_parameters(const nn::Module& module, std::int64_t interval);
   void broadcast_changed_buffers();
+  void require_members_trained();
 
   struct Buffer {
     Tensor tensor;
