@@ -14,7 +14,8 @@ namespace lockstep::dist {
 
 /// Saves the module's state as a safetensors file, with every sharded tensor gathered whole. This
 /// is a collective. Rank 0 writes the file, and only one tensor is gathered at a time. Throws on
-/// all ranks if the write fails or the replicas have drifted apart.
+/// all ranks if the write fails, or if the file would not hold what was trained: a parameter
+/// differs between the ranks, or belongs to a member that was never registered.
 void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata = {},
                   ProcessGroup::CallSite site = ProcessGroup::CallSite::current());

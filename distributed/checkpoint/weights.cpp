@@ -1,3 +1,4 @@
+#include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -5,18 +6,53 @@
 #include <lockstep/distributed/checkpoint/gathered_io.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
+#include <lockstep/distributed/ddp/unregistered_members.hpp>
 #include <lockstep/distributed/weights.hpp>
+#include <lockstep/nn/live_modules.hpp>
 
 namespace lockstep::dist {
 
 using namespace detail;
 
+namespace {
+
+/// Throws if the file would lack a member that is being trained. One with a wrapper of its own is
+/// a model in its own right.
+void require_trained_members_registered(const nn::Module& module) {
+  for (const auto& [name, tensor] : unregistered_parameters(module)) {
+    const Leaf& leaf = leaf_of("save_weights", tensor);
+    if (leaf.requires_grad && leaf.observer == nullptr && is_in_optimizer(tensor))
+      fail("[save_weights] {} is trained, but would not be saved; register it with add_module",
+           name);
+  }
+}
+
+/// Throws if the file would hold only rank 0's version of a parameter that differs by rank.
+void require_one_version(const nn::Module& module, const ProcessGroup& world) {
+  if (world.size() == 1) return;
+  std::vector<NamedChecksum> own;
+  for (const auto& [name, tensor] : module.named_parameters()) {
+    if (!shard_spec_of(tensor)) own.push_back({own.size(), checksum(tensor), quote(name)});
+  }
+  const char* remedy =
+      "the file would hold only one of them, so wrap the module in DistributedDataParallel, make a "
+      "slice with split_parameter, or save each rank's values with a Checkpoint";
+  if (const auto mismatch = find_mismatch(gather_text(to_lines(own), world), remedy))
+    throw CollectiveError("[save_weights] " + *mismatch);
+}
+
+}  // namespace
+
 void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata,
                   ProcessGroup::CallSite site) {
   named_barrier(world, "save_weights", site);
-  all_or_none(world, check_kernels);
+  all_or_none(world, [&] {
+    check_kernels();
+    require_trained_members_registered(module);
+  });
   DriftCheck::compare_registered(module.named_parameters());
+  require_one_version(module, world);
   write_on_rank0(path, module.state_dict(), metadata, world);
 }
 
