@@ -45,6 +45,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
   if (!node_of(impl)) {
     impl.node = make_node("leaf", impl.data);
     impl.node->leaf = std::make_unique<Leaf>();
+    impl.node->leaf->tensor = TensorAccess::impl(tensor);
     impl.base = nullptr;
   }
   if (!impl.node->leaf) {

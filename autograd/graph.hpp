@@ -16,6 +16,7 @@ namespace lockstep::detail {
 class BackwardPolicy;
 class BackwardStep;
 class ShardSpec;
+struct SummedGradient;
 
 /// A user's gradient hook. Removing it only sets the flag, so that a hook may remove itself.
 struct Hook {
@@ -52,6 +53,12 @@ struct Leaf {
   int registrations = 0;  ///< How many modules hold it as a parameter. A tied weight has several.
   Array destination;      ///< If this is defined, a new gradient is written into its memory.
   LeafObserver* observer = nullptr;
+
+  // These serve the checks that everything which is stepped is synchronised.
+  std::weak_ptr<TensorImpl> tensor;        ///< The leaf's own tensor.
+  bool is_local = false;                   ///< See `dist::mark_local`.
+  std::shared_ptr<SummedGradient> summed;  ///< See summed_gradient.hpp.
+  std::uint64_t step_settings = 0;         ///< For a shard, a hash of its steps' update rules.
 };
 
 /// One tensor's place in the graph. It is either a leaf or the op that made the tensor.

@@ -3,7 +3,9 @@
 /// \file
 /// DistributedDataParallel, which keeps a copy of a model on every rank and averages its gradients.
 
+#include <array>
 #include <memory>
+#include <span>
 #include <utility>
 
 #include <lockstep/core/trace.hpp>
@@ -28,8 +30,9 @@ struct DataParallelOptions {
   /// Gradients are all-reduced in buckets of about this many MiB. The first bucket is closed at
   /// 1 MiB, so that it can start early. It must not be negative.
   double bucket_cap_mb = 25;
-  /// The replicas are compared at steps 2, 4, 8 and so on, until the gap is this many steps. With
-  /// 0, they are compared only when you call `check_replicas`.
+  /// The replicas are compared at steps 2, 4, 8 and so on, until the gap is this many steps. A
+  /// sample is compared every 8 steps. With 0, they are compared only when you call
+  /// `check_replicas`.
   std::int64_t drift_check_every = 1000;
   /// If true, each rank keeps only its shard of the gradients, for a ShardedOptimizer.
   bool sharded = false;
@@ -84,6 +87,9 @@ class DataParallelBase {
   DataParallelBase(DataParallelBase&&) noexcept;
   ~DataParallelBase();
 
+  /// Looks for members that a forward has used but that are not registered, and returns `output`.
+  Tensor watch_forward(Tensor output, std::span<const Tensor> inputs) const;
+
  private:
   std::unique_ptr<Replicas> replicas_;
   std::unique_ptr<Reducer> reducer_;
@@ -107,13 +113,21 @@ class DistributedDataParallel : public detail::DataParallelBase {
   /// and CollectiveError if the ranks' modules differ in their names, shapes or dtypes.
   DistributedDataParallel(Module& module, const ProcessGroup& world,
                           const DataParallelOptions& options = {})
-      : DataParallelBase(module, world, options), module_(&module) {}
+      : DataParallelBase(detail::ModuleAccess::with_size(module), world, options),
+        module_(&module) {}
 
   /// Calls the module's `forward` with these arguments, and returns its result.
   template <class... Args>
   decltype(auto) operator()(Args&&... args) const {
     const TraceScope traced("forward");
-    return module_->forward(std::forward<Args>(args)...);
+    using Output = decltype(module_->forward(std::forward<Args>(args)...));
+    if constexpr ((std::same_as<Output, Tensor> && ... &&
+                   std::same_as<std::decay_t<Args>, Tensor>)) {
+      const std::array<Tensor, sizeof...(Args)> inputs{args...};
+      return watch_forward(module_->forward(std::forward<Args>(args)...), inputs);
+    } else {
+      return module_->forward(std::forward<Args>(args)...);
+    }
   }
 
   /// Returns the wrapped module.

@@ -6,6 +6,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/optim/checks.hpp>
 #include <lockstep/optim/clip.hpp>
 
@@ -46,6 +47,7 @@ Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm, d
   if (!(max_norm >= 0 && norm_type > 0))
     fail("[{}] max_norm is {} and norm_type {}; they must be 0 or more, and above 0", kOp, max_norm,
          norm_type);
+  require_divided(kOp, parameters);
   std::unordered_set<const Leaf*> seen;
   std::vector<Tensor> gradients;
   std::vector<Terms> all_terms;

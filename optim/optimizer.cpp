@@ -1,4 +1,5 @@
 #include <lockstep/autograd/state_reader.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 
@@ -21,12 +22,16 @@ OptimizerState::Group& group_at(OptimizerState& state, std::size_t group) {
   return state.groups[group];
 }
 
+thread_local std::vector<std::weak_ptr<OptimizerState>> made_optimizers;
+
 }  // namespace
 
 Optimizer::Optimizer(const std::vector<Tensor>& parameters, double lr)
     : state_(std::make_shared<OptimizerState>()) {
   if (parameters.empty()) fail("[Optimizer] the list of parameters is empty");
   add_group(parameters, lr);
+  std::erase_if(made_optimizers, [](const auto& made) { return made.expired(); });
+  made_optimizers.emplace_back(state_);
 }
 
 void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
@@ -48,6 +53,7 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
 }
 
 void Optimizer::zero_grad() {
+  require_divided_if_stepped("Optimizer", parameters());
   for (const Tensor& parameter : parameters()) parameter.set_grad({});
 }
 
@@ -104,3 +110,15 @@ void Optimizer::load_state_dict(const StateDict& state) {
 }
 
 }  // namespace lockstep::optim
+
+namespace lockstep::detail {
+
+std::vector<std::shared_ptr<OptimizerState>> optimizers_of_this_thread() {
+  std::vector<std::shared_ptr<OptimizerState>> states;
+  for (const auto& made : optim::made_optimizers) {
+    if (std::shared_ptr<OptimizerState> state = made.lock()) states.push_back(std::move(state));
+  }
+  return states;
+}
+
+}  // namespace lockstep::detail

@@ -1,8 +1,10 @@
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
+#include <lockstep/optim/step_settings.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -31,6 +33,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
   const TraceScope traced("optimizer");
   const std::shared_ptr<OptimizerState>& state = OptimizerAccess::state(optimizer);
   require_reduced(op, state->parameters);
+  require_divided(op, state->parameters);
   const auto key_of = [&](std::size_t i) {
     return std::tuple(state->progress[i].group, state->progress[i].steps,
                       state->parameters[i].device());
@@ -64,6 +67,7 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     const StepRule rule = rule_for({first.group, state->groups[first.group].lr, first.steps});
     backend(slots[0].parameter.device()).optimizer_step(rule, slots);
     for (std::size_t i = 0; i < slots.size(); ++i) {
+      record_step_settings(state->parameters[batch[i]], rule);
       const Array& values = array_of(op, state->parameters[batch[i]]);
       // The kernel updated a contiguous copy of a strided parameter, so copy the result back.
       if (!values.is_contiguous()) kernels::copy(slots[i].parameter, values);

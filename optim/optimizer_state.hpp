@@ -35,6 +35,9 @@ struct OptimizerState {
   std::weak_ptr<ScheduleChain> latest_schedules;  ///< The chain that a new schedule may join.
 };
 
+/// Returns the states of the optimizers that the calling thread has made and that still exist.
+std::vector<std::shared_ptr<OptimizerState>> optimizers_of_this_thread();
+
 struct OptimizerAccess {
   static const std::shared_ptr<OptimizerState>& state(const optim::Optimizer& optimizer) {
     return optimizer.state_;

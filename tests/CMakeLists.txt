@@ -79,7 +79,11 @@ lockstep_add_suite(distributed LABELS threaded
 lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp)
 lockstep_add_suite(samples LABELS threaded
   SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp)
-lockstep_add_suite(replicas SHARED distributed/ddp/replicas_test.cpp)
+lockstep_add_test_code(model-before-run-code distributed/ddp/model_before_run.cpp)
+add_executable(model-before-run $<TARGET_OBJECTS:model-before-run-code>)
+target_link_libraries(model-before-run PRIVATE lockstep::lockstep)
+lockstep_add_suite(replicas PROGRAMS model-before-run
+  SOURCES distributed/ddp/end_of_job_test.cpp SHARED distributed/ddp/replicas_test.cpp)
 lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
 lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
   distributed/model_parallel/split_features_test.cpp)

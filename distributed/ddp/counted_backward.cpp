@@ -1,5 +1,6 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/distributed/ddp/counted_backward.hpp>
 
@@ -34,6 +35,7 @@ void CountedBackward::find_nodes_after_collectives(const Tensor& loss) {
 }
 
 bool CountedBackward::filter(const Node& node, Tensor& grad) {
+  if (node.leaf) note_summed_gradient(node, count_.value_or(0));
   // After a collective's backward, the gradient holds other ranks' terms. It must not be zeroed,
   // even if this rank has no items.
   if (!has_items_.defined() || after_collective_.contains(&node)) return true;

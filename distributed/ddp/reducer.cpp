@@ -33,7 +33,9 @@ namespace {
 
 Reducer::Reducer(nn::Module& module, const dist::ProcessGroup& group)
     : world(group), tag_(GroupAccess::group(group).next_tag()) {
-  for (const NamedTensor& named : module.named_parameters()) parameters_.emplace_back(*this, named);
+  for (const NamedTensor& named : module.named_parameters()) {
+    if (!leaf_of(kDdp, named.second).is_local) parameters_.emplace_back(*this, named);
+  }
   // Frozen parameters are observed too, in case they are unfrozen later.
   for (Parameter& parameter : parameters_) parameter.leaf().observer = &parameter;
 }

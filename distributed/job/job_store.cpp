@@ -24,12 +24,14 @@ struct JobStore::Shared {
   std::atomic<int> stop_signal;
   std::atomic<Clock::time_point> stop_time;
   std::atomic<bool> report_claimed;
+  std::array<std::uint8_t, 4096> changed_tensors;
+  std::array<std::array<char, 4000>, kMaxRanks> final_checksums;
   std::array<RankSlot, kMaxRanks> slots;
   std::array<std::array<char, 4000>, kMaxRanks> failures;
 };
 
 std::int64_t JobStore::first_offset() {
-  constexpr std::int64_t kOffset = 19 * os::SharedMemory::kAlignment;
+  constexpr std::int64_t kOffset = 35 * os::SharedMemory::kAlignment;
   static_assert(sizeof(Shared) <= kOffset);
   return kOffset;
 }
@@ -61,7 +63,16 @@ void JobStore::mark_running(int rank) {
   shared_->states[rank].compare_exchange_strong(starting, State::Running);
 }
 
-void JobStore::mark_finished(int rank) {
+std::span<std::uint8_t> JobStore::changed_tensors() const { return shared_->changed_tensors; }
+
+std::string JobStore::final_checksums(int rank) const {
+  return shared_->final_checksums[rank].data();
+}
+
+void JobStore::mark_finished(int rank, std::string_view checksums) {
+  auto& text = shared_->final_checksums[rank];
+  if (state(rank) == State::Running)
+    checksums.copy(text.data(), checksums.substr(0, text.size() - 1).rfind('\n') + 1);
   State running = State::Running;
   shared_->states[rank].compare_exchange_strong(running, State::Finished);
 }

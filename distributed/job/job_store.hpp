@@ -8,6 +8,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -78,7 +79,9 @@ class JobStore {
   std::string failure(int rank) const;
 
   void mark_running(int rank);
-  void mark_finished(int rank);
+  /// `checksums` are for final_drift_check.hpp. The lines that do not fit are dropped.
+  void mark_finished(int rank, std::string_view checksums = {});
+  std::string final_checksums(int rank) const;
   /// Records that a rank failed, and `how`. Later calls for the same rank do not change the reason.
   void mark_failed(int rank, std::string_view how);
   void mark_stopped(int rank);
@@ -92,6 +95,9 @@ class JobStore {
   int stop_signal() const;
   /// Returns true if the job was asked to stop, and its time for doing so has run out.
   bool stop_is_overdue() const;
+
+  /// Returns the bits with which rank 0 tells the supervisor of its stale modules.
+  std::span<std::uint8_t> changed_tensors() const;
 
   /// Returns true to the first caller only, which must then report how the job ended.
   bool claim_report();

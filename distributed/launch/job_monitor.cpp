@@ -5,6 +5,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/process.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
+#include <lockstep/distributed/job/final_drift_check.hpp>
 #include <lockstep/distributed/job/waiter.hpp>
 #include <lockstep/distributed/launch/job_monitor.hpp>
 
@@ -156,6 +157,7 @@ bool JobMonitor::reports_on_this_host() const {
 
 /// Reports how the job ended if that falls to this rank, and returns this rank's exit code.
 int JobMonitor::conclude() {
+  check_final_drift(*job_);
   const std::optional<int> first = job_->first_failed();
   if (!first && job_->stop_signal() == 0) return 0;
   for (int rank = 0; rank < job_->size(); ++rank) job_->mark_stopped(rank);

@@ -16,8 +16,10 @@
 #include <lockstep/distributed/backends/shm/shm_transport.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/collectives/solo_transport.hpp>
+#include <lockstep/distributed/ddp/drift_check.hpp>
 #include <lockstep/distributed/graph/deferring_transport.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
+#include <lockstep/distributed/job/final_drift_check.hpp>
 #include <lockstep/distributed/launch/affinity.hpp>
 #include <lockstep/distributed/launch/job_monitor.hpp>
 #include <lockstep/distributed/launch/local_rendezvous.hpp>
@@ -25,6 +27,7 @@
 #include <lockstep/distributed/launch/settings.hpp>
 #include <lockstep/distributed/launch/supervisor.hpp>
 #include <lockstep/distributed/run.hpp>
+#include <lockstep/nn/stale_modules.hpp>
 
 namespace lockstep::dist {
 
@@ -109,7 +112,7 @@ std::exception_ptr run_rank(const RankSetup& setup, const Settings& settings,
     if (settings.on_gpus) check_kernels();
     // Mark this before the waits below. A rank that still expects this one in a collective then
     // gets an error, instead of both waiting.
-    job.mark_finished(setup.rank);
+    job.mark_finished(setup.rank, DriftCheck::take_final_checksums());
     trace->wait_for_gpu();
     context->finish_transports();
   } catch (...) {
@@ -174,7 +177,10 @@ int run(const RunOptions& options, const RankFunction& function) {
       RankSetup setup{assigned->job, assigned->rank};
       if (const int ranks = setup.job->size(); settings.on_gpus)
         assign_gpu(setup, {setup.rank % cuda_device_count(), ranks > cuda_device_count()}, ranks);
-      std::exit(run_process_rank(setup, settings, function) ? 1 : 0);
+      const TensorsBeforeJob tensors;
+      const std::exception_ptr error = run_process_rank(setup, settings, function);
+      if (setup.rank == 0) tensors.record_changes(setup.job->changed_tensors());
+      std::exit(error ? 1 : 0);
     }
     const std::optional<LaunchInfo> launch = find_launch();
     const Settings settings("dist::run", options, launch);
@@ -184,7 +190,10 @@ int run(const RunOptions& options, const RankFunction& function) {
     const auto job = std::make_shared<JobStore>(settings.ranks);
     if (job->size() > 1) {
       if (settings.on_gpus) prepare_gpu_ranks();
-      return supervise(*job);
+      const TensorsBeforeJob tensors;
+      const int exit_code = supervise(*job);
+      tensors.mark_stale(job->changed_tensors());
+      return exit_code;
     }
     if (const std::exception_ptr error = run_process_rank({job, 0}, settings, function)) {
       std::rethrow_exception(error);
@@ -221,6 +230,8 @@ void spawn(const RunOptions& options, const RankFunction& function) {
     }
   }
   if (const std::optional<int> first = job->first_failed()) std::rethrow_exception(errors[*first]);
+  if (const std::optional<std::string> drift = check_final_drift(*job))
+    throw CollectiveError(*drift);
 }
 
 }  // namespace lockstep::dist

@@ -33,6 +33,9 @@ void StatusSync::send_status(int rank) {
   if (status.state == JobStore::State::Failed) {
     job_.failure(rank).copy(status.failure.data(), status.failure.size() - 1);
   }
+  // A finished rank has no failure, so that field carries its checksums.
+  if (status.state == JobStore::State::Finished)
+    job_.final_checksums(rank).copy(status.failure.data(), status.failure.size() - 1);
   const Array bytes = new_status_buffer();
   std::memcpy(bytes.data(), &status, sizeof(status));
   sending_.push_back(network_->messages({bytes}));
@@ -45,7 +48,8 @@ void StatusSync::record(const Array& bytes) {
   StatusMessage status{};
   std::memcpy(&status, bytes.data(), sizeof(status));
   if (status.stop_signal != 0) job_.request_stop(status.stop_signal);
-  if (status.state == JobStore::State::Finished) job_.mark_finished(status.rank);
+  if (status.state == JobStore::State::Finished)
+    job_.mark_finished(status.rank, status.failure.data());
   if (status.state == JobStore::State::Stopped) job_.mark_stopped(status.rank);
   if (status.state == JobStore::State::Failed) job_.mark_failed(status.rank, status.failure.data());
   if (!status.is_done) return;

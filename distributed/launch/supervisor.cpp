@@ -8,6 +8,7 @@
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
+#include <lockstep/distributed/job/final_drift_check.hpp>
 #include <lockstep/distributed/launch/supervisor.hpp>
 
 namespace lockstep::detail {
@@ -73,6 +74,7 @@ int supervise(JobStore& job) {
   for (int rank = 0; rank < job.size(); ++rank) job.mark_stopped(rank);
 
   if (supervisor_signal != 0) return report_stop(supervisor_signal);
+  check_final_drift(job);
   const std::optional<int> first = job.first_failed();
   if (!first) return job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0;
   report_failure(job);

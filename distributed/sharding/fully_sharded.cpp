@@ -12,6 +12,7 @@
 #include <lockstep/distributed/ddp/replicas.hpp>
 #include <lockstep/distributed/fully_sharded.hpp>
 #include <lockstep/distributed/mesh/mesh_shard_spec.hpp>
+#include <lockstep/nn/layer_call.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -139,7 +140,7 @@ Tensor FullyShardedBase::with_whole_parameters(const std::function<Tensor()>& fo
   GatheredParameters gathered;
   for (const Tensor& parameter : shards_) gathered.add(parameter);
   const SavedTensorHooks hooks([&](const Array& value) { return gathered.pack(value); });
-  const Tensor output = forward();
+  const Tensor output = call_layer(*this, forward);
   gathered.require_unchanged();
   // An output that views a parameter would keep the gathered copy in memory.
   return gathered.contains(array_of(kFullySharded, output)) ? output.clone() : output;
