@@ -1,4 +1,5 @@
 #include <lockstep/autograd/state_reader.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 
@@ -72,6 +73,7 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
 }
 
 void Optimizer::zero_grad() {
+  require_divided_if_stepped("Optimizer", state_->parameters);
   for (const Tensor& parameter : state_->parameters) {
     require_own_gradient(parameter);
     parameter.set_grad({});

@@ -79,8 +79,7 @@ std::shared_ptr<void> CheckpointFolder::begin_save(const TrackedTensors& tensors
   if ((has_file(0) || has_file(1)) && !belongs_to_run(tensors)) {
     fail(
         "[Checkpoint] {} holds a checkpoint that this run did not restore, and a save would "
-        "replace "
-        "it; call restore() first, or use an empty folder",
+        "replace it; call restore() first, or use an empty folder",
         quote(path_.string()));
   }
   os::ReplacingFile::remove_drafts(file());

@@ -1,6 +1,7 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/checkpoint/tracked_state.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
@@ -25,6 +26,7 @@ StateDict collect_state(const TrackedObjects& objects, int rank) {
       state.insert(message("{}/{}", entry.first, key), tensor);
     }
   }
+  require_as_kept("Checkpoint", state);
   return state;
 }
 

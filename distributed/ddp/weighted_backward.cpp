@@ -10,6 +10,7 @@
 
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/summed_gradient.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
@@ -238,6 +239,8 @@ void WeightedBackward::find_nodes_after_collectives(const Tensor& loss) {
 }
 
 bool WeightedBackward::filter(const Node& node, Tensor& grad) {
+  if (node.leaf && count_)
+    note_summed_gradient(node, count_->on_gpu.defined() ? 0 : count_->on_host);
   for (const TermWeights::Term& term : terms_.terms()) {
     if (!term.factor.defined() || (&node != term.top && &node != term.reduction)) continue;
     const Tensor factor = term.factor.to(grad.device());
