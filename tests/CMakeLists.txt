@@ -86,6 +86,7 @@ target_link_libraries(model-before-run PRIVATE lockstep::lockstep)
 lockstep_add_suite(replicas PROGRAMS model-before-run
   SOURCES distributed/ddp/end_of_job_test.cpp SHARED distributed/ddp/replicas_test.cpp)
 lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
+lockstep_add_suite(random-programs LABELS threaded SOURCES distributed/random_programs_test.cpp)
 lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
   distributed/model_parallel/split_features_test.cpp)
 lockstep_add_suite(resuming

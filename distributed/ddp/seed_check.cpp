@@ -61,8 +61,8 @@ void check_generators(bool has_rows, const dist::ProcessGroup& world) {
   if (std::ranges::any_of(reports, &GeneratorReport::drew_own_rows)) {
     throw dist::CollectiveError(
         "[DistributedDataParallel] the ranks drew the same noise for different samples, because "
-        "they were given one seed "
-        "after the model was wrapped; call manual_seed before wrapping it, or draw the noise with "
+        "they were given one seed after the model was wrapped; call manual_seed before wrapping "
+        "it, or draw the noise with "
         "{.per_sample = true}, or give each rank its own seed");
   }
   const auto leader = std::ranges::find(reports, true, &GeneratorReport::has_rows);
@@ -76,8 +76,8 @@ void check_generators(bool has_rows, const dist::ProcessGroup& world) {
     if (std::ranges::none_of(reports, &GeneratorReport::drew_global_rows)) return;
     throw dist::CollectiveError(message(
         "[DistributedDataParallel] ranks {} and {} have one seed but have made different draws, so "
-        "their noise is not that "
-        "of one rank; make the same draws on every rank, put get_rng_state and set_rng_state "
+        "their noise is not that of one rank; make the same draws on every rank, put get_rng_state "
+        "and set_rng_state "
         "around those of a single rank, and pass {{.per_sample = false}} where a shape has the "
         "batch's rows only by chance; or give each rank its own seed",
         root, rank));

@@ -258,7 +258,7 @@ TEST_CASE("noise: a resumed run draws what the unbroken one does, on other ranks
     checkpoint.track("model", trainer.model);
     checkpoint.track("loader", loader);
     if (world.size() > 1) {
-      manual_seed(7 + world.rank());
+      manual_seed(8);
       CHECK(checkpoint.restore());
     } else {
       manual_seed(7);
