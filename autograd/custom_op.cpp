@@ -25,7 +25,7 @@ const char* intern(const std::string& name) {
 
 /// Calls the user's forward, and checks that its result needs no gradients but those of `inputs`.
 Tensor run_user_forward(const char* op, const OpForward& forward, const std::vector<Tensor>& inputs,
-                       OpContext& context) {
+                        OpContext& context) {
   if (!is_grad_enabled()) return forward(context);
   const NoGradGuard no_grad;
   InputCheck check(inputs);

@@ -18,9 +18,10 @@ class TensorVersion {
 
   /// Returns whether `tensor` has that memory, and nothing has written to it since.
   bool matches(const Tensor& tensor) const {
-    if (!tensor.defined()) return false;
-    const Storage& now = TensorAccess::impl(tensor)->data.storage();
-    return storage_.lock().get() == &now && now.version() == version_;
+    const std::shared_ptr<const Storage> known = storage_.lock();
+    return known && tensor.defined() &&
+           known == TensorAccess::impl(tensor)->data.shared_storage() &&
+           known->version() == version_;
   }
   /// Returns whether something has written to `tensor` since. A move to another device is no write.
   bool was_written(const Tensor& tensor) const {
