@@ -47,6 +47,13 @@ struct MicroBatchStart {
 thread_local DrawHistory draw_history;
 thread_local MicroBatchStart micro_batch_start;
 thread_local bool generator_moved = false;
+thread_local std::shared_ptr<const std::vector<Shape>> stepped_shapes;
+thread_local std::uint64_t stepped_batch = 0;
+
+bool is_for_parameter(const Shape& shape) {
+  return stepped_shapes && stepped_batch == default_generator().training_batches() &&
+         std::ranges::count(*stepped_shapes, shape) > 0;
+}
 
 /// The generator is rewound at a micro-batch's first draw, and not when the one before ends. So it
 /// ends up in the right place even if the last micro-batch is empty, and skips its forward pass.
@@ -112,6 +119,7 @@ Array draw_noise(const char* op, const Shape& shape, std::optional<bool> per_sam
   std::vector<BatchRecord> batches = candidate_batches(!is_grad_enabled());
   const bool is_distributed = !batches.empty() && batches[0].replicas > 1;
   if (per_sample == false || (!part && !is_distributed)) return draw(generator, {});
+  if (!per_sample && !part && is_for_parameter(shape)) return draw(generator, {});
 
   const std::int64_t size = shape.empty() ? -1 : shape[0];
   const std::int64_t expected = part ? part->length : batches[0].rows;
@@ -138,6 +146,11 @@ Array draw_noise(const char* op, const Shape& shape, std::optional<bool> per_sam
     if (is_global) rows = rows_in_global_batch(op, rows, batches);
   }
   return draw(generator, rows);
+}
+
+void expect_parameter_noise(const std::shared_ptr<const std::vector<Shape>>& shapes) {
+  stepped_shapes = shapes;
+  stepped_batch = default_generator().training_batches();
 }
 
 void begin_micro_batch_noise(std::int64_t index) {

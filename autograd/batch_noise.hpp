@@ -25,6 +25,9 @@ using DrawNoise = std::function<Array(Generator&, const Generator::Rows&)>;
 Array draw_noise(const char* op, const Shape& shape, std::optional<bool> per_sample,
                  const DrawNoise& draw);
 
+/// Notes that backward has given gradients to parameters of these shapes. Until the next batch, a
+/// draw of such a shape is noise for a parameter, even if its first dimension equals the rows.
+void expect_parameter_noise(const std::shared_ptr<const std::vector<Shape>>& shapes);
 /// Notes that micro-batch number `index` of a batch starts.
 void begin_micro_batch_noise(std::int64_t index);
 /// Notes that the calling thread's generator is about to become `restored`, or else to be seeded.

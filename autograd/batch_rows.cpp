@@ -16,7 +16,11 @@ Tensor mark_rows(Tensor tensor, BatchRows rows) {
 }
 
 Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows) {
-  if (changes_rows && is_share_of_batch(rows_of(&result))) TensorAccess::impl(result)->rows = rows;
+  BatchRows& mark = TensorAccess::impl(result)->rows;
+  // Once the rows have left dimension 0, an index into that no longer chooses among them.
+  const bool applies =
+      mark == BatchRows::Moved ? rows == BatchRows::Mixed : is_share_of_batch(mark);
+  if (changes_rows && applies) mark = rows;
   return result;
 }
 

@@ -10,23 +10,24 @@
 
 namespace lockstep::detail {
 
-/// An op's result gets the last of these that any of its inputs has.
+/// If an op's inputs have different marks, the one that comes latest in this list wins.
 enum class BatchRows : std::uint8_t {
   Unknown,  ///< It is not known to come from a batch. Parameters are like this.
-  Mixed,    ///< Its rows were summed, gathered or moved to another dimension.
+  Mixed,    ///< Its rows were averaged, or combined with those of other ranks.
   Sample,   ///< It comes from one sample, as `x[i]` does.
+  Moved,    ///< Its rows were added up, or moved to another dimension.
   All,      ///< It comes from all of this rank's rows.
   Slice,    ///< It comes from a range of them, as a micro-batch does.
 };
 
 /// Returns whether the ranks' tensors with this mark are disjoint parts of one whole.
-inline bool is_share_of_batch(BatchRows rows) { return rows >= BatchRows::All; }
+inline bool is_share_of_batch(BatchRows rows) { return rows >= BatchRows::Moved; }
 
 /// Returns the mark of `tensor`. A null or undefined tensor has `Unknown`.
 BatchRows rows_of(const Tensor* tensor);
 /// Gives `tensor` the mark `rows`, and returns it.
 Tensor mark_rows(Tensor tensor, BatchRows rows);
-/// Gives `result` the mark `rows` if its op has changed dimension 0 of a share of the batch.
+/// Gives `result` the mark `rows` if its op has changed the rows of a share of the batch.
 Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows);
 /// Passes the mark of `input` on to an op's `result`. `record` does this for all of its inputs.
 void inherit_rows(const Tensor& result, const Tensor* input);

@@ -98,6 +98,9 @@ struct TensorImpl {
   std::shared_ptr<StateWatch> watch;  ///< Set for a state dict's tensor, and for its views.
   /// If `data` is borrowed, as a gradient in a bucket is, this is a copy of the lender's token.
   std::shared_ptr<void> loan;
+  /// Marks a gradient that plain backward has summed over the ranks, where PyTorch would average
+  /// it.
+  bool is_sum_over_ranks = false;
 
   // batch_rows.hpp and loss_terms.hpp explain these.
   BatchRows rows = BatchRows::Unknown;

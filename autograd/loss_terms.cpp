@@ -8,6 +8,8 @@
 namespace lockstep::detail {
 namespace {
 
+constexpr std::size_t kMostFactors = 8;
+
 template <class... Functors>
 bool is_one_of(const functors::Any& functor) {
   return (std::holds_alternative<Functors>(functor) || ...);
@@ -37,7 +39,13 @@ LossTerms copy_terms(const Tensor* tensor) {
 void attach_terms(const Tensor& result, LossTerms terms) {
   TensorImpl& impl = *TensorAccess::impl(result);
   // A running total would otherwise collect terms and factors for ever.
-  const auto is_long = [](const LossTerm& term) { return term.factors.size() > LossTerms::kMost; };
+  const auto is_long = [](const LossTerm& term) { return term.factors.size() > kMostFactors; };
+  // A penalty on each parameter adds many terms, which need no weights of their own.
+  const auto is_penalty = [](const LossTerm& term) {
+    return term.rows == BatchRows::Unknown && !term.has_data_divisor();
+  };
+  if (terms.terms.size() > LossTerms::kMost)
+    terms.has_rest |= std::erase_if(terms.terms, is_penalty) > 0;
   if (terms.is_lost || terms.terms.size() > LossTerms::kMost ||
       std::ranges::any_of(terms.terms, is_long)) {
     terms.terms.clear();
@@ -75,12 +83,15 @@ LossTerms scaled(const Tensor& result, const Tensor* loss, const TensorOrScalar&
   const Tensor* tensor = TensorAccess::tensor(other);
   const bool is_learned = needs_grad(tensor);
   const bool is_of_batch = terms_if_any(tensor) != nullptr || rows_of(tensor) != BatchRows::Unknown;
+  const LossTerms* count = terms_if_any(tensor);
+  const bool is_one_sum = count != nullptr && count->terms.size() == 1 && count->terms[0].is_sum();
   LossTerms terms = copy_terms(loss);
   add_factor(terms, {.value = tensor != nullptr ? Operand(array_of("*", *tensor))
                                                 : Operand(TensorAccess::number(other)),
                      .divides = divides,
                      .is_count = divides && is_of_batch && !is_learned,
-                     .is_scaling = !is_learned});
+                     .is_scaling = !is_learned,
+                     .unguarded = is_one_sum ? count->terms[0].value : Array{}});
   if (terms.terms.size() == 1 && !terms.has_rest)
     terms.terms[0].top = TensorAccess::impl(result)->node.get();
   return terms;
@@ -112,15 +123,22 @@ LossTerms combined(const Tensor& result, const char* op, const functors::Any& fu
     return learns_from_batch(right) ? nonlinear(true) : scaled(result, left, b, true);
   if (is_one_of<Mul>(functor)) {
     if (learns_from_batch(left) && learns_from_batch(right)) return nonlinear(true);
-    // One operand is the loss, and the other is its weight.
+    // One operand is the loss, and the other is its weight. The loss is the one that has terms. If
+    // both have, it is the one that needs a gradient, and then the one that comes from the batch.
     const auto likeness = [](const Tensor* x) {
       return std::tuple(terms_if_any(x) != nullptr, needs_grad(x), rows_of(x));
     };
     return likeness(left) >= likeness(right) ? scaled(result, left, b, false)
                                              : scaled(result, right, a, false);
   }
+  if (is_one_of<AtLeast, Maximum>(functor) && !needs_grad(&result)) {
+    // This guards a count against 0. The terms still describe the count, but not the value.
+    LossTerms count = added(copy_terms(left), copy_terms(right));
+    count.version.reset();
+    return count;
+  }
   // A clamp or an absolute value usually leaves a loss as it is.
-  return nonlinear(!is_one_of<Relu, Abs, AtLeast, AtMost>(functor) &&
+  return nonlinear(!is_one_of<Relu, Abs, AtLeast, AtMost, Maximum, Minimum>(functor) &&
                    (learns_from_batch(left) || learns_from_batch(right)));
 }
 
@@ -161,6 +179,8 @@ Tensor LossTerm::divisor(Device device) const {
     // Dividing a mean by a constant only weighs it. Dividing a sum makes it a mean.
     if (factor.is_count || (is_sum() && factor.divides && factor.is_scaling))
       product = product * abs(float64_on(device, factor.value));
+    if (factor.is_count && factor.unguarded.defined())
+      product = product * (float64_on(device, factor.unguarded) != 0);
   }
   return product;
 }
@@ -182,10 +202,20 @@ Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, A
   TensorImpl& impl = *TensorAccess::impl(result);
   const TensorImpl& summed = *TensorAccess::impl(input);
   if (summed.data.dim() == 0 && summed.loss_terms) return note_copy(std::move(result), input);
+  if (summed.loss_terms && summed.loss_terms->is_stack) {
+    LossTerms loss = copy_terms(&input);
+    loss.is_stack = false;
+    if (kind == LossTerm::Kind::Mean)
+      add_factor(loss, {Scalar(1.0 / static_cast<double>(input.numel()))});
+    for (const LossTerm& term : loss.terms) impl.rows = std::max(impl.rows, term.rows);
+    attach_terms(result, std::move(loss));
+    return result;
+  }
   impl.loss_terms = nullptr;
   // A mean over one sample, or over rows that were combined already, is no mean over the batch.
-  if (impl.rows == BatchRows::Sample || (impl.rows == BatchRows::Mixed && !count.defined()))
-    return result;
+  const bool is_combined = impl.rows == BatchRows::Mixed ||
+                           (impl.rows == BatchRows::Moved && kind == LossTerm::Kind::Mean);
+  if (impl.rows == BatchRows::Sample || (is_combined && !count.defined())) return result;
   LossTerms loss;
   loss.terms.push_back(
       {.kind = kind == LossTerm::Kind::Sum && summed.is_scaled ? LossTerm::Kind::ScaledSum : kind,
@@ -198,6 +228,15 @@ Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, A
        .reduction = impl.node.get(),
        .top = impl.node.get()});
   attach_terms(result, std::move(loss));
+  return result;
+}
+
+Tensor note_stack(Tensor result, const std::vector<Tensor>& inputs) {
+  if (result.dim() > 1 || inputs.size() > LossTerms::kMost) return result;
+  LossTerms loss;
+  for (const Tensor& input : inputs) loss = added(std::move(loss), copy_terms(&input));
+  loss.is_stack = true;
+  if (!loss.terms.empty()) attach_terms(result, std::move(loss));
   return result;
 }
 

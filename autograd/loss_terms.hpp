@@ -30,6 +30,9 @@ struct LossTerm {
     bool divides = false;
     bool is_count = false;    ///< It was computed from the batch, as `mask.sum()` is.
     bool is_scaling = false;  ///< False for a minus sign and for a learned weight.
+    /// For a count such as `mask.sum().clamp_min(1)`, this is the sum itself. If that is 0, the
+    /// term has no items.
+    Array unguarded = {};
   };
 
   Kind kind = Kind::Mean;
@@ -61,11 +64,12 @@ struct LossTerm {
 
 /// The terms of a tensor of one element.
 struct LossTerms {
-  static constexpr std::size_t kMost = 8;
+  static constexpr std::size_t kMost = 63;
 
   std::vector<LossTerm> terms;
   bool has_rest = false;  ///< Something else has been added to the terms.
   bool is_lost = false;   ///< There were too many terms, or one came twice, so none is kept.
+  bool is_stack = false;  ///< The tensor is a stack of losses, and the terms are those of its sum.
   /// Names an op, such as sqrt, that was applied to a mean over the batch. Null if there is none.
   const char* nonlinear_op = nullptr;
   /// The version of the tensor's storage whose value the terms add up to. It is empty if an operand
@@ -79,6 +83,8 @@ const LossTerms* terms_of(const Tensor& tensor);
 /// Notes that `result` is the sum or the mean of all of `input`, and returns it. `count` is the
 /// divisor of a mean that does not divide by the number of elements.
 Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, Array count = {});
+/// Notes that `result` is the stack of `inputs`, and returns it.
+Tensor note_stack(Tensor result, const std::vector<Tensor>& inputs);
 /// Notes that `result` has the values of `input`, as a copy or a view does, and returns it.
 Tensor note_copy(Tensor result, const Tensor& input);
 /// Notes that `result` is `functor` of `a` and `b`, and returns it. A unary op has no `b`.

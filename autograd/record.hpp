@@ -115,6 +115,7 @@ Tensor record_linear(const char* op, const Tensor& x, const Map& map, const Tran
     step.give(0, record_linear(op, step.grad(), transpose, map, communicates));
   });
   if (const auto& node = impl_of(op, result).node) node->communicates = communicates;
+  if (communicates && rows_of(&result) == BatchRows::Moved) mark_rows(result, BatchRows::Mixed);
   if (communicates) place_communicated(op, result, x);
   return result;
 }

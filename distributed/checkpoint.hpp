@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <span>
 #include <string>
 
 #include <lockstep/autograd/factories.hpp>
@@ -27,6 +28,7 @@ struct Tracked {
   std::function<std::vector<Tensor>()> parameters = {};    ///< Is set for modules and optimizers.
   optim::Optimizer* optimizer = nullptr;                   ///< The object, if it is an optimizer.
   const LoaderBase* loader = nullptr;                      ///< The object, if it is a loader.
+  std::span<const std::byte> memory = {};                  ///< The bytes of an optimizer object.
 };
 using TrackedObjects = std::map<std::string, Tracked>;
 
@@ -78,7 +80,10 @@ class Checkpoint {
       entry.weights = [&object] { return object.named_parameters(); };
     if constexpr (requires { object.parameters(); })
       entry.parameters = [&object] { return object.parameters(); };
-    if constexpr (std::is_convertible_v<T*, optim::Optimizer*>) entry.optimizer = &object;
+    if constexpr (std::is_convertible_v<T*, optim::Optimizer*>) {
+      entry.optimizer = &object;
+      entry.memory = std::as_bytes(std::span(&object, 1));
+    }
     if constexpr (std::is_convertible_v<T*, const detail::LoaderBase*>) entry.loader = &object;
     add(name, std::move(entry));
   }
@@ -115,8 +120,8 @@ class Checkpoint {
   /// if a resumed run would lack some state, or if the folder holds a checkpoint of another run
   /// that was not restored. docs/checkpoints.md lists the cases.
   ///
-  /// If an optimizer of your own class adds nothing to `state_dict`, or is not tracked, the first
-  /// save calls its `step` three times and undoes each, to find out whether it has state.
+  /// The first save calls the `step` of an optimizer of your own class three times, and undoes
+  /// each, to find out whether it has state that is not saved.
   void save(CallSite site = CallSite::current()) const;
   /// Loads the folder's newest checkpoint into the tracked objects and returns true, or returns
   /// false if there is none. This is a collective. If the newest is damaged, it says so on stderr

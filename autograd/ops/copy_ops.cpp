@@ -86,7 +86,7 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
     }
     slices.push_back(tensor.unsqueeze(dim));
   }
-  return join("stack", slices, dim);
+  return note_stack(join("stack", slices, dim), tensors);
 }
 
 }  // namespace lockstep

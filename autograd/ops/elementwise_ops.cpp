@@ -153,6 +153,16 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
     }
   }
   const Tensor* source = TensorAccess::tensor(other);
+  // The number may contain the number of ranks, to undo an average that has not been taken.
+  const bool scales =
+      std::holds_alternative<Mul>(op.functor) || std::holds_alternative<Div>(op.functor);
+  if (scales && b.is_number() && b.number.real() != 0 && impl_of(name, target).is_sum_over_ranks) {
+    fail(
+        "[{}] this gradient is the sum over the ranks, because the loss is a sum; scale the loss "
+        "before backward instead, or call model.backward(loss, rows) and leave the number of ranks "
+        "out of the factor",
+        name);
+  }
   if (dtype == a.dtype() && !must_record_write(name, target, source)) {
     kernels::map({op.functor}, dtype, {a, b}, writable(name, target));
     return target;

@@ -42,7 +42,7 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
   result = place_reduced(op, std::move(result), x, dims);
   if (result.dim() == 0) return result;
   TensorAccess::impl(result)->is_scaled = TensorAccess::impl(x)->is_scaled;
-  return mark_rows_if(listed[0] || dims.empty(), std::move(result), BatchRows::Mixed);
+  return mark_rows_if(listed[0] || dims.empty(), std::move(result), BatchRows::Moved);
 }
 
 Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bool largest,
@@ -93,7 +93,9 @@ Tensor variance_of(const char* op, const Tensor& input, const Dims& dims,
   const Tensor total = sum_over(op, x, dims, true);
   const auto count = static_cast<double>(reduced_count(x, total));
   const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
-  return squares / std::max(count - options.correction, 0.0);
+  Tensor variance = squares / std::max(count - options.correction, 0.0);
+  const bool is_over_rows = rows_of(&variance) == BatchRows::Moved;
+  return mark_rows_if(is_over_rows, std::move(variance), BatchRows::Mixed);
 }
 
 }  // namespace
@@ -112,6 +114,7 @@ Tensor Tensor::mean(const Dims& dims, bool keepdim) const {
   const Tensor mean = total / reduced_count(*this, total);
   // A mean within each row does not stand in for a division by the number of rows.
   TensorAccess::impl(mean)->is_scaled = TensorAccess::impl(total)->is_scaled;
+  mark_rows_if(mean.dim() > 0 && rows_of(&mean) == BatchRows::Moved, mean, BatchRows::Mixed);
   return like_input(noted(mean, *this, LossTerm::Kind::Mean), *this);
 }
 

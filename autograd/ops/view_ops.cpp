@@ -126,7 +126,7 @@ Tensor Tensor::permute(const Dims& order) const {
       record_view("permute", array.permute(forward), *this,
                   [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
   view = place_permuted(std::move(view), *this, forward);
-  return mark_rows_if(!forward.empty() && forward[0] != 0, std::move(view), BatchRows::Mixed);
+  return mark_rows_if(!forward.empty() && forward[0] != 0, std::move(view), BatchRows::Moved);
 }
 
 Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
@@ -137,7 +137,7 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
     step.give(0, step.grad().transpose(dim0, dim1));
   });
   view = place_transposed(std::move(view), *this, a, b);
-  return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Mixed);
+  return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Moved);
 }
 
 Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,

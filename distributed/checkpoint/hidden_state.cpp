@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/distributed/checkpoint/hidden_state.hpp>
 #include <lockstep/optim/adam.hpp>
@@ -16,11 +18,6 @@ bool can_be_tried(const optim::Optimizer& optimizer, const TrackedTensors& tenso
       OptimizerAccess::state(optimizer)->parameters, [&](const Tensor& parameter) {
         return shard_spec_of(parameter) && tensors.name_of(parameter).empty();
       });
-}
-
-bool has_only_base_state(const optim::Optimizer& optimizer) {
-  return std::ranges::equal(optimizer.state_dict(), optimizer.Optimizer::state_dict(), {},
-                            &NamedTensor::first, &NamedTensor::first);
 }
 
 bool is_unchanged(const StateDict& now, const StateDict& before) {
@@ -91,13 +88,25 @@ class TrialSteps {
   std::vector<Parameter> parameters_;
 };
 
+std::vector<std::uint32_t> words_of(std::span<const std::byte> memory) {
+  std::vector<std::uint32_t> words(memory.size() / sizeof(std::uint32_t));
+  if (!words.empty()) std::memcpy(words.data(), memory.data(), std::span(words).size_bytes());
+  return words;
+}
+
+/// `memory` holds the optimizer's own bytes, if its class is known. A member that counts the steps
+/// may change no result until much later, so it is found by having gone up by their number.
 void require_repeatable_step(optim::Optimizer& optimizer, const TrackedObjects& objects,
-                             const std::string& name, const char* remedy) {
+                             const std::string& name, const char* remedy,
+                             std::span<const std::byte> memory = {}) {
   TrialSteps trial(optimizer, objects);
+  const std::vector<std::uint32_t> before = words_of(memory);
   const std::vector<std::uint64_t> first = trial.step(1);
   // A large gradient of the other sign also shows in a rule that uses only its momentum's sign.
   trial.step(-1000);
-  if (trial.step(1) == first) return;
+  const bool repeats = trial.step(1) == first;
+  const auto is_no_counter = [](std::uint32_t old, std::uint32_t now) { return now - old != 3; };
+  if (repeats && std::ranges::equal(before, words_of(memory), is_no_counter)) return;
   fail(
       "[Checkpoint] {} has state that a resumed run would lack; {}. The trial steps that showed "
       "this have changed that state, so do not train on",
@@ -110,10 +119,10 @@ void require_no_hidden_state(const TrackedObjects& objects, const TrackedTensors
                              bool resumes) {
   for (const auto& [name, tracked] : objects) {
     optim::Optimizer* optimizer = tracked.optimizer;
-    if (optimizer != nullptr && can_be_tried(*optimizer, tensors) &&
-        has_only_base_state(*optimizer))
+    if (optimizer != nullptr && can_be_tried(*optimizer, tensors))
       require_repeatable_step(*optimizer, objects, quote(name),
-                              "override state_dict and load_state_dict");
+                              "override state_dict and load_state_dict to hold all of it",
+                              tracked.memory);
   }
   if (!resumes) return;
   for (const std::shared_ptr<OptimizerState>& state : optimizers_of_this_thread()) {

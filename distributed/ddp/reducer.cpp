@@ -183,7 +183,10 @@ void Reducer::Parameter::finalize_grad(const Array& gradient) {
   Tensor& grad = leaf().grad;
   if (!grad.defined() || !array_of(kDdp, grad).is_same_view(gradient))
     grad = gradient.defined() ? wrap(gradient) : Tensor();
-  if (grad.defined()) impl_of(kDdp, grad).loan = loan;
+  if (grad.defined()) {
+    impl_of(kDdp, grad).loan = loan;
+    impl_of(kDdp, grad).is_sum_over_ranks = reducer.adds_plain_sums;
+  }
   is_partial = has_plain = false;
   items = 0;
   earlier_grad = {};

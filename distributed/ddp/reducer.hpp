@@ -40,6 +40,8 @@ class Reducer {
   Range divisor_ratios;
   /// Whether the program has sliced the current batch itself for the latest pass.
   bool slices_batch = false;
+  /// Whether the latest pass was a plain `loss.backward()` that adds up the ranks' losses.
+  bool adds_plain_sums = false;
 
   const dist::ProcessGroup world;
   /// Each `NoSyncGuard` holds a copy. While one exists, backward skips the all-reduce.

@@ -1,3 +1,4 @@
+#include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/replicas.hpp>
@@ -82,6 +83,7 @@ Replicas::Replicas(nn::Module& module, dist::ProcessGroup world,
       DriftCheck::create(std::move(watched), world_, options.drift_check_every, kSameStepsRemedy));
   drift_checks_.back()->before_save = [this] { require_members_trained(); };
   watch_unsplit_parameters(module, options.drift_check_every);
+  for (const Tensor& parameter : module.parameters()) shapes_->push_back(parameter.shape());
   ModuleAccess::seal(module, seal_);
 }
 
@@ -112,6 +114,7 @@ void Replicas::compare() {
 }
 
 void Replicas::after_reduction() {
+  expect_parameter_noise(shapes_);
   // The ranks of a tensor group have each summed the same terms, but in different data groups. With
   // three or more terms, those may add in different orders and round differently. So all take the
   // gradient of the group's rank 0.

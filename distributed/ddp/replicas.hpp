@@ -38,6 +38,7 @@ class Replicas : NonCopyable {
 
   dist::ProcessGroup world_;
   std::vector<Buffer> buffers_;
+  std::shared_ptr<std::vector<Shape>> shapes_ = std::make_shared<std::vector<Shape>>();
   std::vector<std::shared_ptr<DriftCheck>> drift_checks_;
   // Under tensor parallelism, each rank of a tensor group also has a copy of the parameters that
   // are not split. Those copies must stay equal too.

@@ -7,8 +7,8 @@
 //   A sum over the batch                                                  w_r = 1
 //   A term that the program has weighed for the ranks itself              w_r = 1 / ranks
 //
-// The last kind is recognised by its effect. Every element then has the same weight in its rank's
-// loss, on all ranks, however many elements each has.
+// To recognise the last kind, the ranks compare the weight that one element has in their losses. In
+// the means of 3 rows and of 1 row, that is 1/3 and 1. In `sum * ranks / 4`, it is 1/2 on both.
 
 #include <algorithm>
 #include <cmath>
@@ -31,6 +31,14 @@ constexpr double kWeightTolerance = 1e-6;
 bool knows_its_divisor(const LossTerm& term) {
   return term.has_data_divisor() || term.is_divided_sum() ||
          (!term.is_sum() && is_share_of_batch(term.rows));
+}
+
+bool has_own_scale(const LossTerm& term) { return term.is_sum() || term.is_scaled(); }
+
+void add_up(const Tensor& values, const dist::ProcessGroup& world) {
+  GroupAccess::group(world).run_in_place(
+      {CollectiveDesc::Kind::AllReduce, array_of(kDdp, values), "the divisors of the loss"},
+      values);
 }
 
 /// Returns the weight that each summed element has in this rank's loss.
@@ -110,48 +118,53 @@ bool TermWeights::needs_factors(const Count& count) const {
 
 bool TermWeights::needs_factors(const BatchRecord& batch) const {
   const bool is_uneven = batch.rows * batch.replicas != batch.global_rows;
-  return std::ranges::any_of(terms_, [&](const Term& term) {
-    const bool may_weigh_itself = term.is_sum() || term.is_scaled();
-    return !follows(term, static_cast<double>(batch.rows)) || (is_uneven && may_weigh_itself);
-  });
+  return (is_uneven && may_weigh_itself()) || std::ranges::any_of(terms_, [&](const Term& term) {
+           return !follows(term, static_cast<double>(batch.rows));
+         });
 }
 
-void TermWeights::exchange(const Count& count, std::size_t size, bool corresponds, Device device,
+bool TermWeights::may_weigh_itself() const { return std::ranges::any_of(terms_, has_own_scale); }
+
+void TermWeights::exchange(const Count& count, const Layout& layout,
                            const dist::ProcessGroup& world) {
   const NoGradGuard no_grad;
-  // Each rank fills in one row: its count, and then a divisor and an element weight for each term.
-  const auto width = static_cast<std::int64_t>(1 + 2 * size);
-  const Tensor table = zeros({world.size(), width}, {DType::Float64, device});
-  const Tensor row = table[world.rank()];
-  const Tensor own = count.to_tensor(device);
-  row[0].copy_(own);
-  for (std::int64_t column = 1; column < width; column += 2) {
-    const Term* term = corresponds ? &terms_[column / 2] : nullptr;
-    if (term == nullptr) {
-      row[column + 1].fill_(INFINITY);
-      continue;
-    }
-    row[column].copy_(where(own > 0, knows_its_divisor(*term) ? term->divisor(device) : own, 0));
-    // A rank without items adds nothing. If its term has elements all the same, as a penalty on the
-    // parameters does, the other ranks must make up for it. So it reports a weight unlike theirs.
-    const Tensor weight = element_weight(*term, own);
-    row[column + 1].copy_(term->elements > 0 ? where(own > 0, weight, INFINITY) : weight);
+  const Tensor own = count.to_tensor(layout.device);
+  const auto if_has_items = [&](const Tensor& value, double otherwise) {
+    return count.on_host > 0 && !count.on_gpu.defined() ? value : where(own > 0, value, otherwise);
+  };
+  // The ranks add up their counts, and each term's divisors.
+  const Tensor totals = zeros({1 + layout.terms}, {DType::Float64, layout.device});
+  totals[-1].copy_(own);
+  std::vector<Tensor> divisors;
+  for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
+    divisors.push_back(
+        if_has_items(knows_its_divisor(terms_[i]) ? terms_[i].divisor(layout.device) : own, 0));
+    totals[i].copy_(divisors[i]);
   }
-  GroupAccess::group(world).run_in_place(
-      {CollectiveDesc::Kind::AllReduce, array_of(kDdp, table), "the divisors of the loss"}, table);
-  if (!corresponds) return;
+  add_up(totals, world);
 
-  const Tensor totals = table.sum(0);
-  for (std::int64_t column = 1; column < width; column += 2) {
-    Term& term = terms_[column / 2];
-    Tensor factor = where(row[column] > 0, row[column] / own * (totals[0] / totals[column]), 0);
-    if (term.is_summed) {
-      factor = totals[0] / own;
-    } else if (term.is_sum() || term.is_scaled()) {
-      const Tensor weighs_itself = are_equal(table.select(1, column + 1));
-      factor = where(weighs_itself, totals[0] / (own * world.size()), factor);
+  // Each rank fills in one row of this table, with the weight of an element of each term.
+  Tensor weights;
+  if (layout.compares_weights) {
+    weights = zeros({world.size(), layout.terms}, {DType::Float64, layout.device});
+    const Tensor row = weights[world.rank()].fill_(INFINITY);
+    for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
+      // A rank without items adds nothing. If its term has elements all the same, as a penalty on
+      // the parameters does, the others must make up for it. So it reports a weight unlike theirs.
+      const Tensor weight = element_weight(terms_[i], own);
+      row[i].copy_(terms_[i].elements > 0 ? if_has_items(weight, INFINITY) : weight);
     }
-    term.factor = where(own > 0, factor, 0);
+    add_up(weights, world);
+  }
+
+  for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
+    Term& term = terms_[i];
+    Tensor factor =
+        term.is_summed ? totals[-1] / own : divisors[i] / own * (totals[-1] / totals[i]);
+    if (!term.is_summed && term.can_divide_by_zero()) factor = where(divisors[i] > 0, factor, 0);
+    if (!term.is_summed && has_own_scale(term))
+      factor = where(are_equal(weights.select(1, i)), totals[-1] / (own * world.size()), factor);
+    term.factor = if_has_items(factor, 0);
   }
 }
 

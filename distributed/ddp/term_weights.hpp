@@ -16,6 +16,9 @@ class TermWeights {
   struct Term : LossTerm {
     bool is_summed = false;  ///< The ranks' values add up, instead of being averaged.
     Tensor factor = {};      ///< What to multiply its gradient by. Undefined stands for 1.
+
+    /// Returns false for a bare `cross_entropy`, whose backward copes with a divisor of 0 itself.
+    bool can_divide_by_zero() const { return !count.defined() || !factors.empty(); }
   };
 
   /// Takes the terms of `loss` that need a gradient. `loss` may be undefined.
@@ -29,10 +32,18 @@ class TermWeights {
   bool needs_factors(const Count& count) const;
   /// Returns the same for a plain `loss.backward()` on this rank's share of `batch`.
   bool needs_factors(const BatchRecord& batch) const;
-  /// Finds the factors by comparing the ranks' first `size` terms, on `device`. A rank whose terms
-  /// do not correspond to the others' has no items, and gives false. This is a collective.
-  void exchange(const Count& count, std::size_t size, bool corresponds, Device device,
-                const dist::ProcessGroup& world);
+  /// Returns whether the program may have weighed some term for the ranks itself.
+  bool may_weigh_itself() const;
+
+  /// What the ranks have agreed to exchange.
+  struct Layout {
+    std::int64_t terms;
+    bool is_own;            ///< These are this rank's terms. If they are not, it has no items.
+    bool compares_weights;  ///< Some rank has answered true to `may_weigh_itself`.
+    Device device;
+  };
+  /// Finds the factors by comparing the ranks' terms. This is a collective.
+  void exchange(const Count& count, const Layout& layout, const dist::ProcessGroup& world);
 
   // The passes of an accumulation do not communicate, and so use the functions below.
 

@@ -69,11 +69,13 @@ struct WeightedBackward::Summary {
   std::uint32_t needs_factors : 1 = 0;
   std::uint32_t has_ratios : 1 = 0;
   std::uint32_t is_on_gpu : 1 = 0;
-  std::uint32_t terms : 4 = 0;
-  std::uint32_t signature : 18 = 0;
+  std::uint32_t may_weigh_itself : 1 = 0;
+  std::uint32_t terms : 6 = 0;
+  std::uint32_t signature : 15 = 0;
 
   Summary(const Tensor& loss, const TermWeights& weights)
       : is_on_gpu(loss.defined() && !loss.device().is_cpu()),
+        may_weigh_itself(weights.may_weigh_itself()),
         terms(weights.terms().size()),
         signature(weights.signature()) {}
 
@@ -109,6 +111,9 @@ WeightedBackward::WeightedBackward(const Tensor& loss, std::optional<Count> coun
   } else {
     weigh_plain(loss, reducer);
   }
+  reducer.adds_plain_sums = !count_ && std::ranges::any_of(terms_.terms(), [](const auto& term) {
+    return term.is_summed && term.factor.defined();
+  });
   if (loss.defined() && (weight_.on_gpu.defined() || weight_.on_host == 0)) {
     has_items_ = weight_.to_tensor(loss.device()) > 0;
     find_nodes_after_collectives(loss);
@@ -193,8 +198,12 @@ void WeightedBackward::exchange_divisors(const Count& own, const Summary& all,
                                          const dist::ProcessGroup& world) {
   if (all.needs_factors == 0 || all.terms == 0) return;
   const Summary mine({}, terms_);
-  terms_.exchange(own, all.terms, mine.terms == all.terms && mine.signature == all.signature,
-                  all.is_on_gpu != 0 ? world.device() : Device::cpu(), world);
+  terms_.exchange(own,
+                  {.terms = all.terms,
+                   .is_own = mine.terms == all.terms && mine.signature == all.signature,
+                   .compares_weights = all.may_weigh_itself != 0,
+                   .device = all.is_on_gpu != 0 ? world.device() : Device::cpu()},
+                  world);
 }
 
 const WeightedBackward& WeightedBackward::join(const PassStart& pass, Reducer& reducer) {
@@ -246,7 +255,7 @@ bool WeightedBackward::filter(const Node& node, Tensor& grad) {
     const Tensor factor = term.factor.to(grad.device());
     if (&node == term.top) grad = (grad * factor).to(grad.dtype());
     // A term whose divisor is 0 has the factor 0, but its division has made the gradient NaN.
-    if (&node == term.reduction) grad = where(factor > 0, grad, 0);
+    if (&node == term.reduction && term.can_divide_by_zero()) grad = where(factor > 0, grad, 0);
   }
   // After a collective's backward, the gradient holds other ranks' terms. It must not be zeroed,
   // even if this rank has no items.

@@ -250,6 +250,19 @@ TEST_CASE("noise: a draw on one rank alone is an error only if it changes the sa
   });
 }
 
+TEST_CASE("noise: after backward, a parameter's noise is alike on all ranks, whatever the rows") {
+  const auto loop = [](NoisyTrainer& trainer, ProcessGroup& world, int /*parts*/) {
+    for (const auto& [x] : numbered_loader(4, 2, world).epoch(0)) {
+      trainer.optimizer.zero_grad();
+      trainer.backward(x + randn(x.shape(), {x.dtype(), x.device()}));
+      for (const Tensor& parameter : trainer.net.parameters())
+        parameter.grad() += randn(parameter.shape(), {x.dtype(), x.device()});
+      trainer.optimizer.step();
+    }
+  };
+  check_same_training(loop, {{2, 1}});
+}
+
 TEST_CASE("noise: a resumed run draws what the unbroken one does, on other ranks too") {
   const TempFolder folder;
   const auto loop = [&](NoisyTrainer& trainer, ProcessGroup& world, int /*parts*/) {

@@ -14,7 +14,7 @@ using dist::ProcessGroup;
 namespace {
 
 /// Prints the allocations, waits and launches of one step of the default MLP, after a warm-up.
-void count_a_step(ProcessGroup& world, bool captured) {
+void count_a_step(ProcessGroup& world, bool captured, const CrossEntropyOptions& loss = {}) {
   nn::Sequential net{nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128), nn::ReLU(),
                      nn::Linear(128, 10)};
   net.to(world.device());
@@ -25,7 +25,7 @@ void count_a_step(ProcessGroup& world, bool captured) {
                                 {.global_batch_size = 8, .device = world.device()});
   const auto body = [&](const Tensor& x, const Tensor& y) {
     optimizer.zero_grad();
-    model.backward(cross_entropy(model(x), y), x.size(0));
+    model.backward(cross_entropy(model(x), y, loss), x.size(0));
     optimizer.step();
   };
   dist::StepGraph step(world, body, {captured});
@@ -196,7 +196,9 @@ void leave_early(ProcessGroup& world) {
 int main(int /*argc*/, char** argv) {
   using namespace std::chrono_literals;
   const std::map<std::string, dist::RankFunction> scenarios{
-      {"count", [](ProcessGroup& world) { count_a_step(world, false); }},
+      {"count",
+       [](ProcessGroup& world) { count_a_step(world, false, {.ignore_index = std::nullopt}); }},
+      {"count-targets", [](ProcessGroup& world) { count_a_step(world, false); }},
       {"count-graph", [](ProcessGroup& world) { count_a_step(world, true); }},
       {"stuck-graph", read_behind_stuck_graph},
       {"own", stay_on_own_gpu},

@@ -44,8 +44,7 @@ struct SavedMomentum : OwnMomentum {
 };
 
 /// Restores, steps and saves, and returns the weights.
-Tensor resume_for_a_step(const TwoWeights& net, Checkpoint& checkpoint,
-                         optim::Optimizer& optimizer) {
+Tensor resume_for_a_step(const TwoWeights& net, Checkpoint& checkpoint, auto& optimizer) {
   checkpoint.track("optimizer", optimizer);
   checkpoint.restore();
   step_on_one(net, optimizer);
@@ -118,6 +117,21 @@ TEST_CASE("an optimizer whose state_dict lacks its state is refused, also at a r
       CHECK(net.a.item() == -lr);
     });
   }
+}
+
+TEST_CASE("an optimizer that counts its steps is refused, though its state_dict has the rest") {
+  struct Counting : SavedMomentum {
+    using SavedMomentum::SavedMomentum;
+    void step() override {
+      if (++steps > 100) momentum = 0;
+      SavedMomentum::step();
+    }
+    int steps = 0;
+  };
+  run_leg({}, [](TwoWeights& net, Checkpoint& checkpoint, ProcessGroup&) {
+    Counting optimizer(net.parameters(), kMomentum);
+    CHECK_ERROR(resume_for_a_step(net, checkpoint, optimizer), "override state_dict");
+  });
 }
 
 TEST_CASE("an optimizer resumes if its members are constant, or are tracked by themselves") {

@@ -117,6 +117,22 @@ TEST_CASE("class weights and ignored targets give the one-rank gradient") {
   });
 }
 
+TEST_CASE("a divisor survives a guard against 0, a stack of losses, and many penalties") {
+  check_like_one_rank([](const Share& s) {
+    const Tensor mask = s.x > 2;
+    return (s.each() * mask).sum() / mask.sum().clamp_min(1);
+  });
+  check_like_one_rank([](const Share& s) { return stack({weighted(s), s.each().mean()}).mean(); },
+                      kPlain | kCounted);
+  check_like_one_rank(
+      [](const Share& s) {
+        Tensor loss = weighted(s);
+        for (int i = 0; i < 70; ++i) loss = loss + s.w.view({1}).sum();
+        return loss;
+      },
+      kCounted);
+}
+
 TEST_CASE("the weights [1, 3] of the targets [0, 0] and [1, 1] give the gradient 0.25") {
   on_ranks(2, [](dist::ProcessGroup& world) {
     nn::Linear net(doubles({0, 0}).view({2, 1}));
@@ -161,6 +177,17 @@ TEST_CASE("a summed loss gives the gradient of the whole batch's sum") {
   };
   check_gradient(summed, 16);
   check_gradient([](const Share& s) { return s.each().sum(); }, 16);
+  check_gradient([](const Share& s) { return s.each().unsqueeze(1).transpose(0, 1).sum(); }, 16,
+                 kPlain | kCounted);
+  check_gradient([](const Share& s) { return s.each().unsqueeze(1).sum(0).sum(); }, 16,
+                 kPlain | kCounted);
+  check_gradient([](const Share& s) { return s.each().unsqueeze(1).transpose(0, 1).mean(1).sum(); },
+                 4);
+  on_shares(2, [&](const Share& share) {
+    summed(share).backward();
+    CHECK_ERROR(share.model.module().weight.grad() *= 0.5,
+                "this gradient is the sum over the ranks");
+  });
   // A variational autoencoder's loss has this form. The penalty on w must count only once.
   check_gradient(
       [&](const Share& s) { return summed(s) - 0.5 * s.each().sum() + s.w.view({1}).sum(); }, 9);
