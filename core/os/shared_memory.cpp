@@ -20,6 +20,15 @@ struct flock lock_on_byte(int position) {
   return {.l_type = F_WRLCK, .l_whence = SEEK_SET, .l_start = position, .l_len = 1, .l_pid = 0};
 }
 
+std::shared_ptr<std::byte> map_range(const Descriptor& file, int flags, std::int64_t offset,
+                                     std::int64_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, flags, file.number(), offset);
+  if (start == MAP_FAILED) {
+    fail("[dist] cannot map {} bytes of shared memory: {}", bytes, last_error());
+  }
+  return {static_cast<std::byte*>(start), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+}
+
 }  // namespace
 
 SharedMemory::SharedMemory() : file_(memfd_create("lockstep", MFD_CLOEXEC)) {
@@ -42,11 +51,13 @@ std::shared_ptr<std::byte> SharedMemory::map(std::int64_t offset, std::int64_t b
     const char* remedy = errno == EFBIG ? "; raise `ulimit -f`, which limits it too" : "";
     fail("[dist] cannot reserve {} bytes of shared memory: {}{}", bytes, last_error(), remedy);
   }
-  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file_.number(), offset);
-  if (start == MAP_FAILED) {
-    fail("[dist] cannot map {} bytes of shared memory: {}", bytes, last_error());
-  }
-  return {static_cast<std::byte*>(start), [bytes](std::byte* mapped) { munmap(mapped, bytes); }};
+  return map_range(file_, MAP_SHARED, offset, bytes);
+}
+
+std::shared_ptr<std::byte> SharedMemory::map_private() const {
+  struct stat status = {};
+  fstat(file_.number(), &status);
+  return map_range(file_, MAP_PRIVATE | MAP_NORESERVE, 0, status.st_size);
 }
 
 void SharedMemory::discard(std::int64_t offset, std::int64_t bytes) const {

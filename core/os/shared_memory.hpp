@@ -29,6 +29,9 @@ class SharedMemory {
   /// Maps a range until the result is dropped. A new range holds zeros. Its pages are reserved now,
   /// so that a lack of memory throws here instead of causing a bus error later.
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes) const;
+  /// Maps all of the memory, copy-on-write: a write changes only this mapping. Throws if the memory
+  /// is empty.
+  std::shared_ptr<std::byte> map_private() const;
   /// Gives a range's pages back to the system.
   void discard(std::int64_t offset, std::int64_t bytes) const;
 
