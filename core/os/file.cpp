@@ -121,6 +121,13 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
   }
 }
 
+bool InputFile::starts_with(std::string_view text) const {
+  if (size_ < std::ssize(text)) return false;
+  std::string start(text.size(), '\0');
+  read(0, std::as_writable_bytes(std::span(start)));
+  return start == text;
+}
+
 void InputFile::refuse(const std::string& problem) const {
   fail("[{}] {} {}", op_, quote(path_), problem);
 }
@@ -202,13 +209,14 @@ void extend_file(const char* op, const std::string& path, std::string_view first
 
     const InputFile input(op, path);
     ReplacingFile output(op, path);
+    const std::int64_t kept = input.starts_with(first) ? input.size() - 1 : 0;
     std::vector<std::byte> block(1 << 20);
-    for (std::int64_t at = 0; at < input.size() - 1; at += std::ssize(block)) {
-      block.resize(std::min<std::int64_t>(std::ssize(block), input.size() - 1 - at));
+    for (std::int64_t at = 0; at < kept; at += std::ssize(block)) {
+      block.resize(std::min<std::int64_t>(std::ssize(block), kept - at));
       input.read(at, block);
       output.write(block);
     }
-    output.write(std::as_bytes(std::span(input.size() == 0 ? first : separator)));
+    output.write(std::as_bytes(std::span(kept == 0 ? first : separator)));
     output.write(std::as_bytes(std::span(text)));
     return output.commit();
   }

@@ -44,6 +44,8 @@ class InputFile {
   std::int64_t size() const { return size_; }
   /// Fills `out` with the bytes that start at `offset`. Throws if the file ends first.
   void read(std::int64_t offset, std::span<std::byte> out) const;
+  /// Whether the file's first bytes are `text`.
+  bool starts_with(std::string_view text) const;
   /// Throws an `Error` whose message is "[op] 'path' " followed by `problem`.
   [[noreturn]] void refuse(const std::string& problem) const;
 
@@ -80,9 +82,10 @@ class ReplacingFile : NonCopyable {
 /// process still holds the lock after `timeout`. On a file system without locks it always succeeds.
 std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout);
 
-/// Appends `text` atomically to a file that several processes extend. If the file is empty, `first`
-/// is written before `text`. Otherwise `separator` is, and it replaces the file's last byte. That
-/// lets each process add elements to a JSON array by overwriting its closing bracket.
+/// Appends `text` atomically to a file that several processes extend. If the file starts with
+/// `first`, then `separator` replaces its last byte, and `text` follows. That lets each process add
+/// elements to a JSON array by overwriting its closing bracket. Any other file is replaced by
+/// `first` and `text`.
 void extend_file(const char* op, const std::string& path, std::string_view first,
                  std::string_view separator, std::string_view text);
 
