@@ -2,9 +2,9 @@
 
 #include <cerrno>
 #include <filesystem>
-#include <fstream>
 #include <iostream>
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <lockstep/data/write_file.hpp>
@@ -17,57 +17,64 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Whether two paths lead to one file, which need not exist yet.
-bool is_same_file(const std::string& a, const std::string& b) {
-  if (a.empty() || b.empty()) return false;
+bool is_folder_writable(const std::string& path) {
   std::error_code error;
-  if (fs::equivalent(a, b, error)) return true;
-  const fs::path resolved = fs::weakly_canonical(fs::absolute(a), error);
-  return !error && resolved == fs::weakly_canonical(fs::absolute(b), error);
-}
-
-/// A link does not count, because /dev/stdout is one.
-bool is_replaceable(const std::string& path) {
-  std::error_code error;
-  const fs::file_status status = fs::symlink_status(path, error);
-  return (!fs::exists(status) || fs::is_regular_file(status)) &&
-         access(fs::absolute(path).parent_path().c_str(), W_OK) == 0;
+  return access(fs::weakly_canonical(fs::absolute(path), error).parent_path().c_str(), W_OK) == 0;
 }
 
 }  // namespace
 
+void refuse_output(const FlagFile& file, const std::string& reason) {
+  throw std::runtime_error(file.flag + ": cannot write " + in_quotes(file.path) + ": " + reason);
+}
+
 void require_writable(const FlagFile& file, OutputKind kind) {
   const std::string& path = file.path;
   const bool must_be_regular = kind == OutputKind::Replaced;
-  const auto refuse = [&](const std::string& reason) {
-    throw std::runtime_error(file.flag + ": cannot write " + in_quotes(path) + ": " + reason);
-  };
-  if (path.empty()) refuse("the name is empty");
+  if (path.empty()) refuse_output(file, "the name is empty");
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
-  if (!fs::status_known(status)) refuse(error.message());
-  if (fs::is_directory(status)) refuse("it is a folder");
+  if (!fs::status_known(status)) refuse_output(file, error.message());
+  if (fs::is_directory(status) || path.ends_with('/')) refuse_output(file, "it is a folder");
   if (must_be_regular && fs::exists(status) && !fs::is_regular_file(status)) {
-    refuse("it is not a regular file");
+    refuse_output(file, "it is not a regular file");
   }
-  if (fs::exists(status) && access(path.c_str(), W_OK) != 0) refuse("permission denied");
+  if (fs::exists(status) && access(path.c_str(), W_OK) != 0)
+    refuse_output(file, "permission denied");
   if (fs::exists(status) && !must_be_regular) return;
-  const fs::path folder = fs::weakly_canonical(fs::absolute(path), error).parent_path();
-  if (!fs::is_directory(folder, error)) refuse("its folder does not exist");
-  if (access(folder.c_str(), W_OK) != 0) refuse("its folder is not writable");
+  if (!is_folder_writable(path) && errno != ENOENT)
+    refuse_output(file, "its folder is not writable");
 }
 
-void require_separate_files(const std::vector<FlagFile>& inputs,
-                            const std::vector<FlagFile>& outputs) {
-  std::vector<FlagFile> others = inputs;
-  for (const auto& [flag, path] : outputs) {
-    for (const auto& [other_flag, other_path] : others) {
-      if (is_same_file(path, other_path) && !(flag == "--save" && other_flag == "--load")) {
-        throw std::runtime_error(concat(other_flag, " and ", flag, " name the same file"));
-      }
-    }
-    others.push_back({flag, path});
+std::optional<int> descriptor_of(const std::string& path) {
+  constexpr int kMaxLinks = 40;
+  std::error_code error;
+  fs::path link = fs::absolute(path, error);
+  for (int links = 0; links < kMaxLinks && fs::is_symlink(link, error); ++links) {
+    if (fs::canonical(link.parent_path(), error) == fs::canonical("/proc/self/fd", error))
+      return error ? std::nullopt : std::optional(std::stoi(link.filename()));
+    link = link.parent_path() / fs::read_symlink(link, error);
   }
+  return std::nullopt;
+}
+
+File open_to_append(const std::string& path) {
+  const std::optional<int> given = descriptor_of(path);
+  const int descriptor = given
+                             ? fcntl(*given, F_DUPFD_CLOEXEC, 0)
+                             : open(path.c_str(), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor < 0) return nullptr;
+  File file(fdopen(descriptor, "w"));
+  if (file) {
+    std::setvbuf(file.get(), nullptr, _IONBF, 0);
+  } else {
+    close(descriptor);
+  }
+  return file;
+}
+
+int append(const File& file, std::string_view text) {
+  return file && std::fwrite(text.data(), 1, text.size(), file.get()) == text.size() ? 0 : errno;
 }
 
 void require_written(int error, const std::string& target) {
@@ -78,12 +85,18 @@ void require_written(int error, const std::string& target) {
 }
 
 void write_output(const std::string& path, std::string_view text) {
-  if (!path.empty() && is_replaceable(path)) return lockstep::data::write_file(path, text);
-  std::ofstream file;
-  if (!path.empty()) file.open(path);
-  if ((path.empty() ? std::cout : file) << text << std::flush) return;
-  const int error = errno;
-  require_written(error, path.empty() ? "to stdout" : in_quotes(path));
+  if (path.empty()) {
+    const int error = std::cout << text << std::flush ? 0 : errno;
+    return require_written(error, "to stdout");
+  }
+  std::error_code ignored;
+  const fs::file_status status = fs::status(path, ignored);
+  if (!descriptor_of(path) && (!fs::exists(status) || fs::is_regular_file(status))) {
+    if (is_folder_writable(path)) return lockstep::data::write_file(path, text);
+    fs::resize_file(path, 0, ignored);
+  }
+  const int error = append(open_to_append(path), text);
+  require_written(error, in_quotes(path));
 }
 
 }  // namespace common

@@ -4,9 +4,11 @@
 // failed only after the last epoch would lose the whole run.
 
 #include <cstdint>
+#include <cstdio>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace common {
 
@@ -22,13 +24,28 @@ enum class OutputKind : std::uint8_t {
   Streamed,  ///< It is written in place, so it may also be a pipe or a device.
 };
 
-/// Throws, with the flag and the reason, if `file` could not be written.
+/// Throws "`flag`: cannot write `path`: `reason`".
+[[noreturn]] void refuse_output(const FlagFile& file, const std::string& reason);
+
+/// Throws, with the flag and the reason, if `file` could not be written. Its folder may be missing,
+/// since the run may make it. `prepare_outputs` checks that.
 void require_writable(const FlagFile& file, OutputKind kind);
 
-/// Throws if an output is the same file as an input or as another output. The one exception is
-/// that --save may name the file of --load, which it replaces only once the new model is complete.
-void require_separate_files(const std::vector<FlagFile>& inputs,
-                            const std::vector<FlagFile>& outputs);
+/// The descriptor of this process that `path` leads to, as /dev/stdout leads to 1, or nothing.
+std::optional<int> descriptor_of(const std::string& path);
+
+/// Closes a `File`.
+struct FileCloser {
+  void operator()(std::FILE* file) const { std::fclose(file); }
+};
+/// An open file without a buffer. It is null if it could not be opened, and errno then says why.
+using File = std::unique_ptr<std::FILE, FileCloser>;
+
+/// Opens `path` for appending, and creates it if need be. A path such as /dev/stdout gives that
+/// descriptor itself, so that the text goes where the shell has directed it.
+File open_to_append(const std::string& path);
+/// Writes `text` to `file`. Returns 0, or the errno of the failure.
+int append(const File& file, std::string_view text);
 
 /// Throws "cannot write `target`" with the cause, unless `error`, a write's errno, is 0. It excuses
 /// a closed pipe or terminal once a signal has asked the job to stop. Ctrl-C ends a reader such as
@@ -36,7 +53,8 @@ void require_separate_files(const std::vector<FlagFile>& inputs,
 void require_written(int error, const std::string& target);
 
 /// Writes `text` to the file `path`, or to stdout if that is empty. Throws if that fails. A regular
-/// file in a writable folder is replaced atomically, and anything else is written in place.
+/// file in a writable folder is replaced atomically, also through a link. Anything else is written
+/// in place.
 void write_output(const std::string& path, std::string_view text);
 
 }  // namespace common
