@@ -12,7 +12,7 @@ namespace mlp {
 using RankMain = std::function<void(const Flags& flags, const Data& data,
                                     const lockstep::dist::ProcessGroup& world)>;
 
-/// Parses the flags, starts the ranks, loads the data on each, and calls `rank_main` there. With
+/// Parses the flags, starts the ranks, loads the data, and calls `rank_main` on each rank. With
 /// --predict, it writes the predictions instead. Returns the exit code.
 int run_program(Program program, int argc, const char* const* argv, const RankMain& rank_main);
 
