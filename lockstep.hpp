@@ -32,6 +32,7 @@
 #include <lockstep/distributed/device_mesh.hpp>
 #include <lockstep/distributed/differentiable.hpp>
 #include <lockstep/distributed/fully_sharded.hpp>
+#include <lockstep/distributed/host_data.hpp>
 #include <lockstep/distributed/local_parameter.hpp>
 #include <lockstep/distributed/mean.hpp>
 #include <lockstep/distributed/pipeline.hpp>

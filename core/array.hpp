@@ -27,6 +27,9 @@ class Storage : NonCopyable {
   /// and a graph may run in their place.
   Storage(std::int64_t bytes, Device device, Unallocated /*tag*/)
       : bytes_(bytes), device_(device) {}
+  /// Uses `bytes` of CPU memory that the allocator does not own, and keeps `memory` alive.
+  Storage(std::shared_ptr<std::byte> memory, std::int64_t bytes)
+      : data_(memory.get()), bytes_(bytes), external_(std::move(memory)) {}
   ~Storage();
 
   /// The first byte's address on the device. Null if the storage is empty or has no memory yet.
@@ -57,6 +60,7 @@ class Storage : NonCopyable {
   std::byte* data_ = nullptr;
   std::int64_t bytes_;
   Device device_;
+  std::shared_ptr<std::byte> external_;
   std::atomic<bool> is_pending_ = false;
   std::atomic<int> background_writes_ = 0;
   std::atomic<std::uint64_t> version_ = 0;

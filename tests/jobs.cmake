@@ -20,6 +20,9 @@ add_executable(conformance-job
 target_link_libraries(conformance-job PRIVATE test-support lockstep::lockstep)
 
 lockstep_add_suite(failures LABELS threaded SOURCES distributed/job/failure_test.cpp)
+lockstep_add_suite(host-data LABELS threaded SOURCES distributed/collectives/host_data_test.cpp)
+lockstep_add_suite(host-data-launched SOURCES distributed/launch/host_data_launch_test.cpp
+  PROGRAMS stand-in-launcher)
 lockstep_add_suite(processes SOURCES distributed/job/processes_test.cpp PROGRAMS rank-scenarios)
 lockstep_add_suite(launchers SOURCES distributed/launch/launch_test.cpp
   PROGRAMS rank-scenarios rank-scenarios-without-mpi stand-in-launcher)

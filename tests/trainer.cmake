@@ -12,6 +12,8 @@ lockstep_add_suite(trainer SOURCES examples/mlp/trainer_test.cpp PROGRAMS lockst
 lockstep_add_suite(strategy-flags SOURCES examples/mlp/strategy_flags_test.cpp
   PROGRAMS lockstep-mlp lockstep-mlp-split)
 lockstep_add_suite(report PROGRAMS lockstep-mlp SOURCES examples/mlp/report_test.cpp)
+lockstep_add_suite(outputs PROGRAMS lockstep-mlp
+  SOURCES examples/mlp/outputs_test.cpp examples/mlp/shared_data_test.cpp)
 lockstep_add_suite(csv SOURCES data/io/csv_test.cpp)
 lockstep_add_suite(tables PROGRAMS lockstep-mlp
   SOURCES examples/mlp/table/cells_test.cpp examples/mlp/table/table_test.cpp

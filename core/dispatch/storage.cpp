@@ -14,7 +14,9 @@ void Storage::allocate() {
     data_ = static_cast<std::byte*>(backend(device_).allocator().allocate(bytes_));
 }
 
-Storage::~Storage() { backend(device_).allocator().release(data_, bytes_); }
+Storage::~Storage() {
+  if (!external_) backend(device_).allocator().release(data_, bytes_);
+}
 
 void Storage::bump_version(const char* op) {
   version_.fetch_add(1, std::memory_order_relaxed);

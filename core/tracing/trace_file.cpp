@@ -22,6 +22,10 @@ constexpr int kProcessOutsideRanks = 1'000'000;
 /// id of its process.
 constexpr int kFirstThread = 1000;
 
+/// A trace's first event holds its origin, which tells one run's file from another's.
+constexpr std::string_view kTraceStart = R"([{"origin":)";
+constexpr std::string_view kTraceStartWithoutOrigin = R"([{"args":{"name":)";
+
 std::atomic<bool> outside_ranks_stopped = false;
 
 std::string path_given() { return os::get_env(kTraceVariable).value_or(""); }
@@ -123,16 +127,21 @@ std::int64_t trace_origin() {
 
 void start_trace_file() {
   static std::mutex mutex;
-  static bool emptied = false;
+  static bool started = false;
   const std::scoped_lock lock(mutex);
-  if (emptied) return;
+  if (started) return;
   // Creating a draft and discarding it shows now, and not at exit, whether the file can be written.
   const os::ReplacingFile trial(kTraceVariable, path_given());
+  if (std::filesystem::exists(trace_path())) {
+    const os::InputFile old(kTraceVariable, path_given());
+    if (old.size() > 0 && !old.starts_with(kTraceStart) &&
+        !old.starts_with(kTraceStartWithoutOrigin)) {
+      old.refuse("is not a trace, so it is not replaced; give another name, or remove it");
+    }
+  }
   os::ReplacingFile::remove_drafts(trace_path());
-  std::error_code ignored;
-  std::filesystem::resize_file(trace_path(), 0, ignored);
   trace_origin();
-  emptied = true;
+  started = true;
 }
 
 void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin) {
@@ -162,7 +171,8 @@ void add_to_trace_file(Tracer& tracer, int process, const std::string& title, st
   }
   // The next rank replaces this bracket with a comma, so the file is valid JSON after each rank.
   events += ']';
-  os::extend_file(kTraceVariable, trace_path(), "[", ",\n", events);
+  os::extend_file(kTraceVariable, trace_path(), message("{}{},", kTraceStart, origin), ",\n{",
+                  std::string_view(events).substr(1));
 }
 
 Tracer* tracer_outside_ranks() {

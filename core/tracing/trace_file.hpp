@@ -11,14 +11,15 @@ namespace lockstep::detail {
 
 /// True if LOCKSTEP_TRACE names a file.
 bool has_trace_file();
-/// Empties the trace file on the first call in a process. Throws if it cannot be written.
+/// Throws if the trace file cannot be written, or if a file that is not a trace has its name.
 void start_trace_file();
 /// Returns the time at which this process began to trace. The file's times count from there,
 /// because viewers read them as doubles. A double would round a time since 1970 to a quarter of a
 /// microsecond, and adjacent spans would then overlap.
 std::int64_t trace_origin();
 /// Appends the tracer's spans, with times counted from `origin`. The viewer shows them as one
-/// process, with the number `process` and the name `title`.
+/// process, with the number `process` and the name `title`. A trace with another origin is an
+/// earlier run's, and is replaced.
 void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin);
 
 /// Returns the tracer for a thread that is not a rank, or null if tracing is off. Its spans are

@@ -25,6 +25,7 @@ lockstep_add_trainer_code(trainer-loop
 target_compile_options(trainer-loop PRIVATE $<$<CONFIG:Release>:-O1>)
 lockstep_add_trainer_code(trainer-setup
   command_line.cpp file_checks.cpp flags.cpp metrics_file.cpp
+  changeable_settings.cpp output_kinds.cpp outputs.cpp privacy.cpp
   report/chart.cpp report/markup.cpp report/page.cpp report/profile.cpp report/timeline.cpp)
 target_compile_options(trainer-setup PRIVATE -O0)
 

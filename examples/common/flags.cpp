@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 
 #include <lockstep/core/threads.hpp>
+
+#include "outputs.hpp"
 
 namespace common {
 namespace {
@@ -119,17 +120,7 @@ void finish_flags(const CommandLine& cli, Flags& flags, std::vector<FlagFile> in
   if (flags.adamw && cli.is_given("--momentum"))
     throw std::runtime_error("--momentum is SGD's; --optimizer adamw has none");
 
-  inputs.insert(inputs.end(), {{"--load", flags.load}, {"--checkpoint", flags.checkpoint}});
-  if (const char* trace = std::getenv("LOCKSTEP_TRACE"))
-    inputs.push_back({"LOCKSTEP_TRACE", trace});
-  for (const char* file : {"/checkpoint.safetensors", "/checkpoint-1.safetensors"}) {
-    if (!flags.checkpoint.empty()) inputs.push_back({"--checkpoint", flags.checkpoint + file});
-  }
-  outputs.insert(
-      outputs.begin(),
-      {{"--save", flags.save}, {"--metrics", flags.metrics}, {"--report", flags.report}});
-  require_separate_files(inputs, outputs);
-
+  prepare_outputs(flags, std::move(inputs), std::move(outputs));
   choose_default_ranks(flags);
 }
 

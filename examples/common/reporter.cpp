@@ -229,6 +229,7 @@ void Reporter::write_report(bool was_stopped) {
 }
 
 void Reporter::stop() {
+  if (metrics_) metrics_->finish();
   if (world_.rank() == 0) {
     bar_.print(
         flags_.checkpoint.empty()
@@ -240,6 +241,7 @@ void Reporter::stop() {
 }
 
 void Reporter::finish() {
+  if (metrics_) metrics_->finish();
   if (world_.rank() == 0) {
     bar_.print(concat("done   ", counted(steps_ - first_step_, "step"), " in ",
                       fixed(seconds_since(start_), 1), " s",

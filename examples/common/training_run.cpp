@@ -27,17 +27,19 @@ void TrainingRun::resume(nn::Module& net, optim::Optimizer& optimizer,
                                          : flags_.momentum > 0 ? "sgd with momentum"
                                                                : "sgd");
   checkpoint.require_same("--seed", concat(flags_.seed));
-  checkpoint.mention_changes("--batch-size", concat(flags_.global_batch_size(world_.size())));
-  checkpoint.mention_changes("--load", flags_.load);
-  checkpoint.mention_changes("--lr", concat(flags_.lr()));
-  checkpoint.mention_changes("--momentum", concat(flags_.momentum));
-  checkpoint.mention_changes("--precision", name_of(flags_.precision));
-  checkpoint.mention_changes("--schedule", flags_.cosine_schedule
-                                               ? concat("cosine over ", flags_.epochs, " epochs")
-                                               : "constant");
+  ChangeableSettings& settings = settings_.emplace(checkpoint);
+  settings.add("--batch-size", concat(flags_.global_batch_size(world_.size())));
+  settings.add("--load", flags_.load);
+  settings.add("--lr", concat(flags_.lr()));
+  settings.add("--momentum", concat(flags_.momentum));
+  settings.add("--precision", name_of(flags_.precision));
+  settings.add("--schedule", flags_.cosine_schedule
+                                 ? concat("cosine over ", flags_.epochs, " epochs")
+                                 : "constant");
   checkpoint.mention_changes("the strategy", describe_strategy(flags_));
   add_own(checkpoint);
-  checkpoint.restore();
+  if (checkpoint.restore() && world_.rank() == 0 && !has_steps_left())
+    settings.require_unchanged(flags_, loader_.position());
   // Discard the saved learning rate. The program advances its schedule to `schedule_position`
   // again, so that a changed --lr or --epochs takes effect.
   optimizer.set_lr(flags_.lr());

@@ -2,6 +2,7 @@
 
 #include <lockstep/lockstep.hpp>
 
+#include "changeable_settings.hpp"
 #include "flags.hpp"
 #include "loss_log.hpp"
 #include "ranks.hpp"
@@ -25,6 +26,8 @@ class TrainingRun {
   /// checkpoint does not fit this run.
   void resume(lockstep::nn::Module& net, lockstep::optim::Optimizer& optimizer,
               const std::function<void(lockstep::dist::Checkpoint&)>& add_own);
+  /// The settings that may change when the run resumes. `add_own` may add to them.
+  ChangeableSettings& settings() { return settings_.value(); }
 
   /// The steps taken so far, including those before the run resumed.
   std::int64_t steps() const { return steps_; }
@@ -57,6 +60,7 @@ class TrainingRun {
   std::int64_t steps_ = 0;
   LossLog losses_;
   std::optional<lockstep::dist::Checkpoint> checkpoint_;
+  std::optional<ChangeableSettings> settings_;
   std::optional<lockstep::dist::StopRequest> stop_;
   bool stopped_ = false;
 };

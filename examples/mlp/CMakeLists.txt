@@ -3,7 +3,7 @@ lockstep_add_trainer_code(mlp-data data.cpp array_data.cpp image_data.cpp table/
   table/dates.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp)
 target_compile_options(mlp-data PRIVATE $<$<CONFIG:Release>:-O2>)
 lockstep_add_trainer_code(mlp-rest
-  flags.cpp program.cpp train.cpp scores.cpp model.cpp model_file.cpp predict.cpp)
+  flags.cpp program.cpp train.cpp scores.cpp model.cpp model_file.cpp predict.cpp shared_data.cpp)
 target_compile_options(mlp-rest PRIVATE $<$<CONFIG:Release>:-O1>)
 lockstep_add_trainer_code(lockstep-mlp-main main.cpp)
 lockstep_add_trainer_code(lockstep-mlp-split-main split_main.cpp)

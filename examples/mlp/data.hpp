@@ -26,6 +26,9 @@ class Samples : public lockstep::data::Dataset<2> {
   /// The shape and a checksum, by which a checkpoint can tell that the data has changed.
   std::string fingerprint() const;
 
+  const lockstep::Tensor& inputs() const { return inputs_; }
+  const lockstep::Tensor& targets() const { return targets_; }
+
   std::int64_t size() const override { return stored_.size(); }
   Sample get(std::int64_t index) const override { return scaled(stored_.get(index)); }
   Sample get_batch(std::span<const std::int64_t> indices) const override {

@@ -140,6 +140,10 @@ ModelSpec spec_of_bare_weights(const std::vector<std::int64_t>& widths) {
 
 }  // namespace
 
+std::string to_json(const ModelSpec& spec) { return write_spec(spec).dump(); }
+
+ModelSpec spec_from_json(const std::string& text) { return read_spec(json::parse(text)); }
+
 void save_model(const std::string& path, const ModelSpec& spec, const nn::Module& net,
                 const dist::ProcessGroup& world) {
   dist::save_weights(path, net, world, {{kMetadataKey, write_spec(spec).dump()}});

@@ -12,4 +12,9 @@ void save_model(const std::string& path, const ModelSpec& spec, const lockstep::
 /// without a spec, such as PyTorch saves, is taken to be a classifier of images or arrays.
 ModelSpec load_spec(const std::string& path);
 
+/// Returns the JSON that describes `spec` in a model file.
+std::string to_json(const ModelSpec& spec);
+/// Reads what `to_json` has returned.
+ModelSpec spec_from_json(const std::string& text);
+
 }  // namespace mlp

@@ -54,7 +54,7 @@ void train(const Flags& flags, const Data& data, nn::Layer& net, const common::R
   common::TrainingRun run(flags, ranks, loader, data.train.size());
   run.resume(net, *optimizer, [&](dist::Checkpoint& checkpoint) {
     checkpoint.require_same("the training data", data.train.fingerprint());
-    checkpoint.mention_changes("--dropout", concat(data.spec.dropout));
+    run.settings().add("--dropout", concat(data.spec.dropout));
   });
   optim::CosineAnnealingLR schedule(*optimizer, flags.epochs * loader.size());
   for (auto i = run.schedule_position(); i > 0 && flags.cosine_schedule; --i) schedule.step();

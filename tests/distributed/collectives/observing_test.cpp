@@ -64,7 +64,7 @@ std::map<std::string, int> depths_in(const std::string& path) {
 
 TEST_CASE("LOCKSTEP_TRACE gets every rank of any program, and replaces an old file") {
   const TempFolder folder;
-  const std::string trace = folder.write("trace.json", "old");
+  const std::string trace = folder.write("trace.json", R"([{"args":{"name":"old"}}])");
   REQUIRE(run({program_path("managed-ddp"), folder / "net"},
               {"LOCKSTEP_RANKS=3", "LOCKSTEP_TRACE=" + trace})
               .code == 0);

@@ -152,8 +152,10 @@ TEST_CASE("a file past the size limit is an error, and the old one is kept") {
     for (const std::string flag : {"--save", "--report", "--checkpoint"}) {
       INFO(ranks, " ", flag);
       const Training training;
-      const std::string path =
-          flag == "--checkpoint" ? training / "out" : training.write("out", "old");
+      const std::string path = training / "out";
+      if (flag != "--checkpoint")
+        REQUIRE(run(training.command({"--ranks=1", "--max-steps=0", flag, path})).code == 0);
+      const std::optional<std::string> old = try_read_file(path);
       // The job waits for this pipe's reader, after it has made its shared memory.
       Pipe metrics;
       metrics.close_reader();
@@ -162,7 +164,7 @@ TEST_CASE("a file past the size limit is an error, and the old one is kept") {
       limit_files(job, 1500);
       metrics.open_reader();
       check_refused(job.wait(), "File too large");
-      if (flag != "--checkpoint") CHECK(read_file(path) == "old");
+      if (flag != "--checkpoint") CHECK(read_file(path) == old.value());
       for (const auto& entry : fs::recursive_directory_iterator(training.path()))
         CHECK(entry.path().extension() != ".tmp");
     }
@@ -193,11 +195,11 @@ TEST_CASE("predictions that cannot be written are an error, and the old ones are
   for (Strings& row : rows) row[3].resize(60'000, 'x');
   const std::string data = training.write("long.csv", csv(rows));
   REQUIRE(run(training.command({"--ranks=1", "--data", data, "--save", training.model})).code == 0);
-  const std::string output = training.write("out", "old");
+  const std::string output = training.write("out", "line,old\n");
   check_refused(
       run(Strings{"prlimit", "--fsize=3000000"} + predict + Strings{data, "--output", output}),
       "out': File too large");
-  CHECK(read_file(output) == "old");
+  CHECK(read_file(output) == "line,old\n");
 }
 
 TEST_CASE("a read-only folder is refused before training") {

@@ -103,7 +103,7 @@ TEST_CASE("a run that a signal stops still writes its page") {
 
 TEST_CASE("a bad path is refused before training, and a failed run leaves the old page") {
   const ReportJob job;
-  job.write("run.html", "old");
+  const Text old = job.page({"--max-steps=0"});
   const auto refused = [&](const Strings& flags, const std::string& words) {
     check_refused(run(job.command(flags)), words);
   };
@@ -115,5 +115,5 @@ TEST_CASE("a bad path is refused before training, and a failed run leaves the ol
   check_refused(run(job.command({}), {"LOCKSTEP_TRACE=" + job.file}), "name the same file");
   check_refused(job.with({"--load=model", "--evaluate", "--report", job.file}), "does not train");
   refused({"--task=regression", "--label=mass", "--lr=1e6"}, "not finite");
-  CHECK(read_file(job.file) == "old");
+  CHECK(read_file(job.file) == old.text);
 }

@@ -145,8 +145,10 @@ TEST_CASE("a bad file is one clear line, however many ranks read it") {
 
 TEST_CASE("a run that diverges fails, and keeps the old weights") {
   const SmallData data;
-  const std::string weights = data.write("weights", "good");
+  const std::string weights = data / "weights";
+  data.weights({"--max-steps=0"});
+  const std::string good = read_file(weights);
   check_refused(run(data.command({"--lr", "1000000", "--batch-size", "2", "--save", weights})),
                 "the loss is not finite");
-  CHECK(read_file(weights) == "good");
+  CHECK(read_file(weights) == good);
 }
