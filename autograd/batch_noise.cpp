@@ -48,11 +48,16 @@ thread_local DrawHistory draw_history;
 thread_local MicroBatchStart micro_batch_start;
 thread_local bool generator_moved = false;
 thread_local std::shared_ptr<const std::vector<Shape>> stepped_shapes;
-thread_local std::uint64_t stepped_batch = 0;
+thread_local std::pair<std::uint64_t, std::optional<BatchRecord>> stepped_batch;
+
+auto batch_in_use() {
+  return std::pair(default_generator().training_batches(),
+                   current_batch({.evaluation = true}).batch);
+}
 
 bool is_for_parameter(const Shape& shape) {
-  return stepped_shapes && stepped_batch == default_generator().training_batches() &&
-         std::ranges::count(*stepped_shapes, shape) > 0;
+  return stepped_shapes && std::ranges::count(*stepped_shapes, shape) > 0 &&
+         stepped_batch == batch_in_use();
 }
 
 /// The generator is rewound at a micro-batch's first draw, and not when the one before ends. So it
@@ -150,7 +155,7 @@ Array draw_noise(const char* op, const Shape& shape, std::optional<bool> per_sam
 
 void expect_parameter_noise(const std::shared_ptr<const std::vector<Shape>>& shapes) {
   stepped_shapes = shapes;
-  stepped_batch = default_generator().training_batches();
+  stepped_batch = batch_in_use();
 }
 
 void begin_micro_batch_noise(std::int64_t index) {

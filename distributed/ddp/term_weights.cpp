@@ -151,7 +151,9 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
     for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
       // A rank without items adds nothing. If its term has elements all the same, as a penalty on
       // the parameters does, the others must make up for it. So it reports a weight unlike theirs.
-      const Tensor weight = element_weight(terms_[i], own);
+      Tensor weight = element_weight(terms_[i], own);
+      // A count of 0 gives the weight that it would have given without its guard.
+      if (terms_[i].has_data_divisor()) weight = weight / (terms_[i].divisor(layout.device) > 0);
       row[i].copy_(terms_[i].elements > 0 ? if_has_items(weight, INFINITY) : weight);
     }
     add_up(weights, world);
