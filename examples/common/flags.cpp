@@ -55,9 +55,25 @@ void add_strategy_flags(CommandLine& cli, Flags& flags, Text accumulate_default)
                  [&flags](Text name) { flags.compress = name == "bf16"; });
 }
 
-void add_training_flags(CommandLine& cli, Flags& flags) {
+void set_epochs(Flags& flags, Text text) {
+  flags.auto_epochs = text == "auto";
+  flags.epochs = flags.auto_epochs ? kMaxAutoEpochs
+                                   : parse_number<std::int64_t>("--epochs", text, 1, kMaxCount);
+}
+
+void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early) {
   cli.begin_group("Training");
-  cli.add_count("--epochs", flags.epochs, concat("Passes over the data (", flags.epochs, ')'));
+  if (stops_early) {
+    cli.add("--epochs", "N|auto",
+            concat("Passes; auto stops by a validation split (", flags.epochs, ')'),
+            [&flags](Text text) { set_epochs(flags, text); });
+    cli.add(
+        "--validation", "SHARE", "Training rows held out to steer by (none unless auto)",
+        [&flags](Text text) { flags.validation = parse_number("--validation", text, 0.0, 0.9); });
+    cli.add_count("--patience", flags.patience, "Epochs to wait for a better validation loss");
+  } else {
+    cli.add_count("--epochs", flags.epochs, concat("Passes over the data (", flags.epochs, ')'));
+  }
   cli.add_number<std::int64_t>("--max-steps", flags.max_steps, 0, INT64_MAX,
                                "Stop early, without changing the schedule");
   cli.add_count("--batch-size", flags.batch_size,
@@ -75,6 +91,8 @@ void add_training_flags(CommandLine& cli, Flags& flags) {
           });
   cli.add_number("--momentum", flags.momentum, 0.0, 1.0,
                  concat("SGD's momentum (", flags.momentum, ')'));
+  cli.add_number("--weight-decay", flags.weight_decay, 0.0, 1e6,
+                 "As in PyTorch (0, or 0.01 for adamw)");
   cli.add_choice("--schedule", {"cosine", "constant"},
                  concat("Cosine falls to 0 over all epochs (",
                         flags.cosine_schedule ? "cosine" : "constant", ')'),
@@ -118,6 +136,9 @@ void finish_flags(const CommandLine& cli, Flags& flags, std::vector<FlagFile> in
   }
   if (flags.adamw && cli.is_given("--momentum"))
     throw std::runtime_error("--momentum is SGD's; --optimizer adamw has none");
+  if (cli.is_given("--validation") && flags.validation == 0 &&
+      (flags.auto_epochs || flags.patience > 0))
+    throw std::runtime_error("--epochs auto and --patience need a --validation above 0");
 
   inputs.insert(inputs.end(), {{"--load", flags.load}, {"--checkpoint", flags.checkpoint}});
   if (const char* trace = std::getenv("LOCKSTEP_TRACE"))

@@ -16,6 +16,8 @@
 namespace common {
 
 inline constexpr int kMaxRanks = 256;
+/// --epochs auto ends here, even if the validation loss is still falling.
+inline constexpr std::int64_t kMaxAutoEpochs = 1000;
 
 enum class Precision : std::uint8_t { Float32, Tf32, BFloat16 };
 enum class Sharding : std::uint8_t { None, Optimizer, Full };
@@ -34,6 +36,9 @@ struct Flags {
   lockstep::dist::MeshOptions mesh;
 
   std::int64_t epochs = 10;
+  bool auto_epochs = false;   ///< Whether the validation loss decides the end, within `epochs`.
+  double validation = 0;      ///< The share of the training rows that is held out for validation.
+  std::int64_t patience = 0;  ///< It is 0 if the run does not stop early.
   std::int64_t max_steps = INT64_MAX;
   std::int64_t batch_size = 128;
   std::optional<std::int64_t> batch_size_per_rank;
@@ -41,6 +46,7 @@ struct Flags {
   double sgd_lr = 0.05;  ///< Each optimizer has its own default rate. --lr sets both.
   double adamw_lr = 0.001;
   double momentum = 0.9;
+  std::optional<double> weight_decay;
   bool cosine_schedule = true;
   Precision precision = Precision::Float32;
   bool graph = true;
@@ -53,6 +59,8 @@ struct Flags {
 
   /// The learning rate of the chosen optimizer.
   double lr() const { return adamw ? adamw_lr : sgd_lr; }
+  /// The weight decay, which by default is PyTorch's for the chosen optimizer.
+  double decay() const { return weight_decay.value_or(adamw ? 0.01 : 0); }
   /// The number of ranks that hold one copy of the model between them.
   int ranks_per_replica() const { return mesh.tensor * mesh.pipeline; }
   /// The samples in one step of a job of `ranks`, over all replicas.
@@ -67,8 +75,11 @@ void add_rank_flags(CommandLine& cli, Flags& flags);
 void add_strategy_flags(CommandLine& cli, Flags& flags,
                         const std::string& accumulate_default = "1");
 /// Adds the flags for the run's length, the batch size, the optimizer and the precision. --help
-/// shows the values that `flags` has now as their defaults.
-void add_training_flags(CommandLine& cli, Flags& flags);
+/// shows the values that `flags` has now as their defaults. A program that uses `EarlyStopping`
+/// sets `stops_early`, which adds --epochs auto, --validation and --patience.
+void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early = false);
+/// Stores the value of --epochs, which is a count or "auto". Throws for any other text.
+void set_epochs(Flags& flags, const std::string& text);
 /// Adds --save, --metrics, --report, --checkpoint and --checkpoint-every.
 void add_output_flags(CommandLine& cli, Flags& flags);
 

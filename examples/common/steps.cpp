@@ -25,9 +25,12 @@ ParallelModel make_parallel(const Flags& flags, nn::Layer& net,
 
 std::unique_ptr<optim::Optimizer> make_optimizer(const Flags& flags, const nn::Module& net) {
   if (flags.adamw)
-    return plain_or_sharded<optim::AdamW>(flags, net, optim::AdamWOptions{.lr = flags.lr()});
+    return plain_or_sharded<optim::AdamW>(
+        flags, net, optim::AdamWOptions{.lr = flags.lr(), .weight_decay = flags.decay()});
   return plain_or_sharded<optim::SGD>(
-      flags, net, optim::SGDOptions{.lr = flags.lr(), .momentum = flags.momentum});
+      flags, net,
+      optim::SGDOptions{
+          .lr = flags.lr(), .momentum = flags.momentum, .weight_decay = flags.decay()});
 }
 
 Tensor forward_backward(ParallelModel& model, const Tensor& x, const Tensor& y,

@@ -23,6 +23,7 @@ void TrainingRun::resume(nn::Module& net, optim::Optimizer& optimizer,
   checkpoint.track("steps", steps_);
   checkpoint.track("epoch_loss", losses_.total);
   checkpoint.track("epoch_samples", losses_.samples);
+  if (stopping_ != nullptr) checkpoint.track("early_stopping", *stopping_);
   checkpoint.require_same("--optimizer", flags_.adamw          ? "adamw"
                                          : flags_.momentum > 0 ? "sgd with momentum"
                                                                : "sgd");
@@ -53,6 +54,7 @@ std::int64_t TrainingRun::schedule_position() const {
 bool TrainingRun::has_more() const { return !stopped_ && has_steps_left(); }
 
 bool TrainingRun::has_steps_left() const {
+  if (stopping_ != nullptr && stopping_->should_stop()) return false;
   return loader_.position().epoch < flags_.epochs && steps_ < flags_.max_steps;
 }
 

@@ -2,15 +2,16 @@
 
 #include <lockstep/lockstep.hpp>
 
+#include "early_stopping.hpp"
 #include "flags.hpp"
 #include "loss_log.hpp"
 #include "ranks.hpp"
 
 namespace common {
 
-/// Counts the steps of a run, and decides when it ends: after --epochs, at --max-steps, or on a
-/// signal. With --checkpoint, it also saves the run and resumes it. Its functions use collectives,
-/// so all ranks must call them in the same order.
+/// Counts the steps of a run, and decides when it ends: after --epochs, at --max-steps, early, or
+/// on a signal. With --checkpoint, it also saves the run and resumes it. Its functions use
+/// collectives, so all ranks must call them in the same order.
 class TrainingRun {
  public:
   /// `epoch_samples` is the size of the training set. `flags` and `loader` must outlive the run.
@@ -18,6 +19,10 @@ class TrainingRun {
               std::int64_t epoch_samples);
   TrainingRun(const TrainingRun&) = delete;
   TrainingRun& operator=(const TrainingRun&) = delete;
+
+  /// Ends the run when `stopping` asks to, and saves it in the checkpoint. Call this before
+  /// `resume`. `stopping` must outlive the run.
+  void stop_early(EarlyStopping& stopping) { stopping_ = &stopping; }
 
   /// Turns checkpoints on, and restores the last one if there is one. With --checkpoint or
   /// --report, a signal from now on stops the run in good order. `add_own` lets the program track
@@ -55,6 +60,7 @@ class TrainingRun {
   lockstep::dist::ProcessGroup world_;
   std::int64_t epoch_samples_;
   std::int64_t steps_ = 0;
+  EarlyStopping* stopping_ = nullptr;
   LossLog losses_;
   std::optional<lockstep::dist::Checkpoint> checkpoint_;
   std::optional<lockstep::dist::StopRequest> stop_;
