@@ -8,7 +8,7 @@ using namespace lockstep;
 
 std::vector<std::int64_t> ModelSpec::widths() const {
   std::vector<std::int64_t> all = hidden;
-  all.insert(all.begin(), inputs);
+  all.insert(all.begin(), features.empty() ? inputs : width_of(features));
   all.push_back(target.width());
   return all;
 }

@@ -7,18 +7,22 @@
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/nn/sequential.hpp>
 
+#include "features.hpp"
 #include "table/schema.hpp"
 
 namespace mlp {
 
 /// Describes a model apart from its weights: its shape, and how data is turned into its inputs.
 struct ModelSpec {
-  std::int64_t inputs = 0;
+  std::int64_t inputs = 0;  ///< The values in a sample, before `features` apply.
   std::vector<std::int64_t> hidden;
   double dropout = 0;
   Column target;  ///< Holds the classes' names, or for regression the label's mean and scale.
 
-  /// How a table's columns become inputs. It is empty for a model of images or arrays.
+  /// How a sample's values become the first layer's inputs. If it is empty, they are its inputs.
+  Features features;
+
+  /// How a table's cells become values. It is empty for a model of images or arrays.
   std::optional<Schema> table;
 
   // These are for a model of images or arrays. The vectors have one value for each input, or one

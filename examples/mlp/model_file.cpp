@@ -23,7 +23,7 @@ using nlohmann::json;
 using Kind = Column::Kind;
 
 constexpr const char* kMetadataKey = "lockstep-mlp";
-constexpr int kVersion = 1;
+constexpr int kVersion = 2;
 constexpr std::array kKindNames{"unused", "number", "date", "category"};
 
 void require(bool holds, const char* problem) {
@@ -59,6 +59,48 @@ Column read_column(const json& stored) {
   return column;
 }
 
+json write_feature(const Feature& feature) {
+  if (feature.one_hot > 0) return {{"one_hot", feature.one_hot}};
+  return {{"centre", feature.centre},   {"scale", feature.scale},
+          {"clipped", feature.clipped}, {"flags_missing", feature.flags_missing},
+          {"edges", feature.edges},     {"periods", feature.periods},
+          {"weekday", feature.weekday}};
+}
+
+Feature read_feature(const json& stored) {
+  Feature feature;
+  if (stored.contains("one_hot")) {
+    stored.at("one_hot").get_to(feature.one_hot);
+    require(feature.one_hot > 0 && feature.one_hot <= INT32_MAX, "a category has no inputs");
+    return feature;
+  }
+  stored.at("centre").get_to(feature.centre);
+  stored.at("scale").get_to(feature.scale);
+  stored.at("clipped").get_to(feature.clipped);
+  stored.at("flags_missing").get_to(feature.flags_missing);
+  stored.at("edges").get_to(feature.edges);
+  stored.at("periods").get_to(feature.periods);
+  stored.at("weekday").get_to(feature.weekday);
+  require(feature.scale > 0, "a scale is not positive");
+  require(std::ranges::adjacent_find(feature.edges, std::greater_equal()) == feature.edges.end(),
+          "the edges of the bins do not rise");
+  return feature;
+}
+
+/// Throws unless each value has a feature of its own kind, which keeps a number from being used as
+/// an index.
+void require_features_fit(const ModelSpec& spec) {
+  if (!spec.table && spec.features.empty()) return;
+  const char* problem = "the features do not match the columns";
+  require(std::ssize(spec.features) == spec.inputs, problem);
+  const std::vector<Kind> kinds =
+      spec.table ? spec.table->kinds() : std::vector(spec.inputs, Kind::Number);
+  for (std::size_t i = 0; i < kinds.size(); ++i) {
+    require((spec.features[i].one_hot > 0) == (kinds[i] == Kind::Category), problem);
+    require(!spec.features[i].weekday || kinds[i] == Kind::Date, problem);
+  }
+}
+
 json write_spec(const ModelSpec& spec) {
   json stored{{"version", kVersion},
               {"inputs", spec.inputs},
@@ -66,6 +108,7 @@ json write_spec(const ModelSpec& spec) {
               {"target", write_column(spec.target)}};
   if (spec.dropout > 0) stored["dropout"] = spec.dropout;
   if (spec.split_seed) stored["split_seed"] = *spec.split_seed;
+  for (const Feature& feature : spec.features) stored["features"].push_back(write_feature(feature));
   if (spec.table) {
     json& table = stored["table"];
     table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
@@ -89,12 +132,18 @@ ModelSpec read_spec(const json& stored) {
   require(spec.target.kind == Kind::Category || (spec.is_regression() && spec.target.width() == 1),
           "the label is neither classes nor a number");
   if (stored.contains("split_seed")) spec.split_seed = stored.at("split_seed").get<std::uint64_t>();
+  for (const json& feature : stored.value("features", json::array()))
+    spec.features.push_back(read_feature(feature));
   if (stored.contains("table")) {
     const json& table = stored.at("table");
     Schema& schema = spec.table.emplace();
     table.at("label").get_to(schema.label);
     table.at("has_header").get_to(schema.has_header);
     for (const json& column : table.at("columns")) schema.columns.push_back(read_column(column));
+    if (stored.at("version") == 1) {
+      spec.features = standard_features(schema);
+      spec.inputs = schema.width();
+    }
     require(schema.label < schema.columns.size() && schema.width() == spec.inputs,
             "the columns do not make up the inputs");
   } else {
@@ -140,9 +189,13 @@ ModelSpec spec_of_bare_weights(const std::vector<std::int64_t>& widths) {
 
 }  // namespace
 
+std::string to_json(const ModelSpec& spec) { return write_spec(spec).dump(); }
+
+ModelSpec spec_from_json(const std::string& text) { return read_spec(json::parse(text)); }
+
 void save_model(const std::string& path, const ModelSpec& spec, const nn::Module& net,
                 const dist::ProcessGroup& world) {
-  dist::save_weights(path, net, world, {{kMetadataKey, write_spec(spec).dump()}});
+  dist::save_weights(path, net, world, {{kMetadataKey, to_json(spec)}});
 }
 
 ModelSpec load_spec(const std::string& path) {
@@ -160,6 +213,7 @@ ModelSpec load_spec(const std::string& path) {
       refuse(path, "has format version ", version, "; it needs a newer lockstep-mlp");
     }
     spec = read_spec(stored);
+    require_features_fit(spec);
     require(spec.widths() == widths_of(shapes), "its description does not match its weights");
   } catch (const json::exception& error) {
     refuse_as_damaged(error);

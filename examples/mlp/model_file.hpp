@@ -12,4 +12,9 @@ void save_model(const std::string& path, const ModelSpec& spec, const lockstep::
 /// without a spec, such as PyTorch saves, is taken to be a classifier of images or arrays.
 ModelSpec load_spec(const std::string& path);
 
+/// The spec as the JSON that a model file holds.
+std::string to_json(const ModelSpec& spec);
+/// Reads what `to_json` wrote. Throws if it is damaged.
+ModelSpec spec_from_json(const std::string& text);
+
 }  // namespace mlp

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <limits>
 #include <span>
 #include <unordered_map>
 
@@ -18,15 +19,17 @@ using Kind = Column::Kind;
 /// A value that is more standard deviations from the mean than this is refused. No training row can
 /// lie that far out, so the value is probably in another unit, or is a code.
 constexpr double kMaxDeviations = 1e6;
+constexpr double kMissingValue = std::numeric_limits<double>::quiet_NaN();
 
 /// Fills a tensor one block of rows at a time, so that the table is never in memory twice.
 class RowWriter {
  public:
-  RowWriter(std::int64_t rows, std::int64_t width) : all_(zeros({rows, width})), width_(width) {}
+  RowWriter(std::int64_t rows, std::int64_t width)
+      : all_(zeros({rows, width}, {.dtype = DType::Float64})), width_(width) {}
 
   bool is_full() const { return written_ + std::ssize(block_) / width_ == all_.size(0); }
 
-  std::span<float> add_row() {
+  std::span<double> add_row() {
     constexpr std::size_t kBlockValues = 1 << 16;
     if (block_.size() >= kBlockValues) flush();
     block_.resize(block_.size() + width_);
@@ -45,7 +48,7 @@ class RowWriter {
   Tensor all_;
   std::int64_t width_;
   std::int64_t written_ = 0;
-  std::vector<float> block_;
+  std::vector<double> block_;
 };
 
 /// Finds a cell's category among those of a column.
@@ -84,25 +87,18 @@ class ColumnReader {
     if (column.kind == Kind::Date) order_ = find_date_order(file, survey, index, options.dates);
   }
 
-  /// Writes this column's inputs at the start of `inputs`, which must hold zeros. Returns the part
-  /// of `inputs` that is left for the following columns.
-  std::span<float> write_input(const Row& row, std::span<float> inputs) {
+  double read_input(const Row& row) {
     const std::string_view cell = row.cells[index_];
-    if (is_missing(cell)) {
-      if (column_.flags_missing) inputs[1] = 1;
-    } else if (column_.kind != Kind::Category) {
-      inputs[0] = standardised(row);
-    } else if (const auto found = categories_.find(cell)) {
-      inputs[*found] = 1;
-    } else {
-      unknown_.add(row.line, cell);
-    }
-    return inputs.subspan(column_.width());
+    if (is_missing(cell)) return kMissingValue;
+    if (column_.kind != Kind::Category) return read_quantity(row);
+    if (const auto found = categories_.find(cell)) return static_cast<double>(*found);
+    unknown_.add(row.line, cell);
+    return kMissingValue;
   }
 
-  float read_target(const Row& row) const {
-    if (column_.kind != Kind::Category) return standardised(row);
-    if (const auto found = categories_.find(row.cells[index_])) return static_cast<float>(*found);
+  double read_target(const Row& row) const {
+    if (column_.kind != Kind::Category) return (read_quantity(row) - column_.mean) / column_.scale;
+    if (const auto found = categories_.find(row.cells[index_])) return static_cast<double>(*found);
     refuse_at(row, "is not among the classes of the training data: " + listed(column_.categories));
   }
 
@@ -115,7 +111,7 @@ class ColumnReader {
   }
 
  private:
-  float standardised(const Row& row) const {
+  double read_quantity(const Row& row) const {
     const std::string_view cell = row.cells[index_];
     const bool is_date = column_.kind == Kind::Date;
     const std::optional<double> value =
@@ -125,13 +121,12 @@ class ColumnReader {
       refuse_at(row,
                 concat("is not a number such as 1", decimal_ == Decimal::Point ? '.' : ',', 5));
     }
-    const double result = (*value - column_.mean) / column_.scale;
-    if (!(std::abs(result) <= kMaxDeviations)) {
+    if (!(std::abs(*value - column_.mean) / column_.scale <= kMaxDeviations)) {
       refuse_at(row,
                 concat("is over a million standard deviations from the training rows' mean of ",
                        column_.mean));
     }
-    return static_cast<float>(result);
+    return *value;
   }
 
   [[noreturn]] void refuse_at(const Row& row, const std::string& problem) const {
@@ -204,8 +199,8 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
     if (label && is_missing(row.cells[*label])) return;
     const int part = split.is_test(rows++) ? 1 : 0;
     if (inputs[part].is_full()) refuse(file.path(), "changed while it was being read");
-    std::span<float> values = inputs[part].add_row();
-    for (ColumnReader& reader : readers) values = reader.write_input(row, values);
+    const std::span<double> values = inputs[part].add_row();
+    for (std::size_t i = 0; i < readers.size(); ++i) values[i] = readers[i].read_input(row);
     if (label) targets[part].add_row()[0] = label_reader->read_target(row);
     if (!label) table.lines.push_back(row.line);
   });
@@ -214,7 +209,8 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
   const auto finish = [&](int part) -> EncodedRows {
     const Tensor values = targets[part].flush();
     const bool are_classes = label && target->kind == Kind::Category;
-    return {inputs[part].flush(), are_classes ? values.flatten().to(DType::Int64) : values};
+    return {inputs[part].flush(),
+            are_classes ? values.flatten().to(DType::Int64) : values.to(DType::Float32)};
   };
   table.kept = finish(0);
   table.held_out = finish(1);

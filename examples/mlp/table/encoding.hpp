@@ -10,6 +10,8 @@
 namespace mlp {
 
 struct EncodedRows {
+  /// One float64 for each used column: a number, a date in days, or a category's index. A missing
+  /// cell or an unknown category is NaN. features.hpp turns these values into the model's inputs.
   lockstep::Tensor inputs;
   lockstep::Tensor targets;  ///< Class indices, or for regression a standardised column.
 };

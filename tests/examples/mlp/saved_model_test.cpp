@@ -63,8 +63,9 @@ TEST_CASE("--load goes on training with the same split, or evaluates") {
     flags.insert(flags.end(), plain.begin(), plain.end());
     return flags;
   };
-  const StateDict expected = trainer.weights(csv(plants()), plus({"--epochs=6", "--seed=5"}));
-  trainer.weights(csv(plants()), plus({"--epochs=3", "--seed=5"}));
+  const StateDict expected =
+      trainer.weights(csv(plants()), plus({"--epochs=6", "--seed=5", "--dropout=0"}));
+  trainer.weights(csv(plants()), plus({"--epochs=3", "--seed=5", "--dropout=0"}));
   const std::string data = trainer / "data.csv";
   CHECK(Trainer::with(
             plus({"--data", data, "--load", trainer.model, "--save", trainer.model, "--epochs=3"}))
@@ -100,6 +101,13 @@ TEST_CASE("models saved in format version 1 predict what they always did") {
         "index,label,probability\n0,3,0.8023\n1,7,0.6204\n");
 }
 
+TEST_CASE("a model saved in format version 2 predicts what it always did") {
+  Trainer trainer;
+  trainer.model = source_path("tests/examples/mlp/models/orders-v2.safetensors");
+  CHECK(trainer.predict("day,size,colour\n2021-06-05,12,red\n2023-02-01,,blue\n,9000,\n").out ==
+        "line,sold,probability\n2,no,0.9544\n3,yes,0.8793\n4,yes,1.0000\n");
+}
+
 // The release that saved this model folded the case of Latin letters only. So the model has
 // columns, categories and classes whose Cyrillic names differ only in case.
 TEST_CASE("a saved model keeps apart the spellings that share a key today") {
@@ -125,7 +133,8 @@ TEST_CASE("a model file that cannot be used says why, and unknown fields are pas
     return trainer.predict(csv(plants()));
   };
   CHECK(predict_with("{", "{\"later\":1,").code == 0);
-  check_refused(predict_with("\"version\":1", "\"version\":2"), "needs a newer lockstep-mlp");
+  check_refused(predict_with("\"version\":2", "\"version\":3"), "needs a newer lockstep-mlp");
+  check_refused(predict_with("\"clipped\":true", "\"one_hot\":1"), "features do not match");
   check_refused(predict_with("[8]", "[80000000000]"), "does not match its weights");
   check_refused(predict_with("\"label\":3", "\"label\":4"), "is not a model that");
   check_refused(predict_with("{", "["), "is not a model that");
