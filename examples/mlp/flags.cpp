@@ -1,5 +1,10 @@
 #include "flags.hpp"
 
+#include <cstdlib>
+#include <filesystem>
+
+#include "data.hpp"
+
 namespace mlp {
 namespace {
 
@@ -7,18 +12,6 @@ using common::CommandLine;
 using Text = CommandLine::Text;
 
 constexpr std::int64_t kMicroBatchesPerStage = 4;
-
-std::vector<std::int64_t> parse_widths(Text text) {
-  std::vector<std::int64_t> widths;
-  if (text == "none") return widths;
-  // The extra comma makes an empty last item, as in "8,", an error.
-  std::istringstream items(text + ",");
-  for (std::string item; std::getline(items, item, ',');) {
-    widths.push_back(common::parse_number<std::int64_t>("--hidden", std::string(trimmed(item)), 1,
-                                                        common::kMaxCount));
-  }
-  return widths;
-}
 
 void add_model_flags(CommandLine& cli, Flags& flags) {
   cli.begin_group("Data and model");
@@ -98,7 +91,38 @@ void check_saved_model_flags(const CommandLine& cli) {
                   "it only predicts, on one rank");
 }
 
+/// A small table makes steps too short to gain from more ranks or threads. Its model is small too,
+/// unless the user chooses it.
+void choose_ranks_for_small_table(const CommandLine& cli, Flags& flags) {
+  constexpr std::uintmax_t kSmallBytes = 8 << 20;
+  std::error_code error;
+  const bool is_small_file = std::filesystem::file_size(flags.data, error) < kSmallBytes && !error;
+  if (!is_small_file || kind_of(flags.data) != DataKind::Table || cli.is_given("--hidden") ||
+      flags.batch_size_per_rank)
+    return;
+  flags.run.default_cpu_ranks = flags.ranks_per_replica();
+  if (!flags.run.threads && std::getenv("OMP_NUM_THREADS") == nullptr) flags.run.threads = 1;
+}
+
 }  // namespace
+
+std::vector<std::int64_t> parse_widths(Text text) {
+  std::vector<std::int64_t> widths;
+  if (text == "none") return widths;
+  // The extra comma makes an empty last item, as in "8,", an error.
+  std::istringstream items(text + ",");
+  for (std::string item; std::getline(items, item, ',');) {
+    widths.push_back(common::parse_number<std::int64_t>("--hidden", std::string(trimmed(item)), 1,
+                                                        common::kMaxCount));
+  }
+  return widths;
+}
+
+std::string hidden_as_flag(const std::vector<std::int64_t>& widths) {
+  std::string text;
+  for (const std::int64_t width : widths) text += concat(text.empty() ? "" : ",", width);
+  return text.empty() ? "none" : text;
+}
 
 void require_layers_for_stages(const Flags& flags, const std::vector<std::int64_t>& hidden) {
   if (std::ssize(hidden) + 1 >= flags.mesh.pipeline) return;
@@ -113,12 +137,16 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
       name_of(program),
       concat("Trains a multilayer perceptron",
              program == Program::Split ? " that is split over several ranks" : ", data-parallel",
-             ". Defaults are in parentheses."));
+             ". Defaults are in parentheses.\nOn a table or a matrix, the training settings that "
+             "are not given are chosen instead."));
   add_model_flags(cli, flags);
   add_table_flags(cli, flags.table);
   common::add_rank_flags(cli, flags);
   add_parallelism_flags(cli, flags, program);
-  common::add_training_flags(cli, flags);
+  common::add_training_flags(cli, flags, /*stops_early=*/true);
+  cli.add_choice("--class-weight", {"none", "balanced"},
+                 "Whether all classes weigh the same (none)",
+                 [&flags](Text name) { flags.balanced = name == "balanced"; });
   common::add_output_flags(cli, flags);
   add_saved_model_flags(cli, flags);
   if (!cli.parse(argc, argv)) return std::nullopt;
@@ -131,6 +159,12 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
   if (flags.load.empty()) require_layers_for_stages(flags, flags.hidden);
   if (flags.mesh.pipeline > 1 && !cli.is_given("--accumulate"))
     flags.accumulate = kMicroBatchesPerStage * flags.mesh.pipeline;
+  for (const char* flag :
+       {"--hidden", "--dropout", "--epochs", "--validation", "--patience", "--batch-size",
+        "--optimizer", "--lr", "--momentum", "--weight-decay", "--schedule", "--class-weight"}) {
+    if (cli.is_given(flag)) flags.given.insert(flag);
+  }
+  choose_ranks_for_small_table(cli, flags);
   return flags;
 }
 

@@ -4,7 +4,6 @@
 #include <lockstep/lockstep.hpp>
 
 #include "program.hpp"
-#include "scores.hpp"
 #include "train.hpp"
 
 namespace mlp {
@@ -50,14 +49,14 @@ dist::Pipeline make_split_model(const Flags& flags, const ModelSpec& spec,
 }
 
 void run_rank(const Flags& flags, const Data& data, const dist::ProcessGroup& world) {
+  const Plan plan = make_plan(flags, data);
   const dist::DeviceMesh mesh(world, flags.mesh);
-  dist::Pipeline net = make_split_model(flags, data.spec, mesh);
-  const common::Criterion loss = loss_of(data.spec);
+  dist::Pipeline net = make_split_model(flags, plan.data.spec, mesh);
   const ForwardBackward through_stages = [&](common::ParallelModel& model, const Tensor& x,
-                                             const Tensor& y) {
+                                             const Tensor& y, const common::Criterion& loss) {
     return net.forward_backward(model, x, y, loss, {.micro_batches = flags.accumulate});
   };
-  train_or_evaluate(flags, data, net, {.world = world, .replicas = mesh.data()},
+  train_or_evaluate(plan, net, {.world = world, .replicas = mesh.data()},
                     flags.mesh.pipeline > 1 ? through_stages : nullptr);
 }
 

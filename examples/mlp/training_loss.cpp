@@ -1,0 +1,102 @@
+#include "training_loss.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/lockstep.hpp>
+
+#include "scores.hpp"
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+
+/// The squared error up to 5 deviations of the label, and its tangent beyond.
+Tensor huber_loss(const Tensor& outputs, const Tensor& targets) {
+  constexpr double kDelta = 5;
+  const Tensor error = abs(outputs - targets);
+  const Tensor within = error.clamp_max(kDelta);
+  return (within * (2 * error - within)).mean();
+}
+
+/// Gives every class the same total weight, as scikit-learn does. The rows' mean weight is 1.
+std::vector<double> balanced_weights(std::vector<double> counts, std::int64_t rows) {
+  const auto classes = std::ranges::count_if(counts, [](double count) { return count > 0; });
+  for (double& count : counts) {
+    if (count > 0) count = static_cast<double>(rows) / (static_cast<double>(classes) * count);
+  }
+  return counts;
+}
+
+}  // namespace
+
+std::vector<double> class_counts(const Tensor& targets, const ModelSpec& spec) {
+  std::vector<double> counts(spec.target.width());
+  for (const std::int64_t target : targets.to_vector<std::int64_t>()) ++counts.at(target);
+  return counts;
+}
+
+common::Criterion training_loss(const Plan& plan, Device device) {
+  const Data& data = plan.data;
+  if (plan.huber_loss) return huber_loss;
+  if (!plan.flags.balanced) return loss_of(data.spec);
+  const Tensor weights =
+      tensor(balanced_weights(class_counts(data.train.targets(), data.spec), data.train.size()))
+          .to(device, DType::Float32);
+  // The mean divides by the rows. Dividing by the batch's weights would cancel a rare row's weight.
+  return [weights](const Tensor& outputs, const Tensor& targets) {
+    const Tensor by_row = cross_entropy(
+        outputs, targets, {.ignore_index = std::nullopt, .reduction = Reduction::None});
+    return (by_row * weights.index_select(0, targets)).mean();
+  };
+}
+
+CollapseCheck::CollapseCheck(const Plan& plan) {
+  const ModelSpec& spec = plan.data.spec;
+  const Tensor targets = plan.data.train.targets();
+  if (spec.is_regression()) {
+    const common::Criterion loss = training_loss(plan, Device::cpu());
+    lowest_loss_ = loss(zeros_like(targets), targets).item();
+    constant_loss_ =
+        std::min(lowest_loss_, loss(full_like(targets, targets.mean().item()), targets).item());
+    return;
+  }
+  // The best constant predicts each class's share of the weight, and its loss is their entropy.
+  const std::vector<double> counts = class_counts(targets, spec);
+  const std::vector<double> weights = plan.flags.balanced
+                                          ? balanced_weights(counts, targets.size(0))
+                                          : std::vector<double>(counts.size(), 1);
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    const double share = counts[i] * weights[i] / static_cast<double>(targets.size(0));
+    if (share > 0) constant_loss_ -= share * std::log(share);
+  }
+  lowest_loss_ = std::log(counts.size());
+}
+
+void CollapseCheck::end_epoch(double loss) {
+  has_diverged_ = has_diverged_ || loss > 2 * lowest_loss_;
+  lowest_loss_ = std::min(lowest_loss_, loss);
+}
+
+void CollapseCheck::require_no_collapse(const std::function<double()>& final_loss) const {
+  constexpr double kLeastGain = 0.05;
+  if (!has_diverged_) return;
+  const double loss = final_loss();
+  if (loss < (1 - kLeastGain) * constant_loss_) return;
+  throw std::runtime_error(concat(
+      "the run has diverged and collapsed, so no model was saved: its training loss is ", loss,
+      ", and a constant prediction's is ", constant_loss_, "; lower --lr, or check the data"));
+}
+
+StateDict CollapseCheck::state_dict() const {
+  return {{"lowest_loss", tensor({lowest_loss_}, {})},
+          {"has_diverged", tensor({has_diverged_ ? 1.0 : 0.0}, {})}};
+}
+
+void CollapseCheck::load_state_dict(const StateDict& state) {
+  lowest_loss_ = state.at("lowest_loss").item();
+  has_diverged_ = state.at("has_diverged").item() != 0;
+}
+
+}  // namespace mlp
