@@ -46,19 +46,20 @@ def write_table(path: Path, megabytes: float) -> None:
 
 def load(trainer: Path, path: Path) -> Load:
     command = [str(trainer), "--data", str(path), "--device=cpu", "--ranks=1", "--threads=1"]
+    command.append("--epochs=1")  # This holds out no validation rows.
     with subprocess.Popen([*command, "--max-steps=0"], stdout=subprocess.PIPE, text=True) as child:
         assert child.stdout is not None
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
-    sizes = re.search(r"(\d+) training and (\d+) test.*model  (\d+)-", output, re.DOTALL)
+    sizes = re.search(r"(\d+) training and (\d+) test", output)
     if status != 0 or sizes is None:
         sys.exit(f"lockstep-mlp failed:\n{output}")
-    train, test, inputs = map(int, sizes.groups())
+    train, test = map(int, sizes.groups())
     return Load(
         file_mb=path.stat().st_size / 1e6,
         cpu_seconds=usage.ru_utime + usage.ru_stime,
         peak_mb=usage.ru_maxrss * 1024 / 1e6,
-        tensor_mb=(train + test) * inputs * 4 / 1e6,
+        tensor_mb=(train + test) * (NUMBER_COLUMNS + 1) * 8 / 1e6,
     )
 
 

@@ -17,6 +17,10 @@ lockstep_add_suite(tables PROGRAMS lockstep-mlp
   SOURCES examples/mlp/table/cells_test.cpp examples/mlp/table/table_test.cpp
           examples/mlp/arrays_test.cpp examples/mlp/saved_model_test.cpp)
 target_link_libraries(test-tables PRIVATE mlp-code)
+lockstep_add_suite(recipe PROGRAMS lockstep-mlp lockstep-mlp-split
+  SOURCES examples/mlp/features_test.cpp examples/mlp/recipe_test.cpp
+          examples/mlp/early_stopping_test.cpp)
+target_link_libraries(test-recipe PRIVATE mlp-code)
 
 # This benchmark can be a test, because its byte counts are the same on every machine.
 add_test(NAME strategy-memory COMMAND strategy-bench memory)

@@ -3,6 +3,7 @@
 // The figures that a trainer measures. The program decides which scores there are beside the loss.
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,7 @@ struct Evaluation {
   double loss = 0;
   std::vector<double> scores;  ///< One value for each of `Scoring::metrics`.
   std::int64_t samples = 0;
+  std::optional<double> validation_loss = {};  ///< That of the same weights, if there is one.
 };
 
 /// The results of one epoch.

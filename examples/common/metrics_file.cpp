@@ -53,6 +53,7 @@ void MetricsFile::write(std::int64_t epoch, const EpochRecord& record) {
   Json line{{"epoch", epoch}, {"train_loss", record.train_loss}, {"test_loss", record.test.loss}};
   for (std::size_t i = 0; i < setting_.metrics.size(); ++i)
     line[setting_.metrics[i].key] = record.test.scores.at(i);
+  if (record.test.validation_loss) line["validation_loss"] = *record.test.validation_loss;
   line["test_samples"] = record.test.samples;
   line["samples_per_second"] = record.samples_per_second;
   line["ranks"] = setting_.ranks;

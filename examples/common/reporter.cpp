@@ -141,6 +141,7 @@ double Reporter::epochs_done() const {
 }
 
 std::string Reporter::epoch_label() const {
+  if (flags_.auto_epochs) return concat("epoch ", std::setw(3), epoch_ + 1);
   const auto digits = static_cast<int>(std::to_string(flags_.epochs).size());
   return concat("epoch ", std::setw(digits), epoch_ + 1, '/', flags_.epochs);
 }
@@ -167,8 +168,8 @@ void Reporter::step(const Tensor& loss) {
   const double speed = static_cast<double>(samples - first_sample_) / seconds_since(epoch_start_);
   bar_.draw(epoch_label(),
             static_cast<double>(samples) / static_cast<double>(description_.train_samples),
-            concat("loss ", fixed(loss.item(), 4), "  ", fixed(speed, 0), " samples/s  ",
-                   clock_time(seconds_left), " left"));
+            concat("loss ", fixed(loss.item(), 4), "  ", fixed(speed, 0), " samples/s",
+                   flags_.auto_epochs ? "" : "  " + clock_time(seconds_left) + " left"));
 }
 
 void Reporter::end_training(const LossLog& losses) {
@@ -208,9 +209,11 @@ void Reporter::end_epoch(const Evaluation& test) {
                                     ", so nothing more was saved; lower --lr, or check the data"));
   }
   if (world_.rank() != 0) return;
-  bar_.print(concat(epoch_label(), "  loss ", fixed(train_loss_, 4), "  ",
-                    describe_scores(description_.scoring, test), "  ",
-                    fixed(samples_per_second_, 0), " samples/s"));
+  bar_.print(concat(
+      epoch_label(), "  loss ", fixed(train_loss_, 4), "  ",
+      test.validation_loss ? "best validation loss " + fixed(*test.validation_loss, 4) + "  " : "",
+      describe_scores(description_.scoring, test), "  ", fixed(samples_per_second_, 0),
+      " samples/s"));
   const EpochRecord record{epochs_done(), train_loss_, test, samples_per_second_};
   if (metrics_) metrics_->write(epoch_ + 1, record);
   if (recorder_) recorder_->end_epoch(record);

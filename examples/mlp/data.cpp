@@ -88,17 +88,28 @@ Data load_arrays(const DataSource& source, const Flags& flags, const ModelSpec* 
 
 }  // namespace
 
-Samples::Sample Samples::scaled(const Sample& stored) {
+Samples::Sample Samples::scaled(const Sample& stored) const {
   const auto& [inputs, targets] = stored;
+  if (!features_.empty()) return {apply_features(features_, inputs), targets};
   return {inputs.dtype() == DType::UInt8 ? inputs / 255 : inputs.to(DType::Float32), targets};
 }
 
+Samples Samples::with_features(const Features& features) const {
+  Samples samples = *this;
+  samples.features_ = features;
+  return samples;
+}
+
+Samples Samples::expanded(Device device) const {
+  const Tensor inputs = features_.empty() ? inputs_ : apply_features(features_, inputs_);
+  return {inputs.to(device), targets_.to(device)};
+}
+
 Samples Samples::to_if_small(Device device) const {
+  const std::int64_t values = features_.empty() ? inputs_.numel() : size() * width_of(features_);
   const std::int64_t bytes =
-      inputs_.numel() * (inputs_.dtype() == DType::UInt8 ? 1 : 4) + targets_.numel() * 8;
-  return bytes <= free_memory(device).value_or(0) / 4
-             ? Samples(inputs_.to(device), targets_.to(device))
-             : *this;
+      values * (inputs_.dtype() == DType::UInt8 ? 1 : 4) + targets_.numel() * 8;
+  return bytes <= free_memory(device).value_or(0) / 4 ? expanded(device) : *this;
 }
 
 std::string Samples::fingerprint() const {

@@ -20,6 +20,13 @@ class Samples : public lockstep::data::Dataset<2> {
   Samples(const lockstep::Tensor& inputs, const lockstep::Tensor& targets)
       : inputs_(inputs), targets_(targets), stored_(inputs, targets) {}
 
+  const lockstep::Tensor& inputs() const { return inputs_; }
+  const lockstep::Tensor& targets() const { return targets_; }
+  /// Returns the same samples, whose batches go through `features` if there are any.
+  Samples with_features(const Features& features) const;
+  /// Returns the samples on `device`, with the features applied once and for all.
+  Samples expanded(lockstep::Device device) const;
+
   /// Returns the samples on `device` if they take at most a quarter of its free memory, so that
   /// batches can be gathered there. Otherwise they stay where they are.
   Samples to_if_small(lockstep::Device device) const;
@@ -33,11 +40,12 @@ class Samples : public lockstep::data::Dataset<2> {
   }
 
  private:
-  static Sample scaled(const Sample& stored);
+  Sample scaled(const Sample& stored) const;
 
   lockstep::Tensor inputs_;
   lockstep::Tensor targets_;
   lockstep::data::TensorDataset<2> stored_;
+  Features features_;
 };
 
 /// The training and test samples of a run.

@@ -8,8 +8,9 @@ int main(int argc, char** argv) {
   return run_program(
       Program::Plain, argc, argv,
       [](const Flags& flags, const Data& data, const lockstep::dist::ProcessGroup& world) {
+        const Plan plan = make_plan(flags, data);
         lockstep::nn::Sequential net =
-            make_model(data.spec, flags.shard == common::Sharding::Full ? &world : nullptr);
-        train_or_evaluate(flags, data, net, {.world = world, .replicas = world});
+            make_model(plan.data.spec, flags.shard == common::Sharding::Full ? &world : nullptr);
+        train_or_evaluate(plan, net, {.world = world, .replicas = world});
       });
 }

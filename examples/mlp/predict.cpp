@@ -83,7 +83,8 @@ class PredictionTable {
 
 void predict(const Flags& flags, const ModelSpec& spec, Device device) {
   std::vector<std::string> notes;
-  const Samples samples = load_unlabelled(flags.predict, flags, spec, notes);
+  const Samples samples =
+      load_unlabelled(flags.predict, flags, spec, notes).with_features(spec.features);
   for (const std::string& note : notes) std::cerr << "lockstep-mlp: " << note << '\n';
 
   nn::Sequential model = make_model(spec);

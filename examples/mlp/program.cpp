@@ -3,6 +3,7 @@
 #include "../common/program.hpp"
 #include "model_file.hpp"
 #include "predict.hpp"
+#include "saved_settings.hpp"
 
 namespace mlp {
 namespace {
@@ -17,11 +18,12 @@ int run(const Flags& flags, const RankMain& rank_main) {
   }
   const DataSource source = find_data(flags);
   return dist::run(flags.run, [&](dist::ProcessGroup& world) {
+    const Flags resumed = with_checkpoint(flags, world);
     std::optional<ModelSpec> stored;
     if (!flags.load.empty()) stored = load_spec(flags.load);
-    const Data data = load_data(source, flags, stored ? &*stored : nullptr);
+    const Data data = load_data(source, resumed, stored ? &*stored : nullptr);
     common::prepare_rank(flags);
-    rank_main(flags, data, world);
+    rank_main(resumed, data, world);
   });
 }
 

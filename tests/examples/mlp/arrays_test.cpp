@@ -65,7 +65,7 @@ struct ArrayTrainer : Trainer {
 
 TEST_CASE("an .npz file is split and standardised, and its labels keep their numbers") {
   const ArrayTrainer t;
-  const Outcome outcome = t.fit({{"X", t.x}, {"y", t.y * 4 + 3}});
+  const Outcome outcome = t.fit({{"X", t.x}, {"y", t.y * 4 + 3}}, {"--epochs=150"});
   CHECK(outcome.out == has("32 training and 8 test samples"));
   CHECK(outcome.out == has("2 classes: '3', '7'"));
   CHECK(t.predicted(t.x.slice(0, 0, 2)) == has("\n0,3,0.9"));
