@@ -4,6 +4,7 @@
 #include "../common/program.hpp"
 #include "model_file.hpp"
 #include "predict.hpp"
+#include "saved_settings.hpp"
 #include "shared_data.hpp"
 
 namespace mlp {
@@ -32,10 +33,11 @@ int run(const Flags& flags, const std::string& command_line, const RankMain& ran
   }
   const DataSource source = find_data(flags);
   return dist::run(flags.run, [&](dist::ProcessGroup& world) {
-    Data data = load_shared_data(source, flags, command_line, world);
+    const Flags resumed = with_checkpoint(flags, world);
+    Data data = load_shared_data(source, resumed, command_line, world);
     if (!flags.report.empty()) remove_folder_names(data, source, flags);
     common::prepare_rank(flags);
-    rank_main(flags, data, world);
+    rank_main(resumed, data, world);
   });
 }
 
