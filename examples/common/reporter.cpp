@@ -9,6 +9,7 @@
 #include <lockstep/core/threads.hpp>
 
 #include "report/markup.hpp"
+#include "score_summary.hpp"
 
 namespace common {
 namespace {
@@ -60,18 +61,6 @@ std::string describe_ranks(const Flags& flags, const dist::ProcessGroup& world) 
                 strategy.empty() ? "" : "; " + replicas + strategy);
 }
 
-std::string describe_scores(const Scoring& scoring, const Evaluation& test) {
-  std::string text = "test loss " + fixed(test.loss, 4);
-  for (std::size_t i = 0; i < scoring.metrics.size(); ++i) {
-    const Metric& metric = scoring.metrics[i];
-    const double score = test.scores.at(i);
-    text += concat(
-        "  ", metric.name, ' ',
-        metric.is_fraction ? report::percent(score, 2) : concat(std::setprecision(5), score));
-  }
-  return text;
-}
-
 }  // namespace
 
 void report_evaluation(const Description& description, const Evaluation& test,
@@ -80,6 +69,7 @@ void report_evaluation(const Description& description, const Evaluation& test,
   ProgressBar out;
   out.print(concat("data   ", description.data, ": ", counted(test.samples, "test sample")));
   for (const std::string& note : description.notes) out.print(kIndent + note);
+  for (const std::string& line : summarise_scores(description.scoring, test)) out.print(line);
   out.print("done   " + describe_scores(description.scoring, test));
   out.check_writes();
 }
@@ -211,6 +201,7 @@ void Reporter::end_epoch(const Evaluation& test) {
   bar_.print(concat(epoch_label(), "  loss ", fixed(train_loss_, 4), "  ",
                     describe_scores(description_.scoring, test), "  ",
                     fixed(samples_per_second_, 0), " samples/s"));
+  last_test_ = test;
   const EpochRecord record{epochs_done(), train_loss_, test, samples_per_second_};
   if (metrics_) metrics_->write(epoch_ + 1, record);
   if (recorder_) recorder_->end_epoch(record);
@@ -241,6 +232,8 @@ void Reporter::stop() {
 
 void Reporter::finish() {
   if (world_.rank() == 0) {
+    for (const std::string& line : summarise_scores(description_.scoring, last_test_))
+      bar_.print(line);
     bar_.print(concat("done   ", counted(steps_ - first_step_, "step"), " in ",
                       fixed(seconds_since(start_), 1), " s",
                       flags_.save.empty() ? "" : "; the weights are in " + in_quotes(flags_.save)));

@@ -48,7 +48,8 @@ class Reporter {
   void end_training(const LossLog& losses);
   /// Prints and records the epoch's results. Throws if the test loss is not finite.
   void end_epoch(const Evaluation& test);
-  /// Prints the closing line, and writes the report. Throws if that or stdout has failed.
+  /// Prints the last scores and the closing line, and writes the report. Throws if that or stdout
+  /// has failed.
   void finish();
   /// Takes the place of `finish` when a signal has stopped the run.
   void stop();
@@ -74,6 +75,7 @@ class Reporter {
   std::int64_t first_step_;
   std::int64_t steps_;
   bool hint_considered_ = false;
+  Evaluation last_test_;
 
   // These describe the current epoch.
   std::int64_t epoch_ = 0;

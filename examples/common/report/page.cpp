@@ -1,46 +1,26 @@
 #include "page.hpp"
 
 #include <algorithm>
-#include <cctype>
 
-#include "../text.hpp"
+#include "../score_summary.hpp"
+#include "html.hpp"
 #include "markup.hpp"
+#include "score_section.hpp"
 #include "style.hpp"
 #include "timeline.hpp"
 
 namespace common::report {
 namespace {
 
-using Cells = std::vector<std::string>;
-
 constexpr std::size_t kMaxEpochRows = 200;
 /// If the slowest rank works longer than the others by less than this, it is usually noise.
 constexpr double kMinLead = 0.05;
 
-// The next five functions take HTML, so their callers must escape any text from the user.
-
-std::string element(const char* tag, const std::string& content) {
-  return concat('<', tag, '>', content, "</", tag, '>');
-}
-
-std::string section(const std::string& title, const std::string& content) {
-  return element("section", element("h2", title) + '\n' + content) + '\n';
-}
+// The next two functions take HTML, so their callers must escape any text from the user.
 
 std::string tile(const std::string& name, const std::string& figure, const std::string& remark) {
   return concat("<div class='tile'>", name, element("b", figure), element("small", remark),
                 "</div>\n");
-}
-
-std::string table(const Cells& heads, const std::vector<Cells>& rows) {
-  const auto row_of = [](const char* tag, const Cells& cells) {
-    std::string row;
-    for (const std::string& cell : cells) row += element(tag, cell);
-    return element("tr", row) + '\n';
-  };
-  std::string content = row_of("th", heads);
-  for (const Cells& cells : rows) content += row_of("td", cells);
-  return "<div class='scrolls'>" + element("table", content) + "</div>";
 }
 
 std::string with_bar(const std::string& text, double value, double most) {
@@ -67,20 +47,19 @@ std::string notices(const RunSummary& run) {
   return html;
 }
 
-std::string format_score(const Metric& metric, double value) {
-  return metric.is_fraction ? percent(value, 2) : significant(value, 5);
-}
-
 /// Shows the first score after the last epoch, or the test loss if the program has no scores.
 std::string score_tile(const RunSummary& run) {
   const std::vector<Metric>& metrics = run.scoring.metrics;
   const std::string name = "Test " + (metrics.empty() ? "loss" : escaped(metrics[0].name));
   if (run.epochs.empty()) return tile(name, "–", "no epoch has ended");
   const EpochRecord& last = run.epochs.back();
-  return tile(
-      name,
-      metrics.empty() ? fixed(last.test.loss, 4) : format_score(metrics[0], last.test.scores.at(0)),
-      concat("after ", significant(last.epochs, 3), last.epochs == 1 ? " epoch" : " epochs"));
+  std::string remark =
+      concat("after ", significant(last.epochs, 3), last.epochs == 1 ? " epoch" : " epochs");
+  if (metrics.empty()) return tile(name, fixed(last.test.loss, 4), remark);
+  if (metrics.back().use == Metric::Use::Baseline)
+    remark +=
+        "; the baseline gets " + format_score(last.test.scores.back(), metrics[0].is_fraction);
+  return tile(name, format_score(last.test.scores.at(0), metrics[0].is_fraction), remark);
 }
 
 std::string timing_tiles(const Profile& profile) {
@@ -107,16 +86,14 @@ std::string epoch_table(const RunSummary& run) {
   for (const EpochRecord& epoch : subsampled(run.epochs, kMaxEpochRows)) {
     Cells cells{significant(epoch.epochs, 5), fixed(epoch.train_loss, 4),
                 fixed(epoch.test.loss, 4)};
-    if (!metrics.empty()) cells.push_back(format_score(metrics[0], epoch.test.scores.at(0)));
+    if (!metrics.empty())
+      cells.push_back(format_score(epoch.test.scores.at(0), metrics[0].is_fraction));
     cells.push_back(fixed(epoch.samples_per_second, 0));
     rows.push_back(cells);
   }
   if (rows.empty()) return "";
   Cells heads{"Epoch", "Training loss", "Test loss"};
-  if (!metrics.empty()) {
-    char& initial = heads.emplace_back(escaped(metrics[0].name)).at(0);
-    initial = static_cast<char>(std::toupper(static_cast<unsigned char>(initial)));
-  }
+  if (!metrics.empty()) heads.push_back(capitalised(escaped(metrics[0].name)));
   heads.emplace_back("Samples/s");
   return element("details", element("summary", "The numbers") + table(heads, rows));
 }
@@ -126,7 +103,10 @@ std::string score_chart(const RunSummary& run) {
   if (metrics.empty()) return "";
   std::vector<Curve> curves;
   for (std::size_t i = 0; i < metrics.size(); ++i) {
-    Curve curve{metrics.size() == 1 ? "test" : metrics[i].name, i == 0 ? "test" : "other", {}};
+    if (metrics[i].use == Metric::Use::Summary) continue;
+    const bool is_baseline = metrics[i].use == Metric::Use::Baseline;
+    const char* style = is_baseline ? "baseline" : i == 0 ? "test" : "other";
+    Curve curve{metrics.size() == 1 ? "test" : metrics[i].name, style, {}, !is_baseline};
     const double factor = metrics[i].is_fraction ? 100 : 1;
     for (const EpochRecord& epoch : run.epochs)
       curve.points.push_back({epoch.epochs, factor * epoch.test.scores.at(i)});
@@ -230,7 +210,8 @@ std::string make_page(const RunSummary& run) {
       element("title", title), element("style", kPageStyle), "\n</head>\n<body>\n",
       element("header", element("p", escaped(run.program)) + element("h1", title)), notices(run),
       "<div class='tiles'>\n", score_tile(run), run.profile ? timing_tiles(*run.profile) : "",
-      "</div>\n", learning(run),
+      "</div>\n", run.epochs.empty() ? "" : score_section(run.scoring, run.epochs.back().test),
+      learning(run),
       run.profile ? typical_step(run, *run.profile) + time_by_rank(*run.profile) : "",
       memory_by_rank(run), facts(run), "</body>\n</html>\n");
 }

@@ -44,6 +44,12 @@ void Recorder::end_step(const Tensor& loss, double epochs) {
   if (++run_.steps == kProfiledSteps) end_profile();
 }
 
+void Recorder::end_epoch(const EpochRecord& record) {
+  // The page shows only the last epoch's details.
+  if (!run_.epochs.empty()) run_.epochs.back().test.details = {};
+  run_.epochs.push_back(record);
+}
+
 void Recorder::keep_loss(const Tensor& loss, double epochs) {
   losses_.emplace_back(epochs, loss);
   if (losses_.size() < kMaxLosses) return;

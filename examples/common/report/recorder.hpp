@@ -14,7 +14,7 @@ class Recorder {
   void begin_epoch();
   /// Records a step. `epochs` is the number trained so far, with its fraction.
   void end_step(const lockstep::Tensor& loss, double epochs);
-  void end_epoch(const EpochRecord& record) { run_.epochs.push_back(record); }
+  void end_epoch(const EpochRecord& record);
   /// Gathers the ranks' figures, and writes the page on rank 0. Throws if it cannot be written.
   void write(const std::string& path, bool was_stopped);
 

@@ -44,6 +44,16 @@ figure { margin: 0; min-width: 0 }
   vector-effect: non-scaling-stroke }
 .train { --curve: var(--blue) } .test { --curve: var(--orange) } .other { --curve: var(--green) }
 .batch { --curve: #8aa9d699 } .plot .batch polyline { stroke-width: 1 }
+.baseline { --curve: var(--muted) } .plot .baseline polyline { stroke-dasharray: 5 4 }
+.scores { display: flex; flex-wrap: wrap; gap: 14px 40px } .scores > * { flex: 1 1 auto }
+.scores > div { flex-basis: 320px; min-width: 0 } .scores table { table-layout: auto }
+.scores p { margin-bottom: 10px; overflow-wrap: anywhere }
+.scatter { min-width: 300px } .plot.scatter > svg { height: 280px }
+.scatter circle { fill-opacity: 0.55 } .plot line.diagonal { stroke: var(--muted) }
+.confusion text { font-size: 12px; fill: var(--text); text-anchor: middle }
+.confusion .axis { fill: var(--muted) } .confusion rect { stroke: var(--rule) }
+.confusion .start { text-anchor: start } .confusion .end { text-anchor: end }
+.confusion .right { fill: var(--blue) } .confusion .wrong { fill: var(--orange) }
 .key { margin-right: 10px; font-size: 13px; color: var(--muted); white-space: nowrap }
 .key::before { content: ''; display: inline-block; width: 14px; height: 3px; margin: 0 5px 3px 0;
   background: var(--curve) }

@@ -5,6 +5,8 @@
 
 #include "../../../examples/common/report/markup.hpp"
 #include "../../../examples/common/report/page.hpp"
+#include "../../../examples/common/report/predictions.hpp"
+#include "../../../examples/common/report/score_section.hpp"
 #include "support/support.hpp"
 
 using namespace test;
@@ -123,6 +125,46 @@ TEST_CASE("curves put their values on round axes") {
   CHECK(duration(0.01234) == "12.3 ms");
   CHECK(duration(0.0009999) == "1000 µs");
   CHECK(size_in_bytes(1.5 * 1024 * 1024) == "1.5 MiB");
+}
+
+TEST_CASE("the confusion matrix has the true classes in its rows") {
+  common::ScoreDetails details;
+  details.classes = {{4, 3, 3}, {2, 3, 2}};
+  details.confusion = {{0, 0, 3}, {0, 1, 1}, {1, 1, 2}};
+  const auto lines = Text{draw_confusion({"cat", "dog"}, details, {0, 1})}.lines();
+  const auto cells_of = [&](const std::string& name) {
+    const auto label = std::ranges::find_if(lines, [&](const std::string& line) {
+      return line.starts_with("<text class='end'") && line.ends_with(name + "</text>");
+    });
+    REQUIRE(label != lines.end());
+    return Text{label[1]};
+  };
+  CHECK(cells_of("cat") == has(">3</text><rect class='wrong'"));
+  CHECK(cells_of("cat") == has(">1</text>"));
+  CHECK(cells_of("dog") == has("fill-opacity='0.00'/><rect class='right'"));
+  CHECK(cells_of("dog") == has(">2</text>"));
+}
+
+TEST_CASE("of many classes, the page shows those with the lowest recall") {
+  common::Scoring scoring{{{"test_accuracy", "accuracy", true}}, ""};
+  common::Evaluation test{0, {0.999}, 1000, {}};
+  test.details.baselines = {0.001};
+  for (std::size_t i = 0; i < 1000; ++i) {
+    scoring.classes.push_back("c" + std::to_string(i));
+    test.details.classes.push_back({1, i == 700 ? 0 : i == 800 ? 2 : 1, i == 700 ? 0 : 1});
+    test.details.confusion.push_back({i, i == 700 ? 800 : i, 1});
+  }
+  const Text html{score_section(scoring, test)};
+  CHECK(html == has("c700&#39;</td><td>1</td><td>0.00%</td><td>n/a</td>"));
+  CHECK(html == has("the lowest recall of 1000 classes"));
+  CHECK(html == has("(others)"));
+  CHECK(html.text.size() < 150'000);
+}
+
+TEST_CASE("predictions are drawn above their true values, on equal axes") {
+  const Text picture{draw_predictions({{0, 0}, {2, 8}, {10, 10}, {5, NAN}})};
+  CHECK(picture == has("cx='20.0%' cy='20.0%'"));
+  CHECK(picture == has("cx='100.0%' cy='0.0%' r='2.5'/></g>"));
 }
 
 TEST_CASE("any bytes stay text") {
