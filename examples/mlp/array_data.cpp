@@ -101,7 +101,7 @@ bool is_npy(const std::string& path) {
   return name_key(std::filesystem::path(path).extension().string()) == ".npy";
 }
 
-Arrays take_rows(const Arrays& all, Split split, bool test_rows) {
+Arrays take_rows(const Arrays& all, const Split& split, bool test_rows) {
   std::vector<std::int64_t> rows;
   for (std::int64_t row = 0; row < all.inputs.size(0); ++row) {
     if (split.is_test(row) == test_rows) rows.push_back(row);
@@ -157,22 +157,25 @@ Column fit_classes(const ArraySet& set, bool count_from_zero) {
 
 }  // namespace
 
-ArraySet read_npz(const std::string& path, const std::string& test_path, Split split) {
+ArraySet read_npz(const std::string& path, const std::string& test_path, const Split& split) {
   if (is_npy(path)) refuse(path, "holds one array; training needs an .npz file with x and y");
   const StateDict file = data::load_npz(path);
   const std::optional<Arrays> train = find_pair(path, file, {"train", ""});
   if (!train) refuse_names(path, file, "x and y, nor x_train and y_train");
-  if (!test_path.empty()) {
-    const StateDict other = data::load_npz(test_path);
-    const std::optional<Arrays> test = find_pair(test_path, other, {"test", ""});
-    if (!test) refuse_names(test_path, other, "x and y, nor x_test and y_test");
-    return {*train, *test};
-  }
+  if (!test_path.empty()) return {*train, read_test_arrays(test_path)};
   for (const char* part : {"test", "val", "valid"}) {
     if (const std::optional<Arrays> test = find_pair(path, file, {part})) return {*train, *test};
   }
   if (!split.seed) return {*train, *train};
   return {take_rows(*train, split, false), take_rows(*train, split, true), split};
+}
+
+Arrays read_test_arrays(const std::string& path) {
+  if (is_npy(path)) refuse(path, "holds one array; testing needs an .npz file with x and y");
+  const StateDict file = data::load_npz(path);
+  const std::optional<Arrays> test = find_pair(path, file, {"test", ""});
+  if (!test) refuse_names(path, file, "x and y, nor x_test and y_test");
+  return *test;
 }
 
 Arrays read_unlabelled_arrays(const std::string& path) {
@@ -185,7 +188,7 @@ Arrays read_unlabelled_arrays(const std::string& path) {
   return {path, inputs, {}};
 }
 
-ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy) {
+ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy, bool takes_bytes) {
   const Tensor& inputs = set.train.inputs;
   if (set.test.inputs[0].shape() != inputs[0].shape()) {
     refuse(set.test.path, "has test samples of shape ", set.test.inputs[0].shape(),
@@ -193,7 +196,7 @@ ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy) {
   }
   ModelSpec spec;
   spec.inputs = inputs[0].numel();
-  spec.takes_bytes = inputs.dtype() == DType::UInt8;
+  spec.takes_bytes = takes_bytes;
   if (from_numpy && !spec.takes_bytes) fit_inputs(inputs, spec);
   if (regression) {
     Moments moments;

@@ -21,14 +21,16 @@ struct ArraySet {
 
 /// Reads an .npz file. The test arrays come from `test_path` if that is not empty. Otherwise they
 /// are the file's own test arrays or, if it has none, the rows that `split` holds out.
-ArraySet read_npz(const std::string& path, const std::string& test_path, Split split);
+ArraySet read_npz(const std::string& path, const std::string& test_path, const Split& split);
+/// Reads the arrays of --test-data from an .npz file.
+Arrays read_test_arrays(const std::string& path);
 /// Reads only the inputs, from an .npy or .npz file.
 Arrays read_unlabelled_arrays(const std::string& path);
 
 /// Works out a model's inputs, scaling and classes from the data. For NumPy data, the classes are
-/// the labels that occur, and inputs other than bytes are standardised. For images, the classes run
-/// from 0 to the highest label, and the inputs are not standardised.
-ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy);
+/// the labels that occur, and the inputs are standardised unless the model `takes_bytes`. For
+/// images, the classes run from 0 to the highest label, and the inputs are not standardised.
+ModelSpec fit_arrays(const ArraySet& set, bool regression, bool from_numpy, bool takes_bytes);
 /// A line that tells the user how the arrays are preprocessed.
 std::string describe_arrays(const ModelSpec& spec);
 

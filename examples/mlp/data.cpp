@@ -1,11 +1,14 @@
 #include "data.hpp"
 
+#include <algorithm>
 #include <filesystem>
 
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/factories.hpp>
 
 #include "array_data.hpp"
+#include "array_scale.hpp"
+#include "held_out.hpp"
 #include "image_data.hpp"
 #include "table/encoding.hpp"
 #include "table/inference.hpp"
@@ -15,12 +18,6 @@ namespace {
 
 using namespace lockstep;
 namespace fs = std::filesystem;
-
-/// No rows are held out if --test-data provides the test rows, or if the run only evaluates.
-Split choose_split(const Flags& flags, const ModelSpec* stored) {
-  if (!flags.test_data.empty() || flags.evaluate) return {};
-  return {stored != nullptr ? stored->split_seed.value_or(flags.seed) : flags.seed};
-}
 
 void require_same_kind(const std::string& path, const ModelSpec& spec, bool is_table) {
   if (spec.table && !is_table) refuse(path, "is not a CSV file, as the training data was");
@@ -35,9 +32,10 @@ TableFile open_with_schema(const std::string& path, const Schema& schema,
   return {path, options, names};
 }
 
-Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* stored) {
+Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* stored,
+                Split& split) {
   const TableOptions& options = flags.table;
-  const Split split = choose_split(flags, stored);
+  if (!flags.test_data.empty()) split = {};
   ModelSpec spec;
   std::vector<std::string> notes;
   EncodedTable table;
@@ -58,7 +56,7 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
   notes.insert(notes.end(), table.notes.begin(), table.notes.end());
 
   EncodedRows test = split.seed ? table.held_out : table.kept;
-  if (!flags.test_data.empty()) {
+  if (!flags.test_data.empty() && !flags.evaluate) {
     const EncodedTable other = encode_table(open_with_schema(flags.test_data, *spec.table, options),
                                             *spec.table, &spec.target, options, {});
     test = other.kept;
@@ -71,19 +69,51 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
           notes};
 }
 
-Data load_arrays(const DataSource& source, const Flags& flags, const ModelSpec* stored) {
+ArraySet read_arrays(const DataSource& source, const Flags& flags, const Split& split) {
+  if (source.kind == DataKind::Images) return read_images(source.path);
+  if (source.kind == DataKind::Generated) return generate_images();
+  if (!flags.evaluate || flags.test_data.empty())
+    return read_npz(source.path, flags.test_data, split);
+  const Arrays test = read_test_arrays(flags.test_data);
+  return {test, test};
+}
+
+Data load_arrays(const DataSource& source, const Flags& flags, const ModelSpec* stored,
+                 Split& split) {
   const bool is_npz = source.kind == DataKind::Arrays;
-  const ArraySet set = is_npz ? read_npz(source.path, flags.test_data, choose_split(flags, stored))
-                       : source.kind == DataKind::Images ? read_images(source.path)
-                                                         : generate_images();
-  ModelSpec spec = stored != nullptr ? *stored : fit_arrays(set, flags.regression, is_npz);
-  if (set.split.seed) spec.split_seed = set.split.seed;
-  const auto encode = [&](const Arrays& arrays) {
-    return Samples(encode_inputs(arrays, spec), encode_targets(arrays, spec.target));
+  const ArraySet set = read_arrays(source, flags, split);
+  split = set.split;
+  const bool takes_bytes = is_npz && !flags.resumes_version_1
+                               ? are_pixels(set.train.inputs)
+                               : set.train.inputs.dtype() == DType::UInt8;
+  ModelSpec spec =
+      stored != nullptr ? *stored : fit_arrays(set, flags.regression, is_npz, takes_bytes);
+  if (split.seed) spec.split_seed = split.seed;
+  if (stored == nullptr && !flags.resumes_version_1)
+    spec.record.magnitudes = magnitudes_of(set.train.inputs);
+  const auto encode = [&](const Arrays& arrays, bool is_from_training_array) {
+    Samples samples(encode_inputs(arrays, spec), encode_targets(arrays, spec.target));
+    if (!is_from_training_array)
+      require_same_scale(arrays.path, arrays.inputs, spec.record.magnitudes);
+    return samples;
   };
   std::vector<std::string> notes;
   if (is_npz) notes.push_back(describe_arrays(spec));
-  return {source.description, encode(set.train), encode(set.test), spec, notes};
+  return {source.description, encode(set.train, stored == nullptr),
+          encode(set.test, split.seed.has_value()), spec, notes};
+}
+
+/// Returns the index of the commonest class, or for regression the label's mean.
+double baseline_of(const Samples& samples, const ModelSpec& spec) {
+  const std::vector<double> targets = samples.targets().to_vector<double>();
+  if (spec.is_regression()) {
+    double total = 0;
+    for (const double target : targets) total += label_of(spec, target);
+    return total / static_cast<double>(targets.size());
+  }
+  std::vector<std::int64_t> rows(spec.target.width());
+  for (const double target : targets) ++rows[static_cast<std::size_t>(target)];
+  return static_cast<double>(std::ranges::max_element(rows) - rows.begin());
 }
 
 }  // namespace
@@ -106,6 +136,15 @@ std::string Samples::fingerprint() const {
                 checksum(inputs_) + checksum(targets_));
 }
 
+Samples Samples::subset(const std::vector<bool>& marks, bool marked) const {
+  std::vector<std::int64_t> rows;
+  for (std::int64_t row = 0; row < size(); ++row) {
+    if (marks.at(row) == marked) rows.push_back(row);
+  }
+  const auto [inputs, targets] = stored_.get_batch(rows);
+  return {inputs, targets};
+}
+
 DataKind kind_of(const std::string& path) {
   std::error_code error;
   const fs::file_status status = fs::status(path, error);
@@ -121,11 +160,13 @@ DataKind kind_of(const std::string& path) {
 }
 
 DataSource find_data(const Flags& flags) {
-  DataSource source{in_quotes(flags.data), DataKind::Generated, flags.data};
-  if (flags.data == "generated") {
+  const std::string& path =
+      flags.evaluate && !flags.test_data.empty() ? flags.test_data : flags.data;
+  DataSource source{in_quotes(path), DataKind::Generated, path};
+  if (path == "generated") {
     source.description = "a generated set";
-  } else if (!flags.data.empty()) {
-    source.kind = kind_of(flags.data);
+  } else if (!path.empty()) {
+    source.kind = kind_of(path);
   } else if (const std::optional<std::string> folder = find_fashion_mnist()) {
     source = {"Fashion-MNIST in " + in_quotes(*folder), DataKind::Images, *folder};
   } else {
@@ -138,6 +179,8 @@ DataSource find_data(const Flags& flags) {
   if (!flags.test_data.empty() && (!is_file || kind_of(flags.test_data) != source.kind)) {
     throw std::runtime_error("--test-data and --data must both be CSV files, or both .npz files");
   }
+  if (flags.split && !is_file)
+    throw std::runtime_error("--split needs a CSV or .npz file as --data");
   if (source.kind != DataKind::Table && flags.table.is_given()) {
     throw std::runtime_error(
         "--label, --ignore, --categorical, --header, --decimal, --dates and --encoding need a CSV "
@@ -149,14 +192,29 @@ DataSource find_data(const Flags& flags) {
 Data load_data(const DataSource& source, const Flags& flags, const ModelSpec* stored) {
   const bool is_table = source.kind == DataKind::Table;
   if (stored != nullptr) require_same_kind(source.path, *stored, is_table);
-  Data data = is_table ? load_table(source, flags, stored) : load_arrays(source, flags, stored);
+  const LoadWithSplit load = [&](Split& split) {
+    Data data = is_table ? load_table(source, flags, stored, split)
+                         : load_arrays(source, flags, stored, split);
+    if (data.train.size() == 0 || data.test.size() == 0) {
+      refuse(source.path, "has too few rows to keep one in five for testing; give --test-data");
+    }
+    return data;
+  };
+  // A set of images has a published test set, which stays whole so that scores can be compared.
+  const bool is_file = is_table || source.kind == DataKind::Arrays;
+  Split none;
+  Data data = is_file && !flags.evaluate ? load_apart(load, flags, stored) : load(none);
+  if (is_file && flags.evaluate) leave_out_trained_rows(data, source.path);
   if (stored == nullptr) {
     data.spec.hidden = flags.hidden;
     data.spec.dropout = flags.dropout;
   }
-  if (data.train.size() == 0 || data.test.size() == 0) {
-    refuse(source.path, "has too few rows to keep one in five for testing; give --test-data");
-  }
+  std::optional<double>& baseline = data.spec.record.baseline;
+  if (!flags.evaluate) baseline = baseline_of(data.train, data.spec);
+  // A model of an earlier release has its label's mean, but not its commonest class.
+  if (!baseline)
+    baseline =
+        data.spec.is_regression() ? data.spec.target.mean : baseline_of(data.train, data.spec);
   return data;
 }
 
@@ -166,7 +224,9 @@ Samples load_unlabelled(const std::string& path, const Flags& flags, const Model
   if (kind == DataKind::Images) refuse(path, "is a folder, not a CSV, .npy or .npz file");
   require_same_kind(path, spec, kind == DataKind::Table);
   if (kind == DataKind::Arrays) {
-    const Tensor inputs = encode_inputs(read_unlabelled_arrays(path), spec);
+    const Arrays arrays = read_unlabelled_arrays(path);
+    const Tensor inputs = encode_inputs(arrays, spec);
+    require_same_scale(path, arrays.inputs, spec.record.magnitudes);
     return {inputs, arange(inputs.size(0))};
   }
   const EncodedTable table = encode_table(open_with_schema(path, *spec.table, flags.table),

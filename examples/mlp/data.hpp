@@ -25,6 +25,12 @@ class Samples : public lockstep::data::Dataset<2> {
   Samples to_if_small(lockstep::Device device) const;
   /// The shape and a checksum, by which a checkpoint can tell that the data has changed.
   std::string fingerprint() const;
+  /// Returns a copy of the samples whose mark equals `marked`.
+  Samples subset(const std::vector<bool>& marks, bool marked) const;
+
+  /// The inputs as they are stored.
+  const lockstep::Tensor& inputs() const { return inputs_; }
+  const lockstep::Tensor& targets() const { return targets_; }
 
   std::int64_t size() const override { return stored_.size(); }
   Sample get(std::int64_t index) const override { return scaled(stored_.get(index)); }
@@ -49,6 +55,11 @@ struct Data {
   std::vector<std::string> notes;  ///< Lines that tell the user how the files were read.
 };
 
+/// Turns a regression's target or output back into the label's own units.
+inline double label_of(const ModelSpec& spec, double value) {
+  return value * spec.target.scale + spec.target.mean;
+}
+
 enum class DataKind : std::uint8_t { Generated, Images, Arrays, Table };
 
 /// Where the data will come from.
@@ -59,7 +70,7 @@ struct DataSource {
 };
 
 /// Resolves --data without reading any file, so that a wrong path is refused before the ranks
-/// start.
+/// start. With --evaluate, --test-data takes its place.
 DataSource find_data(const Flags& flags);
 /// Tells the kind of data from the path's type and extension. Throws if the path does not exist, or
 /// is a pipe or a device.

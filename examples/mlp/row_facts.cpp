@@ -1,0 +1,149 @@
+#include "row_facts.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+namespace mlp {
+namespace {
+
+using namespace lockstep;
+
+/// So few different rows leave too few groups to hold a fifth of them out.
+constexpr std::int64_t kFewDifferentRows = 20;
+/// Fewer different dates than this could be in order by chance.
+constexpr std::int64_t kMinOrderedDates = 10;
+
+/// The place of one column's values in an encoded row.
+struct StoredColumn {
+  std::int64_t start;
+  std::int64_t width;
+  const Column* column;  ///< It is null for arrays.
+};
+
+std::vector<StoredColumn> stored_columns(const ModelSpec& spec, std::int64_t row_width) {
+  std::vector<StoredColumn> places;
+  if (!spec.table) {
+    for (std::int64_t i = 0; i < row_width; ++i) places.push_back({i, 1, nullptr});
+    return places;
+  }
+  for (const Column& column : spec.table->columns) {
+    if (column.kind != Column::Kind::Unused) places.push_back({std::ssize(places), 1, &column});
+  }
+  if (std::ssize(places) == row_width) return places;
+  std::int64_t start = 0;
+  for (StoredColumn& place : places) {
+    place = {start, place.column->width(), place.column};
+    start += place.width;
+  }
+  return places;
+}
+
+/// The bits of `value`, which are the same for both zeros, and for every NaN.
+std::uint64_t bits_of(double value) {
+  return std::isnan(value) ? UINT64_MAX : std::bit_cast<std::uint64_t>(value + 0.0);
+}
+
+/// Calls `values_of` on both parts of the rows, and merges the results in the order of the file.
+template <class ValuesOf>
+auto in_file_order(const DividedRows& rows, const ValuesOf& values_of) {
+  auto kept = values_of(rows.kept);
+  if (rows.size() == rows.kept.size(0)) return kept;
+  const auto held_out = values_of(rows.held_out);
+  decltype(kept) all(rows.size());
+  for (std::size_t row = 0, held = 0; row < all.size(); ++row)
+    all[row] = rows.split.is_test(row) ? held_out.at(held++) : kept.at(row - held);
+  return all;
+}
+
+/// Whether there are at least two rows for each combination of the columns' values.
+bool has_few_combinations(const DividedRows& rows, const std::vector<StoredColumn>& columns) {
+  std::int64_t combinations = 1;
+  for (const StoredColumn& place : columns) {
+    combinations *= count_different(in_file_order(rows, [&](const Tensor& part) {
+      return row_keys(part.slice(1, place.start, place.start + place.width));
+    }));
+    if (2 * combinations > rows.size()) return false;
+  }
+  return true;
+}
+
+/// Returns a date column's values if they rise or fall through the file, and otherwise nothing.
+std::vector<double> dates_in_order(const DividedRows& rows, const StoredColumn& place) {
+  std::vector<double> dates = in_file_order(rows, [&](const Tensor& part) {
+    return part.slice(1, place.start, place.start + 1).to_vector<double>();
+  });
+  // A missing date is encoded as NaN or 0. It takes the date of the row above, or else the first
+  // date.
+  const auto is_known = [](double date) { return std::abs(date) > 0; };
+  const auto first = std::ranges::find_if(dates, is_known);
+  if (first == dates.end()) return {};
+  double previous = *first;
+  std::int64_t different = 1;
+  for (double& date : dates) {
+    if (!is_known(date)) date = previous;
+    different += date != previous ? 1 : 0;
+    previous = date;
+  }
+  const bool is_in_order =
+      std::ranges::is_sorted(dates) || std::ranges::is_sorted(dates, std::greater<>());
+  if (!is_in_order || different < kMinOrderedDates) return {};
+  return dates;
+}
+
+}  // namespace
+
+std::vector<std::uint64_t> row_keys(const Tensor& inputs) {
+  const std::int64_t width = inputs.size(1);
+  const std::int64_t step = std::max<std::int64_t>(1, (1 << 16) / width);
+  std::vector<std::uint64_t> keys;
+  keys.reserve(inputs.size(0));
+  for (std::int64_t row = 0; row < inputs.size(0); row += step) {
+    const std::vector<double> block = inputs.slice(0, row, row + step).to_vector<double>();
+    for (std::int64_t start = 0; start < std::ssize(block); start += width) {
+      std::uint64_t key = 0;
+      for (std::int64_t i = start; i < start + width; ++i)
+        key = Split::hash(key ^ bits_of(block[i]));
+      keys.push_back(key);
+    }
+  }
+  return keys;
+}
+
+std::int64_t count_different(std::vector<std::uint64_t> keys) {
+  std::ranges::sort(keys);
+  return std::unique(keys.begin(), keys.end()) - keys.begin();
+}
+
+RowFacts RowPatterns::facts(SplitKind kind) const {
+  RowFacts result{keys};
+  if (must_repeat) std::iota(result.keys.begin(), result.keys.end(), std::uint64_t{0});
+  if (kind == SplitKind::Last) {
+    result.times = dates;
+    result.times.resize(keys.size());
+    if (dates.empty()) std::iota(result.times.begin(), result.times.end(), 0.0);
+  }
+  return result;
+}
+
+RowPatterns find_patterns(const DividedRows& rows, const ModelSpec& spec) {
+  const std::vector<StoredColumn> columns = stored_columns(spec, rows.kept.size(1));
+  RowPatterns found;
+  found.keys = in_file_order(rows, row_keys);
+  const std::int64_t different = count_different(found.keys);
+  found.has_repeats = different < rows.size();
+  found.must_repeat = 2 * different <= rows.size() &&
+                      (different <= kFewDifferentRows || has_few_combinations(rows, columns));
+  for (const StoredColumn& place : columns) {
+    if (place.column == nullptr || place.column->kind != Column::Kind::Date) continue;
+    found.dates = dates_in_order(rows, place);
+    if (found.dates.empty()) continue;
+    found.date_column = place.column->name;
+    break;
+  }
+  return found;
+}
+
+}  // namespace mlp
