@@ -36,14 +36,18 @@ std::string spreadsheet_safe(const std::string& text) {
 /// Collects the predictions as CSV text.
 class PredictionTable {
  public:
-  explicit PredictionTable(const ModelSpec& spec) : spec_(spec) {
+  PredictionTable(const ModelSpec& spec, bool with_each_class)
+      : spec_(spec), with_each_class_(with_each_class) {
     text_.exceptions(std::ios::badbit);  // Otherwise a lack of memory would silently drop rows.
     for (const std::string& name : spec.target.categories)
       classes_.push_back(spreadsheet_safe(name));
     const bool is_named = !spec.table || spec.table->has_header;
     text_ << (spec.table ? "line," : "index,")
           << (is_named ? spreadsheet_safe(spec.target.name) : "label")
-          << (spec.is_regression() ? "\n" : ",probability\n");
+          << (spec.is_regression() ? "" : ",probability");
+    for (std::size_t i = 0; with_each_class && i < classes_.size(); ++i)
+      text_ << ',' << spreadsheet_safe("probability_" + spec.target.categories[i]);
+    text_ << '\n';
   }
 
   void add(std::int64_t row, std::span<const double> outputs) {
@@ -54,14 +58,17 @@ class PredictionTable {
       // is.
       const double extra = std::log10(1 + std::abs(target.mean) / target.scale);
       text_ << std::setprecision(6 + static_cast<int>(std::min(extra + 1, 11.0)))
-            << outputs[0] * target.scale + target.mean << '\n';
+            << label_of(spec_, outputs[0]) << '\n';
       return;
     }
     const auto best = std::ranges::max_element(outputs);
     double total = 0;
     for (const double logit : outputs) total += std::exp(logit - *best);
     text_ << classes_[best - outputs.begin()] << ',' << std::fixed << std::setprecision(4)
-          << 1 / total << '\n';
+          << 1 / total << std::defaultfloat << std::setprecision(9);
+    for (std::size_t i = 0; with_each_class_ && i < outputs.size(); ++i)
+      text_ << ',' << std::exp(outputs[i] - *best) / total;
+    text_ << '\n';
   }
 
   /// Writes the table to `path`, or to stdout if that is empty. The file is opened only now, so a
@@ -75,6 +82,7 @@ class PredictionTable {
 
  private:
   const ModelSpec& spec_;
+  bool with_each_class_;
   std::vector<std::string> classes_;
   std::ostringstream text_;
 };
@@ -82,6 +90,8 @@ class PredictionTable {
 }  // namespace
 
 void predict(const Flags& flags, const ModelSpec& spec, Device device) {
+  if (flags.probabilities && spec.is_regression())
+    refuse(flags.load, "predicts a number, so it has no classes for --probabilities");
   std::vector<std::string> notes;
   const Samples samples = load_unlabelled(flags.predict, flags, spec, notes);
   for (const std::string& note : notes) std::cerr << "lockstep-mlp: " << note << '\n';
@@ -92,7 +102,7 @@ void predict(const Flags& flags, const ModelSpec& spec, Device device) {
   model.eval();
   const NoGradGuard no_grad;
 
-  PredictionTable table(spec);
+  PredictionTable table(spec, flags.probabilities);
   const std::int64_t width = spec.target.width();
   data::DataLoader loader(samples, data::SequentialSampler(samples.size()), {.batch_size = 500});
   for (const auto& [x, rows] : loader.epoch(0)) {

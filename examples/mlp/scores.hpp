@@ -10,10 +10,11 @@ namespace mlp {
 /// Mean squared error for regression, and cross-entropy for classification.
 common::Criterion loss_of(const ModelSpec& spec);
 
-/// Describes the scores that `evaluate` returns: RMSE and MAE for regression, else the accuracy.
+/// Describes the scores that `evaluate` returns, of which docs/scores.md has the list.
 common::Scoring scoring_of(const ModelSpec& spec);
 
-/// Scores `net` on the test samples. Errors are in the label's own units. All ranks must call it.
+/// Scores `net` and the baseline on the test samples. Errors are in the label's own units. All
+/// ranks must call it, and all get the same result.
 common::Evaluation evaluate(lockstep::nn::Layer& net, const Data& data,
                             const lockstep::dist::ProcessGroup& replicas);
 

@@ -79,7 +79,7 @@ TEST_CASE("the usual names and shapes of arrays give the same model") {
   CHECK(gap(t.fitted({{"arr_0", t.x}, {"arr_1", t.y.unsqueeze(1)}}), expected) == 0);
   CHECK(gap(t.fitted({{"features", t.x}, {"labels", one_hot}}, {"--ranks=2"}), expected) <= 1e-5);
 
-  const Tensor few_x = t.x.slice(0, 0, 3);
+  const Tensor few_x = t.x.slice(0, 0, 3) + 0.5;
   const Tensor few_y = t.y.slice(0, 0, 3);
   const StateDict keras =
       t.fitted({{"x_train", t.x}, {"y_train", t.y}, {"x_test", few_x}, {"y_test", few_y}});
@@ -107,4 +107,58 @@ TEST_CASE("arrays that cannot be trained on are refused") {
   check_refused(t.fit({{"x", t.x}, {"y", t.y}}, {"--label=y"}), "need a CSV file");
   t.x[17][1].fill_(std::numeric_limits<double>::quiet_NaN());
   check_refused(t.fit({{"x", t.x}, {"y", t.y}}), "nan among the inputs, at index 17");
+}
+
+TEST_CASE("bytes are divided by 255 only when they are pixels") {
+  const ArrayTrainer t;
+  const auto scaling_of = [&](const Tensor& x) {
+    return t.fit({{"x", x.to(DType::UInt8)}, {"y", t.y}}, {"--max-steps=0"}).out;
+  };
+  const Tensor bright = (arange(40) + 200).reshape({40, 1, 1}).expand({40, 16, 16});
+  CHECK(scaling_of(bright) == has("256 inputs divided by 255"));
+  CHECK(scaling_of(bright.reshape({40, 256})) == has("256 inputs divided by 255"));
+  CHECK(scaling_of(bright.reshape({40, 256}).slice(1, 0, 3)) == has("3 inputs standardised"));
+  CHECK(scaling_of(t.y.reshape({40, 1, 1}).expand({40, 16, 16})) == has("inputs standardised"));
+}
+
+TEST_CASE("an array on another scale is refused") {
+  const ArrayTrainer t;
+  t.fitted({{"x", t.x}, {"y", t.y}}, {"--max-steps=0"});
+  CHECK(t.predicted(t.x * 2).lines().size() == 41);
+  for (const double factor : {255.0, 1 / 255.0}) {
+    const std::string other = t.write("other.npz", npz({{"x", t.x * factor}, {"y", t.y}}));
+    check_refused(t.with({"--load", t.model, "--predict", other}), "is on another scale");
+    check_refused(t.with({"--load", t.model, "--evaluate", "--data", other}), "on another scale");
+  }
+}
+
+TEST_CASE("an array's test rows do not repeat its training rows") {
+  const ArrayTrainer t;
+  const Strings brief{"--max-steps=0"};
+  CHECK(t.fit({{"x", cat({t.x, t.x})}, {"y", cat({t.y, t.y})}}, brief).out ==
+        has("64 training and 16 test samples"));
+  const Tensor mixed = cat({t.x.slice(0, 0, 10), t.x.slice(0, 10) + 0.5});
+  CHECK(
+      t.fit({{"x_train", t.x}, {"y_train", t.y}, {"x_test", mixed}, {"y_test", t.y}}, brief).out ==
+      has("40 training and 30 test samples"));
+}
+
+// The model's logits are its inputs. Of the 3 x 2 pairs of a row of class 0 and one of class 1,
+// four are in the right order and one is tied.
+TEST_CASE("--evaluate needs only --test-data, and gives the scores that were worked out by hand") {
+  const ArrayTrainer t;
+  data::save_safetensors(
+      t.model, {{"0.weight", tensor({1.0F, 0.0F, 0.0F, 1.0F}, {2, 2})}, {"0.bias", zeros({2})}});
+  const Tensor x = stack({zeros({5}), tensor({-2.0F, -1.0F, 1.0F, -1.0F, 3.0F})}, 1);
+  const std::string file =
+      t.write("test.npz", npz({{"x_test", x}, {"y_test", tensor({0, 0, 0, 1, 1})}}));
+  for (const char* ranks : {"--ranks=1", "--ranks=6"}) {
+    const Text out = t.with({"--load", t.model, "--evaluate", "--test-data", file, ranks}).out;
+    for (const char* part :
+         {"5 test samples", "accuracy 60.00% (baseline 60.00%)",
+          "balanced accuracy 58.33%  baseline 50.00%", "ROC AUC 0.75 ",
+          "'0'  recall 66.67%   precision 66.67%   3 rows",
+          "'1'  recall 50.00%   precision 50.00%   2 rows", "does not record its training rows"})
+      CHECK(out == has(part));
+  }
 }

@@ -37,9 +37,9 @@ struct ReportJob : Trainer {
 TEST_CASE("the trainer writes a page that stands alone, and learns the same bits") {
   const ReportJob job;
   const Text page = job.page({"--epochs=300", "--dropout=0.1", "--save", job / "with"});
-  for (const char* part :
-       {"Test accuracy<b>100.00%", "Of steps 11 to 30", ">rank 1</text>",
-        "<title>gradient bucket 0", "<title>optimizer", "fit in one bucket", "Memory per rank"})
+  for (const char* part : {"Test accuracy<b>100.00%", "Of steps 11 to 30", ">rank 1</text>",
+                           "<title>gradient bucket 0", "<title>optimizer", "fit in one bucket",
+                           "Confusion matrix", "the baseline gets", "Memory per rank"})
     CHECK(page == has(part));
   for (const char* part : {"<script", "src=", "href=", "url(", "simulated", "nan", "–"})
     CHECK_MESSAGE(count(page, part) == 0, part);
@@ -72,6 +72,8 @@ TEST_CASE("names of files, labels and classes stay text") {
   const Text numbers = job.page({"--data", data, "--task=regression", "--label=<script>length"});
   CHECK(numbers == has("Test error in &#39;&lt;script&gt;length"));
   CHECK(numbers == has("Test RMSE"));
+  CHECK(numbers == has("Predicted against true"));
+  CHECK(classes == has("&lt;script&gt;fern</text>"));
   for (const Text& page : {classes, numbers}) {
     CHECK(page == has("&lt;script&gt;&amp;??.csv"));
     CHECK(count(page, "<script") == 0);
