@@ -17,6 +17,9 @@ lockstep_add_suite(tables PROGRAMS lockstep-mlp
   SOURCES examples/mlp/table/cells_test.cpp examples/mlp/table/table_test.cpp
           examples/mlp/arrays_test.cpp examples/mlp/saved_model_test.cpp)
 target_link_libraries(test-tables PRIVATE mlp-code)
+lockstep_add_suite(scores PROGRAMS lockstep-mlp
+  SOURCES examples/mlp/scores_test.cpp examples/mlp/held_out_test.cpp)
+target_link_libraries(test-scores PRIVATE mlp-code)
 
 # This benchmark can be a test, because its byte counts are the same on every machine.
 add_test(NAME strategy-memory COMMAND strategy-bench memory)

@@ -21,11 +21,12 @@ endfunction()
 # includes the large headers of CLI11 and JSON.
 lockstep_add_trainer_code(trainer-loop
   loss_log.cpp program.cpp progress_bar.cpp reporter.cpp steps.cpp text.cpp training_run.cpp
-  report/recorder.cpp)
+  report/recorder.cpp score_summary.cpp)
 target_compile_options(trainer-loop PRIVATE $<$<CONFIG:Release>:-O1>)
 lockstep_add_trainer_code(trainer-setup
   command_line.cpp file_checks.cpp flags.cpp metrics_file.cpp
-  report/chart.cpp report/markup.cpp report/page.cpp report/profile.cpp report/timeline.cpp)
+  report/chart.cpp report/markup.cpp report/page.cpp report/profile.cpp report/timeline.cpp
+  report/predictions.cpp report/score_section.cpp)
 target_compile_options(trainer-setup PRIVATE -O0)
 
 add_library(trainer-common INTERFACE)

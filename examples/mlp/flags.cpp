@@ -27,6 +27,11 @@ void add_model_flags(CommandLine& cli, Flags& flags) {
                "files, or 'generated' (Fashion-MNIST if installed,\n"
                "else generated)");
   cli.add_text("--test-data", "FILE", flags.test_data, "Rows to test on (a seeded 20% of --data)");
+  cli.add_choice(
+      "--split", {"random", "last"},
+      "Which rows are held out (last if they are in date\n"
+      "order, else random)",
+      [&flags](Text name) { flags.split = name == "last" ? SplitKind::Last : SplitKind::Random; });
   cli.add_choice("--task", {"classification", "regression"}, "What the label is (classification)",
                  [&flags](Text name) { flags.regression = name == "regression"; });
   cli.add("--hidden", "N,N,...", "Hidden layers' widths, or 'none' (256,128)",
@@ -77,8 +82,10 @@ void add_parallelism_flags(CommandLine& cli, Flags& flags, Program program) {
 void add_saved_model_flags(CommandLine& cli, Flags& flags) {
   cli.begin_group("A saved model");
   cli.add_text("--load", "FILE", flags.load, "Start from what --save wrote");
-  cli.add_switch("--evaluate", flags.evaluate, true, "Score it on --data, and do not train");
+  cli.add_switch("--evaluate", flags.evaluate, true,
+                 "Score it on --test-data or --data, and do not train");
   cli.add_text("--predict", "FILE", flags.predict, "Predict the label of each row, as CSV");
+  cli.add_switch("--probabilities", flags.probabilities, true, "Add a column for each class");
   common::add_output_file(cli, "--output", flags.output, common::OutputKind::Streamed,
                           "Where the predictions go (stdout)");
 }
@@ -86,6 +93,8 @@ void add_saved_model_flags(CommandLine& cli, Flags& flags) {
 void check_saved_model_flags(const CommandLine& cli) {
   cli.require_with("--evaluate", "--load");
   cli.require_with("--predict", "--load");
+  cli.require_with("--probabilities", "--predict");
+  cli.refuse_with("--split", {"--evaluate", "--predict"}, "nothing is held out");
   cli.require_with("--output", "--predict");
   cli.refuse_with("--load",
                   {"--hidden", "--dropout", "--task", "--label", "--ignore", "--categorical"},

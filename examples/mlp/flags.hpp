@@ -3,6 +3,7 @@
 // The command line of lockstep-mlp and lockstep-mlp-split. docs/trainer.md describes each flag.
 
 #include "../common/flags.hpp"
+#include "table/split.hpp"
 #include "table/table_file.hpp"
 #include "table/text.hpp"
 
@@ -18,12 +19,17 @@ inline const char* name_of(Program program) {
 struct Flags : common::Flags {
   std::string data;  ///< Empty for the default data set.
   std::string test_data;
+  std::optional<SplitKind> split;
+  /// Whether the run resumes a checkpoint of an earlier release, and so keeps its split and
+  /// scaling.
+  bool resumes_version_1 = false;
   TableOptions table;
   bool regression = false;
   std::vector<std::int64_t> hidden{256, 128};
   double dropout = 0;
   bool evaluate = false;
   std::string predict;
+  bool probabilities = false;
   std::string output;
 };
 

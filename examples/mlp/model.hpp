@@ -8,6 +8,7 @@
 #include <lockstep/nn/sequential.hpp>
 
 #include "table/schema.hpp"
+#include "training_record.hpp"
 
 namespace mlp {
 
@@ -29,6 +30,7 @@ struct ModelSpec {
   /// The seed that chose the test rows. Further training on the same file uses it again, so that
   /// those rows stay unseen.
   std::optional<std::uint64_t> split_seed;
+  TrainingRecord record;
 
   bool is_regression() const { return target.kind == Column::Kind::Number; }
   /// The number of inputs, then each hidden width, then the number of outputs.

@@ -66,6 +66,7 @@ json write_spec(const ModelSpec& spec) {
               {"target", write_column(spec.target)}};
   if (spec.dropout > 0) stored["dropout"] = spec.dropout;
   if (spec.split_seed) stored["split_seed"] = *spec.split_seed;
+  write_record(spec.record, stored);
   if (spec.table) {
     json& table = stored["table"];
     table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
@@ -89,6 +90,7 @@ ModelSpec read_spec(const json& stored) {
   require(spec.target.kind == Kind::Category || (spec.is_regression() && spec.target.width() == 1),
           "the label is neither classes nor a number");
   if (stored.contains("split_seed")) spec.split_seed = stored.at("split_seed").get<std::uint64_t>();
+  spec.record = read_record(stored, spec.target);
   if (stored.contains("table")) {
     const json& table = stored.at("table");
     Schema& schema = spec.table.emplace();
