@@ -23,6 +23,9 @@ lockstep_add_suite(recipe PROGRAMS lockstep-mlp lockstep-mlp-split
   SOURCES examples/mlp/features_test.cpp examples/mlp/recipe_test.cpp
           examples/mlp/early_stopping_test.cpp)
 target_link_libraries(test-recipe PRIVATE mlp-code)
+lockstep_add_suite(scores PROGRAMS lockstep-mlp
+  SOURCES examples/mlp/scores_test.cpp examples/mlp/held_out_test.cpp)
+target_link_libraries(test-scores PRIVATE mlp-code)
 
 # This benchmark can be a test, because its byte counts are the same on every machine.
 add_test(NAME strategy-memory COMMAND strategy-bench memory)

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "../common/flags.hpp"
+#include "table/split.hpp"
 #include "table/table_file.hpp"
 #include "table/text.hpp"
 
@@ -21,6 +22,10 @@ inline const char* name_of(Program program) {
 struct Flags : common::Flags {
   std::string data;  ///< Empty for the default data set.
   std::string test_data;
+  std::optional<SplitKind> split;
+  /// Whether the run resumes a checkpoint of an earlier release, and so keeps its split and
+  /// scaling.
+  bool resumes_version_1 = false;
   TableOptions table;
   bool regression = false;
   std::vector<std::int64_t> hidden{256, 128};
@@ -28,6 +33,7 @@ struct Flags : common::Flags {
   bool balanced = false;  ///< Whether --class-weight is balanced.
   bool evaluate = false;
   std::string predict;
+  bool probabilities = false;
   std::string output;
 
   /// The settings that were given, of those that `make_plan` could otherwise choose.

@@ -109,6 +109,7 @@ json write_spec(const ModelSpec& spec) {
   if (spec.dropout > 0) stored["dropout"] = spec.dropout;
   if (spec.split_seed) stored["split_seed"] = *spec.split_seed;
   for (const Feature& feature : spec.features) stored["features"].push_back(write_feature(feature));
+  write_record(spec.record, stored);
   if (spec.table) {
     json& table = stored["table"];
     table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
@@ -134,6 +135,7 @@ ModelSpec read_spec(const json& stored) {
   if (stored.contains("split_seed")) spec.split_seed = stored.at("split_seed").get<std::uint64_t>();
   for (const json& feature : stored.value("features", json::array()))
     spec.features.push_back(read_feature(feature));
+  spec.record = read_record(stored, spec.target);
   if (stored.contains("table")) {
     const json& table = stored.at("table");
     Schema& schema = spec.table.emplace();
