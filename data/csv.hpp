@@ -15,9 +15,10 @@ namespace lockstep::data {
 
 /// Tells a `CsvReader` how a file is written.
 struct CsvOptions {
-  /// The character between cells: a tab, or a printable ASCII character other than `"`. By default
-  /// the reader takes it from Excel's `sep=` line. Without such a line, it chooses whichever of
-  /// tab, semicolon, comma and bar gives most of the first rows the same number of cells.
+  /// The character between cells: a tab, or a printable ASCII character other than `"`. A space
+  /// stands for any run of spaces and tabs. By default the reader takes it from Excel's `sep=`
+  /// line. Without such a line, it chooses whichever of tab, semicolon, comma and bar gives most of
+  /// the first rows the same number of cells, or spaces if only they do.
   std::optional<char> delimiter = {};
   /// The file's text encoding, by any name that `iconv --list` shows, such as "windows-1252" or
   /// "utf-16". The reader never guesses it.
@@ -34,8 +35,8 @@ struct CsvOptions {
 class CsvReader {
  public:
   /// Opens the file, and stands before its first row. Throws an `Error` if the file cannot be
-  /// opened or is a workbook, or if an option is invalid. A pipe is refused too, because every rank
-  /// must be able to read the whole file.
+  /// opened, if it is a workbook or a Parquet, ARFF or libsvm file, or if an option is invalid. A
+  /// pipe is refused too, because every rank must be able to read the whole file.
   explicit CsvReader(const std::filesystem::path& path, const CsvOptions& options = {});
   /// Takes over the other reader's file and position.
   CsvReader(CsvReader&&) noexcept;

@@ -2,59 +2,23 @@
 
 #include <algorithm>
 #include <array>
-#include <map>
+#include <cstring>
 #include <vector>
 
 #include <lockstep/core/message.hpp>
 #include <lockstep/data/csv.hpp>
+#include <lockstep/data/io/csv_dialect.hpp>
 #include <lockstep/data/io/text_source.hpp>
 
 namespace lockstep::data {
 namespace {
 
+using detail::is_line_end;
+
 constexpr std::size_t kMaxCellBytes = 1 << 20;
 constexpr std::size_t kMaxRowBytes = 64 << 20;
 constexpr std::size_t kMaxCells = 1 << 20;
 constexpr int kEnd = -1;
-
-/// The delimiters that can be detected. The earlier one wins a tie, so in "1,5;2,5" the commas are
-/// taken for decimal commas.
-constexpr std::string_view kDelimiters = "\t;,|";
-
-bool is_line_end(int letter) { return letter == '\n' || letter == '\r'; }
-
-/// Splits the first rows of `text` at `delimiter`, and returns the size of the largest group of
-/// rows that have the same number of cells. Rows without the delimiter do not count.
-int rows_that_agree(std::string_view text, char delimiter) {
-  constexpr int kRowsToJudge = 200;
-  std::map<int, int> rows_by_count;
-  int most = 0;
-  int delimiters = 0;
-  bool quoted = false;
-  bool quote_may_open = true;
-  for (int rows = 0; rows < kRowsToJudge && !text.empty(); text.remove_prefix(1)) {
-    const char letter = text.front();
-    if (letter == '"' && (quoted || quote_may_open)) {
-      quoted = !quoted;
-      quote_may_open = true;
-    } else if (!quoted && letter != ' ') {
-      delimiters += letter == delimiter ? 1 : 0;
-      quote_may_open = is_line_end(letter) || kDelimiters.find(letter) != std::string_view::npos;
-    }
-    if ((!quoted && is_line_end(letter)) || text.size() == 1) {
-      if (delimiters > 0) most = std::max(most, ++rows_by_count[delimiters]);
-      delimiters = 0;
-      rows += text.starts_with("\r\n") ? 0 : 1;
-    }
-  }
-  return most;
-}
-
-char detect_delimiter(std::string_view text) {
-  const auto rows = [text](char delimiter) { return rows_that_agree(text, delimiter); };
-  const char best = std::ranges::max(kDelimiters, {}, rows);
-  return rows(best) > 0 ? best : ',';
-}
 
 bool can_delimit(char letter) {
   return letter == '\t' || (letter >= ' ' && letter <= '~' && letter != '"');
@@ -69,33 +33,30 @@ class CsvReader::Parser {
         encoding_(options.encoding),
         source_(file_, encoding_),
         block_(source_.read()) {
-    const std::optional<char> declared = take_sep_line();
-    delimiter =
-        options.delimiter ? *options.delimiter : declared.value_or(detect_delimiter(block_));
+    std::optional<char> known = take_sep_line();
+    if (options.delimiter) known = options.delimiter;
+    if (!known) detail::refuse_other_text_formats(file_, block_);
+    delimiter = known ? *known : detail::detect_delimiter(block_);
     if (!can_delimit(delimiter)) {
       detail::fail("[CsvReader] {} cannot be a delimiter", detail::quote({&delimiter, 1}));
     }
     for (const char letter : {delimiter, '\n', '\r', '\0'}) {
       ends_plain_cell_[static_cast<unsigned char>(letter)] = true;
     }
+    if (delimiter == ' ') ends_plain_cell_['\t'] = true;
   }
 
   bool next() {
-    cells.clear();
     do {
-      row_.clear();
+      cells.clear();
       cell_ends_.clear();
       // The last row's line end is consumed only now, so that an error just after it is reported
       // with the row that holds it.
       if (row_line > 0) take_line_end();
       if (peek() == kEnd) return false;
-      read_row();
-    } while (row_.empty());
-    std::size_t start = 0;
-    for (const std::size_t end : cell_ends_) {
-      cells.emplace_back(row_.data() + start, end - start);
-      start = end;
-    }
+      row_line = line_;
+      if (!view_bare_row() && !view_row()) copy_row();
+    } while (std::ranges::all_of(cells, &std::string_view::empty));
     return true;
   }
 
@@ -143,22 +104,93 @@ class CsvReader::Parser {
   }
 
   bool is_space(int letter) const {
-    return (letter == ' ' || letter == '\t') && letter != delimiter;
+    return (letter == ' ' || letter == '\t') && (letter != delimiter || delimiter == ' ');
   }
 
   void skip_spaces() {
     while (is_space(peek())) ++position_;
   }
 
-  void read_row() {
-    row_line = line_;
+  /// The fastest path, for a row that lies within the block and has no quotes or spaces. It finds
+  /// the delimiters without a branch, since their places cannot be predicted.
+  bool view_bare_row() {
+    const char* const row = block_.c_str() + position_;
+    const std::size_t length = std::strcspn(row, delimiter == '\t' ? "\r\n\" " : "\r\n\" \t");
+    if (!is_line_end(row[length])) return false;
+    if (bare_ends_.size() <= length) bare_ends_.resize(length + 1);
+    std::uint32_t* const ends = bare_ends_.data();
+    const char mark = delimiter;
+    std::size_t last = 0;
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < length; ++i) {
+      ends[last] = i;
+      last += static_cast<std::size_t>(row[i] == mark);
+    }
+    ends[last] = length;
+    cells.resize(last + 1);
+    std::size_t start = 0;
+    for (std::size_t i = 0; i <= last; ++i) {
+      cells[i] = {row + start, ends[i] - start};
+      start = ends[i] + 1;
+    }
+    position_ += length;
+    return true;
+  }
+
+  /// A fast path that points `cells` into the block. It consumes nothing and returns false if
+  /// the row crosses the block's end, or needs more than the removal of its outer quotes. A block
+  /// is too small to exceed a limit, and the zero byte after it ends every loop.
+  bool view_row() {
+    const char* at = block_.c_str() + position_;
+    while (true) {
+      while (is_space(*at)) ++at;
+      const bool is_quoted = *at == '"';
+      const char* const first = is_quoted ? ++at : at;
+      if (is_quoted) {
+        at += std::strcspn(at, "\"\r\n");
+        if (*at != '"') return false;
+        cells.emplace_back(first, at++ - first);
+      } else {
+        while (!ends_plain_cell_[static_cast<unsigned char>(*at)]) ++at;
+        const char* last = at;
+        while (last != first && is_space(last[-1])) --last;
+        cells.emplace_back(first, last - first);
+      }
+      const char* const end = at;
+      while (is_space(*at)) ++at;
+      if (*at == delimiter) {
+        ++at;
+      } else if (is_line_end(*at)) {
+        position_ = at - block_.c_str();
+        return true;
+      } else if (delimiter != ' ' || at == end) {
+        return false;
+      }
+    }
+  }
+
+  /// Reads any row, and points `cells` into a copy of its text.
+  void copy_row() {
+    row_.clear();
     do {
       read_cell();
       if (row_.size() > kMaxRowBytes || cell_ends_.size() == kMaxCells) {
         refuse(row_line, "the row passes the limit of 64 MiB or 1048576 cells");
       }
       cell_ends_.push_back(row_.size());
-    } while (take(delimiter));
+    } while (take_delimiter());
+    cells.clear();
+    std::size_t start = 0;
+    for (const std::size_t end : cell_ends_) {
+      cells.emplace_back(row_.data() + start, end - start);
+      start = end;
+    }
+  }
+
+  bool take_delimiter() {
+    if (delimiter != ' ') return take(delimiter);
+    skip_spaces();
+    return peek() != kEnd && !is_line_end(peek());
   }
 
   void read_cell() {
@@ -202,6 +234,7 @@ class CsvReader::Parser {
         refuse(opened, "the quote that opens here is not closed within the limit of 1 MiB");
       }
     }
+    if (delimiter == ' ' && is_space(peek())) return;
     skip_spaces();
     if (peek() != delimiter && peek() != kEnd && !is_line_end(peek())) {
       refuse(opened, "text follows the closing quote; a quote inside quotes is written twice");
@@ -228,6 +261,7 @@ class CsvReader::Parser {
   std::int64_t line_ = 1;
   std::string row_;  ///< The text of the row's cells, joined without separators.
   std::vector<std::size_t> cell_ends_;
+  std::vector<std::uint32_t> bare_ends_;  ///< Room for `view_bare_row` to work in.
 };
 
 CsvReader::CsvReader(const std::filesystem::path& path, const CsvOptions& options)

@@ -23,14 +23,25 @@ std::size_t find_beyond_unicode(std::string_view text) {
   return first;
 }
 
+bool is_all_ascii(std::string_view text) {
+  unsigned char bits = 0;
+  for (const unsigned char byte : text) bits |= byte;
+  return bits < 0x80;
+}
+
 }  // namespace
 
 TextSource::TextSource(const os::InputFile& file, const std::string& encoding)
-    : content_(open_content(file)) {
+    : content_(open_content(file)), is_utf8_(encoding == "UTF-8") {
   fill_buffer();
   // These are the first bytes of a zip archive, such as an .xlsx file, and of an .xls file.
   if (buffer_.starts_with("PK\x03\x04") || buffer_.starts_with("\xd0\xcf\x11\xe0")) {
     file.refuse("is a workbook or an archive, not text; save the sheet as CSV");
+  }
+  if (buffer_.starts_with("PAR1\x15")) {
+    file.refuse(
+        "is a Parquet file, not text; convert it with "
+        "pandas.read_parquet(path).to_csv(out, index=False)");
   }
   // To iconv, an empty name means the locale's encoding, which would differ between machines.
   converter_ = iconv_open("UTF-8", encoding.empty() ? "none" : encoding.c_str());
@@ -61,6 +72,9 @@ void TextSource::fill_buffer() {
 }
 
 std::string TextSource::convert_buffer() {
+  // ASCII is valid UTF-8 already, and iconv would take longer over it than the parser does.
+  if (is_utf8_ && !buffer_.empty() && is_all_ascii(buffer_)) return std::exchange(buffer_, {});
+
   // If the text outgrows this room, iconv stops early and the rest waits for the next call.
   std::string text(2 * buffer_.size() + 64, '\0');
   char* input = buffer_.data();

@@ -13,8 +13,8 @@ namespace lockstep::detail {
 /// mark.
 class TextSource : NonCopyable {
  public:
-  /// Throws if iconv does not know `encoding`, or if the file is a workbook. `file` must outlive
-  /// the source.
+  /// Throws if iconv does not know `encoding`, or if the file is a workbook or Parquet. `file` must
+  /// outlive the source.
   TextSource(const os::InputFile& file, const std::string& encoding);
   ~TextSource() { iconv_close(converter_); }
 
@@ -30,6 +30,7 @@ class TextSource : NonCopyable {
 
   std::unique_ptr<ByteSource> content_;
   iconv_t converter_;
+  bool is_utf8_;
   std::string buffer_;  ///< Bytes that have been read but not yet converted.
   bool at_start_ = true;
   bool at_end_ = false;

@@ -87,6 +87,21 @@ TEST_CASE("the delimiter is detected, declared or given") {
   CHECK_ERROR(cells_of("a", {.delimiter = '"'}), "cannot be a delimiter");
 }
 
+TEST_CASE("runs of spaces separate cells when nothing else does") {
+  const std::string expected = "1:[1.5][a b][0]2:[-10][c\"][1]3:[2][][1]";
+  CHECK(cells_of("  1.5  \"a b\"  0 \r\n-10\t\"c\"\"\" 1\r\n 2 \"\" 1") == expected);
+  CHECK(cells_of("a b,c d\ne f,g h\n") == "1:[a b][c d]2:[e f][g h]");
+  CHECK(cells_of("city\nNew York\nRome\n") == "1:[city]2:[New York]3:[Rome]");
+}
+
+TEST_CASE("other formats are named, with the way to convert them") {
+  CHECK_ERROR(cells_of("PAR1\x15\x04"), "is a Parquet file, not text; convert it with pandas");
+  CHECK_ERROR(cells_of("% Plants\r\n\r\n@RELATION plants\r\n@data\r\n1,2\r\n"), "is an ARFF file");
+  CHECK_ERROR(cells_of("+1 1:0.5 3:1\n-1 2:0.25\n"), "load_svmlight_file");
+  CHECK(cells_of("PAR1,PAR2") == "1:[PAR1][PAR2]");
+  CHECK(cells_of("1 10:30\n0 11:45\n") == "1:[1][10:30]2:[0][11:45]");
+}
+
 TEST_CASE("quotes keep their text, and blank rows and stray spaces go") {
   CHECK(cells_of("\n a , \" b\"\"\r\nc,\" \n\n,\n  \nd,\n") == "2:[a][ b\"\nc,]7:[d][]");
   CHECK(cells_of("") == "");
