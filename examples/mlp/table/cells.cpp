@@ -51,9 +51,7 @@ std::string fold_unicode(std::string_view text) {
 }  // namespace
 
 std::string_view trimmed(std::string_view cell) {
-  if (!cell.empty() && is_digit(cell.back()) && (is_digit(cell.front()) || cell.front() == '-')) {
-    return cell;  // This fast path takes the plain numbers that make up most of a large file.
-  }
+  if (is_plainly_trimmed(cell)) return cell;
   for (std::size_t before = 0; before != cell.size();) {
     before = cell.size();
     for (const std::string_view space : kSpaces) {
@@ -84,14 +82,16 @@ std::string folded(std::string_view text) {
   return result;
 }
 
-bool is_missing(std::string_view cell) {
+bool is_usual_missing_word(std::string_view cell) {
   // "none" and "-" are not in this list, because they are often real categories.
   constexpr std::array kMarks{"na"sv, "n/a"sv, "nan"sv, "null"sv, "?"sv, "#n/a"sv, "<na>"sv};
-  if (cell.empty()) return true;
-  return cell.size() <= 4 && !is_digit(cell.back()) && std::ranges::count(kMarks, folded(cell)) > 0;
+  return !cell.empty() && !is_digit(cell.back()) && cell.size() <= 4 &&
+         std::ranges::count(kMarks, folded(cell)) > 0;
 }
 
-std::optional<double> read_number(std::string_view cell, Decimal decimal) {
+bool is_none(std::string_view cell) { return cell == "None" || cell == "none" || cell == "NONE"; }
+
+std::optional<double> read_any_number(std::string_view cell, Decimal decimal) {
   const double sign = take(cell, "-") || take(cell, "\u2212") ? -1 : 1;
   if (sign > 0) take(cell, "+");
   const std::string_view mark = decimal == Decimal::Point ? "." : ",";
@@ -130,9 +130,18 @@ std::optional<double> read_number(std::string_view cell, Decimal decimal) {
   return sign * value;
 }
 
+Readings read_number_both_ways(std::string_view cell) {
+  return {read_number(cell, Decimal::Point), read_number(cell, Decimal::Comma)};
+}
+
+std::optional<double> read_number_either_way(std::string_view cell) {
+  const std::optional<double> with_point = read_number(cell, Decimal::Point);
+  return with_point ? with_point : read_any_number(cell, Decimal::Comma);
+}
+
 bool is_quantity(std::string_view cell) {
-  return read_number(cell, Decimal::Point) || read_number(cell, Decimal::Comma) ||
-         read_date(cell, DateOrder::DayFirst) || read_date(cell, DateOrder::MonthFirst);
+  return read_number_either_way(cell) || read_full_date(cell, DateOrder::DayFirst) ||
+         read_full_date(cell, DateOrder::MonthFirst);
 }
 
 bool resembles_quantity(std::string_view cell) {
@@ -147,9 +156,21 @@ bool resembles_quantity(std::string_view cell) {
   return first >= '0' && first <= '9';
 }
 
+bool is_code(std::string_view cell) {
+  const auto letters = std::ranges::find_if(cell, is_letter);
+  if (std::none_of(letters, cell.end(), is_digit)) return false;
+  if (!resembles_quantity(cell)) return true;
+  const auto is_in_code = [](char next) {
+    return is_letter(next) || is_digit(next) || next == '-';
+  };
+  return is_digit(cell.front()) && std::ranges::all_of(cell, is_in_code) &&
+         !is_month_name({letters, std::find_if_not(letters, cell.end(), is_letter)});
+}
+
 std::string category_key(std::string_view cell) {
   std::string key = folded(cell);
   if (key.size() > 1 && key.ends_with('.')) key.pop_back();
+  if (key.starts_with('+') && is_quantity(key)) key.erase(0, 1);
   const std::size_t mark = key.find_first_of(".,");
   // Leave a mark alone if three digits follow it, because it may then separate thousands.
   if (mark == std::string::npos || key.size() - mark > 3 || !is_quantity(key)) return key;

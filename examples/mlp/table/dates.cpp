@@ -113,7 +113,7 @@ std::optional<double> days_since_1970(const ParsedDate& parsed) {
 
 }  // namespace
 
-std::optional<double> read_date(std::string_view cell, DateOrder order) {
+std::optional<double> read_full_date(std::string_view cell, DateOrder order) {
   // By convention, a date that is written with dots has the day first.
   if (cell.substr(leading_digits(cell)).starts_with('.')) order = DateOrder::DayFirst;
   const std::string_view first = take_field(cell);
@@ -143,6 +143,33 @@ std::optional<double> read_date(std::string_view cell, DateOrder order) {
   return parsed ? days_since_1970(*parsed) : std::nullopt;
 }
 
+std::optional<double> read_month(std::string_view cell) {
+  const std::string_view first = take_field(cell);
+  const bool is_year_first = first.size() == 4 && leading_digits(first) == 4;
+  const std::string_view year = is_year_first ? first : cell;
+  const std::string_view month = is_year_first ? cell : first;
+  if (year.size() != 4 || leading_digits(year) != 4 || month.empty()) return std::nullopt;
+  std::string text = std::string(year).append("-").append(month).append("-1");
+  const std::optional<ParsedDate> parsed =
+      parse_date(text, is_digit(month.front()) ? "%Y-%m-%d" : "%Y-%b-%d");
+  return parsed ? days_since_1970(*parsed) : std::nullopt;
+}
+
+std::optional<double> read_date(std::string_view cell, DateOrder order) {
+  const std::optional<double> day = read_full_date(cell, order);
+  return day ? day : read_month(cell);
+}
+
+std::optional<double> read_time(std::string_view cell) {
+  const std::size_t digits = leading_digits(cell);
+  // The minutes need two digits, so that a ratio such as 16:9 is not a time.
+  if (digits == 0 || !cell.substr(digits).starts_with(':') ||
+      leading_digits(cell.substr(digits + 1)) != 2) {
+    return std::nullopt;
+  }
+  return read_full_date(std::string("1970-01-01 ").append(cell), DateOrder::DayFirst);
+}
+
 bool may_depend_on_date_order(std::string_view cell) {
   const std::size_t digits = leading_digits(cell);
   if (digits != 1 && digits != 2) return false;
@@ -150,12 +177,18 @@ bool may_depend_on_date_order(std::string_view cell) {
          leading_digits(cell) > 0;
 }
 
+bool is_month_name(std::string_view word) {
+  // The names run from "May" to "September".
+  if (word.size() < 3 || word.size() > 9) return false;
+  std::string text(word);
+  return parse_date(text, "%b").has_value();
+}
+
 std::string_view without_month_name(std::string_view cell) {
   const std::size_t length = cell.find_first_of(" -");
-  // The names run from "May" to "September". Text without a digit cannot be a date.
-  if (length < 3 || length > 9 || std::ranges::none_of(cell, is_digit)) return cell;
-  std::string word(cell.substr(0, length));
-  return parse_date(word, "%b") ? cell.substr(length) : cell;
+  // Text without a digit cannot be a date.
+  if (length == std::string_view::npos || std::ranges::none_of(cell, is_digit)) return cell;
+  return is_month_name(cell.substr(0, length)) ? cell.substr(length) : cell;
 }
 
 }  // namespace mlp

@@ -17,6 +17,6 @@ struct Inference {
 /// Decides the kind of each column, and learns its scale or its categories from the training rows.
 /// Throws, with the line and the column, for a cell that could be misread.
 Inference infer_schema(const TableFile& file, const TableOptions& options, bool regression,
-                       Split split);
+                       const Split& split);
 
 }  // namespace mlp

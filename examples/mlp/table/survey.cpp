@@ -7,30 +7,167 @@
 namespace mlp {
 namespace {
 
-/// A cell's value under each of the two conventions.
-using Readings = std::array<std::optional<double>, 2>;
+/// One cell, with the place of its row.
+struct SurveyedCell {
+  std::string_view text;
+  std::int64_t line;
+  std::int64_t row;
+  bool trains;
+
+  [[gnu::always_inline]] void add_to(CellTally& tally) const { tally.add(line, text, trains); }
+};
 
 /// Adds a cell to `found`. Returns false, and adds nothing, if neither convention can read it.
-bool add_readings(Quantities& found, const Readings& readings, std::int64_t line,
-                  std::string_view cell, bool trains) {
-  if (!readings[0] && !readings[1]) return false;
-  found.add(line, cell);
-  if (readings[0] && readings[1] && readings[0] != readings[1]) found.ambiguous.add(line, cell);
-  for (int convention = 0; convention < 2; ++convention) {
-    if (!readings[1 - convention]) found.only[convention].add(line, cell);
-    if (trains && readings[convention]) found.training[convention].add(*readings[convention]);
+[[gnu::always_inline]] inline bool add_readings(Quantities& found, std::optional<double> first,
+                                                std::optional<double> second,
+                                                const SurveyedCell& cell) {
+  if (!first && !second) return false;
+  cell.add_to(found);
+  if (!first || !second) {
+    cell.add_to(found.only[first ? 0 : 1]);
+  } else if (*first != *second) {
+    cell.add_to(found.ambiguous);
   }
+  if (cell.trains && first) found.training[0].add(*first);
+  if (cell.trains && second) found.training[1].add(*second);
   return true;
 }
 
-/// Returns the `chosen` convention if there is one. Otherwise the column's own cells decide, and if
-/// those are ambiguous, the file's other columns do. Returns nothing if they do not settle it.
+bool add_reading(Readable& found, std::optional<double> value, const SurveyedCell& cell) {
+  if (!value) return false;
+  cell.add_to(found);
+  if (cell.trains) found.training.add(*value);
+  return true;
+}
+
+class ColumnSurveyor {
+ public:
+  explicit ColumnSurveyor(Role role) : role_(role) {}
+
+  void add(const SurveyedCell& cell) {
+    if (role_ == Role::Skip) return;
+    if (is_missing(cell.text)) return cell.add_to(found.missing);
+    const bool is_word = !add_number(cell) && !add_date(cell);
+    if (is_word) add_word(cell);
+    if ((is_word || role_ == Role::Category) && (cell.trains || is_label)) {
+      spellings_.add(cell.text, cell.trains);
+    }
+  }
+
+  ColumnSurvey finish() && {
+    found.missing_in_training = found.missing.in_training > 0;
+    const bool has_only_numbers =
+        !found.missing_in_training && found.words.in_training == 0 && found.dates.in_training == 0;
+    found.rises = found.rises && has_only_numbers;
+    found.is_row_number = found.is_row_number && has_only_numbers;
+    found.categories = spellings_.categories(!found.words);
+    return std::move(found);
+  }
+
+  ColumnSurvey found;
+  bool is_label = false;
+
+ private:
+  bool add_number(const SurveyedCell& cell) {
+    constexpr std::size_t kExactDigits = 16;
+    const PlainNumber plain = read_plain_number(cell.text);
+    double value = plain.value;
+    if (plain.is_valid && !plain.has_comma) {
+      const auto with_comma = plain.may_be_whole ? std::optional(plain.whole) : std::nullopt;
+      add_readings(found.numbers, value, with_comma, cell);
+    } else {
+      const Readings readings = read_number_both_ways(cell.text);
+      if (!add_readings(found.numbers, readings[0], readings[1], cell)) return false;
+      value = readings[0] ? *readings[0] : *readings[1];
+    }
+    if (std::abs(value) > kLargestNumber) cell.add_to(found.too_large);
+    if (!cell.trains) return true;
+    if (!found.fractions && value != std::floor(value)) cell.add_to(found.fractions);
+    if (cell.text.size() > kExactDigits && leading_digits(cell.text) == cell.text.size()) {
+      cell.add_to(found.long_numbers);
+    }
+    if (found.rises && found.numbers.in_training > 1) {
+      found.rises = value > previous_;
+      found.is_row_number =
+          found.is_row_number && value - previous_ == static_cast<double>(cell.row - previous_row_);
+    }
+    previous_ = value;
+    previous_row_ = cell.row;
+    return true;
+  }
+
+  bool add_date(const SurveyedCell& cell) {
+    const std::optional<double> day_first = read_full_date(cell.text, DateOrder::DayFirst);
+    const std::optional<double> month_first = may_depend_on_date_order(cell.text)
+                                                  ? read_full_date(cell.text, DateOrder::MonthFirst)
+                                                  : day_first;
+    return add_readings(found.dates, day_first, month_first, cell);
+  }
+
+  void add_word(const SurveyedCell& cell) {
+    const std::string_view text = cell.text;
+    cell.add_to(found.words);
+    if (!add_reading(found.times, read_time(text), cell) &&
+        !add_reading(found.months, read_month(text), cell)) {
+      cell.add_to(found.other_words);
+    }
+    if (is_code(text)) return cell.add_to(found.codes);
+    if (!resembles_quantity(text)) return;
+    cell.add_to(found.near_quantities);
+    if (leading_digits(text) + 1 == text.size() && text.back() >= 'A' && text.back() <= 'Z') {
+      cell.add_to(found.lettered);
+      if (cell.trains) found.letters.set(text.back() - 'A');
+    }
+  }
+
+  Role role_;
+  SpellingCounter spellings_;
+  double previous_ = 0;
+  std::int64_t previous_row_ = 0;
+};
+
+/// Compares the `open` columns of a row with its label, and removes those that need no more rows.
+void compare_with_label(const Row& row, std::size_t label, bool is_number,
+                        std::vector<ColumnSurveyor>& surveyors, std::vector<std::size_t>& open) {
+  const LabelCell cell{category_key(row.cells[label]),
+                       is_number ? read_number_either_way(row.cells[label]) : std::nullopt};
+  for (const std::size_t i : open) surveyors[i].found.to_label.add(row.cells[i], cell);
+  std::erase_if(open, [&](std::size_t i) { return !surveyors[i].found.to_label.is_open(); });
+}
+
+void add_unlabelled(Survey& survey, const Row& row, std::size_t label) {
+  const std::string_view cell = label < row.written.size() ? trimmed(row.written[label]) : "";
+  survey.unlabelled.add(row.line, cell);
+  if (!cell.empty() && std::ranges::all_of(cell, is_letter))
+    survey.unlabelled_by_word.add(row.line, cell);
+}
+
+/// A column that shows the convention that it had in training says nothing about the others.
 template <class Convention>
-std::optional<Convention> find_convention(const TableFile& file, const Survey& survey,
-                                          std::size_t column, Quantities ColumnSurvey::* kind,
-                                          std::optional<Convention> chosen,
-                                          const char* difference) {
-  const Quantities& found = survey.columns[column].*kind;
+void add_shown(std::array<bool, 2>& shown, const Quantities& found,
+               std::optional<Convention> saved) {
+  for (int convention = 0; convention < 2; ++convention) {
+    if (found.only[convention] && saved != static_cast<Convention>(convention))
+      shown[convention] = true;
+  }
+}
+
+ColumnConventions saved_for(const TableFile& file, std::size_t column) {
+  return file.saved(column) != nullptr ? *file.saved(column) : ColumnConventions{};
+}
+
+template <class Convention>
+std::optional<Convention> only_one_of(const std::array<bool, 2>& shown) {
+  if (shown[0] == shown[1]) return std::nullopt;
+  return static_cast<Convention>(shown[1]);
+}
+
+/// Returns the `chosen` convention if there is one, and otherwise the one that the column's own
+/// cells show. Returns nothing if they are ambiguous.
+template <class Convention>
+std::optional<Convention> own_convention(const TableFile& file, std::size_t column,
+                                         const Quantities& found, std::optional<Convention> chosen,
+                                         const char* difference) {
   const int usual = chosen ? static_cast<int>(*chosen)
                            : static_cast<int>(found.only[1].count > found.only[0].count);
   if (const CellTally& odd = found.only[1 - usual]) {
@@ -41,119 +178,109 @@ std::optional<Convention> find_convention(const TableFile& file, const Survey& s
                                    : concat(excerpt(example.cell), " on line ", example.line)));
   }
   if (chosen || found.only[usual] || !found.ambiguous) return static_cast<Convention>(usual);
-
-  std::array<bool, 2> seen{};
-  for (const ColumnSurvey& other : survey.columns) {
-    for (int convention = 0; convention < 2; ++convention)
-      seen[convention] = seen[convention] || ((other.*kind).only[convention] && !other.words);
-  }
-  if (seen[0] == seen[1]) return std::nullopt;
-  return static_cast<Convention>(seen[1]);
+  return std::nullopt;
 }
 
-class ColumnSurveyor {
- public:
-  explicit ColumnSurveyor(Role role) : role_(role) {}
-
-  void add(std::int64_t line, std::string_view cell, std::string_view label, bool trains) {
-    if (role_ == Role::Skip) return;
-    found.copies_label = found.copies_label && category_key(cell) == category_key(label);
-    if (is_missing(cell)) {
-      found.missing.add(line, cell);
-      found.missing_in_training = found.missing_in_training || trains;
-      found.is_row_number = false;
-      return;
-    }
-    const bool is_word = !add_number(line, cell, trains) && !add_date(line, cell, trains);
-    if (is_word) {
-      found.words.add(line, cell);
-      if (resembles_quantity(cell)) found.near_quantities.add(line, cell);
-    }
-    if (is_word || role_ == Role::Category) add_category(cell, trains);
-  }
-
-  ColumnSurvey found;
-  bool learns_from_test_rows = false;
-
- private:
-  bool add_number(std::int64_t line, std::string_view cell, bool trains) {
-    const Readings readings{read_number(cell, Decimal::Point), read_number(cell, Decimal::Comma)};
-    if (!add_readings(found.numbers, readings, line, cell, trains)) return false;
-    const double value = readings[0] ? *readings[0] : *readings[1];
-    if (std::abs(value) > kLargestNumber) found.too_large.add(line, cell);
-    if (value != std::floor(value)) found.fractions.add(line, cell);
-    found.is_row_number =
-        found.is_row_number && (found.numbers.count == 1 || value == previous_ + 1);
-    previous_ = value;
-    return true;
-  }
-
-  bool add_date(std::int64_t line, std::string_view cell, bool trains) {
-    const std::optional<double> day_first = read_date(cell, DateOrder::DayFirst);
-    const Readings readings{day_first, may_depend_on_date_order(cell)
-                                           ? read_date(cell, DateOrder::MonthFirst)
-                                           : day_first};
-    return add_readings(found.dates, readings, line, cell, trains);
-  }
-
-  void add_category(std::string_view cell, bool trains) {
-    if ((!trains && !learns_from_test_rows) || found.categories.size() > kMaxCategories) return;
-    ++found.category_cells;
-    Category& category = found.categories[category_key(cell)];
-    if (category.rows++ == 0) category.spelling = cell;
-    found.merged_spellings = found.merged_spellings || category.spelling != cell;
-  }
-
-  Role role_;
-  double previous_ = 0;
-};
+bool shows_a_convention(const Quantities& found) {
+  return found.only[0] || found.only[1] || found.ambiguous;
+}
 
 }  // namespace
 
 Survey survey_table(const TableFile& file, const std::vector<Role>& roles,
-                    std::optional<std::size_t> label, Split split) {
+                    std::optional<std::size_t> label, const Split& split) {
   std::vector<ColumnSurveyor> surveyors(roles.begin(), roles.end());
-  if (label) surveyors[*label].learns_from_test_rows = true;
+  if (label) surveyors[*label].is_label = true;
+  std::vector<std::size_t> compared;
+  for (std::size_t i = 0; i < roles.size() && label; ++i) {
+    if (i != *label && roles[i] != Role::Skip) compared.push_back(i);
+  }
   Survey survey;
   file.for_each_row([&](const Row& row) {
-    const std::string_view label_cell = label ? row.cells[*label] : "";
-    if (label && is_missing(label_cell)) return survey.unlabelled.add(row.line, label_cell);
-    const bool is_test = split.is_test(survey.rows++);
-    survey.test_rows += is_test ? 1 : 0;
-    for (std::size_t i = 0; i < surveyors.size(); ++i) {
-      surveyors[i].add(row.line, row.cells[i], label_cell, !is_test);
+    const std::size_t omitted = roles.size() - std::min(roles.size(), row.written.size());
+    survey.omitted_cells = std::max(survey.omitted_cells, omitted);
+    if (label && is_missing(row.cells[*label])) return add_unlabelled(survey, row, *label);
+    SurveyedCell cell{{}, row.line, survey.rows, !split.is_test(survey.rows)};
+    ++survey.rows;
+    survey.test_rows += cell.trains ? 0 : 1;
+    for (std::size_t i = 0; i < roles.size(); ++i) {
+      cell.text = row.cells[i];
+      surveyors[i].add(cell);
+    }
+    if (cell.trains && !compared.empty()) {
+      compare_with_label(row, *label, roles[*label] == Role::Guess, surveyors, compared);
     }
   });
   if (survey.rows == 0 && survey.unlabelled) {
     refuse(file.path(), "has no labels in column ", excerpt(file.names()[*label]));
   }
   if (survey.rows == 0) refuse(file.path(), "has a header, but no rows");
-  for (ColumnSurveyor& surveyor : surveyors) survey.columns.push_back(std::move(surveyor.found));
+  survey.columns.reserve(roles.size());
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    const ColumnSurvey& found = survey.columns.emplace_back(std::move(surveyors[i]).finish());
+    if (found.words) continue;
+    add_shown(survey.shown_decimals, found.numbers, saved_for(file, i).decimal);
+    add_shown(survey.shown_date_orders, found.dates, saved_for(file, i).dates);
+  }
   return survey;
 }
 
 Decimal find_decimal(const TableFile& file, const Survey& survey, std::size_t column,
                      std::optional<Decimal> chosen) {
-  if (const auto convention =
-          find_convention(file, survey, column, &ColumnSurvey::numbers, chosen, "decimal mark"))
-    return *convention;
-  // In countries where 1.500 means 1500, spreadsheets separate cells with semicolons. So with any
-  // other delimiter, a point is taken as the decimal mark.
-  const CellTally& ambiguous = survey.columns[column].numbers.ambiguous;
-  if (file.delimiter() != ';' && ambiguous.cell.find(',') == std::string::npos)
-    return Decimal::Point;
+  const Quantities& found = survey.columns[column].numbers;
+  if (const auto own = own_convention(file, column, found, chosen, "decimal mark")) return *own;
+  if (const auto shown = only_one_of<Decimal>(survey.shown_decimals)) return *shown;
+  // In countries where 1.500 means 1500, spreadsheets separate cells with semicolons. So a decimal
+  // point is in doubt if they are new in this file, and is the default with any other delimiter.
+  const bool has_semicolons = file.delimiter() == ';';
+  if (const auto saved = saved_for(file, column).decimal) {
+    if (*saved == Decimal::Comma || !has_semicolons || file.saved()->delimiter == ';')
+      return *saved;
+  }
+  const CellTally& ambiguous = found.ambiguous;
+  if (!has_semicolons && ambiguous.cell.find(',') == std::string::npos) return Decimal::Point;
   file.refuse_cell(ambiguous.line, column, ambiguous.cell,
                    "could have decimals or thousands; give --decimal point or --decimal comma");
 }
 
 DateOrder find_date_order(const TableFile& file, const Survey& survey, std::size_t column,
                           std::optional<DateOrder> chosen) {
-  if (const auto convention = find_convention(file, survey, column, &ColumnSurvey::dates, chosen,
-                                              "order of day and month"))
-    return *convention;
-  const CellTally& ambiguous = survey.columns[column].dates.ambiguous;
-  file.refuse_cell(ambiguous.line, column, ambiguous.cell,
+  const Quantities& found = survey.columns[column].dates;
+  if (const auto own = own_convention(file, column, found, chosen, "order of day and month"))
+    return *own;
+  if (const auto shown = only_one_of<DateOrder>(survey.shown_date_orders)) return *shown;
+  if (const auto saved = saved_for(file, column).dates) return *saved;
+  file.refuse_cell(found.ambiguous.line, column, found.ambiguous.cell,
                    "could be two dates; give --dates day-first or --dates month-first");
+}
+
+Conventions find_conventions(const TableFile& file, const Survey& survey, const Schema& schema,
+                             const Column& target, const TableOptions& options) {
+  Conventions conventions{.delimiter = file.delimiter(),
+                          .missing = options.missing,
+                          .omitted_cells = survey.omitted_cells};
+  const std::int64_t rows = survey.rows - survey.test_rows;
+  for (std::size_t i = 0; i < schema.columns.size(); ++i) {
+    const Column::Kind kind = i == schema.label ? target.kind : schema.columns[i].kind;
+    const ColumnSurvey& found = survey.columns[i];
+    ColumnConventions& column = conventions.columns.emplace_back();
+    if (kind == Column::Kind::Unused) continue;
+    if (kind == Column::Kind::Number) {
+      column.decimal = options.decimal || shows_a_convention(found.numbers)
+                           ? find_decimal(file, survey, i, options.decimal)
+                           : only_one_of<Decimal>(survey.shown_decimals);
+    } else if (kind == Column::Kind::Date) {
+      column.dates = options.dates || shows_a_convention(found.dates)
+                         ? find_date_order(file, survey, i, options.dates)
+                         : only_one_of<DateOrder>(survey.shown_date_orders);
+    } else if (kind == Column::Kind::Category) {
+      column.is_often_new =
+          10 * std::ranges::count(found.categories.all, 1, &Category::rows) > rows;
+    }
+    column.none_is_missing = file.none_is_missing(i);
+    column.is_often_missing = 10 * found.missing.in_training > rows;
+  }
+  return conventions;
 }
 
 }  // namespace mlp

@@ -1,146 +1,119 @@
 #include "table_file.hpp"
 
 #include <algorithm>
-#include <map>
-#include <set>
-#include <span>
 
 #include "text.hpp"
 
 namespace mlp {
 namespace {
 
-/// A copy of one of the file's first rows.
-struct BufferedRow {
-  std::int64_t line;
-  std::vector<std::string> cells;
-
-  /// The number of cells up to the last one that is not empty.
-  std::size_t used() const {
-    std::size_t count = cells.size();
-    while (count > 0 && cells[count - 1].empty()) --count;
-    return count;
-  }
-};
-
-std::vector<BufferedRow> first_rows(lockstep::data::CsvReader& csv) {
-  constexpr std::size_t kEnoughRows = 100;
-  constexpr std::size_t kEnoughBytes = 16 << 20;
-  std::vector<BufferedRow> rows;
-  std::size_t bytes = 0;
-  while (rows.size() < kEnoughRows && (rows.size() < 3 || bytes < kEnoughBytes) && csv.next()) {
-    rows.push_back({csv.line(), {}});
-    for (const std::string_view cell : csv.cells()) {
-      rows.back().cells.emplace_back(trimmed(cell));
-      bytes += sizeof(std::string) + cell.size();
-    }
-  }
-  return rows;
-}
-
-/// The most common number of cells in a row. In a tie, the larger number wins.
-std::size_t usual_length(const std::vector<BufferedRow>& rows) {
-  std::map<std::size_t, int, std::greater<>> rows_by_length;
-  for (const BufferedRow& row : rows) ++rows_by_length[row.cells.size()];
-  return std::ranges::max_element(rows_by_length, {}, [](auto entry) { return entry.second; })
-      ->first;
-}
-
-/// Whether `row` could be a title above a table of `width` columns. A title may have as many cells
-/// as the table, because a spreadsheet pads it, or a line such as "Exported:,today", with empty
-/// ones.
-bool may_be_title(const BufferedRow& row, std::size_t width) {
-  const bool is_comment = row.cells[0].starts_with("# ") && row.cells.size() != width;
-  return is_comment || row.cells.size() < width || (row.used() <= 2 && 2 * row.used() <= width);
-}
-
-/// Decides whether the first of `rows` is a header, by comparing it with the others. A word above
-/// a column of numbers suggests a header, and a word that recurs below suggests data. Returns
-/// nothing if the evidence is unclear.
-std::optional<bool> is_header(std::span<const BufferedRow> rows,
-                              const std::set<std::string>& expected) {
-  int words_over_numbers = 0;
-  int numbers = 0;
-  int numbers_in_order = 0;  // pandas names columns 0, 1, 2 and so on by default.
-  bool has_recurring_word = false;
-  const std::vector<std::string>& top = rows[0].cells;
-  for (std::size_t column = 0; column < top.size(); ++column) {
-    if (is_missing(top[column])) continue;
-    if (is_quantity(top[column])) {
-      numbers_in_order += top[column] == std::to_string(numbers++) ? 1 : 0;
-      continue;
-    }
-    const std::string key = name_key(top[column]);
-    int numbers_less_words = 0;
-    bool recurs = false;
-    for (const BufferedRow& row : rows.subspan(1)) {
-      if (column >= row.cells.size() || is_missing(row.cells[column])) continue;
-      numbers_less_words += is_quantity(row.cells[column]) ? 1 : -1;
-      recurs = recurs || name_key(row.cells[column]) == key;
-    }
-    if (!recurs && expected.contains(key)) return true;
-    words_over_numbers += numbers_less_words > 0 ? 1 : 0;
-    has_recurring_word = has_recurring_word || recurs;
-  }
-  if (numbers == 0) return words_over_numbers > 0 || !has_recurring_word;
-  if (words_over_numbers > numbers) return true;
-  if (numbers >= 3 && numbers_in_order == numbers && rows.size() > 1 && !has_recurring_word) {
-    return numbers >= 5 || words_over_numbers > 0 ? std::optional(true) : std::nullopt;
-  }
-  return words_over_numbers == 0 ? std::optional(false) : std::nullopt;
-}
-
-bool starts_like_a_total(const Row& row) {
-  const auto first = std::ranges::find_if_not(row.cells, &std::string_view::empty);
-  if (first->size() > 12) return false;
-  const std::string key = name_key(*first);
+bool is_word_for_totals(std::string_view cell) {
+  if (cell.size() < 5 || cell.size() > 12 || is_digit(cell.back())) return false;
+  const std::string key = name_key(cell);
   return key == "total" || key == "total:" || key == "totals" || key == "grand total";
 }
+
+/// Tells rows that omit their empty last cells from rows that are damaged. The former are a habit
+/// of the program that wrote the file, so a single short row is suspect. So is a last row that is
+/// shorter than all others, because the file may be cut off.
+class ShortRows {
+ public:
+  struct Place {
+    std::int64_t line;
+    std::size_t cells;
+  };
+
+  /// `fewest` is the length of the shortest row that is known to be sound.
+  ShortRows(std::size_t columns, std::size_t fewest)
+      : columns_(columns), fewest_(fewest), is_habit_(fewest < columns) {}
+
+  void add(std::int64_t line, std::size_t cells) {
+    fewest_ = std::min(fewest_, latest_.cells);
+    latest_ = {line, cells};
+    if (cells == columns_) return;
+    if (first_) {
+      is_habit_ = true;
+    } else {
+      first_ = latest_;
+    }
+  }
+
+  /// Returns a row that is suspect, once all have been added.
+  std::optional<Place> suspect() const {
+    if (latest_.cells < fewest_) return latest_;
+    return is_habit_ ? std::nullopt : first_;
+  }
+
+ private:
+  std::size_t columns_;
+  std::size_t fewest_;
+  bool is_habit_;
+  std::optional<Place> first_;
+  Place latest_{0, SIZE_MAX};
+};
 
 }  // namespace
 
 TableFile::TableFile(std::string path, const TableOptions& options,
                      const std::vector<std::string>& expected_names)
-    : path_(std::move(path)) {
+    : TableFile(std::move(path), options,
+                {.flag = options.header, .expected_names = expected_names}, nullptr) {}
+
+TableFile TableFile::like(const Schema& schema, std::string path, const TableOptions& options) {
+  HeaderClues clues{.flag = options.header, .in_training = schema.has_header};
+  for (const Column& column : schema.columns) {
+    if (schema.has_header) clues.expected_names.push_back(column.name);
+  }
+  return {std::move(path), options, clues, &schema};
+}
+
+TableFile::TableFile(std::string path, const TableOptions& options, const HeaderClues& clues,
+                     const Schema* schema)
+    : path_(std::move(path)),
+      saved_(schema != nullptr && schema->conventions ? &*schema->conventions : nullptr),
+      missing_(options.missing || saved_ == nullptr ? options.missing : saved_->missing) {
   if (!options.encoding.empty()) csv_options_.encoding = options.encoding;
   lockstep::data::CsvReader csv(path_, csv_options_);
-  delimiter_ = csv.delimiter();
-  const std::vector<BufferedRow> rows = first_rows(csv);
-  const std::size_t length = rows.empty() ? 0 : usual_length(rows);
-  std::size_t width = 0;
-  for (const BufferedRow& row : rows) {
-    if (row.cells.size() == length) width = std::max(width, row.used());
+  csv_options_.delimiter = csv.delimiter();
+  // A file for a model with one input may have one column, and then its spaces are inside cells.
+  const auto is_used = [](const Column& column) { return column.kind != Column::Kind::Unused; };
+  if (delimiter() == ' ' && schema != nullptr && (saved_ == nullptr || saved_->delimiter != ' ') &&
+      std::ranges::count_if(schema->columns, is_used) == 1) {
+    csv_options_.delimiter = ',';
+    csv = lockstep::data::CsvReader(path_, csv_options_);
   }
-  if (width == 0) refuse(path_, "is empty");
+  layout_ = find_layout(path_, csv, missing_, clues);
+  for (std::size_t column = 0; column < names().size(); ++column) {
+    columns_by_key_.emplace(name_key(names()[column]), column);
+    none_is_missing_.push_back(schema == nullptr && !options.missing && !layout_.has_words[column]);
+  }
+  saved_columns_.resize(names().size());
+  if (saved_ != nullptr) adopt_saved_columns(*schema, options.missing.has_value());
+}
 
-  std::set<std::string> expected;
-  for (const std::string& name : expected_names) expected.insert(name_key(name));
-  auto top = std::ranges::find_if_not(rows, [&](auto& row) { return may_be_title(row, width); });
-  if (top == rows.end()) top = rows.begin();
-  const std::optional<bool> header =
-      options.header ? options.header : is_header({top, rows.end()}, expected);
-  if (!header) {
-    refuse(path_, "line ", top->line, " could be a header or data: ", listed(top->cells),
-           "; say which with --header yes or --header no");
+void TableFile::adopt_saved_columns(const Schema& schema, bool has_missing_flag) {
+  for (std::size_t i = 0; i < schema.columns.size(); ++i) {
+    if (schema.columns[i].kind == Column::Kind::Unused && i != schema.label) continue;
+    if (const auto column = position_of(schema, i)) {
+      saved_columns_[*column] = &saved_->columns[i];
+      none_is_missing_[*column] = !has_missing_flag && saved_->columns[i].none_is_missing;
+    }
   }
-  has_header_ = *header;
-  if (has_header_) {
-    width = std::max(width, top->used());
-  } else {
-    // Without a header, a short row could be data with empty cells. So a row counts as a title only
-    // if it holds a single cell of text.
-    top = std::find_if(rows.begin(), top, [&](const BufferedRow& row) {
-      return row.used() > 1 || is_quantity(row.cells[0]) ||
-             expected.contains(name_key(row.cells[0]));
-    });
+}
+
+std::optional<std::size_t> TableFile::position_of(const Schema& schema, std::size_t index) const {
+  if (schema.has_header && has_header()) {
+    // A model from an earlier release may have two names that share a key now.
+    const std::optional<std::size_t> exact = find_exact(schema.columns[index].name);
+    return exact ? exact : find(schema.columns[index].name);
   }
-  title_rows_ = top - rows.begin();
-  is_padded_ = length > width;
-  for (std::size_t column = 0; column < width; ++column) {
-    const bool is_named = has_header_ && column < top->cells.size() && !top->cells[column].empty();
-    names_.push_back(is_named ? top->cells[column] : concat(has_header_ ? "#" : "", column + 1));
-    columns_by_key_.emplace(name_key(names_.back()), column);
-  }
+  const std::size_t all = schema.columns.size();
+  if (names().size() == all) return index;
+  // A file with one column fewer is taken to lack the label. But if its rows end in empty cells,
+  // the absent column is the last one, so that is accepted only if the label comes last.
+  const bool lacks_label = names().size() == all - 1 && (!is_padded() || schema.label == all - 1);
+  if (!lacks_label || index == schema.label) return std::nullopt;
+  return index > schema.label ? index - 1 : index;
 }
 
 std::optional<std::size_t> TableFile::find(const std::string& name) const {
@@ -156,7 +129,7 @@ std::optional<std::size_t> TableFile::find(const std::string& name) const {
 std::optional<std::size_t> TableFile::find_exact(const std::string& name) const {
   std::optional<std::size_t> found;
   for (auto [entry, end] = columns_by_key_.equal_range(name_key(name)); entry != end; ++entry) {
-    if (names_[entry->second] != name) continue;
+    if (names()[entry->second] != name) continue;
     if (found) return std::nullopt;
     found = entry->second;
   }
@@ -165,35 +138,59 @@ std::optional<std::size_t> TableFile::find_exact(const std::string& name) const 
 
 void TableFile::for_each_row(const std::function<void(const Row&)>& visit) const {
   lockstep::data::CsvReader csv(path_, csv_options_);
-  for (std::int64_t i = 0; i < title_rows_ + (has_header_ ? 1 : 0); ++i) csv.next();
+  for (std::int64_t i = 0; i < title_rows() + (has_header() ? 1 : 0); ++i) csv.next();
+  const std::size_t columns = names().size();
+  // Only a header shows that cells are omitted. Between spaces, any cell could be the absent one.
+  const std::size_t fewest = has_header() && delimiter() != ' '
+                                 ? std::max((columns + 1) / 2, std::min<std::size_t>(columns, 2))
+                                 : columns;
+  ShortRows short_rows(columns,
+                       columns - std::min(columns, saved_ != nullptr ? saved_->omitted_cells : 0));
   Row row;
   std::int64_t totals = 0;
   bool last_is_total = false;
   while (csv.next()) {
-    row.cells.resize(csv.cells().size());
-    std::ranges::transform(csv.cells(), row.cells.begin(), trimmed);
-    if (std::ranges::all_of(row.cells, &std::string_view::empty)) continue;
-    row.line = csv.line();
-    while (row.cells.size() > names_.size() && row.cells.back().empty()) row.cells.pop_back();
-    if (row.cells.size() != names_.size()) {
-      refuse(path_, "line ", row.line, " has ", counted(std::ssize(row.cells), "cell"),
-             ", but the table has ", counted(std::ssize(names_), "column"),
-             row.cells.size() > names_.size()
-                 ? "; a cell with " + in_quotes({&delimiter_, 1}) + " in it needs quotes"
-                 : "");
+    row.written = csv.cells();
+    row.cells.assign(row.written.begin(), row.written.end());
+    for (std::string_view& cell : row.cells) {
+      if (!is_plainly_trimmed(cell)) cell = trimmed(cell);
     }
-    last_is_total = starts_like_a_total(row);
+    const auto first = std::ranges::find_if_not(row.cells, &std::string_view::empty);
+    if (first == row.cells.end()) continue;
+    last_is_total = is_word_for_totals(*first);
     totals += last_is_total ? 1 : 0;
+    row.line = csv.line();
+    while (row.cells.size() > columns && row.cells.back().empty()) row.cells.pop_back();
+    if (row.cells.size() > columns || row.cells.size() < fewest)
+      refuse_length(row.line, row.cells.size());
+    short_rows.add(row.line, row.cells.size());
+    row.cells.resize(columns);
+    for (std::size_t i = 0; i < columns; ++i) {
+      std::string_view& cell = row.cells[i];
+      if (missing_.may_contain(cell) &&
+          (missing_.contains(cell) || (none_is_missing(i) && is_none(cell)))) {
+        cell = {};
+      }
+    }
     visit(row);
   }
+  if (const auto suspect = short_rows.suspect()) refuse_length(suspect->line, suspect->cells);
   if (last_is_total && totals == 1) {
     refuse(path_, "line ", row.line, " holds totals, not a sample; delete it");
   }
 }
 
+void TableFile::refuse_length(std::int64_t line, std::size_t cells) const {
+  refuse(path_, "line ", line, " has ", counted(static_cast<std::int64_t>(cells), "cell"),
+         ", but the table has ", counted(std::ssize(names()), "column"),
+         cells > names().size()
+             ? "; a cell with " + in_quotes(std::string(1, delimiter())) + " in it needs quotes"
+             : "");
+}
+
 void TableFile::refuse_cell(std::int64_t line, std::size_t column, std::string_view cell,
                             const std::string& problem) const {
-  refuse(path_, "line ", line, ", column ", excerpt(names_[column]), ": ", excerpt(cell), ' ',
+  refuse(path_, "line ", line, ", column ", excerpt(names()[column]), ": ", excerpt(cell), ' ',
          problem);
 }
 

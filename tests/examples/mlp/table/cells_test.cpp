@@ -1,6 +1,7 @@
 #include "../../../../examples/mlp/table/cells.hpp"
 
 #include <cmath>
+#include <random>
 
 #include <doctest/doctest.h>
 
@@ -27,6 +28,39 @@ TEST_CASE("numbers are read with either decimal mark, and groups must be of thre
   CHECK(!comma("1.5"));
 }
 
+TEST_CASE("a number reads the same with a plus, which takes it off the fast path") {
+  std::mt19937 draw(1);
+  const auto digits = [&](std::size_t count) {
+    std::string text;
+    while (text.size() < count) text += static_cast<char>('0' + draw() % 10);
+    return text;
+  };
+  for (int i = 0; i < 5000; ++i) {
+    std::string cell = digits(1 + draw() % 9);
+    if (i % 3 != 0) cell += (i % 3 == 1 ? "." : ",") + digits(draw() % 13);
+    if (i % 7 == 0) cell += "e-" + digits(1 + draw() % 3);
+    const bool is_same =
+        read_number_both_ways(cell) == read_number_both_ways("+" + cell) &&
+        read_number_both_ways("-" + cell) == read_number_both_ways("\u2212" + cell);
+    REQUIRE_MESSAGE(is_same, cell);
+  }
+}
+
+TEST_CASE("a month is its first day, and a time is a fraction of a day") {
+  for (const char* cell : {"1970-02", "1970/2", "02/1970", "Feb 1970", "February-1970"})
+    CHECK_MESSAGE(read_date(cell, DateOrder::DayFirst) == 31, cell);
+  for (const char* cell : {"18:00", "18:00:00", "6:00 PM"})
+    CHECK_MESSAGE(read_time(cell) == 0.75, cell);
+  for (const char* cell : {"16:9", "25:00", "12:60", "18", "a:00"})
+    CHECK_MESSAGE(!read_time(cell), cell);
+}
+
+TEST_CASE("a code has a digit after a letter, and is not a date or an amount") {
+  for (const char* cell : {"PC 887", "3f2a", "A/5 21"}) CHECK_MESSAGE(is_code(cell), cell);
+  for (const char* cell : {"12kg", "1-Jan-24", "01JAN2024", "USD 5", "5ft 10in", "fern"})
+    CHECK_MESSAGE(!is_code(cell), cell);
+}
+
 TEST_CASE("dates are days since 1970") {
   const auto date = [](const char* cell) { return read_date(cell, DateOrder::MonthFirst); };
   for (const char* cell : {"2024-02-29", "2024/2/29", "2/29/2024", "29.02.2024", "29-Feb-2024",
@@ -44,7 +78,7 @@ TEST_CASE("dates are days since 1970") {
   CHECK(date("1970-01-01T08:00:00.0+02:00") == 0.25);
   CHECK(date("0001-01-01") == -719162);
   for (const char* cell :
-       {"2023-02-29", "1/2/24", "2024-01-01 noon", "2024-01", "May", "May 2024", "1,2,2024",
+       {"2023-02-29", "1/2/24", "2024-01-01 noon", "2024-13", "May", "May 24", "1,2,2024",
         "2024-01-011", "1/2/20245", "2024-01-01 25:00", "2024-01-01 12:60", "2024-01-01 12:305",
         "2024-01-01 13:00 PM", "2024-01-01 12:00:00 UTC", "Mars 1 2024"}) {
     CHECK_MESSAGE(!date(cell), cell);
@@ -79,6 +113,8 @@ TEST_CASE("spellings of one category or name share a key") {
   CHECK(category_key("2,5") == "2.5");
   CHECK(category_key("2.000") != "2");
   CHECK(name_key("Body_Mass") == name_key("body mass"));
-  CHECK(is_missing("N/A"));
-  CHECK(!is_missing("none"));
+  CHECK(category_key("+1.0") == "1");
+  CHECK(category_key("+a") == "+a");
+  CHECK(is_usual_missing_word("N/A"));
+  CHECK(!is_usual_missing_word("none"));
 }
