@@ -1,9 +1,12 @@
 # The code that reads data gets -O2, and the rest -O1, to keep the first build short.
 lockstep_add_trainer_code(mlp-data data.cpp array_data.cpp image_data.cpp table/cells.cpp
-  table/dates.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp)
+  table/dates.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp
+  table/categories.cpp table/label.cpp table/label_comparison.cpp table/layout.cpp
+  table/likeness.cpp table/missing.cpp table/roles.cpp table/summary.cpp)
 target_compile_options(mlp-data PRIVATE $<$<CONFIG:Release>:-O2>)
 lockstep_add_trainer_code(mlp-rest
-  flags.cpp program.cpp train.cpp scores.cpp model.cpp model_file.cpp predict.cpp)
+  flags.cpp program.cpp train.cpp scores.cpp model.cpp model_file.cpp predict.cpp
+  table/conventions_json.cpp)
 target_compile_options(mlp-rest PRIVATE $<$<CONFIG:Release>:-O1>)
 lockstep_add_trainer_code(lockstep-mlp-main main.cpp)
 lockstep_add_trainer_code(lockstep-mlp-split-main split_main.cpp)

@@ -9,6 +9,7 @@
 #include "image_data.hpp"
 #include "table/encoding.hpp"
 #include "table/inference.hpp"
+#include "table/likeness.hpp"
 
 namespace mlp {
 namespace {
@@ -27,14 +28,6 @@ void require_same_kind(const std::string& path, const ModelSpec& spec, bool is_t
   if (!spec.table && is_table) refuse(path, "is a table, but the model takes images or arrays");
 }
 
-TableFile open_with_schema(const std::string& path, const Schema& schema,
-                           const TableOptions& options) {
-  std::vector<std::string> names;
-  names.reserve(schema.columns.size());
-  for (const Column& column : schema.columns) names.push_back(column.name);
-  return {path, options, names};
-}
-
 Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* stored) {
   const TableOptions& options = flags.table;
   const Split split = choose_split(flags, stored);
@@ -43,7 +36,7 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
   EncodedTable table;
   if (stored != nullptr) {
     spec = *stored;
-    table = encode_table(open_with_schema(source.path, *spec.table, options), *spec.table,
+    table = encode_table(TableFile::like(*spec.table, source.path, options), *spec.table,
                          &spec.target, options, split);
   } else {
     const TableFile file(source.path, options, {options.label});
@@ -59,7 +52,7 @@ Data load_table(const DataSource& source, const Flags& flags, const ModelSpec* s
 
   EncodedRows test = split.seed ? table.held_out : table.kept;
   if (!flags.test_data.empty()) {
-    const EncodedTable other = encode_table(open_with_schema(flags.test_data, *spec.table, options),
+    const EncodedTable other = encode_table(TableFile::like(*spec.table, flags.test_data, options),
                                             *spec.table, &spec.target, options, {});
     test = other.kept;
     notes.insert(notes.end(), other.notes.begin(), other.notes.end());
@@ -140,8 +133,8 @@ DataSource find_data(const Flags& flags) {
   }
   if (source.kind != DataKind::Table && flags.table.is_given()) {
     throw std::runtime_error(
-        "--label, --ignore, --categorical, --header, --decimal, --dates and --encoding need a CSV "
-        "file as --data");
+        "--label, --ignore, --categorical, --header, --decimal, --dates, --missing and --encoding "
+        "need a CSV file as --data");
   }
   return source;
 }
@@ -169,8 +162,9 @@ Samples load_unlabelled(const std::string& path, const Flags& flags, const Model
     const Tensor inputs = encode_inputs(read_unlabelled_arrays(path), spec);
     return {inputs, arange(inputs.size(0))};
   }
-  const EncodedTable table = encode_table(open_with_schema(path, *spec.table, flags.table),
-                                          *spec.table, nullptr, flags.table, {});
+  const TableFile file = TableFile::like(*spec.table, path, flags.table);
+  require_like_training(file, *spec.table);
+  const EncodedTable table = encode_table(file, *spec.table, nullptr, flags.table, {});
   notes = table.notes;
   return {table.kept.inputs, tensor(table.lines)};
 }

@@ -51,6 +51,8 @@ void add_table_flags(CommandLine& cli, TableOptions& table) {
                  [&table](Text order) {
                    table.dates = order == "day-first" ? DateOrder::DayFirst : DateOrder::MonthFirst;
                  });
+  cli.add("--missing", "WORD,...", "Cells that mean 'missing' (NA, null, ? and others)",
+          [&table](Text list) { table.missing = split_words(list); });
   cli.add_text("--encoding", "NAME", table.encoding,
                "Such as windows-1252, as iconv names it (UTF-8)");
 }
@@ -123,6 +125,7 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
   add_saved_model_flags(cli, flags);
   if (!cli.parse(argc, argv)) return std::nullopt;
 
+  flags.table.task_is_given = cli.is_given("--task");
   check_saved_model_flags(cli);
   common::finish_flags(
       cli, flags,

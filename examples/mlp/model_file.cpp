@@ -13,6 +13,7 @@
 
 #include <lockstep/distributed/weights.hpp>
 
+#include "table/conventions_json.hpp"
 #include "table/text.hpp"
 
 namespace mlp {
@@ -24,7 +25,7 @@ using Kind = Column::Kind;
 
 constexpr const char* kMetadataKey = "lockstep-mlp";
 constexpr int kVersion = 1;
-constexpr std::array kKindNames{"unused", "number", "date", "category"};
+constexpr std::array kKindNames{"unused", "number", "date", "category", "time"};
 
 void require(bool holds, const char* problem) {
   if (!holds) throw std::invalid_argument(problem);
@@ -69,6 +70,7 @@ json write_spec(const ModelSpec& spec) {
   if (spec.table) {
     json& table = stored["table"];
     table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
+    write_conventions(*spec.table, table);
     for (const Column& column : spec.table->columns) {
       table["columns"].push_back(write_column(column));
     }
@@ -95,6 +97,7 @@ ModelSpec read_spec(const json& stored) {
     table.at("label").get_to(schema.label);
     table.at("has_header").get_to(schema.has_header);
     for (const json& column : table.at("columns")) schema.columns.push_back(read_column(column));
+    read_conventions(table, schema);
     require(schema.label < schema.columns.size() && schema.width() == spec.inputs,
             "the columns do not make up the inputs");
   } else {

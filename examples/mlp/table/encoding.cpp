@@ -118,8 +118,10 @@ class ColumnReader {
   float standardised(const Row& row) const {
     const std::string_view cell = row.cells[index_];
     const bool is_date = column_.kind == Kind::Date;
-    const std::optional<double> value =
-        is_date ? read_date(cell, order_) : read_number(cell, decimal_);
+    const std::optional<double> value = column_.kind == Kind::Time ? read_time(cell)
+                                        : is_date                  ? read_date(cell, order_)
+                                                                   : read_number(cell, decimal_);
+    if (!value && column_.kind == Kind::Time) refuse_at(row, "is not a time such as 14:30");
     if (!value && is_date) refuse_at(row, "is not a date such as 2024-12-31");
     if (!value) {
       refuse_at(row,

@@ -4,11 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "conventions.hpp"
+
 namespace mlp {
 
 /// How one column's cells become numbers for the model.
 struct Column {
-  enum class Kind : std::uint8_t { Unused, Number, Date, Category };
+  enum class Kind : std::uint8_t { Unused, Number, Date, Category, Time };
 
   std::string name;
   Kind kind = Kind::Unused;
@@ -34,6 +36,7 @@ struct Schema {
   std::vector<Column> columns;
   std::size_t label = 0;  ///< The position of the label's column.
   bool has_header = true;
+  std::optional<Conventions> conventions = {};  ///< Empty for a model that saved none.
 
   std::int64_t width() const {
     std::int64_t total = 0;

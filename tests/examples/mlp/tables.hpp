@@ -10,14 +10,15 @@ namespace test {
 
 using Rows = std::vector<Strings>;
 
-/// A header and 60 rows. Either `length` or `soil` is enough to predict the label, `kind`.
+/// A header and 60 rows. `length` decides the label, `kind`, and `soil` nearly does.
 inline Rows plants() {
   constexpr std::array kKinds{"fern", "moss", "érable"};
   constexpr std::array kSoils{"clay", "sand", "peat"};
   Rows rows{{"length", "mass", "soil", "kind"}};
   for (int i = 0; i < 60; ++i) {
     rows.push_back({std::to_string(10 * (i % 3) + i % 4) + "." + std::to_string(i % 7),
-                    std::to_string(1000 + i * 37 % 900), kSoils[i % 3], kKinds[i % 3]});
+                    std::to_string(1000 + i * 37 % 900), kSoils[(i + (i % 10 == 9 ? 1 : 0)) % 3],
+                    kKinds[i % 3]});
   }
   return rows;
 }
