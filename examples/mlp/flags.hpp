@@ -23,9 +23,6 @@ struct Flags : common::Flags {
   std::string data;  ///< Empty for the default data set.
   std::string test_data;
   std::optional<SplitKind> split;
-  /// Whether the run resumes a checkpoint of an earlier release, and so keeps its split and
-  /// scaling.
-  bool resumes_version_1 = false;
   TableOptions table;
   bool regression = false;
   std::vector<std::int64_t> hidden{256, 128};

@@ -13,6 +13,7 @@
 
 #include <lockstep/distributed/weights.hpp>
 
+#include "table/conventions_json.hpp"
 #include "table/text.hpp"
 
 namespace mlp {
@@ -24,7 +25,7 @@ using Kind = Column::Kind;
 
 constexpr const char* kMetadataKey = "lockstep-mlp";
 constexpr int kVersion = 2;
-constexpr std::array kKindNames{"unused", "number", "date", "category"};
+constexpr std::array kKindNames{"unused", "number", "date", "category", "time"};
 
 void require(bool holds, const char* problem) {
   if (!holds) throw std::invalid_argument(problem);
@@ -113,6 +114,7 @@ json write_spec(const ModelSpec& spec) {
   if (spec.table) {
     json& table = stored["table"];
     table = {{"label", spec.table->label}, {"has_header", spec.table->has_header}};
+    write_conventions(*spec.table, table);
     for (const Column& column : spec.table->columns) {
       table["columns"].push_back(write_column(column));
     }
@@ -142,6 +144,7 @@ ModelSpec read_spec(const json& stored) {
     table.at("label").get_to(schema.label);
     table.at("has_header").get_to(schema.has_header);
     for (const json& column : table.at("columns")) schema.columns.push_back(read_column(column));
+    read_conventions(table, schema);
     if (stored.at("version") == 1) {
       spec.features = standard_features(schema);
       spec.inputs = schema.width();

@@ -61,6 +61,7 @@ Flags with_checkpoint(Flags flags, const dist::ProcessGroup& world) {
   flags.saved =
       broadcast_facts(world.rank() == 0 ? read_facts(flags.checkpoint) : data::Metadata(), world);
   flags.resumes_version_1 = !flags.saved.empty() && !flags.saved.contains(kDescriptionFact);
+  flags.table.resumes_version_1 = flags.resumes_version_1;
   return flags;
 }
 
