@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>

@@ -28,6 +28,7 @@ void write_feature(const Feature& feature, double value, float* out) {
     return;
   }
   if (is_missing) value = feature.centre;
+  if (feature.bounds) value = std::clamp(value, feature.bounds->first, feature.bounds->second);
   const double z = (value - feature.centre) / feature.scale;
   *out++ = static_cast<float>(feature.clipped ? kClip * z / std::hypot(kClip, z) : z);
   if (feature.flags_missing) *out++ = is_missing ? 1 : 0;
@@ -68,6 +69,9 @@ double robust_scale(const std::vector<double>& sorted, double centre) {
 void fit_number(const std::vector<double>& sorted, std::int64_t bins, Feature& feature) {
   feature.centre = quantile(sorted, 0.5);
   if (const double scale = robust_scale(sorted, feature.centre); scale > 0) feature.scale = scale;
+  // A column of mostly one value has too few others to show a trend that could be extended.
+  if (quantile(sorted, 0.25) == quantile(sorted, 0.75))
+    feature.bounds = {sorted.front(), sorted.back()};
   for (std::int64_t i = 0; i <= bins && bins > 1; ++i) {
     const double edge = quantile(sorted, static_cast<double>(i) / static_cast<double>(bins));
     if (i == 0 || edge > feature.edges.back()) feature.edges.push_back(edge);

@@ -3,6 +3,8 @@
 // Turns the values of a table or a matrix into the model's inputs, one batch at a time. The data
 // set therefore holds one value for each cell, however many inputs that value becomes.
 
+#include <optional>
+#include <utility>
 #include <vector>
 
 #include <lockstep/autograd/tensor.hpp>
@@ -28,6 +30,8 @@ struct Feature {
   /// Each period, in days, gives the sine and the cosine of a date's phase.
   std::vector<double> periods = {};
   bool weekday = false;  ///< Whether there are seven one-hot inputs, from Monday to Sunday.
+  /// If this is set, the value is first clamped to these two bounds.
+  std::optional<std::pair<double, double>> bounds = {};
 
   std::int64_t width() const;
 };

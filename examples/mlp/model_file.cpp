@@ -62,10 +62,12 @@ Column read_column(const json& stored) {
 
 json write_feature(const Feature& feature) {
   if (feature.one_hot > 0) return {{"one_hot", feature.one_hot}};
-  return {{"centre", feature.centre},   {"scale", feature.scale},
-          {"clipped", feature.clipped}, {"flags_missing", feature.flags_missing},
-          {"edges", feature.edges},     {"periods", feature.periods},
-          {"weekday", feature.weekday}};
+  json stored{{"centre", feature.centre},   {"scale", feature.scale},
+              {"clipped", feature.clipped}, {"flags_missing", feature.flags_missing},
+              {"edges", feature.edges},     {"periods", feature.periods},
+              {"weekday", feature.weekday}};
+  if (feature.bounds) stored["bounds"] = *feature.bounds;
+  return stored;
 }
 
 Feature read_feature(const json& stored) {
@@ -82,6 +84,10 @@ Feature read_feature(const json& stored) {
   stored.at("edges").get_to(feature.edges);
   stored.at("periods").get_to(feature.periods);
   stored.at("weekday").get_to(feature.weekday);
+  if (stored.contains("bounds"))
+    feature.bounds = stored.at("bounds").get<std::pair<double, double>>();
+  require(!feature.bounds || feature.bounds->first <= feature.bounds->second,
+          "the bounds do not rise");
   require(feature.scale > 0, "a scale is not positive");
   require(std::ranges::adjacent_find(feature.edges, std::greater_equal()) == feature.edges.end(),
           "the edges of the bins do not rise");

@@ -53,7 +53,8 @@ struct Track {
                   const std::string& label) const {
     const double left = time.share(when.start);
     const double width = time.share(when.end) - left;
-    if (width < 1e-4) return "";
+    // A transfer is kept however short it is, so that every collective of the step is there.
+    if (width < 1e-4 && kind != "transfer") return "";
     std::string svg =
         concat("<rect class='", kind, "' x='", percent(left, 2), "' y='", top, "' width='",
                percent(width, 2), "' height='", height, "' rx='2'><title>", escaped(name), ": ",

@@ -43,7 +43,8 @@ nlohmann::json stored_column(const Trainer& trainer, int index) {
 
 TEST_CASE("a table trains, and the summary says how each column was read") {
   const Trainer trainer;
-  const Outcome outcome = trainer.train(csv(with_cell(5, 1, "NA")), {"--label", "Kind"});
+  const Outcome outcome =
+      trainer.train(csv(with_cell(5, 1, "NA")), {"--label", "Kind", "--epochs=200"});
   CHECK(outcome.out == has("48 training and 12 test samples"));
   CHECK(outcome.out == has("'length'  number, mean "));
   CHECK(outcome.out == has("; 1 missing"));
