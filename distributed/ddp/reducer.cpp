@@ -60,6 +60,7 @@ void Reducer::on_expected(Parameter& parameter, const PassStart& pass) {
   if (phase_ == Phase::Idle) {  // This is the first of our parameters that the pass names.
     on_failed_backward([this] { abandon_pass(); });
     at_end_of_backward([this] { end_pass(); });
+    // The pass's policy holds its count. A plain `loss.backward()` gets its policy here.
     begin_pass(WeightedBackward::join(pass, *this).count());
   }
   parameter.is_pending = true;
@@ -76,7 +77,7 @@ void Reducer::begin_pass(const std::optional<Count>& count) {
     const Leaf& leaf = parameter.leaf();
     if (!leaf.requires_grad) continue;
     if (!parameter.is_partial) {
-      read_gpu_count();
+      read_gpu_count();  // This and `add_gpu_count` matter only if a count stays on the GPU.
       // An accumulation starts. If the old gradient was not cleared, it is set aside, because it is
       // already a mean and the new ones are sums.
       Array earlier = leaf.grad.defined() ? kernels::clone(array_of(kDdp, leaf.grad)) : Array{};
@@ -89,9 +90,7 @@ void Reducer::begin_pass(const std::optional<Count>& count) {
     parameter.has_plain = parameter.has_plain || !count;
     if (parameter.has_plain && parameter.items > 0) refuse_mixed_forms("in one accumulation");
   }
-  if (count) gpu_count_.add(*count);
-  const auto has_earlier = [](const Parameter& p) { return p.earlier_grad.defined(); };
-  if (!gpu_count_.is_empty() && std::ranges::any_of(parameters_, has_earlier)) read_gpu_count();
+  if (count) add_gpu_count(*count);
 }
 
 // Step 2: gradients arrive.
@@ -99,8 +98,7 @@ void Reducer::begin_pass(const std::optional<Count>& count) {
 void Reducer::on_ready(Parameter& parameter) {
   phase_ = Phase::Receiving;
   parameter.is_pending = false;
-  if (const Tensor& grad = parameter.leaf().grad; grad.defined())
-    impl_of(kDdp, grad).loan = parameter.loan;
+  parameter.label_grad();
   launch_ready_parameters();
 }
 
@@ -183,10 +181,7 @@ void Reducer::Parameter::finalize_grad(const Array& gradient) {
   Tensor& grad = leaf().grad;
   if (!grad.defined() || !array_of(kDdp, grad).is_same_view(gradient))
     grad = gradient.defined() ? wrap(gradient) : Tensor();
-  if (grad.defined()) {
-    impl_of(kDdp, grad).loan = loan;
-    impl_of(kDdp, grad).is_sum_over_ranks = reducer.adds_plain_sums;
-  }
+  label_grad();
   is_partial = has_plain = false;
   items = 0;
   earlier_grad = {};
@@ -222,12 +217,26 @@ void Reducer::Parameter::on_cleared() {
   if (!holder.is_same(tensor)) holder.set_grad({});
 }
 
+void Reducer::add_gpu_count(const Count& count) {
+  gpu_count_.add(count);
+  // An earlier gradient is multiplied by the count, which the host must then know.
+  const auto has_earlier = [](const Parameter& p) { return p.earlier_grad.defined(); };
+  if (!gpu_count_.is_empty() && std::ranges::any_of(parameters_, has_earlier)) read_gpu_count();
+}
+
 /// All parameters share the count on the GPU. If they come to need their own, it moves to the host.
 void Reducer::read_gpu_count() {
   if (gpu_count_.is_empty()) return;
   const double items = is_accumulating() ? gpu_count_.read() : 0;
   for (Parameter& parameter : parameters_) parameter.items += parameter.is_partial ? items : 0;
   gpu_count_.clear();
+}
+
+void Reducer::Parameter::label_grad() const {
+  if (!leaf().grad.defined()) return;
+  TensorImpl& grad = impl_of(kDdp, leaf().grad);
+  grad.loan = loan;
+  grad.is_sum_over_ranks = reducer.adds_plain_sums;
 }
 
 bool Reducer::Parameter::is_old_grad_kept() const {

@@ -66,6 +66,8 @@ class Reducer {
     void write_local_grad(const Array& out) const;
     /// Ends the accumulation, and makes `gradient` the parameter's. It may be undefined.
     void finalize_grad(const Array& gradient);
+    /// Gives `grad` a copy of `loan`, and notes whether it is a sum over the ranks.
+    void label_grad() const;
     /// Returns whether the program still holds a gradient that it has since cleared.
     bool is_old_grad_kept() const;
 
@@ -110,6 +112,7 @@ class Reducer {
   void launch_ready_parameters();
   void end_pass();
   void abandon_pass();
+  void add_gpu_count(const Count& count);
   void read_gpu_count();
 
   enum class Phase : std::uint8_t { Idle, Expecting, Receiving } phase_ = Phase::Idle;
