@@ -136,6 +136,12 @@ class Chooser {
     }
   }
 
+  /// Smoothing keeps the model from growing overconfident in the long run of early stopping.
+  void choose_label_smoothing() {
+    if (flags_.validation > 0 && !data_.spec.is_regression() && !data_.spec.hidden.empty())
+      choose("--label-smoothing", flags_.label_smoothing, 0.05);
+  }
+
   const std::string& choices() const { return choices_; }
 
  private:
@@ -165,7 +171,8 @@ class Chooser {
 void choose_settings(Flags& flags, Data& data) {
   ModelSpec& spec = data.spec;
   Chooser chooser(flags, data);
-  if (is_tabular(spec) && !flags.resumes_version_1) {
+  const bool follows_recipe = is_tabular(spec) && !flags.resumes_version_1;
+  if (follows_recipe) {
     take_saved_settings(flags);
     chooser.choose_model();
     if (flags.load.empty()) {
@@ -178,9 +185,12 @@ void choose_settings(Flags& flags, Data& data) {
     chooser.choose_epochs();
   }
   chooser.choose_stopping();
+  if (follows_recipe) chooser.choose_label_smoothing();
   if (!chooser.choices().empty()) data.notes.push_back("chose" + chooser.choices());
   if (flags.balanced && spec.is_regression())
     throw std::runtime_error("--class-weight balanced needs classes, and this is a regression");
+  if (flags.label_smoothing > 0 && spec.is_regression())
+    throw std::runtime_error("--label-smoothing needs classes, and this is a regression");
 }
 
 Features choose_features(const Plan& plan) {

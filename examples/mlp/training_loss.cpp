@@ -40,15 +40,21 @@ std::vector<double> class_counts(const Tensor& targets, const ModelSpec& spec) {
 common::Criterion training_loss(const Plan& plan, Device device) {
   const Data& data = plan.data;
   if (plan.huber_loss) return huber_loss;
-  if (!plan.flags.balanced) return loss_of(data.spec);
+  if (data.spec.is_regression()) return loss_of(data.spec);
+  CrossEntropyOptions options{.ignore_index = std::nullopt,
+                              .label_smoothing = plan.flags.label_smoothing};
+  if (!plan.flags.balanced) {
+    return [options](const Tensor& outputs, const Tensor& targets) {
+      return cross_entropy(outputs, targets, options);
+    };
+  }
   const Tensor weights =
       tensor(balanced_weights(class_counts(data.train.targets(), data.spec), data.train.size()))
           .to(device, DType::Float32);
   // The mean divides by the rows. Dividing by the batch's weights would cancel a rare row's weight.
-  return [weights](const Tensor& outputs, const Tensor& targets) {
-    const Tensor by_row = cross_entropy(
-        outputs, targets, {.ignore_index = std::nullopt, .reduction = Reduction::None});
-    return (by_row * weights.index_select(0, targets)).mean();
+  options.reduction = Reduction::None;
+  return [weights, options](const Tensor& outputs, const Tensor& targets) {
+    return (cross_entropy(outputs, targets, options) * weights.index_select(0, targets)).mean();
   };
 }
 
@@ -62,13 +68,15 @@ CollapseCheck::CollapseCheck(const Plan& plan) {
         std::min(lowest_loss_, loss(full_like(targets, targets.mean().item()), targets).item());
     return;
   }
-  // The best constant predicts each class's share of the weight, and its loss is their entropy.
+  // The best constant predicts each class's smoothed share, and its loss is their entropy.
   const std::vector<double> counts = class_counts(targets, spec);
   const std::vector<double> weights = plan.flags.balanced
                                           ? balanced_weights(counts, targets.size(0))
                                           : std::vector<double>(counts.size(), 1);
+  const double even_share = 1 / static_cast<double>(counts.size());
   for (std::size_t i = 0; i < counts.size(); ++i) {
-    const double share = counts[i] * weights[i] / static_cast<double>(targets.size(0));
+    const double share = std::lerp(counts[i] * weights[i] / static_cast<double>(targets.size(0)),
+                                   even_share, plan.flags.label_smoothing);
     if (share > 0) constant_loss_ -= share * std::log(share);
   }
   lowest_loss_ = std::log(counts.size());

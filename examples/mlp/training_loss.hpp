@@ -12,7 +12,8 @@ namespace mlp {
 /// The number of `targets` in each class.
 std::vector<double> class_counts(const lockstep::Tensor& targets, const ModelSpec& spec);
 
-/// Returns the loss of `loss_of`, but with the plan's class weights or Huber's loss.
+/// Returns the loss of `loss_of`, but with the plan's label smoothing, class weights or Huber's
+/// loss.
 common::Criterion training_loss(const Plan& plan, lockstep::Device device);
 
 /// Notices a run that has diverged, and has ended no better than a constant prediction. A table

@@ -58,7 +58,8 @@ TEST_CASE("too few rows train for a fixed time, and impossible splits are refuse
 
 TEST_CASE("a run in parts stops where an unbroken one does, with the settings that it began with") {
   const AutoTrainer unbroken;
-  const Strings settings{"--patience=4", "--dropout=0.2", "--batch-size=20", "--weight-decay=0.3"};
+  const Strings settings{"--patience=4", "--dropout=0.2", "--batch-size=20", "--weight-decay=0.3",
+                         "--label-smoothing=0.2"};
   unbroken.fit(orders(), settings);
 
   const AutoTrainer parts;
@@ -74,6 +75,8 @@ TEST_CASE("a run in parts stops where an unbroken one does, with the settings th
   CHECK(parts.fit(orders(), {checkpoint}).out == has("done   0 steps"));
   CHECK(gap(parts.saved(), unbroken.saved()) == 0);
   check_refused(parts.attempt(orders(), {checkpoint, "--validation=0.3"}), "--validation was");
+  check_refused(parts.attempt(orders(), {checkpoint, "--label-smoothing=0"}),
+                "--label-smoothing was");
   check_refused(parts.attempt(orders(), {checkpoint, "--ignore=colour"}), "the training data was");
 }
 

@@ -76,6 +76,27 @@ TEST_CASE("a rare class is found, unless the user turns the class weights off") 
       "needs classes");
 }
 
+TEST_CASE("smoothed labels bound the probabilities, unless the user turns the smoothing off") {
+  const std::string content = table_of({"a", "side"}, 200, [](int i) {
+    const int place = i * 37 % 200;
+    return Strings{to_string(place / 200.0), place < 100 ? "left" : "right"};
+  });
+  const AutoTrainer trainer;
+  const auto probability = [&](const Strings& flags) {
+    trainer.fit(content, flags);
+    const std::string line = trainer.predict("a\n0.2\n").out.lines().at(1);
+    return std::stod(line.substr(line.rfind(',') + 1));
+  };
+  CHECK(std::abs(probability({}) - 0.975) < 0.015);
+  CHECK(std::abs(probability({"--label-smoothing=0.4", "--class-weight=balanced"}) - 0.8) < 0.05);
+  CHECK(probability({"--label-smoothing=0"}) > 0.995);
+  CHECK(probability({"--validation=0"}) > 0.995);
+  CHECK(probability({"--hidden=none"}) > 0.995);
+  check_refused(
+      trainer.attempt(content, {"--label=a", "--task=regression", "--label-smoothing=0.1"}),
+      "needs classes");
+}
+
 TEST_CASE("a date gives its weekday and its season, also beyond the training dates") {
   const AutoTrainer trainer;
   const auto learn = [&](const std::function<std::string(int)>& label_of) {
