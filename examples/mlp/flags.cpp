@@ -158,6 +158,8 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
   cli.add_choice("--class-weight", {"none", "balanced"},
                  "Whether all classes weigh the same (none)",
                  [&flags](Text name) { flags.balanced = name == "balanced"; });
+  cli.add_number("--label-smoothing", flags.label_smoothing, 0.0, 0.99,
+                 "A label's share that goes to all classes alike (0)");
   common::add_output_flags(cli, flags);
   add_saved_model_flags(cli, flags);
   if (!cli.parse(argc, argv)) return std::nullopt;
@@ -171,9 +173,9 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
   if (flags.load.empty()) require_layers_for_stages(flags, flags.hidden);
   if (flags.mesh.pipeline > 1 && !cli.is_given("--accumulate"))
     flags.accumulate = kMicroBatchesPerStage * flags.mesh.pipeline;
-  for (const char* flag :
-       {"--hidden", "--dropout", "--epochs", "--validation", "--patience", "--batch-size",
-        "--optimizer", "--lr", "--momentum", "--weight-decay", "--schedule", "--class-weight"}) {
+  for (const char* flag : {"--hidden", "--dropout", "--epochs", "--validation", "--patience",
+                           "--batch-size", "--optimizer", "--lr", "--momentum", "--weight-decay",
+                           "--schedule", "--class-weight", "--label-smoothing"}) {
     if (cli.is_given(flag)) flags.given.insert(flag);
   }
   choose_ranks_for_small_table(cli, flags);

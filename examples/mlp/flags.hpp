@@ -28,6 +28,7 @@ struct Flags : common::Flags {
   std::vector<std::int64_t> hidden{256, 128};
   double dropout = 0;
   bool balanced = false;  ///< Whether --class-weight is balanced.
+  double label_smoothing = 0;
   bool evaluate = false;
   std::string predict;
   bool probabilities = false;

@@ -49,9 +49,10 @@ void store_settings(dist::Checkpoint& checkpoint, common::ChangeableSettings& se
   settings.add("--epochs", flags.auto_epochs ? "auto" : concat(flags.epochs));
   settings.add("--patience", concat(flags.patience));
   settings.add("--weight-decay", concat(flags.decay()));
-  // The best validation loss so far would mean nothing if either of these changed.
+  // The best validation loss so far would mean nothing if any of these changed.
   checkpoint.require_same("--validation", concat(flags.validation));
   checkpoint.require_same("--class-weight", flags.balanced ? "balanced" : "none");
+  checkpoint.require_same("--label-smoothing", concat(flags.label_smoothing));
   spec.dropout = 0;  // --dropout is a setting of its own, which may change.
   checkpoint.mention_changes(kDescriptionFact, to_json(spec));
 }
@@ -88,6 +89,7 @@ void take_saved_settings(Flags& flags) {
   take_number("--lr", flags.adamw ? flags.adamw_lr : flags.sgd_lr);
   take_number("--momentum", flags.momentum);
   take_number("--dropout", flags.dropout);
+  take_number("--label-smoothing", flags.label_smoothing);
   take_number("--batch-size", flags.batch_size);
   // A saved 0 means that the setting was not in use. It stays open, in case --epochs is now auto.
   const auto is_zero = [&](const char* flag) {
