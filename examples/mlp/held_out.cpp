@@ -120,6 +120,19 @@ std::vector<std::string> describe_split(const RowPatterns& found, SplitKind kind
   return notes;
 }
 
+/// Adds the training rows to the model's record. `found` describes the first load of the data.
+void record_rows(Data& data, const RowPatterns& found, const Split& split) {
+  std::vector<std::uint64_t> training, test;
+  if (split.seed && !split.chosen) {
+    for (std::int64_t row = 0; row < std::ssize(found.keys); ++row)
+      (split.is_test(row) ? test : training).push_back(found.keys[row]);
+  } else {
+    training = row_keys(data.train.inputs());
+    test = row_keys(data.test.inputs());
+  }
+  data.spec.record.rows.add(training, test);
+}
+
 }  // namespace
 
 Data load_apart(const LoadWithSplit& load, const Flags& flags, const ModelSpec* stored) {
@@ -159,8 +172,7 @@ Data load_apart(const LoadWithSplit& load, const Flags& flags, const ModelSpec* 
   TrainingRecord& record = data->spec.record;
   record.split = kind;
   if (split.seed) record.test_rows = data->test.size();
-  if (!found.must_repeat)
-    record.rows.add(row_keys(data->train.inputs()), row_keys(data->test.inputs()));
+  if (!found.must_repeat) record_rows(*data, found, split);
   return std::move(*data);
 }
 

@@ -89,24 +89,25 @@ std::vector<double> dates_in_order(const DividedRows& rows, const StoredColumn& 
 
 std::vector<std::uint64_t> row_keys(const Tensor& inputs) {
   const std::int64_t width = inputs.size(1);
-  const std::int64_t step = std::max<std::int64_t>(1, (1 << 16) / width);
-  std::vector<std::uint64_t> keys;
-  keys.reserve(inputs.size(0));
-  for (std::int64_t row = 0; row < inputs.size(0); row += step) {
-    const std::vector<double> block = inputs.slice(0, row, row + step).to_vector<double>();
-    for (std::int64_t start = 0; start < std::ssize(block); start += width) {
-      std::uint64_t key = 0;
-      for (std::int64_t i = start; i < start + width; ++i)
-        key = Split::hash(key ^ bits_of(block[i]));
-      keys.push_back(key);
+  const std::int64_t step = std::max<std::int64_t>(4, (1 << 12) / width);
+  std::vector<std::uint64_t> keys(inputs.size(0));
+  for (std::int64_t start = 0; start < inputs.size(0); start += step) {
+    const std::vector<double> block = inputs.slice(0, start, start + step).to_vector<double>();
+    const std::int64_t rows = std::ssize(block) / width;
+    // Each hash of a row waits for the one before, so several rows advance side by side.
+    for (std::int64_t i = 0; i < width; ++i) {
+      for (std::int64_t row = 0; row < rows; ++row)
+        keys[start + row] = Split::hash(keys[start + row] ^ bits_of(block[row * width + i]));
     }
   }
   return keys;
 }
 
-std::int64_t count_different(std::vector<std::uint64_t> keys) {
-  std::ranges::sort(keys);
-  return std::unique(keys.begin(), keys.end()) - keys.begin();
+std::int64_t count_different(const std::vector<std::uint64_t>& keys) {
+  const std::vector<std::int64_t> first = first_of_each_group(keys);
+  std::int64_t different = 0;
+  for (std::int64_t row = 0; row < std::ssize(first); ++row) different += first[row] == row ? 1 : 0;
+  return different;
 }
 
 RowFacts RowPatterns::facts(SplitKind kind) const {

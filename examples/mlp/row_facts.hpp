@@ -13,7 +13,7 @@ namespace mlp {
 /// Returns a hash of each row. Saved models recognise their rows by it, so it must never change.
 std::vector<std::uint64_t> row_keys(const lockstep::Tensor& inputs);
 
-std::int64_t count_different(std::vector<std::uint64_t> keys);
+std::int64_t count_different(const std::vector<std::uint64_t>& keys);
 
 /// The encoded inputs of a file, which `split` has divided.
 struct DividedRows {

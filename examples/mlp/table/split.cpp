@@ -1,23 +1,11 @@
 #include "split.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 namespace mlp {
 namespace {
-
-/// Returns for each row the first row that has the same key.
-std::vector<std::int64_t> first_of_each_group(const std::vector<std::uint64_t>& keys) {
-  std::vector<std::pair<std::uint64_t, std::int64_t>> sorted(keys.size());
-  for (std::int64_t row = 0; row < std::ssize(keys); ++row) sorted[row] = {keys[row], row};
-  std::ranges::sort(sorted);
-  std::vector<std::int64_t> first(keys.size());
-  for (std::size_t i = 0, start = 0; i < sorted.size(); ++i) {
-    if (sorted[i].first != sorted[start].first) start = i;
-    first[sorted[i].second] = sorted[start].second;
-  }
-  return first;
-}
 
 /// Picks one of every 1 / `share` consecutive groups, and marks the first row of each.
 std::vector<bool> pick_random_groups(const std::vector<std::int64_t>& first, double share,
@@ -60,6 +48,21 @@ std::vector<bool> pick_latest_groups(const std::vector<std::int64_t>& first,
 }
 
 }  // namespace
+
+std::vector<std::int64_t> first_of_each_group(const std::vector<std::uint64_t>& keys) {
+  // This hash table of rows uses linear probing. It is several times as fast as sorting the keys.
+  constexpr std::int64_t kFree = -1;
+  std::vector<std::int64_t> table(std::bit_ceil(keys.size() + keys.size() / 2), kFree);
+  const std::size_t mask = table.size() - 1;
+  std::vector<std::int64_t> first(keys.size());
+  for (std::int64_t row = 0; row < std::ssize(keys); ++row) {
+    std::size_t slot = Split::hash(keys[row]) & mask;
+    while (table[slot] != kFree && keys[table[slot]] != keys[row]) slot = (slot + 1) & mask;
+    if (table[slot] == kFree) table[slot] = row;
+    first[row] = table[slot];
+  }
+  return first;
+}
 
 std::vector<bool> hold_out(const RowFacts& rows, double share, std::uint64_t seed) {
   if (rows.keys.empty() || share <= 0 || share >= 1)

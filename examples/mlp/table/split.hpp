@@ -49,6 +49,9 @@ struct RowFacts {
   std::vector<double> times = {};
 };
 
+/// Returns for each row the first row that has the same key.
+std::vector<std::int64_t> first_of_each_group(const std::vector<std::uint64_t>& keys);
+
 /// Marks about `share` of the rows as held out. Without repeats or times, a share of a fifth gives
 /// the rows of `Split{seed}`.
 std::vector<bool> hold_out(const RowFacts& rows, double share, std::uint64_t seed);
