@@ -25,13 +25,14 @@ constexpr double kMissingValue = std::numeric_limits<double>::quiet_NaN();
 class RowWriter {
  public:
   RowWriter(std::int64_t rows, std::int64_t width)
-      : all_(zeros({rows, width}, {.dtype = DType::Float64})), width_(width) {}
+      : all_(zeros({rows, width}, {.dtype = DType::Float64})), width_(width), room_(rows) {}
 
-  bool is_full() const { return written_ + std::ssize(block_) / width_ == all_.size(0); }
+  bool is_full() const { return room_ == 0; }
 
   std::span<double> add_row() {
-    constexpr std::size_t kBlockValues = 1 << 16;
+    constexpr std::size_t kBlockValues = 1 << 13;
     if (block_.size() >= kBlockValues) flush();
+    --room_;
     block_.resize(block_.size() + width_);
     return std::span(block_).last(width_);
   }
@@ -47,6 +48,7 @@ class RowWriter {
  private:
   Tensor all_;
   std::int64_t width_;
+  std::int64_t room_;
   std::int64_t written_ = 0;
   std::vector<double> block_;
 };
@@ -85,19 +87,26 @@ class ColumnReader {
       : file_(file), column_(column), index_(index), categories_(column.categories) {
     if (column.kind == Kind::Number) decimal_ = find_decimal(file, survey, index, options.decimal);
     if (column.kind == Kind::Date) order_ = find_date_order(file, survey, index, options.dates);
+    if (survey.kept) place_ = survey.kept->place_of(index);
+    can_use_kept_ = survey.kept && (!survey.columns[index].keeps_numbers ||
+                                    (column.kind == Kind::Number && decimal_ == Decimal::Point));
   }
 
-  double read_input(const Row& row) {
-    const std::string_view cell = row.cells[index_];
-    if (is_missing(cell)) return kMissingValue;
-    if (column_.kind != Kind::Category) return read_quantity(row);
-    if (const auto found = categories_.find(cell)) return static_cast<double>(*found);
-    unknown_.add(row.line, cell);
-    return kMissingValue;
+  /// Whether the survey has kept this column, and has read its numbers as this reader would.
+  bool can_use_kept() const { return can_use_kept_; }
+
+  // In these two, `numbers` comes from `KeptRows`, or is empty for a row from the file.
+
+  double read_input(const Row& row, std::span<const double> numbers) {
+    return has_number(numbers) ? checked(numbers[place_], row.line) : read_input_cell(row);
   }
 
-  double read_target(const Row& row) const {
-    if (column_.kind != Kind::Category) return (read_quantity(row) - column_.mean) / column_.scale;
+  double read_target(const Row& row, std::span<const double> numbers) const {
+    if (column_.kind != Kind::Category) {
+      const double value =
+          has_number(numbers) ? checked(numbers[place_], row.line) : read_quantity(row);
+      return (value - column_.mean) / column_.scale;
+    }
     if (const auto found = categories_.find(row.cells[index_])) return static_cast<double>(*found);
     refuse_at(row, "is not among the classes of the training data: " + listed(column_.categories));
   }
@@ -111,6 +120,36 @@ class ColumnReader {
   }
 
  private:
+  bool has_number(std::span<const double> numbers) const {
+    return !numbers.empty() && !std::isnan(numbers[place_]);
+  }
+
+  bool is_in_range(double value) const {
+    return std::abs(value - column_.mean) / column_.scale <= kMaxDeviations;
+  }
+
+  double checked(double kept_number, std::int64_t line) const {
+    if (!is_in_range(kept_number)) refuse_kept_number(line);
+    return kept_number;
+  }
+
+  /// The error quotes the cell as it is written, so this looks for it in the file.
+  [[noreturn]] void refuse_kept_number(std::int64_t line) const {
+    file_.for_each_row([&](const Row& row) {
+      if (row.line == line) read_quantity(row);
+    });
+    refuse(file_.path(), "changed while it was being read");
+  }
+
+  double read_input_cell(const Row& row) {
+    const std::string_view cell = row.cells[index_];
+    if (is_missing(cell)) return kMissingValue;
+    if (column_.kind != Kind::Category) return read_quantity(row);
+    if (const auto found = categories_.find(cell)) return static_cast<double>(*found);
+    unknown_.add(row.line, cell);
+    return kMissingValue;
+  }
+
   double read_quantity(const Row& row) const {
     const std::string_view cell = row.cells[index_];
     const bool is_date = column_.kind == Kind::Date;
@@ -123,7 +162,7 @@ class ColumnReader {
       refuse_at(row,
                 concat("is not a number such as 1", decimal_ == Decimal::Point ? '.' : ',', 5));
     }
-    if (!(std::abs(*value - column_.mean) / column_.scale <= kMaxDeviations)) {
+    if (!is_in_range(*value)) {
       refuse_at(row,
                 concat("is over a million standard deviations from the training rows' mean of ",
                        column_.mean));
@@ -138,6 +177,8 @@ class ColumnReader {
   const TableFile& file_;
   const Column& column_;
   std::size_t index_;
+  std::size_t place_ = 0;  ///< The column's place among the kept numbers.
+  bool can_use_kept_ = false;
   Decimal decimal_ = Decimal::Point;
   DateOrder order_ = DateOrder::DayFirst;
   CategoryIndex categories_;
@@ -174,12 +215,15 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
   for (std::size_t i = 0; i < schema.columns.size(); ++i) {
     if (schema.columns[i].kind == Kind::Unused) continue;
     places.emplace_back(&schema.columns[i], locate(file, schema, i));
-    if (schema.columns[i].kind != Kind::Category) roles[places.back().second] = Role::Guess;
+    Role& role = roles[places.back().second];
+    if (role != Role::Guess)
+      role = schema.columns[i].kind == Kind::Category ? Role::Keep : Role::Guess;
   }
   std::optional<std::size_t> label;
   if (target != nullptr) {
     label = locate(file, schema, schema.label);
-    if (target->kind == Kind::Number) roles[*label] = Role::Guess;
+    if (roles[*label] != Role::Guess)
+      roles[*label] = target->kind == Kind::Number ? Role::Guess : Role::Keep;
   }
   std::optional<Survey> own_survey;
   if (survey == nullptr) survey = &own_survey.emplace(survey_table(file, roles, label, split));
@@ -197,15 +241,23 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
   std::array targets{RowWriter(kept, 1), RowWriter(survey->test_rows, 1)};
   EncodedTable table;
   std::int64_t rows = 0;
-  file.for_each_row([&](const Row& row) {
-    if (label && is_missing(row.cells[*label])) return;
+  const auto add_row = [&](const Row& row, std::span<const double> numbers) {
     const int part = split.is_test(rows++) ? 1 : 0;
     if (inputs[part].is_full()) refuse(file.path(), "changed while it was being read");
     const std::span<double> values = inputs[part].add_row();
-    for (std::size_t i = 0; i < readers.size(); ++i) values[i] = readers[i].read_input(row);
-    if (label) targets[part].add_row()[0] = label_reader->read_target(row);
+    for (std::size_t i = 0; i < readers.size(); ++i)
+      values[i] = readers[i].read_input(row, numbers);
+    if (label) targets[part].add_row()[0] = label_reader->read_target(row, numbers);
     if (!label) table.lines.push_back(row.line);
-  });
+  };
+  if (survey->kept && std::ranges::all_of(readers, &ColumnReader::can_use_kept) &&
+      (!label || label_reader->can_use_kept())) {
+    survey->kept->for_each_row(add_row);
+  } else {
+    file.for_each_row([&](const Row& row) {
+      if (!label || !is_missing(row.cells[*label])) add_row(row, {});
+    });
+  }
   if (rows != survey->rows) refuse(file.path(), "changed while it was being read");
 
   const auto finish = [&](int part) -> EncodedRows {

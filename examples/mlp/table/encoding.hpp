@@ -1,6 +1,7 @@
 #pragma once
 
-// The second pass over a table. It turns the rows into tensors, as a schema prescribes.
+// Turns a table's rows into tensors, as a schema prescribes. It takes the rows that the survey has
+// kept if it can, and otherwise reads the file again.
 
 #include <lockstep/autograd/tensor.hpp>
 

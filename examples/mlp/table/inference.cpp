@@ -77,8 +77,9 @@ class SchemaBuilder {
       is_category_[i] = true;
       if (found.numbers || found.dates) next_roles[i] = Role::Category;
     }
-    if (next_roles != roles_.of_column)
-      survey_ = survey_table(file, next_roles, roles_.label, split);
+    if (next_roles == roles_.of_column) return;
+    survey_.kept.reset();  // The rows must not be in memory twice.
+    survey_ = survey_table(file, next_roles, roles_.label, split);
   }
 
   Inference infer() && {

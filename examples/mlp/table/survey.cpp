@@ -1,130 +1,10 @@
 #include "survey.hpp"
 
-#include <cmath>
-
+#include "column_surveyor.hpp"
 #include "text.hpp"
 
 namespace mlp {
 namespace {
-
-/// One cell, with the place of its row.
-struct SurveyedCell {
-  std::string_view text;
-  std::int64_t line;
-  std::int64_t row;
-  bool trains;
-
-  [[gnu::always_inline]] void add_to(CellTally& tally) const { tally.add(line, text, trains); }
-};
-
-/// Adds a cell to `found`. Returns false, and adds nothing, if neither convention can read it.
-[[gnu::always_inline]] inline bool add_readings(Quantities& found, std::optional<double> first,
-                                                std::optional<double> second,
-                                                const SurveyedCell& cell) {
-  if (!first && !second) return false;
-  cell.add_to(found);
-  if (!first || !second) {
-    cell.add_to(found.only[first ? 0 : 1]);
-  } else if (*first != *second) {
-    cell.add_to(found.ambiguous);
-  }
-  if (cell.trains && first) found.training[0].add(*first);
-  if (cell.trains && second) found.training[1].add(*second);
-  return true;
-}
-
-bool add_reading(Readable& found, std::optional<double> value, const SurveyedCell& cell) {
-  if (!value) return false;
-  cell.add_to(found);
-  if (cell.trains) found.training.add(*value);
-  return true;
-}
-
-class ColumnSurveyor {
- public:
-  explicit ColumnSurveyor(Role role) : role_(role) {}
-
-  void add(const SurveyedCell& cell) {
-    if (role_ == Role::Skip) return;
-    if (is_missing(cell.text)) return cell.add_to(found.missing);
-    const bool is_word = !add_number(cell) && !add_date(cell);
-    if (is_word) add_word(cell);
-    if ((is_word || role_ == Role::Category) && (cell.trains || is_label)) {
-      spellings_.add(cell.text, cell.trains);
-    }
-  }
-
-  ColumnSurvey finish() && {
-    found.missing_in_training = found.missing.in_training > 0;
-    const bool has_only_numbers =
-        !found.missing_in_training && found.words.in_training == 0 && found.dates.in_training == 0;
-    found.rises = found.rises && has_only_numbers;
-    found.is_row_number = found.is_row_number && has_only_numbers;
-    found.categories = spellings_.categories(!found.words);
-    return std::move(found);
-  }
-
-  ColumnSurvey found;
-  bool is_label = false;
-
- private:
-  bool add_number(const SurveyedCell& cell) {
-    constexpr std::size_t kExactDigits = 16;
-    const PlainNumber plain = read_plain_number(cell.text);
-    double value = plain.value;
-    if (plain.is_valid && !plain.has_comma) {
-      const auto with_comma = plain.may_be_whole ? std::optional(plain.whole) : std::nullopt;
-      add_readings(found.numbers, value, with_comma, cell);
-    } else {
-      const Readings readings = read_number_both_ways(cell.text);
-      if (!add_readings(found.numbers, readings[0], readings[1], cell)) return false;
-      value = readings[0] ? *readings[0] : *readings[1];
-    }
-    if (std::abs(value) > kLargestNumber) cell.add_to(found.too_large);
-    if (!cell.trains) return true;
-    if (!found.fractions && value != std::floor(value)) cell.add_to(found.fractions);
-    if (cell.text.size() > kExactDigits && leading_digits(cell.text) == cell.text.size()) {
-      cell.add_to(found.long_numbers);
-    }
-    if (found.rises && found.numbers.in_training > 1) {
-      found.rises = value > previous_;
-      found.is_row_number =
-          found.is_row_number && value - previous_ == static_cast<double>(cell.row - previous_row_);
-    }
-    previous_ = value;
-    previous_row_ = cell.row;
-    return true;
-  }
-
-  bool add_date(const SurveyedCell& cell) {
-    const std::optional<double> day_first = read_full_date(cell.text, DateOrder::DayFirst);
-    const std::optional<double> month_first = may_depend_on_date_order(cell.text)
-                                                  ? read_full_date(cell.text, DateOrder::MonthFirst)
-                                                  : day_first;
-    return add_readings(found.dates, day_first, month_first, cell);
-  }
-
-  void add_word(const SurveyedCell& cell) {
-    const std::string_view text = cell.text;
-    cell.add_to(found.words);
-    if (!add_reading(found.times, read_time(text), cell) &&
-        !add_reading(found.months, read_month(text), cell)) {
-      cell.add_to(found.other_words);
-    }
-    if (is_code(text)) return cell.add_to(found.codes);
-    if (!resembles_quantity(text)) return;
-    cell.add_to(found.near_quantities);
-    if (leading_digits(text) + 1 == text.size() && text.back() >= 'A' && text.back() <= 'Z') {
-      cell.add_to(found.lettered);
-      if (cell.trains) found.letters.set(text.back() - 'A');
-    }
-  }
-
-  Role role_;
-  SpellingCounter spellings_;
-  double previous_ = 0;
-  std::int64_t previous_row_ = 0;
-};
 
 /// Compares the `open` columns of a row with its label, and removes those that need no more rows.
 void compare_with_label(const Row& row, std::size_t label, bool is_number,
@@ -191,23 +71,25 @@ Survey survey_table(const TableFile& file, const std::vector<Role>& roles,
                     std::optional<std::size_t> label, const Split& split) {
   std::vector<ColumnSurveyor> surveyors(roles.begin(), roles.end());
   if (label) surveyors[*label].is_label = true;
-  std::vector<std::size_t> compared;
-  for (std::size_t i = 0; i < roles.size() && label; ++i) {
-    if (i != *label && roles[i] != Role::Skip) compared.push_back(i);
+  std::vector<std::size_t> used, compared;
+  for (std::size_t i = 0; i < roles.size(); ++i) {
+    if (roles[i] == Role::Skip) continue;
+    used.push_back(i);
+    if (label && i != *label && roles[i] != Role::Keep) compared.push_back(i);
   }
   Survey survey;
+  survey.kept.emplace(used);
+  RowSurveyor row_surveyor(used);
   file.for_each_row([&](const Row& row) {
     const std::size_t omitted = roles.size() - std::min(roles.size(), row.written.size());
     survey.omitted_cells = std::max(survey.omitted_cells, omitted);
     if (label && is_missing(row.cells[*label])) return add_unlabelled(survey, row, *label);
-    SurveyedCell cell{{}, row.line, survey.rows, !split.is_test(survey.rows)};
-    ++survey.rows;
-    survey.test_rows += cell.trains ? 0 : 1;
-    for (std::size_t i = 0; i < roles.size(); ++i) {
-      cell.text = row.cells[i];
-      surveyors[i].add(cell);
-    }
-    if (cell.trains && !compared.empty()) {
+    const std::int64_t index = survey.rows++;
+    const bool trains = !split.is_test(index);
+    survey.test_rows += trains ? 0 : 1;
+    const std::span<const double> numbers = row_surveyor.add(row, index, trains, surveyors);
+    if (survey.kept && !survey.kept->add(row, numbers)) survey.kept.reset();
+    if (trains && !compared.empty()) {
       compare_with_label(row, *label, roles[*label] == Role::Guess, surveyors, compared);
     }
   });

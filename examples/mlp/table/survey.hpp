@@ -7,6 +7,7 @@
 #include <bitset>
 
 #include "categories.hpp"
+#include "kept_rows.hpp"
 #include "label_comparison.hpp"
 #include "split.hpp"
 #include "table_file.hpp"
@@ -71,6 +72,8 @@ struct ColumnSurvey {
   CellTally long_numbers;  ///< Whole numbers with more digits than a double holds.
   CellTally words;         ///< Cells that are neither numbers nor full dates.
 
+  bool keeps_numbers = false;  ///< Whether any cell may be kept as a number.
+
   // These count kinds of word.
   Readable times, months;
   CellTally other_words;      ///< Those that are neither times nor months.
@@ -94,7 +97,8 @@ struct ColumnSurvey {
 };
 
 /// How to survey a column. `Category` counts every cell as a category, and `Guess` only the words.
-enum class Role : std::uint8_t { Skip, Guess, Category };
+/// `Keep` counts nothing, and only keeps the cells for the encoder.
+enum class Role : std::uint8_t { Skip, Keep, Guess, Category };
 
 struct Survey {
   std::vector<ColumnSurvey> columns;
@@ -105,6 +109,9 @@ struct Survey {
   std::size_t omitted_cells = 0;  ///< The most cells that a row leaves off its end.
   /// Whether some column shows each `Decimal` or `DateOrder`, unless it had that one in training.
   std::array<bool, 2> shown_decimals{}, shown_date_orders{};
+  /// The labelled rows without the skipped columns, unless they hold too much text. A cell is kept
+  /// as a number if its column's role is `Guess` and it can be read with a decimal point.
+  std::optional<KeptRows> kept;
 };
 
 /// Surveys each column in its role. Rows whose `label` is missing are left out. The label's

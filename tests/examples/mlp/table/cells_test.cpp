@@ -46,6 +46,21 @@ TEST_CASE("a number reads the same with a plus, which takes it off the fast path
   }
 }
 
+TEST_CASE("long numbers are rounded correctly, and no other character passes for a digit") {
+  std::mt19937_64 draw(2);
+  for (int i = 0; i < 200'000; ++i) {
+    // About one in 2,000 of these lies so near a tie that rounding it twice could go wrong.
+    std::string cell = std::to_string(draw() | 1ULL << 63).substr(1, 14 + draw() % 5);
+    cell.insert(1 + draw() % 12, ".");
+    if (read_number(cell, Decimal::Point) != std::stod(cell)) FAIL(cell);
+    cell[draw() % cell.size()] = static_cast<char>(draw());
+    cell.resize(1 + draw() % cell.size());
+    for (const Decimal decimal : {Decimal::Point, Decimal::Comma}) {
+      if (read_number(cell, decimal) != read_any_number(cell, decimal)) FAIL(cell);
+    }
+  }
+}
+
 TEST_CASE("a month is its first day, and a time is a fraction of a day") {
   for (const char* cell : {"1970-02", "1970/2", "02/1970", "Feb 1970", "February-1970"})
     CHECK_MESSAGE(read_date(cell, DateOrder::DayFirst) == 31, cell);
