@@ -18,6 +18,7 @@ lockstep_add_suite(csv SOURCES data/io/csv_test.cpp)
 lockstep_add_suite(tables PROGRAMS lockstep-mlp
   SOURCES examples/mlp/table/cells_test.cpp examples/mlp/table/table_test.cpp
           examples/mlp/table/columns_test.cpp examples/mlp/table/later_files_test.cpp
+          examples/mlp/table/kept_rows_test.cpp
           examples/mlp/arrays_test.cpp examples/mlp/saved_model_test.cpp)
 target_link_libraries(test-tables PRIVATE mlp-code)
 lockstep_add_suite(recipe PROGRAMS lockstep-mlp lockstep-mlp-split
