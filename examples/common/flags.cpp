@@ -76,7 +76,7 @@ void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early) {
     cli.add_count("--epochs", flags.epochs, concat("Passes over the data (", flags.epochs, ')'));
   }
   cli.add_number<std::int64_t>("--max-steps", flags.max_steps, 0, INT64_MAX,
-                               "Stop early, without changing the schedule");
+                               "Stop after N steps, with the same schedule");
   cli.add_count("--batch-size", flags.batch_size,
                 concat("Samples per step, over all ranks (", flags.batch_size, ')'));
   cli.add_count("--batch-size-per-rank", flags.batch_size_per_rank,

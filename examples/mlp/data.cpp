@@ -156,7 +156,7 @@ DataKind kind_of(const std::string& path) {
   if (!fs::exists(status)) refuse(path, "does not exist");
   if (fs::is_directory(status)) return DataKind::Images;
   if (!fs::is_regular_file(status)) {
-    refuse(path, "is a pipe or a device; every rank reads the data, and more than once, so save ",
+    refuse(path, "is a pipe or a device; the data may be read more than once, so save ",
            "it to a file first");
   }
   const std::string extension = name_key(fs::path(path).extension().string());

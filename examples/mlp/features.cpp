@@ -138,7 +138,7 @@ Features standard_features(const Schema& schema) {
   return features;
 }
 
-Features fit_features(const Tensor& values, const Schema* schema) {
+Features fit_features(const Tensor& values, const Schema* schema, bool predicts_later_dates) {
   Features features = schema != nullptr ? standard_features(*schema) : Features(values.size(1));
   const std::vector<Column::Kind> kinds =
       schema != nullptr ? schema->kinds() : std::vector(features.size(), Column::Kind::Number);
@@ -146,10 +146,12 @@ Features fit_features(const Tensor& values, const Schema* schema) {
       choose_bins(values.size(0), std::ranges::count(features, 0, &Feature::one_hot));
   for (std::int64_t i = 0; i < std::ssize(features); ++i) {
     if (features[i].one_hot > 0) continue;
-    features[i].clipped = true;
+    // The clip and the bins level off after the last training date, where a trend must go on.
+    const bool extends_trend = predicts_later_dates && kinds[i] == Column::Kind::Date;
+    features[i].clipped = !extends_trend;
     const std::vector<double> sorted = sorted_sample(values, i);
     if (sorted.empty()) continue;
-    fit_number(sorted, bins, features[i]);
+    fit_number(sorted, extends_trend ? 0 : bins, features[i]);
     if (kinds[i] == Column::Kind::Date) fit_cycles(sorted, features[i]);
   }
   return features;

@@ -50,7 +50,8 @@ Features standard_features(const Schema& schema);
 
 /// Fits robust scales, bins and periods to the training rows' `values`. Without a `schema`, every
 /// column holds numbers.
-Features fit_features(const lockstep::Tensor& values, const Schema* schema);
+Features fit_features(const lockstep::Tensor& values, const Schema* schema,
+                      bool predicts_later_dates = false);
 
 /// Returns the values of one column that are not missing, in rising order. Of a long column, it
 /// takes an evenly spaced sample.

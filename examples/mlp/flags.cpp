@@ -102,13 +102,14 @@ void check_saved_model_flags(const CommandLine& cli) {
                   "it only predicts, on one rank");
 }
 
-/// A small table makes steps too short to gain from more ranks or threads. Its model is small too,
-/// unless the user chooses it.
-void choose_ranks_for_small_table(const CommandLine& cli, Flags& flags) {
+/// A small table makes steps too short to gain from more ranks or threads. That holds unless the
+/// user chooses a wide model.
+void choose_ranks_for_small_table(Flags& flags) {
   constexpr std::uintmax_t kSmallBytes = 8 << 20;
   std::error_code error;
   const bool is_small_file = std::filesystem::file_size(flags.data, error) < kSmallBytes && !error;
-  if (!is_small_file || kind_of(flags.data) != DataKind::Table || cli.is_given("--hidden") ||
+  const bool is_wide = std::ranges::any_of(flags.hidden, [](auto width) { return width > 256; });
+  if (!is_small_file || kind_of(flags.data) != DataKind::Table || is_wide ||
       flags.batch_size_per_rank)
     return;
   flags.run.default_cpu_ranks = flags.ranks_per_replica();
@@ -178,7 +179,7 @@ std::optional<Flags> parse_flags(Program program, int argc, const char* const* a
                            "--schedule", "--class-weight", "--label-smoothing"}) {
     if (cli.is_given(flag)) flags.given.insert(flag);
   }
-  choose_ranks_for_small_table(cli, flags);
+  choose_ranks_for_small_table(flags);
   return flags;
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <lockstep/autograd/ops.hpp>
+
 #include "row_facts.hpp"
 
 namespace mlp {
@@ -110,9 +112,7 @@ std::vector<std::string> describe_split(const RowPatterns& found, SplitKind kind
                                  "; --split random would test between the training dates")
                         : "the test rows are the last ones");
   }
-  if (found.must_repeat) {
-    notes.emplace_back("the inputs have so few values that test rows must repeat training rows");
-  } else if (found.has_repeats) {
+  if (found.has_repeats && !found.must_repeat) {
     notes.push_back(concat("rows with the same inputs train or test together; ",
                            count_different(found.keys), " of ", found.keys.size(),
                            " are different"));
@@ -149,7 +149,8 @@ Data load_apart(const LoadWithSplit& load, const Flags& flags, const ModelSpec* 
   const RowPatterns found = find_patterns(
       {data->train.inputs(), split.seed ? data->test.inputs() : lockstep::Tensor(), split},
       data->spec);
-  const SplitKind kind = choose_split_kind(flags, stored, found.date_column.has_value());
+  const SplitKind kind = choose_split_kind(flags, stored, found.is_in_date_order);
+  if (stored != nullptr && stored->record.rows.empty()) data->notes.emplace_back(kNoRecordNote);
   if (is_released && split.seed) return std::move(*data);
 
   const std::string& test_path = flags.test_data.empty() ? flags.data : flags.test_data;
@@ -164,6 +165,13 @@ Data load_apart(const LoadWithSplit& load, const Flags& flags, const ModelSpec* 
       data = load(split);
     }
     for (std::string& note : describe_split(found, kind)) data->notes.push_back(std::move(note));
+  }
+  if (found.must_repeat) {
+    if (!split.seed && row_keys(data->test.inputs()) == found.keys &&
+        lockstep::equal(data->test.targets(), data->train.targets()))
+      refuse(test_path, "has the training rows themselves; give other rows to test on");
+    data->notes.emplace_back(
+        "the inputs have so few values that test rows must repeat training rows");
   }
   // After a second load, other categories may be unknown, which can make new repeats.
   if (!found.must_repeat && (!split.seed || split.chosen)) leave_out_repeats(*data, test_path);

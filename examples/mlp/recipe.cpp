@@ -201,7 +201,8 @@ Features choose_features(const Plan& plan) {
   if (Features saved = saved_features(flags, plan.fingerprint); !saved.empty()) return saved;
   if (flags.resumes_version_1 || spec.hidden.empty())
     return spec.table ? standard_features(*spec.table) : Features();
-  return fit_features(data.train.inputs(), spec.table ? &*spec.table : nullptr);
+  return fit_features(data.train.inputs(), spec.table ? &*spec.table : nullptr,
+                      spec.record.split == SplitKind::Last);
 }
 
 /// With class weights, the split is stratified. The validation loss could otherwise miss the rare

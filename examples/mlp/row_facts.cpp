@@ -13,6 +13,8 @@ using namespace lockstep;
 
 /// So few different rows leave too few groups to hold a fifth of them out.
 constexpr std::int64_t kFewDifferentRows = 20;
+/// A column with more different numbers than this is a measurement, which need not repeat.
+constexpr std::int64_t kFewNumbers = 12;
 /// Fewer different dates than this could be in order by chance.
 constexpr std::int64_t kMinOrderedDates = 10;
 
@@ -51,38 +53,45 @@ auto in_file_order(const DividedRows& rows, const ValuesOf& values_of) {
   return all;
 }
 
-/// Whether there are at least two rows for each combination of the columns' values.
-bool has_few_combinations(const DividedRows& rows, const std::vector<StoredColumn>& columns) {
+/// Whether different samples are bound to look the same. `different` counts the different rows.
+bool must_repeat(const DividedRows& rows, const std::vector<StoredColumn>& columns,
+                 std::int64_t different) {
+  if (2 * different > rows.size()) return false;
   std::int64_t combinations = 1;
   for (const StoredColumn& place : columns) {
-    combinations *= count_different(in_file_order(rows, [&](const Tensor& part) {
+    const std::int64_t values = count_different(in_file_order(rows, [&](const Tensor& part) {
       return row_keys(part.slice(1, place.start, place.start + 1));
     }));
-    if (2 * combinations > rows.size()) return false;
+    const bool is_category =
+        place.column != nullptr && place.column->kind == Column::Kind::Category;
+    if (!is_category && values > kFewNumbers) return false;
+    combinations = std::min(combinations * values, rows.size());
   }
-  return true;
+  return different <= kFewDifferentRows || 2 * combinations <= rows.size();
 }
 
-/// Returns a date column's values if they rise or fall through the file, and otherwise nothing.
-std::vector<double> dates_in_order(const DividedRows& rows, const StoredColumn& place) {
+/// Returns a date column's values, or nothing if all are missing. A missing date takes the date of
+/// the row above, or else the first date.
+std::vector<double> dates_of(const DividedRows& rows, const StoredColumn& place) {
   std::vector<double> dates = in_file_order(rows, [&](const Tensor& part) {
     return part.slice(1, place.start, place.start + 1).to_vector<double>();
   });
-  // A missing date is encoded as NaN. It takes the date of the row above, or else the first date.
-  const auto is_known = [](double date) { return !std::isnan(date); };
-  const auto first = std::ranges::find_if(dates, is_known);
+  const auto first = std::ranges::find_if(dates, [](double date) { return !std::isnan(date); });
   if (first == dates.end()) return {};
-  double previous = *first;
-  std::int64_t different = 1;
-  for (double& date : dates) {
-    if (!is_known(date)) date = previous;
-    different += date != previous ? 1 : 0;
-    previous = date;
-  }
-  const bool is_in_order =
-      std::ranges::is_sorted(dates) || std::ranges::is_sorted(dates, std::greater<>());
-  if (!is_in_order || different < kMinOrderedDates) return {};
+  for (double previous = *first; double& date : dates)
+    previous = date = std::isnan(date) ? previous : date;
   return dates;
+}
+
+/// Whether nine in ten changes of date go one way. That allows for a few misplaced rows, and for a
+/// file that has the dates of one shop after those of another.
+bool are_in_order(const std::vector<double>& dates) {
+  std::int64_t rises = 0, falls = 0;
+  for (std::size_t row = 1; row < dates.size(); ++row) {
+    rises += dates[row] > dates[row - 1] ? 1 : 0;
+    falls += dates[row] < dates[row - 1] ? 1 : 0;
+  }
+  return rises + falls + 1 >= kMinOrderedDates && 10 * std::min(rises, falls) <= rises + falls;
 }
 
 }  // namespace
@@ -127,14 +136,15 @@ RowPatterns find_patterns(const DividedRows& rows, const ModelSpec& spec) {
   found.keys = in_file_order(rows, row_keys);
   const std::int64_t different = count_different(found.keys);
   found.has_repeats = different < rows.size();
-  found.must_repeat = 2 * different <= rows.size() &&
-                      (different <= kFewDifferentRows || has_few_combinations(rows, columns));
+  found.must_repeat = must_repeat(rows, columns, different);
   for (const StoredColumn& place : columns) {
     if (place.column == nullptr || place.column->kind != Column::Kind::Date) continue;
-    found.dates = dates_in_order(rows, place);
-    if (found.dates.empty()) continue;
+    std::vector<double> dates = dates_of(rows, place);
+    found.is_in_date_order = are_in_order(dates);
+    if (dates.empty() || (found.date_column && !found.is_in_date_order)) continue;
+    found.dates = std::move(dates);
     found.date_column = place.column->name;
-    break;
+    if (found.is_in_date_order) break;
   }
   return found;
 }

@@ -30,7 +30,8 @@ struct RowPatterns {
   bool has_repeats = false;
   /// Whether the columns have so few values that different samples are bound to look the same.
   bool must_repeat = false;
-  /// The name of the first date column that rises or falls through the file, if there is one.
+  bool is_in_date_order = false;  ///< Whether a date column rises or falls through the file.
+  /// The name of the first such column, or else of the first date column.
   std::optional<std::string> date_column;
   std::vector<double> dates;  ///< Values that are in the order of that column's dates.
 

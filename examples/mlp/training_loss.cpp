@@ -58,6 +58,9 @@ common::Criterion training_loss(const Plan& plan, Device device) {
   };
 }
 
+/// A loss that is not lower than a constant prediction's by this share is no better.
+constexpr double kLeastGain = 0.05;
+
 CollapseCheck::CollapseCheck(const Plan& plan) {
   const ModelSpec& spec = plan.data.spec;
   const Tensor targets = plan.data.train.targets();
@@ -83,12 +86,13 @@ CollapseCheck::CollapseCheck(const Plan& plan) {
 }
 
 void CollapseCheck::end_epoch(double loss) {
-  has_diverged_ = has_diverged_ || loss > 2 * lowest_loss_;
+  // A loss that is close to 0 may double by chance, so it must also be back near the constant's.
+  has_diverged_ =
+      has_diverged_ || loss > std::max(2 * lowest_loss_, (1 - kLeastGain) * constant_loss_);
   lowest_loss_ = std::min(lowest_loss_, loss);
 }
 
 void CollapseCheck::require_no_collapse(const std::function<double()>& final_loss) const {
-  constexpr double kLeastGain = 0.05;
   if (!has_diverged_) return;
   const double loss = final_loss();
   if (loss < (1 - kLeastGain) * constant_loss_) return;

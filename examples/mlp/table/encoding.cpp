@@ -119,13 +119,15 @@ class ColumnReader {
                            unknown_.line));
   }
 
+  bool takes_any_value = false;  ///< Whether `kMaxDeviations` does not apply.
+
  private:
   bool has_number(std::span<const double> numbers) const {
     return !numbers.empty() && !std::isnan(numbers[place_]);
   }
 
   bool is_in_range(double value) const {
-    return std::abs(value - column_.mean) / column_.scale <= kMaxDeviations;
+    return takes_any_value || std::abs(value - column_.mean) / column_.scale <= kMaxDeviations;
   }
 
   double checked(double kept_number, std::int64_t line) const {
@@ -231,7 +233,8 @@ EncodedTable encode_table(const TableFile& file, const Schema& schema, const Col
   std::vector<ColumnReader> readers;
   readers.reserve(places.size());
   for (const auto& [column, index] : places) {
-    readers.emplace_back(file, *survey, *column, index, options);
+    // In the training file, a far-out input must not stop the run only when its row is held out.
+    readers.emplace_back(file, *survey, *column, index, options).takes_any_value = !own_survey;
   }
   std::optional<ColumnReader> label_reader;
   if (label) label_reader.emplace(file, *survey, *target, *label, options);

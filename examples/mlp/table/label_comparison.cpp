@@ -5,6 +5,13 @@
 namespace mlp {
 
 void LabelComparison::add(std::string_view cell, const LabelCell& label) {
+  // A few blanks do not make a copy of the label harmless. A blank may also stand for one class.
+  if (is_missing(cell)) {
+    if (blank_labels_.size() < 2) blank_labels_.insert(label.key);
+    ++blanks_;
+    return;
+  }
+  ++filled_;
   if (label.value) {
     is_renaming_ = false;
     if (is_rescaling_) add_point(cell, *label.value);
@@ -17,9 +24,16 @@ void LabelComparison::add(std::string_view cell, const LabelCell& label) {
   if (is_renaming_) add_class(key, label.key);
 }
 
+bool LabelComparison::renames(std::size_t classes) const {
+  const bool blank_is_class =
+      blank_labels_.size() == 1 && !labels_.contains(*blank_labels_.begin());
+  if (blank_is_class) return is_renaming_ && labels_.size() + 1 == classes;
+  return is_renaming_ && is_mostly_filled() && labels_.size() == classes;
+}
+
 bool LabelComparison::rescales() const {
   constexpr double kRounding = 1e-7;
-  return is_rescaling_ && xx_ > 0 && yy_ > 0 && unexplained() < kRounding;
+  return is_rescaling_ && is_mostly_filled() && xx_ > 0 && yy_ > 0 && unexplained() < kRounding;
 }
 
 void LabelComparison::add_class(const std::string& key, const std::string& label) {

@@ -143,6 +143,12 @@ TEST_CASE("repeated rows train or test together, unless the table's rows must re
   const Text out = t.fit(few).out;
   CHECK(out == has("80 training and 20 test samples"));
   CHECK(out == has("must repeat"));
+  check_refused(t.fit(few, {"--test-data", t.write("same.csv", csv(few))}),
+                "the training rows themselves");
+
+  const Rows twenty = measurements(0, 20);
+  CHECK(t.fit(followed_by(followed_by(twenty, twenty), twenty)).out ==
+        has("20 of 60 are different"));
 }
 
 TEST_CASE("rows in date order are tested on the latest") {
@@ -156,6 +162,11 @@ TEST_CASE("rows in date order are tested on the latest") {
   std::reverse(rows.begin() + 1, rows.end());
   rows[20][0] = "";
   t.fit(rows);
+  CHECK(t.baseline() == doctest::Approx(10));
+  std::swap(rows[30], rows[31]);
+  t.fit(rows);
+  CHECK(t.baseline() == doctest::Approx(10));
+  t.fit(sorted_rows(daily_rows(), 1), {"--split=last"});
   CHECK(t.baseline() == doctest::Approx(10));
   t.fit(rows, {"--split=random"});
   CHECK(t.baseline() < 6);

@@ -114,6 +114,8 @@ TEST_CASE("the label under another name is left out, unless it is the only input
   const CellOfRow status = in_turn({"ill", "well"});
   CHECK(input_reading("s", status) == has("'s'  left out: it repeats the label in other words"));
   CHECK(input_reading("s", in_turn({"7", ""})) == has("'s'  left out: it repeats the label"));
+  const CellOfRow with_blank = [&](int i) { return i < 3 ? std::string() : status(i); };
+  CHECK(input_reading("s", with_blank) == has("'s'  left out: it repeats the label"));
   CHECK(input_reading("s", in_turn({"p", "q", "r", "q"})) == has("'s'  3 categories"));
   mlp::TableOptions keep;
   keep.categorical = {"s"};

@@ -68,7 +68,7 @@ TEST_CASE("the file is read again if it has much text, or numbers that were kept
 
 TEST_CASE("a kept number that is too far out is quoted as the file has it") {
   const Rows rows = generated({"a", "y"}, 60, [](int i) {
-    return Strings{fixed_split().is_test(i) ? "1.0e30" : noise(i), a_or_b(i)};
+    return Strings{std::to_string(i % 7), fixed_split().is_test(i) ? "1.0e30" : noise(i)};
   });
-  CHECK(!is_read_once(csv(rows)));
+  CHECK(!is_read_once(csv(rows), true));
 }

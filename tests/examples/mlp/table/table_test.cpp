@@ -43,8 +43,7 @@ nlohmann::json stored_column(const Trainer& trainer, int index) {
 
 TEST_CASE("a table trains, and the summary says how each column was read") {
   const Trainer trainer;
-  const Outcome outcome =
-      trainer.train(csv(with_cell(5, 1, "NA")), {"--label", "Kind"});
+  const Outcome outcome = trainer.train(csv(with_cell(5, 1, "NA")), {"--label", "Kind"});
   CHECK(outcome.out == has("48 training and 12 test samples"));
   CHECK(outcome.out == has("'length'  number, mean "));
   CHECK(outcome.out == has("; 1 missing"));
@@ -110,6 +109,12 @@ TEST_CASE("--encoding names the encoding for training and predicting, and none i
   check_refused(Trainer::with({"--data=generated", "--encoding=utf-16"}), "need a CSV file");
 }
 
+TEST_CASE("a far-out input does not stop the run, whichever rows are held out") {
+  const Trainer trainer;
+  for (const int line : {2, 3, 4, 5, 6})  // One of every five rows is held out.
+    CHECK(trainer.train(csv(with_cell(line, 0, "1e12")), {"--epochs=1"}).code == 0);
+}
+
 TEST_CASE("scales come from the training rows alone") {
   const Trainer trainer;
   const std::string test = trainer.write("test.csv", "y,x\na,1000\n");
@@ -129,8 +134,9 @@ TEST_CASE("scales come from the training rows alone") {
 TEST_CASE("dates are numbers, and --categorical makes numbers categories") {
   const Trainer trainer;
   CHECK(trainer
-            .train(csv(
-                with_column("day", [](int i) { return "2024-03-" + std::to_string(1 + i % 28); })))
+            .train(csv(with_column("day",
+                                   [](int i) { return "2024-03-" + std::to_string(1 + i % 28); })),
+                   {"--split=random"})
             .out == has("date, sd 8."));
   const std::string months =
       csv(with_column("day", [](int i) { return std::to_string(1 + i % 2) + "/02/2024"; }));
@@ -181,7 +187,7 @@ TEST_CASE("what could be misread is refused, by line, column and cause") {
   CHECK(trainer.train(doubtful, {"--header=yes"}).out == has("4 training and 1 test"));
 
   REQUIRE(mkfifo((trainer / "pipe").c_str(), 0600) == 0);
-  check_refused(Trainer::with({"--data", trainer / "pipe"}), "every rank reads the data");
+  check_refused(Trainer::with({"--data", trainer / "pipe"}), "may be read more than once");
 }
 
 TEST_CASE("regression reports errors and predicts in the label's units") {
