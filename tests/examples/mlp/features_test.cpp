@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "../../../examples/mlp/training_loss.hpp"
 #include "support/support.hpp"
 
 using namespace lockstep;
@@ -40,4 +41,29 @@ TEST_CASE("numbers are scaled by their quartiles, and the bins follow the size o
   CHECK(features[1].scale == 6);
   CHECK(features[1].edges.empty());
   CHECK(mlp::fit_features(values.slice(0, 0, 100), nullptr)[0].edges.size() == 4);
+}
+
+TEST_CASE("a date goes on rising after the training dates, if later dates are to be predicted") {
+  mlp::Schema schema;
+  schema.columns.push_back({.name = "day", .kind = mlp::Column::Kind::Date});
+  const lockstep::Tensor days =
+      lockstep::arange(201, {.dtype = lockstep::DType::Float64}).unsqueeze(1);
+  const auto input_of_day_600 = [&](bool predicts_later_dates) {
+    const mlp::Features features = mlp::fit_features(days, &schema, predicts_later_dates);
+    return test::values(mlp::apply_features(features, days[200] * 3))[0];
+  };
+  CHECK(input_of_day_600(true) == 5);
+  CHECK(input_of_day_600(false) < 3);
+}
+
+TEST_CASE("a loss that doubles while it is close to 0 has not diverged") {
+  const mlp::Samples samples(lockstep::zeros({2, 1}), lockstep::tensor({-1.0F, 1.0F}, {2, 1}));
+  mlp::Plan plan{{}, {"", samples, samples, {}, {}}, ""};
+  plan.data.spec.target.kind = mlp::Column::Kind::Number;
+  mlp::CollapseCheck check(plan);
+  const auto constant_loss = [] { return 1.0; };
+  for (const double loss : {0.5, 0.02, 0.05}) check.end_epoch(loss);
+  CHECK_NOTHROW(check.require_no_collapse(constant_loss));
+  check.end_epoch(1.1);
+  CHECK_THROWS(check.require_no_collapse(constant_loss));
 }
