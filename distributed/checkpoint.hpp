@@ -82,7 +82,7 @@ class Checkpoint {
       entry.parameters = [&object] { return object.parameters(); };
     if constexpr (std::is_convertible_v<T*, optim::Optimizer*>) {
       entry.optimizer = &object;
-      entry.memory = std::as_bytes(std::span(&object, 1));
+      entry.memory = {reinterpret_cast<const std::byte*>(&object), sizeof(T)};
     }
     if constexpr (std::is_convertible_v<T*, const detail::LoaderBase*>) entry.loader = &object;
     add(name, std::move(entry));

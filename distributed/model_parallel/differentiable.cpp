@@ -61,7 +61,8 @@ auto pad_slice(std::size_t axis, std::int64_t start, const Shape& whole) {
 }
 
 /// Returns the map `of_one_loss`, unless a wrapper averages the running pass over `group`.
-auto by_kind_of_loss(const ProcessGroup& group, auto of_one_loss, auto of_own_losses) {
+auto by_kind_of_loss(const ProcessGroup& group, const auto& of_one_loss,
+                     const auto& of_own_losses) {
   return [=](const Array& grad) -> Array {
     if (WeightedBackward::is_averaged_over(group)) return of_own_losses(grad);
     return of_one_loss(grad);

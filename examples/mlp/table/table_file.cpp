@@ -88,7 +88,8 @@ TableFile::TableFile(std::string path, const TableOptions& options, const Header
     none_is_missing_.push_back(schema == nullptr && !options.missing && !layout_.has_words[column]);
   }
   saved_columns_.resize(names().size());
-  if (saved_ != nullptr) adopt_saved_columns(*schema, options.missing.has_value());
+  if (schema != nullptr && saved_ != nullptr)
+    adopt_saved_columns(*schema, options.missing.has_value());
 }
 
 void TableFile::adopt_saved_columns(const Schema& schema, bool has_missing_flag) {
