@@ -79,7 +79,7 @@ lockstep_add_suite(distributed LABELS threaded
 lockstep_add_suite(numbers SHARED autograd/ops/edge_values_test.cpp autograd/ops/custom_op_test.cpp
   autograd/state_watch_test.cpp)
 lockstep_add_suite(samples LABELS threaded
-  SOURCES data/sampling_test.cpp SHARED data/randomness_test.cpp data/augmentation_test.cpp)
+  SOURCES data/sampling_test.cpp SHARED distributed/ddp/noise_test.cpp data/augmentation_test.cpp)
 lockstep_add_test_code(model-before-run-code distributed/ddp/model_before_run.cpp)
 add_executable(model-before-run $<TARGET_OBJECTS:model-before-run-code>)
 target_link_libraries(model-before-run PRIVATE lockstep::lockstep)

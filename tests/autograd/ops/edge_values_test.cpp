@@ -125,16 +125,6 @@ TEST_CASE("the norm that clipping returns covers a long gradient, and shows what
   CHECK(std::isnan(norm_of(floats({INFINITY, NAN, 0}), 2)));
 }
 
-TEST_CASE("clipping combines shards whose squares overflow") {
-  on_ranks(2, [](dist::ProcessGroup& world) {
-    dist::FullySharded layer(nn::Linear(2, 1, {.bias = false, .device = device()}), world);
-    const Tensor shard = layer.parameters()[0];
-    shard.set_grad(full_like(shard, world.rank() == 0 ? 3e19 : 4e19));
-    CHECK(scaled_gap(optim::clip_grad_norm_({shard}, 1), 5e19, {1}) <= 3e-7);
-    CHECK(gap(shard.grad(), Numbers{world.rank() == 0 ? 0.6 : 0.8}) <= 3e-7);
-  });
-}
-
 TEST_CASE("a number outside the range of a dtype is refused") {
   const Tensor whole = here(tensor({1}));
   const Tensor bytes = whole.to(DType::UInt8);

@@ -174,3 +174,13 @@ TEST_CASE("a receive into one column does not hold up the work on another") {
     }
   });
 }
+
+TEST_CASE("clipping combines shards whose squares overflow") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    dist::FullySharded layer(nn::Linear(2, 1, {.bias = false, .device = device()}), world);
+    const Tensor shard = layer.parameters()[0];
+    shard.set_grad(full_like(shard, world.rank() == 0 ? 3e19 : 4e19));
+    CHECK(gap(optim::clip_grad_norm_({shard}, 1).to(DType::Float64) / 5e19, Numbers{1}) <= 3e-7);
+    CHECK(gap(shard.grad(), Numbers{world.rank() == 0 ? 0.6 : 0.8}) <= 3e-7);
+  });
+}
