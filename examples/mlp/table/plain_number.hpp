@@ -78,9 +78,8 @@ inline std::uint64_t value_of(std::uint64_t word) {
   if (lead == 0 || lead + 4 >= text.size() || text[lead] != '.' || !is_digit(text[lead + 4]))
     return kNone;
   double value = 0;
-  const char* const end = cell.data() + cell.size();
-  const auto [stop, error] = std::from_chars(cell.data(), end, value);
-  return stop == end && error == std::errc{} ? value : kNone;
+  const auto [stop, error] = std::from_chars(cell.data(), cell.data() + cell.size(), value);
+  return stop == cell.data() + cell.size() && error == std::errc{} ? value : kNone;
 }
 
 [[gnu::always_inline]] inline PlainNumber read_long_number(std::string_view cell) {
