@@ -50,6 +50,11 @@ void named_barrier(const dist::ProcessGroup& world, std::string_view call_name,
   GroupAccess::group(world).start_barrier(desc).wait();
 }
 
+void sum_in_place(const Tensor& values, const char* purpose, const dist::ProcessGroup& world) {
+  GroupAccess::group(world).run_in_place(
+      {CollectiveDesc::Kind::AllReduce, array_of("all_reduce", values), purpose}, values);
+}
+
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,
                                  std::uint64_t tag, const dist::ProcessGroup& world) {
   if (world.size() == 1) return numbers;

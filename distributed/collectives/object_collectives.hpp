@@ -31,6 +31,9 @@ std::optional<Difference> first_difference(const std::string& lines,
 void named_barrier(const dist::ProcessGroup& world, std::string_view call_name,
                    const std::source_location& site);
 
+/// Replaces `values` by their sums over the ranks. Error messages name the call by its `purpose`.
+void sum_in_place(const Tensor& values, const char* purpose, const dist::ProcessGroup& world);
+
 /// Returns the sums of the ranks' `numbers`, without using a GPU. It also checks that the ranks
 /// train on the same batch.
 std::vector<double> sum_on_hosts(const std::vector<double>& numbers, const char* purpose,

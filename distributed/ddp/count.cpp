@@ -3,7 +3,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/count.hpp>
 
 namespace lockstep::detail {
@@ -26,9 +26,7 @@ void GpuCount::add(const Count& count) {
 
 void GpuCount::all_reduce(const dist::ProcessGroup& world) {
   if (is_empty_) add({0, zeros({}, {DType::Float64, world.device()})});
-  GroupAccess::group(world).run_in_place(
-      {CollectiveDesc::Kind::AllReduce, array_of("backward", total_), "the counts on the GPUs"},
-      total_);
+  sum_in_place(total_, "the counts on the GPUs", world);
 }
 
 void GpuCount::divide(const Array& values, double on_host, int so_far) const {

@@ -1,6 +1,7 @@
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
-#include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/batch_norm_sync.hpp>
 #include <lockstep/distributed/sync_batch_norm.hpp>
 
@@ -9,9 +10,7 @@ namespace {
 
 Array total_of(const Array& own, const dist::ProcessGroup& world, const char* purpose) {
   Array total = kernels::clone(own);
-  GroupAccess::group(world)
-      .start_in_place(CollectiveDesc(CollectiveDesc::Kind::AllReduce, total, purpose), wrap(total))
-      .wait();
+  sum_in_place(wrap(total), purpose, world);
   return total;
 }
 

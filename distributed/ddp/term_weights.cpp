@@ -17,8 +17,7 @@
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/distributed/collectives/group_impl.hpp>
-#include <lockstep/distributed/ddp/reducer.hpp>
+#include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/term_weights.hpp>
 
 namespace lockstep::detail {
@@ -34,12 +33,6 @@ bool knows_its_divisor(const LossTerm& term) {
 }
 
 bool has_own_scale(const LossTerm& term) { return term.is_sum() || term.is_scaled(); }
-
-void add_up(const Tensor& values, const dist::ProcessGroup& world) {
-  GroupAccess::group(world).run_in_place(
-      {CollectiveDesc::Kind::AllReduce, array_of(kDdp, values), "the divisors of the loss"},
-      values);
-}
 
 /// Returns the weight that each summed element has in this rank's loss.
 Tensor element_weight(const LossTerm& term, const Tensor& count) {
@@ -141,7 +134,7 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
         if_has_items(knows_its_divisor(terms_[i]) ? terms_[i].divisor(layout.device) : own, 0));
     totals[i].copy_(divisors[i]);
   }
-  add_up(totals, world);
+  sum_in_place(totals, "the divisors of the loss", world);
 
   // Each rank fills in one row of this table, with the weight of an element of each term.
   Tensor weights;
@@ -156,7 +149,7 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
       if (terms_[i].has_data_divisor()) weight = weight / (terms_[i].divisor(layout.device) > 0);
       row[i].copy_(terms_[i].elements > 0 ? if_has_items(weight, INFINITY) : weight);
     }
-    add_up(weights, world);
+    sum_in_place(weights, "the divisors of the loss", world);
   }
 
   for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {

@@ -62,7 +62,9 @@ struct WeightedBackward::Summary {
   std::uint32_t has_items : 1 = 0;
   std::uint32_t is_counted : 1 = 0;  ///< It has items, and has given their count.
   std::uint32_t is_plain : 1 = 0;
-  std::uint32_t is_unweighed : 1 = 0;  ///< It does not know its share of the batch.
+  /// A plain pass cannot weigh this rank by its rows. It does not know its share of the batch, or
+  /// it has rows and gives a count.
+  std::uint32_t is_unweighed : 1 = 0;
   std::uint32_t has_one_batch : 1 = 0;
   std::uint32_t has_several_batches : 1 = 0;  ///< It has several loaders open, and no scope.
   std::uint32_t is_partial : 1 = 0;           ///< Its pass is one of several in an accumulation.
@@ -82,7 +84,6 @@ struct WeightedBackward::Summary {
   /// Returns the flags that any rank has set, with the terms of the ranks that have items. If those
   /// ranks' terms do not correspond, the result has none. This is a collective.
   Summary among(const dist::ProcessGroup& world, bool is_syncing) const {
-    if (world.size() == 1) return *this;
     CollectiveDesc desc(CollectiveDesc::Kind::Barrier, {}, "the start of a backward pass");
     desc.tag = is_syncing ? 1 : 2;
     desc.payload = std::bit_cast<std::uint32_t>(*this);

@@ -4,6 +4,7 @@
 
 #include <lockstep/lockstep.hpp>
 
+#include "../common/outputs.hpp"
 #include "model_file.hpp"
 
 namespace mlp {
@@ -16,10 +17,10 @@ constexpr const char* kDescriptionFact = "the model's description";
 /// Returns the facts of the newest checkpoint whose header can be read, or none.
 data::Metadata read_facts(const std::string& folder) {
   constexpr std::string_view kPrefix = "fact/";
-  for (const char* name : {"/checkpoint.safetensors", "/checkpoint-1.safetensors"}) {
+  for (const std::string& file : common::checkpoint_files(folder)) {
     data::Metadata facts;
     try {
-      for (const auto& [key, value] : data::load_safetensors_metadata(folder + name)) {
+      for (const auto& [key, value] : data::load_safetensors_metadata(file)) {
         if (key.starts_with(kPrefix)) facts[key.substr(kPrefix.size())] = value;
       }
       if (facts.contains(kDescriptionFact)) spec_from_json(facts[kDescriptionFact]);
