@@ -53,25 +53,8 @@ foreach(entry core autograd nn optim data distributed lockstep.hpp)
 endforeach()
 
 # If an optional library is missing, a stub file takes its place, so that no source needs an #ifdef.
-if(LOCKSTEP_USE_ONEDNN)
-  find_package(LockstepOneDNN)
-endif()
-if(LockstepOneDNN_FOUND)
-  file(STRINGS ${LOCKSTEP_ONEDNN_INCLUDE_DIR}/oneapi/dnnl/dnnl_version.h
-    is_onednn_2 REGEX "define DNNL_VERSION_MAJOR +2")
-  if(is_onednn_2)
-    lockstep_add_source_group(lockstep-common cpu core/cpu/product_onednn2.cpp)
-  else()
-    target_sources(lockstep-common PRIVATE core/cpu/product_onednn3.cpp)
-  endif()
-  lockstep_add_source_group(lockstep-common cpu core/cpu/gemm_onednn.cpp)
-  list(APPEND LOCKSTEP_LIBRARIES lockstep::onednn)
-  target_include_directories(lockstep-common SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
-else()
-  message(WARNING "Building without oneDNN: unless the CPU has AVX2, matrix products will be slow.")
-  target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp)
-endif()
-
+include(LockstepOneDNN)
+include(LockstepPictures)
 include(LockstepMpi)
 
 lockstep_make_library_part(lockstep-common)

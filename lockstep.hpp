@@ -3,13 +3,19 @@
 /// \file
 /// The whole public API.
 
+#include <lockstep/autograd/attention.hpp>
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/checksum.hpp>
+#include <lockstep/autograd/convolution.hpp>
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/hooks.hpp>
+#include <lockstep/autograd/interpolate.hpp>
+#include <lockstep/autograd/normalization.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/pooling.hpp>
+#include <lockstep/autograd/recompute.hpp>
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/autograd/tensor.hpp>
 #include <lockstep/core/device.hpp>
@@ -17,15 +23,20 @@
 #include <lockstep/core/error.hpp>
 #include <lockstep/core/scalar.hpp>
 #include <lockstep/core/shape.hpp>
+#include <lockstep/core/size2.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/core/trace.hpp>
 #include <lockstep/data/batch_scope.hpp>
+#include <lockstep/data/collate.hpp>
 #include <lockstep/data/dataset.hpp>
 #include <lockstep/data/derived_datasets.hpp>
 #include <lockstep/data/formats.hpp>
+#include <lockstep/data/image_folder.hpp>
 #include <lockstep/data/loader.hpp>
+#include <lockstep/data/mapped_array.hpp>
 #include <lockstep/data/micro_batch.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/data/transforms.hpp>
 #include <lockstep/distributed/checkpoint.hpp>
 #include <lockstep/distributed/comm_hook.hpp>
 #include <lockstep/distributed/data_parallel.hpp>
@@ -45,6 +56,8 @@
 #include <lockstep/distributed/tensor_parallel.hpp>
 #include <lockstep/distributed/weights.hpp>
 #include <lockstep/nn/activations.hpp>
+#include <lockstep/nn/attention.hpp>
+#include <lockstep/nn/convolution.hpp>
 #include <lockstep/nn/embedding.hpp>
 #include <lockstep/nn/init.hpp>
 #include <lockstep/nn/linear.hpp>
@@ -52,9 +65,12 @@
 #include <lockstep/nn/module.hpp>
 #include <lockstep/nn/module_list.hpp>
 #include <lockstep/nn/normalization.hpp>
+#include <lockstep/nn/pooling.hpp>
 #include <lockstep/nn/sequential.hpp>
+#include <lockstep/nn/upsample.hpp>
 #include <lockstep/optim/adam.hpp>
 #include <lockstep/optim/clip.hpp>
+#include <lockstep/optim/ema.hpp>
 #include <lockstep/optim/optimizer.hpp>
 #include <lockstep/optim/schedules.hpp>
 #include <lockstep/optim/sgd.hpp>

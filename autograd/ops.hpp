@@ -91,6 +91,8 @@ inline Tensor sigmoid(const Tensor& x) { return x.sigmoid(); }
 /// Returns x Φ(x) elementwise, where Φ is the standard normal distribution function. This is the
 /// exact form with erf, not the tanh approximation. Integers give float32.
 Tensor gelu(const Tensor& x);
+/// Returns the approximation of `gelu` by tanh, which GPT-2 uses. Integers give float32.
+Tensor gelu_tanh(const Tensor& x);
 /// Returns `x * sigmoid(x)`. Integers give float32.
 Tensor silu(const Tensor& x);
 /// Returns log(1 + exp(x)) elementwise, without overflow. Integers give float32.

@@ -44,6 +44,20 @@ struct VarianceOptions {
   bool keepdim = false;  ///< Keeps each reduced dimension, with size 1.
 };
 
+/// What `Tensor::pad` puts in the new positions.
+enum class PadMode : std::uint8_t {
+  Constant,   ///< One given value.
+  Reflect,    ///< The mirror image of the elements, without repeating the one at the edge.
+  Replicate,  ///< The element at the edge.
+  Circular    ///< The elements of the opposite side.
+};
+
+/// Options for `Tensor::pad`.
+struct PadOptions {
+  PadMode mode = PadMode::Constant;  ///< What fills the new positions.
+  Scalar value = 0;                  ///< The value for `PadMode::Constant`.
+};
+
 /// A multi-dimensional array on a device, together with the record of how it was computed.
 ///
 /// A `Tensor` is a cheap handle. Copies of it share the elements, the gradient and the history;
@@ -220,6 +234,10 @@ class Tensor {
   /// `index` must have as many dimensions as this tensor, and be no larger in any of them except
   /// `dim`. An index out of range throws as in `index_select`.
   Tensor gather(std::int64_t dim, const Tensor& index) const;
+  /// Returns the entries where the bool tensor `mask` is true, in row-major order. `mask` must have
+  /// the shape of this tensor's leading dimensions, which become one dimension in the result. The
+  /// result's size depends on the mask's values, so this waits for the device.
+  Tensor operator[](const Tensor& mask) const;
   /// Returns a copy that has `value` wherever `mask` is true. `mask` must be bool and broadcast to
   /// this tensor's shape. Throws if `value` is outside the range of the dtype.
   Tensor masked_fill(const Tensor& mask, Scalar value) const;
@@ -229,6 +247,22 @@ class Tensor {
   /// Returns the upper triangle, with zeros below the given diagonal. The rules are those of
   /// `tril`.
   Tensor triu(std::int64_t diagonal = 0) const;
+  /// Returns a copy with new positions at the ends of its last dimensions. `amounts` has a pair
+  /// (before, after) for each, starting from the last: {left, right, top, bottom} for images. A
+  /// negative amount cuts positions off.
+  Tensor pad(const std::vector<std::int64_t>& amounts, const PadOptions& options = {}) const;
+  /// Returns the elements in order along `dim`, and the positions that they came from. Equal
+  /// elements keep their order, and NaN counts as the largest.
+  ValuesAndIndices sort(std::int64_t dim = -1, bool descending = false) const;
+  /// A bool is not a dimension.
+  void sort(std::same_as<bool> auto dim, bool descending = false) const = delete;
+  /// Returns the first `k` entries of `sort(dim, largest)`. Throws unless `k` lies in
+  /// [0, `size(dim)`].
+  ValuesAndIndices topk(std::int64_t k, std::int64_t dim = -1, bool largest = true) const;
+  /// Draws `count` positions from each row of this vector or matrix of weights, each with a
+  /// probability in proportion to its weight, and returns them as int64. Without `replacement`, no
+  /// position is drawn twice. Throws if a weight is negative or not finite, or a row sums to 0.
+  Tensor multinomial(std::int64_t count, bool replacement = false) const;
 
   // Mathematics. ops.hpp has the operators, and most of these methods again as free functions.
 
@@ -282,6 +316,8 @@ class Tensor {
   Tensor sum(detail::Dimension auto dim, bool keepdim = false) const {
     return sum(Dims{static_cast<std::int64_t>(dim)}, keepdim);
   }
+  /// Returns the running sums along `dim`. Integers and bools give int64.
+  Tensor cumsum(std::int64_t dim) const;
   /// Returns the mean of all elements, as a scalar. Throws unless the tensor is floating-point.
   Tensor mean() const;
   /// Averages a floating-point tensor over `dims`. `dims` and `keepdim` work as in `sum`.
@@ -378,9 +414,9 @@ class Tensor {
   bool registered_ = false;
 };
 
-/// The result of `max` or `min` along a dimension.
+/// The result of `max`, `min`, `sort` or `topk` along a dimension.
 struct ValuesAndIndices {
-  Tensor values;   ///< The largest or smallest elements.
+  Tensor values;   ///< The chosen elements.
   Tensor indices;  ///< Their positions along that dimension, as int64.
 };
 

@@ -10,6 +10,9 @@ dependencies:
   - onednn>=3=omp*
   - zlib
   - libzip
+  - libjpeg-turbo
+  - libpng
+  - pcre2
   - libutf8proc
   - howardhinnant_date
   - fmt

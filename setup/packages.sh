@@ -24,6 +24,9 @@ build zlib1g-dev            needed   has_header zlib.h
 build libutf8proc-dev       needed   has_header utf8proc.h
 build libhowardhinnant-date-dev needed has_header date/date.h
 build libdnnl-dev           optional has_header oneapi/dnnl/dnnl.h
+build libjpeg-dev           optional has_header jpeglib.h
+build libpng-dev            optional has_header png.h
+build libpcre2-dev          optional has_header pcre2.h
 build ccache                optional has_program ccache
 data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h

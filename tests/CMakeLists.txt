@@ -1,6 +1,6 @@
 lockstep_find_headers(doctest doctest/doctest.h doctest-dev)
 
-add_library(test-support STATIC support/support.cpp)
+add_library(test-support STATIC support/support.cpp support/op_table.cpp)
 lockstep_add_source_group(test-support all support/main.cpp support/subprocess.cpp support/tally.cpp)
 lockstep_compile_like_the_library(test-support)
 target_compile_options(test-support PRIVATE -O1)
@@ -112,6 +112,10 @@ include(files.cmake)
 include(jobs.cmake)
 include(lessons.cmake)
 include(trainer.cmake)
+file(GLOB suites CONFIGURE_DEPENDS suites/*.cmake)
+foreach(suite ${suites})
+  include(${suite})
+endforeach()
 
 include(gpu.cmake)
 

@@ -223,6 +223,7 @@ Tensor Tensor::cos() const { return unary(kTraits<Cos>, *this); }
 Tensor Tensor::tanh() const { return unary(kTraits<Tanh>, *this); }
 Tensor Tensor::sigmoid() const { return unary(kTraits<Sigmoid>, *this); }
 Tensor gelu(const Tensor& x) { return unary(kTraits<Gelu>, x); }
+Tensor gelu_tanh(const Tensor& x) { return unary(kTraits<GeluTanh>, x); }
 Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, widen_under_autocast(x)); }
 
 Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }

@@ -1,8 +1,17 @@
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include <lockstep/core/capture/deferring_backend.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
+#include <lockstep/core/kernels/attention.hpp>
+#include <lockstep/core/kernels/convolution.hpp>
+#include <lockstep/core/kernels/normalization.hpp>
+#include <lockstep/core/kernels/pooling.hpp>
+#include <lockstep/core/kernels/resampling.hpp>
+#include <lockstep/core/kernels/scan.hpp>
+#include <lockstep/core/kernels/sorting.hpp>
+#include <lockstep/core/kernels/unfold.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -154,6 +163,17 @@ class DeferringBackend final : public Backend {
     };
     std::visit(add_with, rule);
   }
+  void unfold(const UnfoldJob& job) override { add_job(job, &Backend::unfold); }
+  void pool(const PoolJob& job) override { add_job(job, &Backend::pool); }
+  void resample(const ResampleJob& job) override { add_job(job, &Backend::resample); }
+  void normalize(const NormalizationJob& job) override { add_job(job, &Backend::normalize); }
+  void attend(const AttentionJob& job) override { add_job(job, &Backend::attend); }
+  void sort(const SortJob& job) override { add_job(job, &Backend::sort); }
+  void scan(const ScanJob& job) override { add_job(job, &Backend::scan); }
+  std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) override {
+    return gpu_.convolution_workspace(job);
+  }
+  void convolve(const ConvolutionJob& job) override { add_job(job, &Backend::convolve); }
 
  private:
   using Arrays = CommandList::Arrays;
@@ -163,6 +183,25 @@ class DeferringBackend final : public Backend {
   void add(const std::vector<std::int64_t>& settings, const std::vector<Array>& arrays,
            Launch launch, std::size_t outputs = 1) {
     list_.add(settings, arrays, outputs, [&gpu = gpu_, launch](Arrays a) { launch(gpu, a); });
+  }
+
+  /// Appends a command that runs `kernel` on `job`. A job lists its own arguments: `arrays()`
+  /// points to each array, with the `outputs()` that are written last, and `settings()` has the
+  /// rest.
+  template <class Job>
+  void add_job(Job job, void (Backend::*kernel)(const Job&)) {
+    const std::vector<std::int64_t> settings = job.settings();
+    const std::size_t outputs = job.outputs();
+    // The command must not hold the arrays itself, or the temporaries among them would stay alive.
+    std::vector<Array> arrays;
+    for (Array* array : job.arrays()) arrays.push_back(std::exchange(*array, {}));
+    const auto launch = [job, kernel](Backend& gpu, Arrays with_memory) {
+      Job filled = job;
+      std::size_t i = 0;
+      for (Array* array : filled.arrays()) *array = with_memory[i++];
+      (gpu.*kernel)(filled);
+    };
+    add(settings, arrays, launch, outputs);
   }
 
   CommandList& list_;

@@ -48,6 +48,15 @@ class CpuBackend final : public Backend {
                 const Array& factors) override;
   void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) override;
   void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) override;
+  void unfold(const UnfoldJob& job) override;
+  void pool(const PoolJob& job) override;
+  void resample(const ResampleJob& job) override;
+  void normalize(const NormalizationJob& job) override;
+  void attend(const AttentionJob& job) override;
+  void sort(const SortJob& job) override;
+  void scan(const ScanJob& job) override;
+  std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) override;
+  void convolve(const ConvolutionJob& job) override;
 
  private:
   [[noreturn]] static void refuse();

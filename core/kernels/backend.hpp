@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include <lockstep/core/allocator.hpp>
@@ -13,6 +14,16 @@
 #include <lockstep/core/stream.hpp>
 
 namespace lockstep::detail {
+
+// Each job is defined in the header of its family of kernels, in this folder.
+struct AttentionJob;
+struct ConvolutionJob;
+struct NormalizationJob;
+struct PoolJob;
+struct ResampleJob;
+struct ScanJob;
+struct SortJob;
+struct UnfoldJob;
 
 /// Pinned (page-locked) host memory, which a GPU can copy from while the host does other work.
 using PinnedBuffer = std::shared_ptr<std::byte[]>;
@@ -96,6 +107,27 @@ class Backend {
   virtual void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) = 0;
   /// Updates all the parameters in one call, so that a GPU can handle many in each launch.
   virtual void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) = 0;
+
+  /// Copies the patches of images into the columns of a matrix (im2col), or adds them back.
+  virtual void unfold(const UnfoldJob& job) = 0;
+  /// Computes max or average pooling, or its gradient.
+  virtual void pool(const PoolJob& job) = 0;
+  /// Pads or resizes images, or computes the gradient of that.
+  virtual void resample(const ResampleJob& job) = 0;
+  /// Computes one step of a normalisation or of its gradient.
+  virtual void normalize(const NormalizationJob& job) = 0;
+  /// Computes one step of attention or of its gradient.
+  virtual void attend(const AttentionJob& job) = 0;
+  /// Sorts along one dimension.
+  virtual void sort(const SortJob& job) = 0;
+  /// Computes running sums along one dimension.
+  virtual void scan(const ScanJob& job) = 0;
+
+  /// Returns the bytes of workspace that this device's convolution library (oneDNN or cuDNN) needs
+  /// for the job, or nothing if it cannot run the job. It reads only shapes, strides and dtypes.
+  virtual std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) = 0;
+  /// Runs a job that `convolution_workspace` has accepted.
+  virtual void convolve(const ConvolutionJob& job) = 0;
 };
 
 /// The CPU's backend. No backend is ever destroyed, so a tensor in a static variable can outlive

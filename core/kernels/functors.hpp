@@ -156,6 +156,20 @@ struct Gelu : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (cdf(a) + a * pdf(a)); }
 };
 
+/// GPT-2's approximation of `Gelu`: a (1 + tanh(u)) / 2, where u = sqrt(2 / π) (a + 0.044715 a³).
+/// It is computed as a sigmoid(2u), which is the same and costs less.
+struct GeluTanh : Unary {
+  static constexpr const char* name = "gelu_tanh";
+  static constexpr int grad_a_reads = kA;
+  static constexpr double kScale = 2 * 0.7978845608028654, kCubic = 0.044715;
+  LOCKSTEP_FORMULA T cdf(T a) { return Sigmoid::value(T(kScale) * (a + T(kCubic) * a * a * a)); }
+  LOCKSTEP_FORMULA T value(T a) { return a * cdf(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) {
+    const T p = cdf(a);
+    return g * (p + a * p * (1 - p) * T(kScale) * (1 + T(3 * kCubic) * a * a));
+  }
+};
+
 struct Add : Binary {
   static constexpr const char* name = "add";
   static constexpr int grad_a_reads = kIsIdentity, grad_b_reads = kIsIdentity;
@@ -304,9 +318,10 @@ struct LessEqual : Comparison {
 };
 
 /// Every functor. Each backend compiles a kernel for each type in this list.
-using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu,
-                         Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Maximum, Minimum,
-                         Where, AddRelu, MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
+using Any =
+    std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu, GeluTanh,
+                 Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Maximum, Minimum, Where,
+                 AddRelu, MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
 
 /// Whether `F` compares its operands. Both are then rounded to the op's dtype first, so that a
 /// bfloat16 tensor equals the number that it was filled with.
@@ -318,7 +333,8 @@ constexpr bool kCompares = std::is_base_of_v<Comparison, F> || std::is_base_of_v
 /// between two matrix products, do. For the others, `kernels::map` converts to float32 and back.
 template <class F>
 constexpr bool kHasBFloat16Kernel =
-    kCompares<F> || std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> || std::is_same_v<F, Add> ||
-    std::is_same_v<F, Mul> || std::is_same_v<F, AddRelu> || std::is_same_v<F, Where>;
+    kCompares<F> || std::is_same_v<F, Relu> || std::is_same_v<F, Gelu> ||
+    std::is_same_v<F, GeluTanh> || std::is_same_v<F, Add> || std::is_same_v<F, Mul> ||
+    std::is_same_v<F, AddRelu> || std::is_same_v<F, Where>;
 
 }  // namespace lockstep::detail::functors

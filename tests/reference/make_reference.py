@@ -5,11 +5,10 @@ It needs bench/requirements.txt. The tests read the files beside it, and need no
 
 import math
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from reference_file import op_values, write_reference
 from torch import Tensor, nn
 from torch.nn import functional as fn
 from torch.nn.functional import cross_entropy, linear, mse_loss
@@ -178,23 +177,6 @@ SGD_SETTINGS: dict[str, dict[str, Any]] = {
     "weight_decay": {"weight_decay": 0.1},
     "nesterov": {"momentum": 0.8, "weight_decay": 0.1, "nesterov": True},
 }
-
-
-def op_values() -> Tensors:
-    values = {}
-    for name, (op, shapes) in OPS.items():
-        torch.manual_seed(1)
-        inputs = [torch.randn(shape).double().requires_grad_() for shape in shapes]
-        output = op(*inputs)
-        seed = torch.randn(output.shape).double()
-        values |= {f"{name}/output": output, f"{name}/seed": seed}
-        for i, grad in enumerate(torch.autograd.grad(output, inputs, seed)):
-            values |= {f"{name}/input{i}": inputs[i], f"{name}/grad{i}": grad}
-        for special in ("nan", "inf", "-inf"):
-            first = inputs[0].detach().clone()
-            first.view(-1)[:1] = float(special)
-            values[f"{name}/output_{special}"] = op(first, *inputs[1:])
-    return values
 
 
 def random_values() -> Tensors:
@@ -411,7 +393,7 @@ def dtype_values() -> Tensors:
 
 def main() -> None:
     tables = {
-        "ops": op_values(),
+        "ops": op_values(OPS),
         "random": random_values(),
         "optimizers": optimizer_values(),
         "training": training_values(),
@@ -422,9 +404,7 @@ def main() -> None:
         "transformer": transformer_values(),
     }
     for name, values in tables.items():
-        dense = {key: value.detach().contiguous().clone() for key, value in values.items()}
-        path = Path(__file__).with_name(f"{name}.safetensors")
-        save_file(dense, path, {"torch": str(torch.__version__)})
+        write_reference(name, values)
 
 
 if __name__ == "__main__":

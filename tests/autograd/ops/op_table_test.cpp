@@ -1,6 +1,6 @@
+#include "support/op_table.hpp"
+
 #include <cmath>
-#include <map>
-#include <set>
 
 #include "support/support.hpp"
 
@@ -8,10 +8,6 @@ using namespace lockstep;
 using namespace test;
 
 namespace {
-
-using Inputs = std::vector<Tensor>;
-using In = const Inputs&;
-using Op = Tensor (*)(In);
 
 Tensor cross_entropy_of(const Tensor& logits, Reduction reduction) {
   return cross_entropy(logits, tensor({2, 0, 3}).to(logits.device()), {.reduction = reduction});
@@ -41,10 +37,10 @@ Tensor copy_into_constant(In x) {
   return result.slice(0, 1) * wide;
 }
 
-/// Returns a table of every differentiable op. For each one, reference/make_reference.py has a row
-/// of the same name, which supplies the inputs and PyTorch's results.
-const std::map<std::string, Op>& ops() {
-  static const std::map<std::string, Op> table{
+/// Returns a table of the basic differentiable ops. For each one, reference/make_reference.py has a
+/// row of the same name, which supplies the inputs and PyTorch's results.
+const OpTable& ops() {
+  static const OpTable table{
       {"neg", [](In x) { return -x[0]; }},
       {"relu", [](In x) { return relu(x[0]); }},
       {"exp", [](In x) { return exp(x[0]); }},
@@ -171,118 +167,6 @@ const std::map<std::string, Op>& ops() {
   return table;
 }
 
-/// Returns the same values in a non-contiguous layout: the dimensions are reversed in memory, and a
-/// gap follows each element.
-Tensor scattered(const Tensor& dense) {
-  Shape reversed;
-  Dims order;
-  for (std::int64_t d = dense.dim(); d-- > 0;) {
-    reversed.push_back(dense.size(d));
-    order.push_back(d);
-  }
-  reversed.push_back(2);
-  return zeros(reversed, {dense.dtype(), dense.device()}).select(-1, 1).permute(order).copy_(dense);
-}
-
-Inputs inputs_of(const StateDict& row, DType dtype, bool strided) {
-  Inputs inputs;
-  while (row.contains("input" + std::to_string(inputs.size()))) {
-    const Tensor input =
-        row.at("input" + std::to_string(inputs.size())).to(device(), dtype).clone();
-    inputs.push_back(strided ? scattered(input) : input);
-  }
-  return inputs;
-}
-
-/// The error relative to the expected value, or absolute where that is below 1. Some rows of the
-/// table have no elements on purpose, and for those only the shape is compared.
-double error(const Tensor& found, const Tensor& expected, bool non_finite = false) {
-  const Tensor scale = where(isfinite(expected), sqrt(square(expected) + 1), 1);
-  return found.shape() == expected.shape()
-             ? gap(found.detach().to(Device::cpu()) / scale, expected / scale,
-                   {.non_finite = non_finite, .empty = true})
-             : INFINITY;
-}
-
 }  // namespace
 
-TEST_CASE("the table of ops and the reference file have the same rows") {
-  std::set<std::string> names;
-  for (const auto& [key, value] : reference("ops")) names.insert(key.substr(0, key.find('/')));
-  CHECK(names.size() == ops().size());
-  for (const auto& [name, op] : ops()) CHECK(names.contains(name));
-}
-
-TEST_CASE("values and gradients are PyTorch's, for dense and strided inputs") {
-  const StateDict all = reference("ops");
-  for (const auto& entry : ops()) {
-    const StateDict row = section(all, entry.first + "/");
-    for (const DType dtype : {DType::Float64, DType::Float32}) {
-      for (const bool strided : {false, true}) {
-        INFO(entry.first, " ", dtype, " strided: ", strided);
-        const double rounding = dtype == DType::Float64 ? 1e-13 : 1e-5;
-        const Inputs inputs = inputs_of(row, dtype, strided);
-        for (const Tensor& input : inputs) input.requires_grad_();
-        const Tensor output = entry.second(inputs);
-        CHECK(output.dtype() == dtype);
-        CHECK(output.device() == device());
-        CHECK(error(output, row.at("output")) <= rounding);
-        output.backward(strided ? scattered(here(row.at("seed"))) : row.at("seed"));
-        for (std::size_t i = 0; i < inputs.size(); ++i) {
-          CHECK(inputs[i].grad().dtype() == dtype);
-          CHECK(error(inputs[i].grad(), row.at("grad" + std::to_string(i))) <= rounding);
-        }
-      }
-    }
-  }
-}
-
-TEST_CASE("with a NaN or an infinity among the inputs, values are PyTorch's") {
-  const StateDict all = reference("ops");
-  for (const auto& entry : ops()) {
-    const StateDict row = section(all, entry.first + "/");
-    for (const auto& special :
-         std::map<std::string, double>{{"nan", NAN}, {"inf", INFINITY}, {"-inf", -INFINITY}}) {
-      INFO(entry.first, " with ", special.first);
-      const Inputs inputs = inputs_of(row, DType::Float64, false);
-      inputs[0].view({inputs[0].numel()}).slice(0, 0, 1).fill_(special.second);
-      // A logit of -infinity for a positive target has an infinite loss. PyTorch's formula computes
-      // inf - inf there, so its result is not used.
-      const bool differs = entry.first == "bce" && special.first == "-inf";
-      CHECK(error(entry.second(inputs),
-                  differs ? full({}, INFINITY) : row.at("output_" + special.first),
-                  /*non_finite=*/true) <= 1e-13);
-    }
-  }
-}
-
-TEST_CASE("every derivative passes a float64 finite-difference check, one input at a time") {
-  const StateDict all = reference("ops");
-  for (const auto& entry : ops()) {
-    INFO(entry.first);
-    const StateDict row = section(all, entry.first + "/");
-    const Inputs inputs = inputs_of(row, DType::Float64, false);
-    for (const Tensor& input : inputs) input.requires_grad_();
-    const auto weighted = [&, seed = here(row.at("seed"))](In x) {
-      return (entry.second(x) * seed).sum();
-    };
-    CHECK(gradcheck(weighted, inputs, {.atol = 7e-8, .rtol = 7e-8}));
-  }
-}
-
-TEST_CASE("every op runs in bfloat16, forward and backward, near its float32 result") {
-  const StateDict all = reference("ops");
-  for (const auto& entry : ops()) {
-    INFO(entry.first);
-    const Inputs narrow = inputs_of(section(all, entry.first + "/"), DType::BFloat16, false);
-    Inputs wide;
-    for (const Tensor& input : narrow) wide.push_back(input.to(DType::Float32));
-    for (const Tensor& input : narrow) input.requires_grad_();
-    const Tensor output = entry.second(narrow);
-    CHECK(output.dtype() == DType::BFloat16);
-    // The bound allows for a few bfloat16 roundings, each with a relative error of about 2^-9.
-    CHECK(error(output, entry.second(wide).to(Device::cpu())) <= 0.03);
-    output.sum().backward();
-    for (const Tensor& input : narrow) CHECK(input.grad().dtype() == DType::BFloat16);
-  }
-}
+TEST_CASE("the basic ops have PyTorch's values and gradients") { check_op_table("ops", ops()); }
