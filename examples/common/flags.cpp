@@ -108,10 +108,14 @@ void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early) {
   cli.add_switch("--no-graph", flags.graph, false, "On GPUs, do not capture the step as a graph");
 }
 
-void add_output_flags(CommandLine& cli, Flags& flags) {
+void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder) {
   cli.begin_group("Output");
-  add_output_file(cli, "--save", flags.save, OutputKind::Replaced,
-                  "Write the model as safetensors");
+  if (saves_folder) {
+    cli.add_text("--save", "DIR", flags.save, "Write the model to this folder");
+  } else {
+    add_output_file(cli, "--save", flags.save, OutputKind::Replaced,
+                    "Write the model as safetensors");
+  }
   add_output_file(cli, "--metrics", flags.metrics, OutputKind::Streamed,
                   "Write a line of JSON for each epoch");
   add_output_file(cli, "--report", flags.report, OutputKind::Replaced,

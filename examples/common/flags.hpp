@@ -80,8 +80,9 @@ void add_strategy_flags(CommandLine& cli, Flags& flags,
 void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early = false);
 /// Stores the value of --epochs, which is a count or "auto". Throws for any other text.
 void set_epochs(Flags& flags, const std::string& text);
-/// Adds --save, --metrics, --report, --checkpoint and --checkpoint-every.
-void add_output_flags(CommandLine& cli, Flags& flags);
+/// Adds --save, --metrics, --report, --checkpoint and --checkpoint-every. If `saves_folder` is set,
+/// --save names a folder and not a file, and the program must check that folder itself.
+void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder = false);
 
 /// Adds a flag that names a file to write, and checks the path as soon as it is parsed.
 void add_output_file(CommandLine& cli, const std::string& flag, std::string& target,
