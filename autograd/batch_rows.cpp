@@ -25,9 +25,12 @@ Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows) {
 }
 
 void inherit_rows(const Tensor& result, const Tensor* input) {
-  BatchRows rows = rows_of(input);
-  if (rows == BatchRows::Unknown) return;
+  if (input == nullptr || !input->defined()) return;
   TensorImpl& impl = *TensorAccess::impl(result);
+  const TensorImpl& source = *TensorAccess::impl(*input);
+  if (source.is_masked && source.data.dim() > 0) impl.is_masked = true;
+  BatchRows rows = source.rows;
+  if (rows == BatchRows::Unknown) return;
   // A single number, such as the batch's mean, gives the result no rows of its own.
   if (input->dim() == 0 && impl.data.dim() > 0) rows = BatchRows::Mixed;
   impl.rows = std::max(impl.rows, rows);

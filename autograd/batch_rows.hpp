@@ -29,7 +29,8 @@ BatchRows rows_of(const Tensor* tensor);
 Tensor mark_rows(Tensor tensor, BatchRows rows);
 /// Gives `result` the mark `rows` if its op has changed the rows of a share of the batch.
 Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows);
-/// Passes the mark of `input` on to an op's `result`. `record` does this for all of its inputs.
+/// Passes the mark of `input` on to an op's `result`, and also whether a mask has set its size.
+/// `record` does this for all of its inputs.
 void inherit_rows(const Tensor& result, const Tensor* input);
 
 }  // namespace lockstep::detail

@@ -48,6 +48,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
     impl.node->leaf->tensor = TensorAccess::impl(tensor);
     impl.base = nullptr;
     impl.rows = BatchRows::Unknown;
+    impl.is_masked = false;
     impl.loss_terms = nullptr;
   }
   if (!impl.node->leaf) {

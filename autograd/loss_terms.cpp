@@ -4,6 +4,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/core/kernels/kernels.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -212,6 +213,12 @@ Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, A
     return result;
   }
   impl.loss_terms = nullptr;
+  // If a mask chose the elements, their number says nothing about the rank's rows. It is a divisor
+  // that depends on the data, as `mask.sum()` is.
+  if (kind == LossTerm::Kind::Mean && !count.defined() && (summed.is_masked || impl.is_masked) &&
+      impl.rows != BatchRows::Mixed) {
+    count = kernels::full({}, summed.data.numel(), DType::Float64, impl.data.device());
+  }
   // A mean over one sample, or over rows that were combined already, is no mean over the batch.
   const bool is_combined = impl.rows == BatchRows::Mixed ||
                            (impl.rows == BatchRows::Moved && kind == LossTerm::Kind::Mean);

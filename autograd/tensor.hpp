@@ -27,6 +27,7 @@ template <class T>
 concept Dimension = std::integral<T> && !std::same_as<T, bool>;
 }  // namespace detail
 
+class MaskedCopy;
 class TensorOrScalar;
 struct ValuesAndIndices;
 
@@ -237,7 +238,7 @@ class Tensor {
   /// Returns the entries where the bool tensor `mask` is true, in row-major order. `mask` must have
   /// the shape of this tensor's leading dimensions, which become one dimension in the result. The
   /// result's size depends on the mask's values, so this waits for the device.
-  Tensor operator[](const Tensor& mask) const;
+  MaskedCopy operator[](const Tensor& mask) const;
   /// Returns a copy that has `value` wherever `mask` is true. `mask` must be bool and broadcast to
   /// this tensor's shape. Throws if `value` is outside the range of the dtype.
   Tensor masked_fill(const Tensor& mask, Scalar value) const;
@@ -261,7 +262,8 @@ class Tensor {
   ValuesAndIndices topk(std::int64_t k, std::int64_t dim = -1, bool largest = true) const;
   /// Draws `count` positions from each row of this vector or matrix of weights, each with a
   /// probability in proportion to its weight, and returns them as int64. Without `replacement`, no
-  /// position is drawn twice. Throws if a weight is negative or not finite, or a row sums to 0.
+  /// position is drawn twice. Throws if a weight is negative or not finite, or if a row has too few
+  /// above 0. It waits for the device. The rows of a batch draw for each sample, as `rand` does.
   Tensor multinomial(std::int64_t count, bool replacement = false) const;
 
   // Mathematics. ops.hpp has the operators, and most of these methods again as free functions.
@@ -412,6 +414,36 @@ class Tensor {
   /// Whether `add_parameter` or `add_buffer` returned this handle, which forbids assigning another
   /// tensor to it. A move keeps the flag, and a copy does not.
   bool registered_ = false;
+};
+
+/// The result of `x[mask]`. It is an ordinary tensor, except that `x[mask] += 1` and the like do
+/// not compile, since they would change only this copy. Use `masked_fill` or `where` for those.
+class MaskedCopy : public Tensor {
+ public:
+  /// Makes another handle to `tensor`.
+  MaskedCopy(Tensor tensor) : Tensor(std::move(tensor)) {}
+  /// Makes another handle to the same tensor.
+  MaskedCopy(const MaskedCopy&) = default;
+  /// Makes this variable refer to another tensor.
+  MaskedCopy& operator=(const MaskedCopy&) & = default;
+
+  /// \cond
+  Tensor copy_(const Tensor& source) const& { return Tensor::copy_(source); }
+  Tensor fill_(Scalar value) const& { return Tensor::fill_(value); }
+  Tensor zero_() const& { return Tensor::zero_(); }
+  Tensor operator+=(const TensorOrScalar& other) const& { return Tensor::operator+=(other); }
+  Tensor operator-=(const TensorOrScalar& other) const& { return Tensor::operator-=(other); }
+  Tensor operator*=(const TensorOrScalar& other) const& { return Tensor::operator*=(other); }
+  Tensor operator/=(const TensorOrScalar& other) const& { return Tensor::operator/=(other); }
+  // x[mask] is a copy, so x would not change. Use x.copy_(where(mask, values, x)).
+  void copy_(const Tensor&) && = delete;
+  void fill_(Scalar) && = delete;
+  void zero_() && = delete;
+  void operator+=(const TensorOrScalar&) && = delete;
+  void operator-=(const TensorOrScalar&) && = delete;
+  void operator*=(const TensorOrScalar&) && = delete;
+  void operator/=(const TensorOrScalar&) && = delete;
+  /// \endcond
 };
 
 /// The result of `max`, `min`, `sort` or `topk` along a dimension.
