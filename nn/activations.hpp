@@ -15,11 +15,26 @@ class ReLU : public Layer {
   Tensor forward(const Tensor& input) override { return relu(input); }
 };
 
-/// The Gaussian error linear unit, in its exact form.
+/// How `GELU` computes the normal distribution's cumulative probability.
+enum class GeluApproximation : std::uint8_t {
+  None,  ///< Exactly, as `gelu` does.
+  Tanh,  ///< With a tanh, as `gelu_tanh` and GPT-2 do.
+};
+
+/// The Gaussian error linear unit.
 class GELU : public Layer {
  public:
-  /// Returns `gelu(input)`.
-  Tensor forward(const Tensor& input) override { return gelu(input); }
+  /// Makes the exact form.
+  GELU() = default;
+  /// Takes the form to compute.
+  explicit GELU(GeluApproximation approximate) : approximate_(approximate) {}
+  /// Returns `gelu(input)` or `gelu_tanh(input)`.
+  Tensor forward(const Tensor& input) override {
+    return approximate_ == GeluApproximation::Tanh ? gelu_tanh(input) : gelu(input);
+  }
+
+ private:
+  GeluApproximation approximate_ = GeluApproximation::None;
 };
 
 /// The sigmoid linear unit, x sigmoid(x).

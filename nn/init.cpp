@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/in_place.hpp>
@@ -9,6 +10,19 @@
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/nn/init.hpp>
+
+namespace lockstep::nn {
+namespace {
+
+thread_local bool is_init_skipped = false;
+
+}  // namespace
+
+SkipInit::SkipInit() : was_active_(std::exchange(is_init_skipped, true)) {}
+SkipInit::~SkipInit() { is_init_skipped = was_active_; }
+bool SkipInit::is_active() { return is_init_skipped; }
+
+}  // namespace lockstep::nn
 
 namespace lockstep::nn::init {
 
@@ -64,6 +78,7 @@ Array draw_in_memory_order(Generator& generator, const Shape& shape, const Array
 /// and keeps its own part. So the values do not depend on the number of ranks.
 void overwrite(const char* op, const Tensor& tensor, bool is_weight, const DrawValues& draw) {
   const Array target = writable(op, tensor);
+  if (SkipInit::is_active()) return kernels::fill(NAN, target);
   const Shape shape = whole_shape(tensor);
   const auto& shard = shard_spec_of(tensor);
   const auto draw_rows = [&](Generator& generator, const Generator::Rows& rows) {

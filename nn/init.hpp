@@ -5,6 +5,35 @@
 
 #include <lockstep/autograd/tensor.hpp>
 
+namespace lockstep::nn {
+
+/// Saves the time of drawing weights that will be loaded anyway:
+///
+///     const nn::SkipInit skip;
+///     Net net;
+///     net.load_state_dict(data::load_safetensors("net.safetensors"));
+///
+/// While it exists, this thread's layers and the random functions of `nn::init` use no random
+/// numbers, and fill their tensors with NaN instead. Constants are set as usual. A layer throws if
+/// it is called while a parameter still holds such a NaN, so load or initialise all of them first.
+class SkipInit {
+ public:
+  /// Turns random initialisation off.
+  SkipInit();
+  /// Restores the previous setting.
+  ~SkipInit();
+  SkipInit(const SkipInit&) = delete;
+  SkipInit& operator=(const SkipInit&) = delete;
+
+  /// Returns whether this thread has such a guard.
+  static bool is_active();
+
+ private:
+  bool was_active_;
+};
+
+}  // namespace lockstep::nn
+
 /// Initialisers. Each overwrites its tensor in place, and autograd does not record the write.
 ///
 /// The random ones draw the same numbers as PyTorch does for the same seed, and throw `Error`

@@ -1,9 +1,11 @@
 #include <cmath>
 
+#include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/nn/init.hpp>
 #include <lockstep/nn/linear.hpp>
 
 namespace lockstep::nn {
@@ -17,6 +19,7 @@ Tensor initial_values(const Shape& shape, std::int64_t in_features, const Linear
   if (!is_floating_point(options.dtype)) {
     fail("[Linear] needs a floating-point dtype, not {}", options.dtype);
   }
+  if (SkipInit::is_active()) return full(shape, NAN, {options.dtype, options.device});
   const double bound = in_features > 0 ? 1 / std::sqrt(in_features) : 0;
   return wrap(default_generator().uniform(shape, widened(options.dtype), -bound, bound))
       .to(options.device, options.dtype);

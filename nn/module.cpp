@@ -5,9 +5,11 @@
 #include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
+#include <lockstep/nn/init.hpp>
 #include <lockstep/nn/layer_call.hpp>
 #include <lockstep/nn/live_modules.hpp>
 #include <lockstep/nn/module.hpp>
+#include <lockstep/nn/skipped_parameters.hpp>
 
 namespace lockstep {
 
@@ -68,6 +70,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   claim_name("add_parameter", name);
   leaf.requires_grad = true;
   ++leaf.registrations;
+  if (SkipInit::is_active()) expect_values(tensor);
   parameters_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }
@@ -144,6 +147,9 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) {
   }
   const NoGradGuard no_grad;
   for (const auto& [target, source] : copies) target.copy_(source);
+  for (const auto& [name, tensor] : found) {
+    if (state.contains(name)) note_values_loaded(tensor);
+  }
 }
 
 void Module::to(Device device) {
@@ -178,7 +184,10 @@ void Module::zero_grad() {
 
 Tensor Layer::operator()(const Tensor& input) {
   const TraceScope traced("forward");
-  return call_layer(*this, [&] { return forward(input); });
+  return call_layer(*this, [&] {
+    require_values(*this);
+    return forward(input);
+  });
 }
 
 }  // namespace nn
