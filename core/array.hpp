@@ -37,6 +37,10 @@ class Storage : NonCopyable {
   std::int64_t bytes() const { return bytes_; }
   Device device() const { return device_; }
 
+  /// Whether it was allocated for channels-last images; see kernels/channels_last.hpp.
+  bool holds_channels_last() const { return holds_channels_last_; }
+  void mark_channels_last() { holds_channels_last_ = true; }
+
   /// Whether a deferred kernel has yet to write to it.
   bool is_pending() const { return is_pending_.load(std::memory_order_relaxed); }
   void set_pending(bool pending) { is_pending_.store(pending, std::memory_order_relaxed); }
@@ -61,6 +65,7 @@ class Storage : NonCopyable {
   std::int64_t bytes_;
   Device device_;
   std::shared_ptr<std::byte> external_;
+  bool holds_channels_last_ = false;
   std::atomic<bool> is_pending_ = false;
   std::atomic<int> background_writes_ = 0;
   std::atomic<std::uint64_t> version_ = 0;

@@ -77,9 +77,9 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
       fail("[{}] the weight or bias has shape {}, not {}", kOp, affine.shape(), normalized_shape);
   }
   if (!(eps >= 0)) fail("[{}] eps is {}; it must be 0 or more", kOp, eps);
-  const std::int64_t width = std::max<std::int64_t>(product(normalized_shape), 1);
-  Tensor y = row_op(kOp, rows::Standardize{eps}, rows::StandardizeBackward{}, x, width,
-                    Array::empty({x.numel() / width}, x.dtype(), x.device()));
+  const Tensor matrix = x.flatten(-std::ssize(normalized_shape));
+  const Tensor centred = matrix - matrix.mean(-1, true);
+  Tensor y = (centred / sqrt(square(centred).mean(-1, true) + eps)).reshape(shape);
   y = place_normalized(kOp, y, x, shape.size() - normalized_shape.size());
   if (weight.defined()) y = y * weight;
   if (bias.defined()) y = y + bias;

@@ -145,29 +145,6 @@ struct LogSoftmaxBackward {
   }
 };
 
-/// Shifts and scales a row to mean 0 and variance 1, as layer normalisation does.
-struct Standardize {
-  double eps;
-
-  LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
-    const double mean = row_sum<Team>(r.width, [&](auto i) { return r.x[i]; }) / r.width;
-    const double squares =
-        row_sum<Team>(r.width, [&](auto i) { return (r.x[i] - mean) * (r.x[i] - mean); });
-    const double factor = 1 / std::sqrt(squares / r.width + eps);
-    row_fill<Team>(r.out, r.width, [&](auto i) { return (r.x[i] - mean) * factor; });
-    if (Team::first() == 0) *r.factor = T(factor);
-  }
-};
-
-struct StandardizeBackward {
-  LOCKSTEP_ROW_FORMULA apply(Row<T> r) const {
-    const T mean = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i]; }) / r.width);
-    const T dot = T(row_sum<Team>(r.width, [&](auto i) { return r.g[i] * r.x[i]; }) / r.width);
-    const T factor = *r.factor;
-    row_fill<Team>(r.out, r.width, [&](auto i) { return (r.g[i] - mean - r.x[i] * dot) * factor; });
-  }
-};
-
 /// Writes a row's p-norm to its factor. The row is divided by its largest magnitude first, so that
 /// the powers can neither overflow nor all underflow.
 struct Norm {
@@ -192,8 +169,7 @@ struct Norm {
 #undef LOCKSTEP_ROW_FORMULA
 
 /// Every row formula. Each backend compiles a kernel for each type in this list.
-using Any = std::variant<Softmax, SoftmaxBackward, LogSoftmax, LogSoftmaxBackward, Standardize,
-                         StandardizeBackward, Norm>;
+using Any = std::variant<Softmax, SoftmaxBackward, LogSoftmax, LogSoftmaxBackward, Norm>;
 
 }  // namespace rows
 }  // namespace lockstep::detail
