@@ -1,5 +1,6 @@
 #include "changeable_settings.hpp"
 
+#include <lockstep/core/error.hpp>
 #include <lockstep/data/safetensors.hpp>
 
 #include "outputs.hpp"

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include <lockstep/core/error.hpp>
 #include <lockstep/data/safetensors.hpp>
 
 #include "text.hpp"
