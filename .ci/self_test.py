@@ -213,9 +213,11 @@ class Run(PlantedProject):
         log = self.write("log", f"{line}\ncases: 1 passed, 0 failed, 1 skipped\n")
         return self.errors_of(ROOT / ".ci/check-skips", log)
 
-    def test_only_missing_hardware_excuses_a_skip(self) -> None:
+    def test_only_missing_hardware_or_weights_excuse_a_skip(self) -> None:
         self.assertEqual(self.skips("SKIPPED: a [this CPU lacks AVX-512] [there is no GPU]"), "")
+        self.assertEqual(self.skips("SKIPPED: a [the published weights are not at hand]"), "")
         for line in (
+            "SKIPPED: a [the published weights are not at hand, or are damaged]",
             "SKIPPED: accuracy [Fashion-MNIST is not installed]",
             "SKIPPED: launchers [torchrun, since it is not on the PATH]",
             "SKIPPED: a job [there is no Fashion-MNIST] [there is no GPU]",

@@ -61,7 +61,32 @@ check_soak() {
   python3 -B bench/soak.py "$folder/bin/lockstep-mlp"
 }
 
-known=(separate conda cuda-12 rehearsal soak)
+# Fetches the published models that $LOCKSTEP_WEIGHTS lacks, and runs the tests that use them.
+check_weights() (
+  local tools=$user_cache/long-hub
+  export LOCKSTEP_WEIGHTS=${LOCKSTEP_WEIGHTS:-$user_cache/weights}
+  fetch() {
+    local target=$LOCKSTEP_WEIGHTS/${1#*/} file
+    for file in "${@:2}"; do
+      [[ ! -f $target/$file ]] || continue
+      if [[ ! -x $tools/bin/hf ]]; then
+        python3 -m venv --clear "$tools"
+        "$tools/bin/pip" install --quiet --disable-pip-version-check huggingface_hub
+      fi
+      "$tools/bin/hf" download "$1" "$file" --local-dir "$target" >/dev/null
+    done
+  }
+  fetch distilbert/distilgpt2 config.json model.safetensors tokenizer.json
+  fetch timm/resnet18.a1_in1k config.json model.safetensors
+  configure weights
+  for suite in gpt cnn; do
+    build --target "test-$suite"
+    "$folder/bin/test-$suite" | tee "$folder/$suite.log"
+    if grep -q '^SKIPPED: ' "$folder/$suite.log"; then die "test-$suite has skipped a case"; fi
+  done
+)
+
+known=(separate conda cuda-12 rehearsal soak weights)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do
