@@ -3,6 +3,7 @@
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -22,12 +23,14 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
   const Array& first = array_of(op, tensors[0]);
   const std::size_t d = resolve_dim(op, dim, first.dim());
   DType dtype = first.dtype();
+  bool has_channels_last = false;
   std::vector<const Tensor*> inputs;
   std::vector<std::int64_t> starts{0};
   for (const Tensor& tensor : tensors) {
     const Array& part = array_of(op, tensor);
     kernels::require_same_device(op, first, part);
     dtype = std::max(dtype, part.dtype());
+    has_channels_last = has_channels_last || keeps_channels_last(part);
     if (part.dim() != first.dim() || remove_dim(part.shape(), d) != remove_dim(first.shape(), d)) {
       fail("[{}] tensor {} is {}, which does not join tensor 0, {}, along dimension {}", op,
            inputs.size(), part.shape(), first.shape(), dim);
@@ -38,7 +41,8 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
 
   Shape shape = first.shape();
   shape[d] = starts.back();
-  const Array result = Array::empty(shape, dtype, first.device());
+  const Array result = has_channels_last ? empty_channels_last(shape, dtype, first.device())
+                                         : Array::empty(shape, dtype, first.device());
   for (std::size_t i = 0; i < tensors.size(); ++i)
     kernels::copy(array_of(op, tensors[i]), result.slice(d, starts[i], starts[i + 1] - starts[i]));
   Tensor joined =

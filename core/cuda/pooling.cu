@@ -1,8 +1,12 @@
-#include <lockstep/core/cuda/cuda_backend.hpp>
-#include <lockstep/core/error.hpp>
+// The CUDA pooling kernels. Their formulas are in kernels/pooling.hpp.
+
+#include <lockstep/core/cuda/pixel_loop.cuh>
+#include <lockstep/core/kernels/pooling.hpp>
 
 namespace lockstep::detail::cuda {
 
-void CudaBackend::pool(const PoolJob& /*job*/) { throw Error("pool: not written yet"); }
+void CudaBackend::pool(const PoolJob& job) {
+  with_pool_formula(job, [this](const auto& formula) { launch_for_pixels(*this, formula); });
+}
 
 }  // namespace lockstep::detail::cuda

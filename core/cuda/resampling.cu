@@ -1,8 +1,12 @@
-#include <lockstep/core/cuda/cuda_backend.hpp>
-#include <lockstep/core/error.hpp>
+// The CUDA resampling kernels. Their formulas are in kernels/resampling.hpp.
+
+#include <lockstep/core/cuda/pixel_loop.cuh>
+#include <lockstep/core/kernels/resampling.hpp>
 
 namespace lockstep::detail::cuda {
 
-void CudaBackend::resample(const ResampleJob& /*job*/) { throw Error("resample: not written yet"); }
+void CudaBackend::resample(const ResampleJob& job) {
+  with_resample_formula(job, [this](const auto& formula) { launch_for_pixels(*this, formula); });
+}
 
 }  // namespace lockstep::detail::cuda
