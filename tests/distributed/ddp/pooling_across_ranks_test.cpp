@@ -71,8 +71,8 @@ TEST_CASE("images may be split over the ranks by channels, but not by rows") {
     const Tensor pooled = max_pool2d(interpolate(channels, {.scale_factor = 2}), {4, 8});
     CHECK(values(pooled.softmax(1)) == Numbers{0.25, 0.25});  // There are 4 channels in all.
 
-    const Tensor rows = features.view({1, 1, 4, 2});
+    const Tensor rows = features.view({1, 2, 4});
     CHECK_ERROR(avg_pool2d(rows, 2), "[avg_pool2d] the height or width is split over the ranks");
-    CHECK_ERROR(rows.pad({0, 0, 1, 1}), "[pad] dimension 2 is split over the ranks");
+    CHECK_ERROR(rows.pad({0, 0, 1, 1}), "[pad] dimension 1 is split over the ranks");
   });
 }
