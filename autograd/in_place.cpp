@@ -102,10 +102,20 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
   auto node = make_node(op, base.data);
   node->inputs = {base_requires_grad ? base.node : nullptr,
                   needs_grad(&source) ? node_of(impl_of(op, source)) : nullptr};
-  node->backward = [op, region = Region(base.data, target.data)](BackwardStep& step) {
-    if (step.wants(1)) step.give(1, region.extract(op, step.grad()));
-    if (step.wants(0)) step.give(0, region.erase(op, step.grad()));
-  };
+  if (target.data.is_same_view(base.data)) {
+    // The source replaces every element, so the gradient passes to it with no copy.
+    node->backward = [](BackwardStep& step) {
+      const Tensor& grad = step.grad();
+      step.give(1, grad);
+      if (step.wants(0))
+        step.give(0, wrap(kernels::full({}, 0, grad.dtype(), grad.device()).expand(grad.shape())));
+    };
+  } else {
+    node->backward = [op, region = Region(base.data, target.data)](BackwardStep& step) {
+      if (step.wants(1)) step.give(1, region.extract(op, step.grad()));
+      if (step.wants(0)) step.give(0, region.erase(op, step.grad()));
+    };
+  }
   base.node = std::move(node);
   base.loss_terms = target.loss_terms = nullptr;
   base.rows = std::max(base.rows, rows_of(&source));

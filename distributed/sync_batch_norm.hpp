@@ -6,6 +6,13 @@
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/nn/normalization.hpp>
 
+namespace lockstep::detail {
+
+/// Returns the ranks of `world`, as a batch norm takes them.
+BatchRanks batch_ranks_of(const dist::ProcessGroup& world);
+
+}  // namespace lockstep::detail
+
 namespace lockstep::dist {
 
 /// An `nn::BatchNorm1d` that computes its mean and variance over the rows of all ranks together.
@@ -17,17 +24,22 @@ namespace lockstep::dist {
 class SyncBatchNorm1d : public nn::BatchNorm1d {
  public:
   /// Normalises over the ranks of `world`. Throws as the constructor of `nn::BatchNorm1d` does.
-  SyncBatchNorm1d(std::int64_t num_features, ProcessGroup world,
+  SyncBatchNorm1d(std::int64_t num_features, const ProcessGroup& world,
                   const nn::BatchNormOptions& options = {})
-      : BatchNorm1d(num_features, options), world_(std::move(world)) {}
+      : BatchNorm1d(num_features, options) {
+    detail::BatchStatistics::always_share(*this, detail::batch_ranks_of(world));
+  }
+};
 
- private:
-  Tensor sum_over_batch(const Tensor& sums) override;
-  /// Checks nothing, because reading the global count would make the host wait for the device. A
-  /// global batch of one value leaves the running statistics unchanged instead of throwing.
-  void require_enough(std::int64_t /*values*/) const override {}
-
-  ProcessGroup world_;
+/// An `nn::BatchNorm2d` over the images of all ranks together. It works as `SyncBatchNorm1d` does.
+class SyncBatchNorm2d : public nn::BatchNorm2d {
+ public:
+  /// Normalises over the ranks of `world`. Throws as the constructor of `nn::BatchNorm2d` does.
+  SyncBatchNorm2d(std::int64_t num_features, const ProcessGroup& world,
+                  const nn::BatchNormOptions& options = {})
+      : BatchNorm2d(num_features, options) {
+    detail::BatchStatistics::always_share(*this, detail::batch_ranks_of(world));
+  }
 };
 
 }  // namespace lockstep::dist

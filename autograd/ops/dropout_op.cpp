@@ -1,6 +1,7 @@
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -21,8 +22,12 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   const DropoutMask mask = DropoutMask::next(x.numel(), x.dim() > 0 ? x.size(0) : 1, p);
   // Backward applies the same mask to the gradient. The kernel computes it again from its key.
   const auto drop = [mask](const Array& in) {
-    Array out = Array::empty_like(in);
-    if (out.numel() > 0) backend(in.device()).dropout({mask}, kernels::contiguous(in), out);
+    // The kernel takes channels-last images as they are, unless the mask's samples cut across them.
+    const bool as_it_is =
+        keeps_channels_last(in) && mask.sample_elements % (in.numel() / in.size(0)) == 0;
+    const Array dense = as_it_is ? in : kernels::contiguous(in);
+    Array out = empty_result(in.shape(), in.dtype(), in.device(), {&dense});
+    if (out.numel() > 0) backend(in.device()).dropout({mask}, dense, out);
     return out;
   };
   return record_linear("dropout", input, drop, drop);

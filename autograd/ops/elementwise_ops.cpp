@@ -5,6 +5,7 @@
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
+#include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -59,7 +60,8 @@ Array allocate_result(const char* op, const Operand& a, const Operand& b, DType 
   const Array& left = a.is_number() ? b.array : a.array;
   const Array& right = b.is_number() ? a.array : b.array;
   kernels::require_same_device(op, left, right);
-  return Array::empty(broadcast_shapes(op, left.shape(), right.shape()), dtype, left.device());
+  return empty_result(broadcast_shapes(op, left.shape(), right.shape()), dtype, left.device(),
+                      {&left, &right});
 }
 
 /// A functor's properties as plain values. Passing these lets all ops share one compiled function.
@@ -81,7 +83,7 @@ constexpr Traits kTraits = [] {
 Tensor unary(const Traits& op, const Tensor& x) {
   const Array& input = array_of(op.name, x);
   const DType dtype = fit_domain(op.name, op.domain, input.dtype());
-  const Array result = Array::empty(input.shape(), dtype, input.device());
+  const Array result = empty_result(input.shape(), dtype, input.device(), {&input});
   kernels::map({op.functor}, dtype, {input}, result);
 
   const ToSave saved =
@@ -167,10 +169,12 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
     kernels::map({op.functor}, dtype, {a, b}, writable(name, target));
     return target;
   }
-  // The derivative may need the values that are about to be overwritten, so it gets copies.
+  // The derivative may need the values that are about to be overwritten, so it gets copies. A sum
+  // of channels-last images, as in a residual block, needs none, and a copy would lose their order.
+  const bool skips_copy = std::holds_alternative<Add>(op.functor) && keeps_channels_last(a);
   const bool shares_memory = source != nullptr && &b.array.storage() == &a.storage();
-  const Tensor result =
-      binary(op, target.clone(), shares_memory ? TensorOrScalar(source->clone()) : other);
+  const Tensor result = binary(op, skips_copy ? target : target.clone(),
+                               shares_memory ? TensorOrScalar(source->clone()) : other);
   assign(name, target, result);
   return note_copy(target, result);
 }
@@ -268,7 +272,8 @@ Tensor where(const Tensor& condition, Arg a, Arg b) {
     kernels::require_same_device("where", choice, option.array);
     shape = broadcast_shapes("where", shape, option.array.shape());
   }
-  const Array result = Array::empty(shape, dtype, choice.device());
+  const Array result =
+      empty_result(shape, dtype, choice.device(), {&choice, &first.array, &second.array});
   kernels::map({Where{}}, dtype, {choice, first, second}, result);
   return record("where", result, {TensorAccess::tensor(a), TensorAccess::tensor(b)}, {choice},
                 [](BackwardStep& step) {

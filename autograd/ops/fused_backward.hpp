@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 
 namespace lockstep::detail {
@@ -23,11 +24,12 @@ inline TensorOrScalar saved_or(const Tensor& saved, double number) {
 inline Tensor fused_backward(const char* op, const Formula& formula, const Tensor& x,
                              const TensorOrScalar& y, std::optional<TensorOrScalar> z = {}) {
   const Array& first = array_of(op, x);
-  Array out = Array::empty_like(first);
+  const Operand second = operand_of(op, y);
+  Array out = empty_result(first.shape(), first.dtype(), first.device(), {&first, &second.array});
   if (z) {
-    kernels::map(formula, out.dtype(), {first, operand_of(op, y), operand_of(op, *z)}, out);
+    kernels::map(formula, out.dtype(), {first, second, operand_of(op, *z)}, out);
   } else {
-    kernels::map(formula, out.dtype(), {first, operand_of(op, y)}, out);
+    kernels::map(formula, out.dtype(), {first, second}, out);
   }
   return record_fused_backward(
       op, std::move(out), {&x, TensorAccess::tensor(y), z ? TensorAccess::tensor(*z) : nullptr});

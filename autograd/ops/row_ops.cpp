@@ -12,25 +12,21 @@ using namespace detail;
 namespace {
 
 /// Runs `formula` on each row of `width` elements of `x`. For a backward formula, `g` is the
-/// incoming gradient. `factors` holds one number for each row, if the formula needs any.
-Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, const Array& g,
-               const Array& factors) {
+/// incoming gradient.
+Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, const Array& g) {
   Array out = Array::empty_like(x);
   if (out.numel() == 0) return out;
   const Array matrix = kernels::reshape(kernels::contiguous(x), {x.numel() / width, width});
-  backend(x.device())
-      .map_rows(formula, matrix, g.defined() ? kernels::contiguous(g) : g, out, factors);
+  backend(x.device()).map_rows(formula, matrix, g.defined() ? kernels::contiguous(g) : g, out, {});
   return out;
 }
 
 Tensor row_op(const char* op, const rows::Any& forward, const rows::Any& backward, const Tensor& x,
-              std::int64_t width, const Array& factors = {}) {
-  const Array result = map_rows(forward, width, array_of(op, x), {}, factors);
-  return record(op, result, {&x}, {save_result(result), factors}, [=](BackwardStep& step) {
+              std::int64_t width) {
+  const Array result = map_rows(forward, width, array_of(op, x), {});
+  return record(op, result, {&x}, {save_result(result)}, [=](BackwardStep& step) {
     const Tensor y = step.saved(0);
-    const Tensor scales = step.saved(1);
-    const Array gradient = map_rows(backward, width, array_of(op, y), array_of(op, step.grad()),
-                                    scales.defined() ? array_of(op, scales) : Array{});
+    const Array gradient = map_rows(backward, width, array_of(op, y), array_of(op, step.grad()));
     step.give(0, record_fused_backward(op, gradient, {&y, &step.grad()}));
   });
 }
@@ -60,30 +56,6 @@ Tensor Tensor::softmax(std::int64_t dim) const {
 
 Tensor Tensor::log_softmax(std::int64_t dim) const {
   return along("log_softmax", rows::LogSoftmax{}, rows::LogSoftmaxBackward{}, *this, dim);
-}
-
-Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tensor& weight,
-                  const Tensor& bias, double eps) {
-  constexpr const char* kOp = "layer_norm";
-  const Tensor x = precise(kOp, input);
-  const Shape shape = x.shape();
-  if (normalized_shape.empty() || normalized_shape.size() > shape.size() ||
-      !std::equal(normalized_shape.begin(), normalized_shape.end(),
-                  shape.end() - normalized_shape.size())) {
-    fail("[{}] the input's shape {} does not end in {}", kOp, shape, normalized_shape);
-  }
-  for (const Tensor& affine : {weight, bias}) {
-    if (affine.defined() && affine.shape() != normalized_shape)
-      fail("[{}] the weight or bias has shape {}, not {}", kOp, affine.shape(), normalized_shape);
-  }
-  if (!(eps >= 0)) fail("[{}] eps is {}; it must be 0 or more", kOp, eps);
-  const Tensor matrix = x.flatten(-std::ssize(normalized_shape));
-  const Tensor centred = matrix - matrix.mean(-1, true);
-  Tensor y = (centred / sqrt(square(centred).mean(-1, true) + eps)).reshape(shape);
-  y = place_normalized(kOp, y, x, shape.size() - normalized_shape.size());
-  if (weight.defined()) y = y * weight;
-  if (bias.defined()) y = y + bias;
-  return like_input(y, input);
 }
 
 }  // namespace lockstep

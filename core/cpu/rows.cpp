@@ -4,6 +4,25 @@
 #include <lockstep/core/cpu/row_team.hpp>
 
 namespace lockstep::detail::cpu {
+namespace {
+
+/// Dropout on channels-last images, each of which lies within one of the mask's samples. An element
+/// has the position that it would have in contiguous images, so the mask is the same.
+template <class T>
+void dropout_by_pixels(DropoutMask mask, const Shape& shape, const T* from, T* to) {
+  const std::int64_t channels = shape[1];
+  const std::int64_t pixels = shape[2] * shape[3];
+  for_each_row(shape[0] * pixels, channels, [=](std::int64_t row) {
+    const std::int64_t first = row / pixels * channels * pixels + row % pixels;
+    const std::int64_t start =
+        mask.start_of(first / mask.sample_elements) + first % mask.sample_elements;
+#pragma omp simd
+    for (std::int64_t c = 0; c < channels; ++c)
+      to[row * channels + c] = mask.apply(from[row * channels + c], start + c * pixels);
+  });
+}
+
+}  // namespace
 
 void CpuBackend::map_rows(const rows::Any& formula, const Array& x, const Array& g,
                           const Array& out, const Array& factors) {
@@ -42,6 +61,8 @@ void CpuBackend::dropout(const DynamicArg<DropoutMask>& mask, const Array& in, c
   const std::int64_t width = mask.value.sample_elements;
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     if constexpr (!std::is_integral_v<T>) {
+      if (!in.is_contiguous())
+        return dropout_by_pixels(mask.value, in.shape(), in.data<T>(), out.data<T>());
       for_each_row(
           in.numel() / width, width,
           [=, mask = mask.value, from = in.data<T>(), to = out.data<T>()](std::int64_t sample) {

@@ -52,12 +52,18 @@ struct ExtremeJob {
   std::int64_t* out;
 };
 
+/// Channels-last images have `pixels` pixels of `channels` channels, and anything else has 1 of 1.
+/// An element has the position that it would have in a contiguous array, so the mask is the same.
 template <class T>
 __global__ void dropout_kernel(DynamicArg<DropoutMask> dynamic_mask, std::int64_t count,
-                               const T* in, T* out) {
+                               std::int64_t pixels, std::int64_t channels, const T* in, T* out) {
   const DropoutMask mask = dynamic_mask.get();
   for (std::int64_t i = first_item(); i < count; i += item_step()) {
-    out[i] = mask.apply(in[i], mask.start_of(i / mask.sample_elements) + i % mask.sample_elements);
+    const std::int64_t image = pixels * channels;
+    const std::int64_t at =
+        image == 1 ? i : i - i % image + i % channels * pixels + i % image / channels;
+    out[i] =
+        mask.apply(in[i], mask.start_of(at / mask.sample_elements) + at % mask.sample_elements);
   }
 }
 
@@ -99,8 +105,10 @@ void CudaBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
 void CudaBackend::dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) {
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     if constexpr (!std::is_integral_v<T>) {
-      launch_for_items(*this, in.numel(), dropout_kernel<T>, mask, in.numel(), in.data<T>(),
-                       out.data<T>());
+      const std::int64_t pixels = in.is_contiguous() ? 1 : in.size(2) * in.size(3);
+      const std::int64_t channels = in.is_contiguous() ? 1 : in.size(1);
+      launch_for_items(*this, in.numel(), dropout_kernel<T>, mask, in.numel(), pixels, channels,
+                       in.data<T>(), out.data<T>());
     }
   });
 }

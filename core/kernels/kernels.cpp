@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -19,6 +20,23 @@ bool partly_overlaps(const Array& in, const Array& out) {
 /// Broadcasts `in` to the shape of `out`. It copies `in` first if writing `out` could overwrite it.
 Array broadcast_input(const Array& in, const Array& out) {
   return partly_overlaps(in, out) ? clone(in).expand(out.shape()) : in.expand(out.shape());
+}
+
+/// Whether an elementwise kernel should write `out` in the order N, H, W, C, as its memory lies.
+bool is_written_by_pixels(const Array& out) {
+  return out.dim() == 4 && !out.is_contiguous() && is_channels_last(out);
+}
+
+/// Returns `shape` with sizes of 1 in front, so that it has the four dimensions of images.
+Shape as_image_shape(Shape shape) {
+  while (shape.size() < 4) shape = insert_dim(shape, 0, 1);
+  return shape;
+}
+
+/// Views an array that broadcasts to images [N, C, H, W] as [N, H, W, C]. Channels-last images are
+/// then contiguous, so the kernels take their fastest path.
+Array by_pixels(const Array& array) {
+  return array.expand(as_image_shape(array.shape())).permute({0, 2, 3, 1});
 }
 
 /// Collapses `shape` to [outer, n, inner], where n covers the dimensions [first, last).
@@ -52,7 +70,7 @@ Array blas_operand(const Array& array) {
 
 /// Whether the functor has a bfloat16 kernel that can take these numbers. The kernel rounds them,
 /// which only a functor that compares may do.
-bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inputs) {
+bool runs_in_bfloat16(const Formula& formula, std::span<const Operand> inputs) {
   const auto is_exact = [](const Operand& input) {
     return !input.is_number() || widen(convert<BFloat16>(input.number)) == input.number.real();
   };
@@ -61,6 +79,30 @@ bool runs_in_bfloat16(const Formula& formula, std::initializer_list<Operand> inp
            (functors::kCompares<F> || std::ranges::all_of(inputs, is_exact));
   };
   return std::visit(runs, formula.functor);
+}
+
+/// Does the work of `map`, once the dimensions are in the order in which to walk them.
+void map_operands(const Formula& formula, DType dtype, std::span<const Operand> inputs,
+                  const Array& out) {
+  if (dtype == DType::BFloat16 && !runs_in_bfloat16(formula, inputs)) {
+    if (out.dtype() != dtype) return map_operands(formula, DType::Float32, inputs, out);
+    const Array wide = Array::empty(out.shape(), DType::Float32, out.device());
+    map_operands(formula, DType::Float32, inputs, wide);
+    return copy(wide, out);
+  }
+  const auto is_ready = [&](const Operand& input) {
+    const Array& in = input.array;
+    return input.is_number() ||
+           (in.dtype() == dtype && in.shape() == out.shape() && !partly_overlaps(in, out));
+  };
+  if (std::ranges::all_of(inputs, is_ready))
+    return backend_of(out).map(formula, dtype, inputs, out);
+  std::array<Operand, 3> prepared;
+  std::size_t count = 0;
+  for (const Operand& input : inputs) {
+    prepared.at(count++) = is_ready(input) ? input : broadcast_input(to(input.array, dtype), out);
+  }
+  backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }
 
 /// Whether `number` lies in the range of `dtype`. It may still be rounded, or lose its fraction.
@@ -120,6 +162,7 @@ void to_host(const Array& in, void* host) {
 
 void copy(const Array& in, const Array& out) {
   if (out.numel() == 0 || in.is_same_view(out)) return;
+  if (is_written_by_pixels(out)) return copy(by_pixels(in), by_pixels(out));
   const Array local = to(in, in.dtype(), out.device());
   backend_of(out).copy(broadcast_input(local, out), out);
 }
@@ -141,7 +184,7 @@ Array to(const Array& in, DType dtype, Device device) {
               dtype);
   }
   if (in.dtype() == dtype) return in;
-  Array out = Array::empty(in.shape(), dtype, device);
+  Array out = empty_result(in.shape(), dtype, device, {&in});
   copy(in, out);
   return out;
 }
@@ -155,29 +198,25 @@ Array reshape(const Array& in, const Shape& shape) {
 void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inputs,
          const Array& out) {
   if (out.numel() == 0) return;
-  if (dtype == DType::BFloat16 && !runs_in_bfloat16(formula, inputs)) {
-    if (out.dtype() != dtype) return map(formula, DType::Float32, inputs, out);
-    const Array wide = Array::empty(out.shape(), DType::Float32, out.device());
-    map(formula, DType::Float32, inputs, wide);
-    return copy(wide, out);
-  }
-  const auto is_ready = [&](const Operand& input) {
-    const Array& in = input.array;
-    return input.is_number() ||
-           (in.dtype() == dtype && in.shape() == out.shape() && !partly_overlaps(in, out));
-  };
-  if (std::ranges::all_of(inputs, is_ready))
-    return backend_of(out).map(formula, dtype, {inputs.begin(), inputs.size()}, out);
-  std::array<Operand, 3> prepared;
+  if (!is_written_by_pixels(out)) return map_operands(formula, dtype, inputs, out);
+  std::array<Operand, 3> permuted;
   std::size_t count = 0;
-  for (const Operand& input : inputs) {
-    prepared.at(count++) = is_ready(input) ? input : broadcast_input(to(input.array, dtype), out);
-  }
-  backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
+  for (const Operand& input : inputs)
+    permuted.at(count++) = input.is_number() ? input : by_pixels(input.array);
+  map_operands(formula, dtype, {permuted.data(), count}, by_pixels(out));
 }
 
 Array sum_to(const Array& in, const Shape& shape, const Array& destination) {
   if (in.shape() == shape) return in;
+  if (keeps_channels_last(in)) {
+    // A sum over the pixels of such images needs no copy if it is taken in their own order.
+    const Shape to = as_image_shape(shape);
+    const Shape sums{to[0], 1, 1, to[1]};
+    if (to[2] == 1 && to[3] == 1) {
+      const Array out = destination.defined() ? destination.with_shape(sums) : destination;
+      return sum_to(by_pixels(in), sums, out).with_shape(shape);
+    }
+  }
   const std::size_t lead = in.dim() - shape.size();
   const auto is_summed = [&](std::size_t d) { return d < lead || shape[d - lead] != in.size(d); };
 
