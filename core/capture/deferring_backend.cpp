@@ -1,3 +1,4 @@
+#include <functional>
 #include <map>
 #include <mutex>
 #include <utility>
@@ -167,7 +168,14 @@ class DeferringBackend final : public Backend {
   void pool(const PoolJob& job) override { add_job(job, &Backend::pool); }
   void resample(const ResampleJob& job) override { add_job(job, &Backend::resample); }
   void normalize(const NormalizationJob& job) override { add_job(job, &Backend::normalize); }
-  void attend(const AttentionJob& job) override { add_job(job, &Backend::attend); }
+  void attend(const AttentionJob& job) override {
+    if (!job.attention.has_dropout) return add_job(job, &Backend::attend);
+    add_job(job, [dynamic_arg = list_.add_dynamic_arg(job.attention.dropout.value)](
+                     Backend& gpu, AttentionJob& filled) {
+      filled.attention.dropout = dynamic_arg();
+      gpu.attend(filled);
+    });
+  }
   void sort(const SortJob& job) override { add_job(job, &Backend::sort); }
   void scan(const ScanJob& job) override { add_job(job, &Backend::scan); }
   std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) override {
@@ -188,8 +196,8 @@ class DeferringBackend final : public Backend {
   /// Appends a command that runs `kernel` on `job`. A job lists its own arguments: `arrays()`
   /// points to each array, with the `outputs()` that are written last, and `settings()` has the
   /// rest.
-  template <class Job>
-  void add_job(Job job, void (Backend::*kernel)(const Job&)) {
+  template <class Job, class Kernel>
+  void add_job(Job job, Kernel kernel) {
     const std::vector<std::int64_t> settings = job.settings();
     const std::size_t outputs = job.outputs();
     // The command must not hold the arrays itself, or the temporaries among them would stay alive.
@@ -199,7 +207,7 @@ class DeferringBackend final : public Backend {
       Job filled = job;
       std::size_t i = 0;
       for (Array* array : filled.arrays()) *array = with_memory[i++];
-      (gpu.*kernel)(filled);
+      std::invoke(kernel, gpu, filled);
     };
     add(settings, arrays, launch, outputs);
   }
