@@ -11,10 +11,13 @@ if(LockstepOneDNN_FOUND)
   else()
     target_sources(lockstep-common PRIVATE core/cpu/product_onednn3.cpp)
   endif()
-  lockstep_add_source_group(lockstep-common cpu core/cpu/gemm_onednn.cpp)
+  lockstep_add_source_group(lockstep-common cpu core/cpu/gemm_onednn.cpp
+    core/cpu/convolution_onednn.cpp)
   list(APPEND LOCKSTEP_LIBRARIES lockstep::onednn)
   target_include_directories(lockstep-common SYSTEM PRIVATE ${LOCKSTEP_ONEDNN_INCLUDE_DIR})
 else()
-  message(WARNING "Building without oneDNN: unless the CPU has AVX2, matrix products will be slow.")
-  target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp)
+  message(WARNING "Building without oneDNN: convolutions will be slow, and so will matrix "
+    "products unless the CPU has AVX2.")
+  target_sources(lockstep-common PRIVATE core/cpu/gemm_no_onednn.cpp
+    core/cpu/convolution_no_onednn.cpp)
 endif()

@@ -1,3 +1,5 @@
+// A build without oneDNN accepts no convolution, so all of them run by im2col.
+
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/error.hpp>
 
@@ -8,7 +10,7 @@ std::optional<std::int64_t> CpuBackend::convolution_workspace(const ConvolutionJ
 }
 
 void CpuBackend::convolve(const ConvolutionJob& /*job*/) {
-  throw Error("convolve: not written yet");
+  throw Error("[convolve] built without oneDNN; install it (libdnnl-dev) and build again");
 }
 
 }  // namespace lockstep::detail::cpu
