@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
@@ -53,15 +55,31 @@ Tensor as_probabilities(const Tensor& target, const Tensor& weight, DType dtype)
   return needs_grad(&weight) ? all : counted;
 }
 
-Array class_weights_for(const Array& logits, const Tensor& weight) {
+Array class_weights_for(const char* op, const Array& scores, const Tensor& weight) {
   if (!weight.defined()) return {};
-  const Array& weights = array_of(kCrossEntropy, weight);
-  kernels::require_same_device(kCrossEntropy, logits, weights);
-  if (weights.shape() != Shape{logits.size(1)} || needs_grad(&weight)) {
-    fail("[{}] the weight has shape {}; it must be [{}], and need no gradient", kCrossEntropy,
-         weights.shape(), logits.size(1));
+  const Array& weights = array_of(op, weight);
+  kernels::require_same_device(op, scores, weights);
+  if (weights.shape() != Shape{scores.size(1)} || needs_grad(&weight)) {
+    fail("[{}] the weight has shape {}; it must be [{}], and need no gradient", op, weights.shape(),
+         scores.size(1));
   }
-  return kernels::contiguous(kernels::to(weights, logits.dtype()));
+  return kernels::contiguous(kernels::to(weights, scores.dtype()));
+}
+
+/// Throws unless `labels` has a class index for each item of `scores`. `what` names the scores.
+void require_labels_for(const char* op, const char* what, const Array& scores,
+                        const Array& labels) {
+  if (scores.dim() < 2 || labels.shape() != remove_dim(scores.shape(), 1)) {
+    fail(
+        "[{}] the {} have shape {} and the targets {}; they must be [rows, classes, ...] and "
+        "[rows, ...]",
+        op, what, scores.shape(), labels.shape());
+  }
+  if (!is_floating_point(scores.dtype()) ||
+      (labels.dtype() != DType::Int64 && labels.dtype() != DType::UInt8)) {
+    fail("[{}] the {} are {} and the targets {}; they must be floating-point and int64", op, what,
+         scores.dtype(), labels.dtype());
+  }
 }
 
 /// Computes the loss for logits of shape [rows, classes]. One kernel gives each row's loss, its
@@ -72,7 +90,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
   const CrossEntropyJob job{
       .logits = scores,
       .labels = kernels::contiguous(kernels::to(labels, DType::Int64)),
-      .class_weights = class_weights_for(scores, options.weight),
+      .class_weights = class_weights_for(kCrossEntropy, scores, options.weight),
       .ignore_index = options.ignore_index.value_or(kNoLabel),
       .smoothing = options.label_smoothing,
       .losses = Array::empty({2, labels.numel()}, scores.dtype(), scores.device()),
@@ -104,6 +122,30 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
                         counts_rows ? Array{} : count);
 }
 
+/// Computes the loss for targets that hold a probability for each class.
+Tensor soft_cross_entropy(const Tensor& logits, const Tensor& targets,
+                          const CrossEntropyOptions& options) {
+  if (options.ignore_index >= 0) {
+    fail("[{}] ignore_index is {}, but the targets are probabilities; leave it out", kCrossEntropy,
+         *options.ignore_index);
+  }
+  const Tensor x = paired(kCrossEntropy, logits, targets);
+  Tensor shares = targets.to(x.dtype());
+  if (const double smoothing = options.label_smoothing; smoothing > 0)
+    shares = shares * (1 - smoothing) + smoothing / static_cast<double>(x.size(1));
+  if (options.weight.defined()) {
+    Shape along_classes{x.size(1)};
+    while (std::ssize(along_classes) + 1 < x.dim()) along_classes.push_back(1);
+    const Array weights =
+        class_weights_for(kCrossEntropy, array_of(kCrossEntropy, x), options.weight);
+    shares = shares * wrap(weights).view(along_classes);
+  }
+  // A class that both sides rule out adds nothing, where 0 times infinity would be NaN.
+  const Tensor log_probabilities = x.log_softmax(1);
+  const Tensor ruled_out = (shares == 0) & (log_probabilities == -INFINITY);
+  return reduce(-(shares * where(ruled_out, 0, log_probabilities)).sum(1), options.reduction);
+}
+
 }  // namespace
 
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
@@ -111,27 +153,51 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   const Array& scores = array_of(kCrossEntropy, logits);
   const Array& labels = array_of(kCrossEntropy, targets);
   kernels::require_same_device(kCrossEntropy, scores, labels);
-  if (scores.dim() < 2 || labels.shape() != remove_dim(scores.shape(), 1)) {
-    fail(
-        "[{}] the logits have shape {} and the targets {}; they must be [rows, classes, ...] and "
-        "[rows, ...]",
-        kCrossEntropy, scores.shape(), labels.shape());
-  }
-  if (!is_floating_point(scores.dtype()) ||
-      (labels.dtype() != DType::Int64 && labels.dtype() != DType::UInt8)) {
-    fail("[{}] the logits are {} and the targets {}; they must be floating-point and int64",
-         kCrossEntropy, scores.dtype(), labels.dtype());
-  }
   if (!(options.label_smoothing >= 0 && options.label_smoothing <= 1)) {
     fail("[{}] label_smoothing is {}; it must lie in [0, 1]", kCrossEntropy,
          options.label_smoothing);
   }
+  if (scores.dim() >= 2 && labels.shape() == scores.shape() && is_floating_point(labels.dtype()))
+    return like_input(soft_cross_entropy(logits, targets, options), wider_of(logits, targets));
+  require_labels_for(kCrossEntropy, "logits", scores, labels);
   Tensor rows = precise(kCrossEntropy, logits);
   if (scores.dim() > 2) rows = rows.flatten(2).transpose(1, 2).flatten(0, 1);
   const Tensor loss =
       cross_entropy_of_rows(rows, kernels::reshape(labels, {labels.numel()}), options);
   return like_input(options.reduction == Reduction::None ? loss.view(labels.shape()) : loss,
                     logits);
+}
+
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
+                const NllLossOptions& options) {
+  constexpr const char* kOp = "nll_loss";
+  const Array& scores = array_of(kOp, log_probabilities);
+  kernels::require_same_device(kOp, scores, array_of(kOp, targets));
+  require_labels_for(kOp, "log-probabilities", scores, array_of(kOp, targets));
+  if (split_dim_of(log_probabilities) == 1)
+    fail("[{}] the classes are split over the ranks; gather them first", kOp);
+  const Tensor x = precise(kOp, log_probabilities);
+  const Tensor ignored = targets.to(DType::Int64) == options.ignore_index.value_or(kNoLabel);
+  const Tensor labels = targets.to(DType::Int64).masked_fill(ignored, 0);
+
+  // Looking up each label's weight also checks the label.
+  const Array class_weights = options.weight.defined()
+                                  ? class_weights_for(kOp, array_of(kOp, x), options.weight)
+                                  : kernels::full({x.size(1)}, 1, x.dtype(), x.device());
+  const Array looked_up =
+      kernels::gather_rows(class_weights, array_of(kOp, labels.flatten()), BadIndex::kLabel);
+  const Tensor weights = wrap(looked_up).view(labels.shape()).masked_fill(ignored, 0);
+  // An item without weight gets a loss and a gradient of 0, even where it has an infinity.
+  const Tensor picked = x.gather(1, labels.unsqueeze(1)).squeeze(1);
+  const Tensor losses = where(weights == 0, 0, -picked) * weights;
+
+  const bool counts_rows = !options.weight.defined() && !options.ignore_index;
+  if (options.reduction != Reduction::Mean || counts_rows)
+    return like_input(reduce(losses, options.reduction), log_probabilities);
+  const Tensor count = weights.sum();
+  return like_input(
+      note_reduction(losses.sum() / count, losses, LossTerm::Kind::Mean, array_of(kOp, count)),
+      log_probabilities);
 }
 
 Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& target,

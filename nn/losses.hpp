@@ -35,11 +35,28 @@ struct CrossEntropyOptions {
 /// scores, [rows, classes, ...], and `targets` holds int64 class indices, [rows, ...]. Large logits
 /// do not overflow, and a logit may be -infinity to rule its class out.
 ///
+/// `targets` may instead hold the probability of each class, with the shape of `logits`. These are
+/// known as soft targets. The loss is then their weighted sum of `-log(softmax(logits))`, and the
+/// mean divides by the number of items, even with class weights. No item can be ignored.
+///
 /// Throws if the shapes, dtypes, devices or options do not fit. A target that is neither in [0,
 /// classes) nor `ignore_index` throws too; on a GPU, that error comes at a later wait for the
 /// device.
 Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
                      const CrossEntropyOptions& options = {});
+
+/// Options for `nll_loss`. They mean the same as those of `cross_entropy`.
+struct NllLossOptions {
+  Tensor weight = {};  ///< An optional weight for each class, which must not require a gradient.
+  std::optional<std::int64_t> ignore_index = -100;  ///< The target of the items to leave out.
+  Reduction reduction = Reduction::Mean;            ///< How the items' losses are combined.
+};
+
+/// Returns the negative log-likelihood, `-log_probabilities[target]`. `log_probabilities` is [rows,
+/// classes, ...], as `log_softmax` gives, and `targets` holds int64 class indices, [rows, ...].
+/// Throws as `cross_entropy` does.
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
+                const NllLossOptions& options = {});
 
 // The losses below do not broadcast the input against the target. Shapes [n, 1] and [n] would
 // broadcast to [n, n] and silently give the wrong loss. The result has the wider of the two dtypes.

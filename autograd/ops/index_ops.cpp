@@ -3,6 +3,7 @@
 
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -43,6 +44,30 @@ Tensor scatter_add(const char* op, const Tensor& x, std::size_t d, const Array& 
                 });
 }
 
+void select_slices_backward(const char* op, std::size_t d, BackwardStep& step) {
+  if (!step.wants(0)) return;
+  const Tensor& grad = step.grad();
+  // All elements of a slice have the same index, so it is broadcast to the gradient's shape.
+  Dims shape = grad.shape();
+  for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = i == d ? shape[i] : 1;
+  const Array index = array_of(op, step.saved(0).reshape(shape).expand(grad.shape()));
+  const auto give_whole = [&] {
+    step.give(0, scatter_add(op, grad, d, index, step.input_shape(0)));
+  };
+  if (d > 0 || is_grad_enabled() || grad.dtype() == DType::BFloat16) return give_whole();
+
+  // A batch uses few rows of an embedding. If the table is tied to the last layer, it has a
+  // gradient already, and adding to those rows saves making a second one of the table's size.
+  const Array total = array_of(op, step.running_total(0));
+  // The table has another dtype or device only if it has been moved since the forward.
+  if (total.dtype() != grad.dtype() || total.device() != grad.device()) return give_whole();
+  if (grad.numel() == 0) return;
+  const Shape rows{1, grad.size(0), grad.numel() / grad.size(0)};
+  backend(total.device())
+      .scatter_add(kernels::contiguous(array_of(op, grad)).with_shape(rows),
+                   kernels::reshape(index, rows), total.with_shape({1, total.size(0), rows[2]}));
+}
+
 /// Returns the slices along `d` that `index` names. `kind` tells a bad index's error which op it
 /// was.
 Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::size_t d,
@@ -50,14 +75,8 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
   const Array& source = array_of(op, x);
   const Array chosen = kernels::reshape(indices_into(op, source, d, index), {index.numel()});
   const Array result = kernels::gather_rows(source.transpose(0, d), chosen, kind).transpose(0, d);
-  Tensor slices =
-      record(op, kernels::contiguous(result), {&x}, {chosen}, [op, d](BackwardStep& step) {
-        // All elements of a slice have the same index, so it is broadcast to the gradient's shape.
-        Dims shape = step.grad().shape();
-        for (std::size_t i = 0; i < shape.size(); ++i) shape[i] = i == d ? shape[i] : 1;
-        const Tensor repeated = step.saved(0).reshape(shape).expand(step.grad().shape());
-        step.give(0, scatter_add(op, step.grad(), d, array_of(op, repeated), step.input_shape(0)));
-      });
+  Tensor slices = record(op, kernels::contiguous(result), {&x}, {chosen},
+                         [op, d](BackwardStep& step) { select_slices_backward(op, d, step); });
   slices = mark_rows_if(d == 0, std::move(slices), BatchRows::Slice);
   if (d == 0) inherit_rows(slices, &index);
   return place_indexed(std::move(slices), x, d);

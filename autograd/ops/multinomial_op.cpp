@@ -89,8 +89,8 @@ Array draw_from_rows(const Array& weights, std::int64_t count, bool replacement)
   return races ? draw_by_race<T>(weights, uniform, count) : draw_by_search<T>(weights, uniform);
 }
 
-/// Draws from a matrix of one row. With replacement, there may be a draw for each sample of a batch.
-/// Without, the draws depend on each other, and count as one.
+/// Draws from a matrix of one row. With replacement, there may be a draw for each sample of a
+/// batch. Without, the draws depend on each other, and count as one.
 template <class T>
 Array draw_from_vector(const Array& weights, std::int64_t count, bool replacement) {
   const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
@@ -108,7 +108,8 @@ Array draw_from_vector(const Array& weights, std::int64_t count, bool replacemen
 Tensor Tensor::multinomial(std::int64_t count, bool replacement) const {
   const Array given = array_of(kMultinomial, precise(kMultinomial, *this));
   if (dim() != 1 && dim() != 2)
-    fail("[{}] the weights have shape {}; they must be a vector or a matrix", kMultinomial, shape());
+    fail("[{}] the weights have shape {}; they must be a vector or a matrix", kMultinomial,
+         shape());
   if (count < 0 || (!replacement && count > size(-1))) {
     fail("[{}] cannot draw {} of {} positions{}", kMultinomial, count, size(-1),
          replacement ? "" : " without replacement");

@@ -30,16 +30,19 @@ void CpuBackend::sort(const SortJob& job) {
   std::int64_t* order = job.order.data<std::int64_t>();
   with_type(job.values.dtype(), [&]<class T>(T /*zero*/) {
     const T* values = job.values.data<T>();
-    parallel_for(job.values.size(0), width * kWorkPerKey, [&](std::int64_t begin, std::int64_t end) {
-      // int64 holds every integer type, so they can share one instance of the sort.
-      using Value = std::conditional_t<std::is_integral_v<T>, std::int64_t, Wide<T>>;
-      std::vector<SortKey<Value>> keys(width);
-      for (std::int64_t row = begin; row < end; ++row) {
-        for (std::int64_t i = 0; i < width; ++i) keys[i] = {widen(values[row * width + i]), i};
-        sort_first_keys(keys, count, job.descending);
-        for (std::int64_t i = 0; i < count; ++i) order[row * count + i] = keys[i].position;
-      }
-    });
+    parallel_for(job.values.size(0), width * kWorkPerKey,
+                 [&](std::int64_t begin, std::int64_t end) {
+                   // int64 holds every integer type, so they can share one instance of the sort.
+                   using Value = std::conditional_t<std::is_integral_v<T>, std::int64_t, Wide<T>>;
+                   std::vector<SortKey<Value>> keys(width);
+                   for (std::int64_t row = begin; row < end; ++row) {
+                     for (std::int64_t i = 0; i < width; ++i)
+                       keys[i] = {widen(values[row * width + i]), i};
+                     sort_first_keys(keys, count, job.descending);
+                     for (std::int64_t i = 0; i < count; ++i)
+                       order[row * count + i] = keys[i].position;
+                   }
+                 });
   });
 }
 

@@ -17,8 +17,10 @@ void BadIndex::raise() const {
                               : "index_select",
          value, limit);
   }
-  fail("[cross_entropy] the target of row {} is {}, but with {} classes it must lie in [0, {})",
-       position, value, limit, limit);
+  fail(
+      "[cross_entropy or nll_loss] the target of row {} is {}, but with {} classes it must lie in "
+      "[0, {})",
+      position, value, limit, limit);
 }
 
 }  // namespace lockstep::detail

@@ -12,8 +12,8 @@ Array sorted_order(const Array& in, std::size_t dim, std::int64_t count, bool de
   if (order.numel() > 0) {
     const std::int64_t rows = order.numel() / count;
     backend(in.device())
-        .sort({values.with_shape({rows, in.size(dim)}), descending,
-               order.with_shape({rows, count})});
+        .sort(
+            {values.with_shape({rows, in.size(dim)}), descending, order.with_shape({rows, count})});
   }
   return contiguous(order.transpose(dim, last));
 }

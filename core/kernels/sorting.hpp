@@ -27,8 +27,8 @@ struct SortKey {
   std::int64_t position;
 };
 
-/// Whether `a` is sorted before `b`. A NaN counts as the largest value, and the earlier of two equal
-/// values comes first. No two keys tie, so every algorithm finds the same order.
+/// Whether `a` is sorted before `b`. A NaN counts as the largest value, and the earlier of two
+/// equal values comes first. No two keys tie, so every algorithm finds the same order.
 template <class T>
 LOCKSTEP_HOST_DEVICE bool comes_before(const SortKey<T>& a, const SortKey<T>& b, bool descending) {
   if (a.value < b.value) return !descending;

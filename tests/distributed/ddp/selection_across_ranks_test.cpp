@@ -1,0 +1,125 @@
+// Masks, class losses and sampling give the one-rank result, however the batch is shared.
+
+#include <cmath>
+
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+/// A loss of the scores, [rows, 3], and the labels, [rows].
+using ScoresLoss = Tensor (*)(const Tensor& z, const Tensor& y);
+
+Tensor three_weights() { return here(tensor(Numbers{1, 3, 0.5})); }
+
+/// Checks plain, counted and accumulated backward against the whole batch, on even, uneven and
+/// empty shares.
+void check_loss_on_ranks(const std::vector<ScoresLoss>& losses, bool has_scope = true) {
+  for (const int ranks : {2, 3, 5}) {
+    on_ranks(ranks, [&](dist::ProcessGroup& world) {
+      manual_seed(1);
+      const Tensor all_x = here(randn({4, 2}, {.dtype = DType::Float64}));
+      const Tensor all_y = here(tensor({1, 0, 2, 0}));
+      nn::Linear net(2, 3, {.device = device(), .dtype = DType::Float64});
+      std::vector<Tensor> expected;
+      for (const ScoresLoss loss : losses) {
+        const Tensor weight = net.weight.detach().requires_grad_();
+        loss(linear(all_x, weight, net.bias.detach()), all_y).backward();
+        expected.push_back(weight.grad());
+      }
+      dist::DistributedDataParallel model(net, world);
+      std::optional<data::BatchScope> scope;
+      if (has_scope) scope.emplace(4, ranks, world.rank());
+      const auto own = [&](const Tensor& all) {
+        return scope ? scope->of(all) : all.slice(0, world.rank(), 4, ranks);
+      };
+      const Tensor x = own(all_x);
+      const Tensor y = own(all_y);
+      for (std::size_t i = 0; i < losses.size(); ++i) {
+        for (int form = has_scope ? 0 : 1; form < 3; ++form) {
+          net.zero_grad();
+          if (form == 0) losses[i](model(x), y).backward();
+          if (form == 1) model.backward(losses[i](model(x), y), x.size(0));
+          for (int k = 0; form == 2 && k < 2; ++k) {
+            const data::MicroBatch part(x.size(0), k, 2);
+            const auto guard = model.no_sync(!part.is_last());
+            model.backward(losses[i](model(part.of(x)), part.of(y)), part.rows());
+          }
+          INFO("loss ", i, " on ", ranks, " ranks, form ", form);
+          CHECK(gap(net.weight.grad(), expected[i]) < 1e-12);
+        }
+      }
+    });
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a mean over masked rows gives the one-rank gradient, though some ranks choose none") {
+  using Z = const Tensor&;
+  const std::vector<ScoresLoss> losses{
+      [](Z z, Z y) { return z[y > 0].square().mean(); },
+      [](Z z, Z y) { return 2 * z[y < 2].sum(1).tanh().mean(); },
+      [](Z z, Z /*y*/) { return z[z > 0].mean(); },
+      [](Z z, Z y) { return mse_loss(z[y > 0], z.detach()[y > 0] * 3); },
+      [](Z z, Z y) { return cross_entropy(z[y > 0], y[y > 0]); },
+      [](Z z, Z y) { return cross_entropy(z[y < 2], y[y < 2], {.ignore_index = std::nullopt}); }};
+  check_loss_on_ranks(losses);
+  check_loss_on_ranks(losses, /*has_scope=*/false);
+}
+
+TEST_CASE("nll_loss and soft targets give the one-rank gradient") {
+  using Z = const Tensor&;
+  check_loss_on_ranks(
+      {[](Z z, Z y) { return nll_loss(z.log_softmax(1), y, {.ignore_index = std::nullopt}); },
+       [](Z z, Z y) { return nll_loss(z.log_softmax(1), y, {three_weights(), 0}); },
+       [](Z z, Z y) { return nll_loss(z.log_softmax(1), y, {.reduction = Reduction::Sum}); },
+       [](Z z, Z /*y*/) { return cross_entropy(z, (-z).detach().softmax(1), {three_weights()}); },
+       [](Z z, Z /*y*/) {
+         return cross_entropy(z, (-z).detach().softmax(1), {.reduction = Reduction::Sum});
+       },
+       [](Z z, Z /*y*/) {
+         return (z.topk(2).values.cumsum(1) * z.sort().values.slice(1, 1)).mean();
+       }});
+}
+
+TEST_CASE("a masked term keeps its own divisor beside another, and a function of it is refused") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    nn::Linear net(here(ones({1, 1}, {.dtype = DType::Float64})));
+    dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(4, 2, world.rank());
+    const Tensor x = scope.of(here(tensor(Numbers{1, 2, 3, 10}).view({4, 1})));
+    for (const double least : {1, 5, 20}) {
+      net.zero_grad();
+      model.backward(model(x).mean() + model(x)[x > least].mean(), 2);
+      CHECK(gap(net.weight.grad(), {least == 1 ? 9.0 : least == 5 ? 14.0 : 4.0}) < 1e-12);
+    }
+    CHECK_ERROR(model(x).topk(1, 0), "[topk] dimension 0 holds only this rank's rows");
+    CHECK(model(x).detach().topk(1, 0).values.numel() == 1);
+    CHECK_ERROR(model.backward(model(x)[x > 0].mean().sqrt(), 2), "the loss applies sqrt");
+  });
+}
+
+TEST_CASE("each sample of a batch gets the draws of multinomial that it gets on one rank") {
+  const auto draw = [](const Tensor& weights) {
+    const Tensor each = here(ones({7})).multinomial(weights.size(0), true).unsqueeze(1);
+    return cat({weights.multinomial(2), weights.multinomial(3, true), each}, 1);
+  };
+  for (const int ranks : {2, 3, 5}) {
+    on_ranks(ranks, [&](dist::ProcessGroup& world) {
+      manual_seed(6);
+      nn::Linear net(1, 1, {.device = device()});
+      const Tensor weights = here(rand({4, 6}));
+      const Tensor start = get_rng_state();
+      const Tensor expected = draw(weights);
+      const Tensor next = rand({9});
+      set_rng_state(start);
+      const dist::DistributedDataParallel model(net, world);
+      const data::BatchScope scope(4, ranks, world.rank());
+      CHECK(gap(draw(scope.of(weights)), scope.of(expected), {.empty = true}) == 0);
+      CHECK(gap(rand({9}), next) == 0);
+    });
+  }
+}

@@ -1,0 +1,1 @@
+lockstep_add_suite(weights LABELS threaded SHARED nn/skip_init_test.cpp distributed/ema_test.cpp)
