@@ -1,6 +1,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -12,8 +13,10 @@ Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* 
   impl.node = make_node(op, impl.data);
   Node& node = *impl.node;
   node.inputs.reserve(inputs.size());
-  for (const Tensor* input : inputs)
+  for (const Tensor* input : inputs) {
     node.inputs.push_back(needs_grad(input) ? node_of(impl_of(op, *input)) : nullptr);
+    if (node.inputs.back() && node.inputs.back()->leaf) require_values(*input);
+  }
   for (std::size_t i = 0; i < saved.size(); ++i) {
     if (saved[i].value == nullptr) continue;
     node.saved.resize(saved.size());  // A node that saves nothing allocates nothing.

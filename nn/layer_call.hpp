@@ -2,6 +2,7 @@
 
 // What happens around a layer's `forward`.
 
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/error.hpp>
 #include <lockstep/nn/module.hpp>
 #include <lockstep/nn/stale_modules.hpp>
@@ -16,8 +17,10 @@ namespace lockstep::detail {
 template <class Forward>
 Tensor call_layer(const nn::Module& layer, const Forward& forward) {
   try {
-    for (const auto& [name, tensor] : ModuleAccess::own_parameters(layer))
+    for (const auto& [name, tensor] : ModuleAccess::own_parameters(layer)) {
       require_up_to_date("forward", name, tensor);
+      require_values(tensor);
+    }
     return forward();
   } catch (const Error&) {
     rethrow_with_path(layer);

@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
@@ -9,7 +10,6 @@
 #include <lockstep/nn/layer_call.hpp>
 #include <lockstep/nn/live_modules.hpp>
 #include <lockstep/nn/module.hpp>
-#include <lockstep/nn/skipped_parameters.hpp>
 
 namespace lockstep {
 
@@ -70,7 +70,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   claim_name("add_parameter", name);
   leaf.requires_grad = true;
   ++leaf.registrations;
-  if (SkipInit::is_active()) expect_values(tensor);
+  if (SkipInit::is_active()) expect_values(name, tensor);
   parameters_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }
@@ -184,10 +184,7 @@ void Module::zero_grad() {
 
 Tensor Layer::operator()(const Tensor& input) {
   const TraceScope traced("forward");
-  return call_layer(*this, [&] {
-    require_values(*this);
-    return forward(input);
-  });
+  return call_layer(*this, [&] { return forward(input); });
 }
 
 }  // namespace nn

@@ -45,12 +45,14 @@ TEST_CASE("a model that skipped its initialisation works only once it has all it
   const Tensor tokens = here(tensor({1, 4}));
   nn::Sequential net = skipped_model();
   CHECK_ERROR(net(tokens), "'weight' was made under a SkipInit and has never got values");
+  CHECK_ERROR(net.parameters()[0] * 2, "'weight' was made under a SkipInit");
 
   StateDict without_head;
   for (const auto& [name, tensor] : trained.state_dict()) {
     if (!name.starts_with("2.")) without_head.insert(name, tensor);
   }
   net.load_state_dict(without_head, {.strict = false});
+  const NoGradGuard no_grad;
   CHECK_ERROR(net(tokens), "(in layer '2')");
 
   SUBCASE("the rest is loaded") {
