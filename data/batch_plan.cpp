@@ -41,13 +41,14 @@ std::uint64_t digest_of_samples(const FetchFunction& fetch, std::int64_t size, s
 
 BatchPlan::BatchPlan(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
                      std::shared_ptr<const data::Sampler> sampler,
-                     const data::DataLoaderOptions& options)
+                     const data::DataLoaderOptions& options, bool collates)
     : fetch_(std::move(fetch)),
       dataset_size_(dataset_size),
       subset_digest_(subset_digest),
       sampler_(std::move(sampler)),
       options_(options),
-      global_batch_size_(global_batch_size_of(options, sampler_->num_replicas())) {
+      global_batch_size_(global_batch_size_of(options, sampler_->num_replicas())),
+      fetches_global_batch_(collates && !options.collate_own_rows) {
   if (options.num_workers < 0 || options.num_workers > 256 || options.prefetch_factor < 1) {
     fail(
         "[DataLoader] num_workers is {} and prefetch_factor {}; they must be 0 to 256, and 1 or "
@@ -104,13 +105,20 @@ std::vector<Tensor> BatchPlan::fetch(const EpochPlan& epoch, std::int64_t batch)
   // draws for all its samples at once. It is alike on all ranks, and each takes its own rows.
   GeneratorScope scope(mix(~epoch.seed, start), epoch.seed);
   scope.batch = record_of(epoch, batch);
+  if (fetches_global_batch_)
+    scope.batch =
+        BatchRecord{.id = scope.batch->id, .global_rows = end - start, .rows = end - start};
   std::vector<std::int64_t> indices;
   indices.reserve(scope.batch->rows);
-  for (auto i = start + sampler_->rank(); i < end; i += sampler_->num_replicas()) {
+  for (auto i = start + scope.batch->first_row; i < end; i += scope.batch->row_stride) {
     indices.push_back(epoch.order.index_at(i));
     if (epoch.order.has_repeats()) scope.repeats.push_back(epoch.order.repeat_at(i));
   }
-  return fetch_(indices);
+  std::vector<Tensor> tensors = fetch_(indices);
+  if (!fetches_global_batch_) return tensors;
+  for (Tensor& tensor : tensors)
+    tensor = tensor.slice(0, sampler_->rank(), INT64_MAX, sampler_->num_replicas()).contiguous();
+  return tensors;
 }
 
 BatchRecord BatchPlan::record_of(const EpochPlan& epoch, std::int64_t batch) const {
@@ -164,11 +172,13 @@ void BatchPlan::set_position(data::LoaderPosition position) {
 StateDict BatchPlan::state_dict() const {
   BatchId id;
   sampler_->fill_batch_id(id);
-  return {{"epoch", stored(position().epoch)},
-          {"samples", stored(position().samples)},
-          {"dataset_size", stored(dataset_size_)},
-          {"shuffle", stored(id.shuffled)},
-          {"seed", stored(id.seed)}};
+  StateDict state{{"epoch", stored(position().epoch)},
+                  {"samples", stored(position().samples)},
+                  {"dataset_size", stored(dataset_size_)},
+                  {"shuffle", stored(id.shuffled)},
+                  {"seed", stored(id.seed)}};
+  if (EpochOrder::is_computed_by(*sampler_)) state.insert("low_memory", stored(true));
+  return state;
 }
 
 void BatchPlan::load_state_dict(const StateDict& state) {
@@ -180,6 +190,12 @@ void BatchPlan::load_state_dict(const StateDict& state) {
     const std::int64_t present = StateReader(kOp, own).whole(setting);
     if (saved != present)
       fail("[{}] {} is {} in the state, but {} here", kOp, setting, saved, present);
+  }
+  // A state has this entry only if the option is set.
+  const bool was_low_memory = state.contains("low_memory") && reader.whole("low_memory") != 0;
+  if (was_low_memory != own.contains("low_memory")) {
+    fail("[{}] low_memory is {} in the state, but {} here; it changes the order of the samples",
+         kOp, was_low_memory, !was_low_memory);
   }
   const data::LoaderPosition saved{reader.count("epoch"), reader.count("samples")};
   reader.require_all_taken();

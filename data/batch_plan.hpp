@@ -22,7 +22,8 @@ struct EpochPlan {
 class BatchPlan {
  public:
   BatchPlan(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
-            std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
+            std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options,
+            bool collates);
 
   const data::DataLoaderOptions& options() const { return options_; }
   /// The number of batches in an epoch that starts at `first_sample`.
@@ -56,6 +57,9 @@ class BatchPlan {
   std::shared_ptr<const data::Sampler> sampler_;
   data::DataLoaderOptions options_;
   std::int64_t global_batch_size_;
+  /// A collate function's result depends on all the samples that it gets, as the longest decides
+  /// the padding. So each rank collates the whole global batch, and then keeps its own rows.
+  bool fetches_global_batch_;
 
   mutable std::mutex mutex_;  ///< Guards the members below.
   data::LoaderPosition position_;

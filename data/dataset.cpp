@@ -52,7 +52,7 @@ Tensor stack_samples(const std::vector<Tensor>& samples, std::span<const std::in
     if (samples[i].shape() != samples[0].shape() || samples[i].dtype() != samples[0].dtype()) {
       fail(
           "[Dataset] sample {} is {} {}, but sample {} of the same batch is {} {}; make them "
-          "alike in get(), or override get_batch()",
+          "alike in get(), or override get_batch(), or give the loader a collate function",
           indices[i], samples[i].dtype(), samples[i].shape(), indices[0], samples[0].dtype(),
           samples[0].shape());
     }

@@ -12,6 +12,7 @@
 
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/tensor.hpp>
+#include <lockstep/data/collate.hpp>
 
 namespace lockstep {
 
@@ -68,7 +69,8 @@ class Dataset {
   }
 
  private:
-  friend class DataLoader<N>;
+  template <std::size_t>
+  friend class DataLoader;
   friend class Subset<N>;
   friend class Transformed<N>;
 
@@ -93,22 +95,30 @@ class Dataset {
     };
   }
 
-  /// Reads each row with the random numbers of its sample, and stacks the rows.
-  Sample collate_rows(std::span<const std::int64_t> indices, const RowReader& read) const {
-    std::array<std::vector<Tensor>, N> fields;
-    std::size_t row = 0;
+  /// Reads each row with the random numbers of its sample. For no indices it reads sample 0, from
+  /// which an empty batch takes its shapes and dtypes.
+  std::vector<Sample> read_rows(std::span<const std::int64_t> indices,
+                                const RowReader& read) const {
+    std::vector<Sample> samples;
+    samples.reserve(indices.size());
     const std::function<void()> add_row = [&] {
-      // An empty batch takes its shapes and dtypes from sample 0.
-      const Sample sample = indices.empty() ? get(0) : read(row);
-      for (std::size_t i = 0; i < N; ++i) fields[i].push_back(sample[i]);
+      samples.push_back(indices.empty() ? get(0) : read(samples.size()));
     };
-    for (; row < indices.size(); ++row) detail::run_for_sample(indices[row], row, add_row);
+    for (std::size_t row = 0; row < indices.size(); ++row)
+      detail::run_for_sample(indices[row], row, add_row);
     if (indices.empty()) {
       detail::require_samples(size());
       detail::run_for_sample(0, 0, add_row);
     }
+    return samples;
+  }
+
+  /// Reads the rows, and stacks them.
+  Sample collate_rows(std::span<const std::int64_t> indices, const RowReader& read) const {
+    const std::vector<Sample> samples = read_rows(indices, read);
     Sample batch;
-    for (std::size_t i = 0; i < N; ++i) batch[i] = detail::stack_samples(fields[i], indices);
+    for (std::size_t i = 0; i < N; ++i)
+      batch[i] = detail::stack_samples(field(samples, i), indices);
     return batch;
   }
 };

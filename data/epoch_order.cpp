@@ -55,11 +55,22 @@ void EpochOrder::require_same_size(const data::Sampler& sampler, std::int64_t da
       ours->dataset_size_, dataset_size);
 }
 
+bool EpochOrder::is_computed_by(const data::Sampler& sampler) {
+  const auto* ours = dynamic_cast<const data::DistributedSampler*>(&sampler);
+  return ours != nullptr && ours->options_.shuffle && ours->options_.low_memory;
+}
+
 EpochOrder::EpochOrder(const data::Sampler& sampler, std::int64_t epoch, std::int64_t dataset_size)
     : size_(sampler.total_size()), period_(size_) {
   if (const data::DistributedSampler* ours = as_library_sampler(sampler)) {
     period_ = dataset_size;
     if (!ours->options_.shuffle) return;
+    if (ours->options_.low_memory) {
+      const std::uint64_t key = permutation_key(ours->options_.seed, epoch);
+      computed_.emplace(dataset_size, key);
+      digest_ = key | 1;
+      return;
+    }
     Generator generator(ours->options_.seed + epoch);
     if (dataset_size <= std::int64_t{UINT32_MAX}) {
       narrow_ = generator.permutation<std::uint32_t>(dataset_size);
@@ -84,6 +95,7 @@ EpochOrder::EpochOrder(const data::Sampler& sampler, std::int64_t epoch, std::in
 
 std::int64_t EpochOrder::index_at(std::int64_t position) const {
   if (position >= period_) position %= period_;
+  if (computed_) return (*computed_)[position];
   if (!narrow_.empty()) return narrow_[position];
   return wide_.empty() ? position : wide_[position];
 }

@@ -162,11 +162,27 @@ class BatchCursor {
 
 void throw_null_argument() { fail("[DataLoader] the dataset or sampler is a null pointer"); }
 
+std::vector<Tensor> rows_of_collated(std::span<const Tensor> batch, std::int64_t samples,
+                                     std::int64_t rows) {
+  std::vector<Tensor> kept;
+  for (const Tensor& tensor : batch) {
+    const Shape& shape = array_of("DataLoader", tensor).shape();
+    if (shape.empty() || shape[0] != samples) {
+      fail(
+          "[DataLoader] the collate function gave shape {} for {} samples; the first dimension "
+          "must count them",
+          shape, samples);
+    }
+    kept.push_back(rows == samples ? tensor : tensor.slice(0, 0, rows));
+  }
+  return kept;
+}
+
 LoaderBase::LoaderBase(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
                        std::shared_ptr<const data::Sampler> sampler,
-                       const data::DataLoaderOptions& options)
+                       const data::DataLoaderOptions& options, bool collates)
     : plan_(std::make_shared<BatchPlan>(std::move(fetch), dataset_size, subset_digest,
-                                        std::move(sampler), options)) {}
+                                        std::move(sampler), options, collates)) {}
 
 std::int64_t LoaderBase::size() const { return plan_->batches(); }
 data::LoaderPosition LoaderBase::position() const { return plan_->position(); }

@@ -37,6 +37,9 @@ struct DataLoaderOptions {
   int num_workers = 0;
   /// The number of batches that each worker may fetch ahead. It must be 1 or more.
   int prefetch_factor = 2;
+  /// Give a collate function only this rank's samples, so that no rank reads the others'. The ranks
+  /// may then pad to different lengths, and get other dropout masks than one rank would.
+  bool collate_own_rows = false;
 };
 
 /// How far a loader has got. Batches that have only been prefetched do not count.
@@ -58,6 +61,10 @@ class BatchCursor;
 /// Reads the samples with the given indices from a dataset, as one batch.
 using FetchFunction = std::function<std::vector<Tensor>(std::span<const std::int64_t>)>;
 
+/// Checks what a collate function has made of `samples` samples, and returns its first `rows` rows.
+std::vector<Tensor> rows_of_collated(std::span<const Tensor> batch, std::int64_t samples,
+                                     std::int64_t rows);
+
 /// The part of `DataLoader` that does not depend on the number of tensors in a sample.
 class LoaderBase {
  public:
@@ -76,12 +83,13 @@ class LoaderBase {
   StateDict state_dict() const;
   /// Restores a position. `epoch(position().epoch)` then gives each remaining sample once, even if
   /// the number of ranks or the batch size has changed. Throws if the state was saved with another
-  /// dataset size, seed or `shuffle` setting.
+  /// dataset size, seed, `shuffle` or `low_memory` setting.
   void load_state_dict(const StateDict& state);
 
  protected:
   LoaderBase(FetchFunction fetch, std::int64_t dataset_size, std::uint64_t subset_digest,
-             std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options);
+             std::shared_ptr<const data::Sampler> sampler, const data::DataLoaderOptions& options,
+             bool collates = false);
 
   /// Each call starts a new pass over one epoch's batches.
   using CursorFactory = std::function<std::shared_ptr<BatchCursor>()>;
@@ -175,17 +183,50 @@ class DataLoader : public detail::LoaderBase {
             dataset.pointer->size(), dataset.pointer->subset_digest(), std::move(sampler.pointer),
             options) {}
 
+  /// A loader whose batches are made by `collate`, such as `pad_collate`, instead of by stacking.
+  /// It takes a `std::vector` of one or more samples, and returns a `Batch` with a row for each. A
+  /// batch may have more tensors than a sample. `collate` must be safe to call from several
+  /// threads.
+  ///
+  /// Each rank reads and collates the whole global batch, and keeps its own rows. So all ranks pad
+  /// to the length that one rank would. Throws as the constructor above does.
+  template <class D, class Collate>
+  DataLoader(D dataset, detail::ValueOrShared<Sampler> sampler, const DataLoaderOptions& options,
+             Collate collate)
+      : DataLoader(
+            detail::ValueOrShared<Dataset<detail::kSampleSize<D>>>(std::move(dataset)).pointer,
+            std::move(collate), std::move(sampler.pointer), options) {}
+
   /// The batches of epoch number `epoch`, starting at `first_batch` if that is given. The range may
   /// outlive the loader. Throws if either number is out of range, if the sampler gives an index
   /// that the dataset lacks, or if the loader has just been restored to a different epoch.
   Epoch epoch(std::int64_t epoch, std::optional<std::int64_t> first_batch = {}) const {
     return Epoch(plan_epoch(epoch, first_batch));
   }
+
+ private:
+  template <std::size_t M, class Collate>
+  DataLoader(const std::shared_ptr<const Dataset<M>>& dataset, Collate collate,
+             std::shared_ptr<const Sampler> sampler, const DataLoaderOptions& options)
+      : LoaderBase(
+            [dataset, collate = std::move(collate)](std::span<const std::int64_t> indices) {
+              const auto samples = dataset->read_rows(
+                  indices, dataset->make_row_reader({indices.begin(), indices.end()}, false));
+              const Batch batch = collate(samples);
+              return detail::rows_of_collated(batch, std::ssize(samples), std::ssize(indices));
+            },
+            dataset->size(), dataset->subset_digest(), std::move(sampler), options,
+            /*collates=*/true) {}
 };
 
 /// Deduces `N` from the dataset.
 template <class D, class S>
 DataLoader(D, S, const DataLoaderOptions& = {}) -> DataLoader<detail::kSampleSize<D>>;
+/// Deduces `N` from what the collate function returns.
+template <class D, class S, class Collate>
+DataLoader(D, S, const DataLoaderOptions&, Collate)
+    -> DataLoader<std::tuple_size_v<std::invoke_result_t<
+        const Collate&, const std::vector<std::array<Tensor, detail::kSampleSize<D>>>&>>>;
 
 }  // namespace data
 }  // namespace lockstep

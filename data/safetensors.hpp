@@ -24,9 +24,29 @@ using Metadata = std::map<std::string, std::string>;
 void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                       const Metadata& metadata = {});
 
+/// The options of `save_sharded_safetensors` and `dist::save_sharded_weights`.
+struct ShardedSaveOptions {
+  /// The most bytes of tensors in one file. A larger tensor gets a file of its own.
+  std::int64_t max_shard_size = 5'000'000'000;
+  /// What every file holds beside its tensors. `format` is `pt` unless it is given.
+  Metadata metadata = {};
+};
+
+/// Writes `tensors` to several files in `folder`, with the `model.safetensors.index.json` that
+/// Hugging Face's libraries read. The shards that the folder had are removed only once the new ones
+/// and their index are complete. This is not a collective; call it on one rank.
+///
+/// Throws as `save_safetensors` does, or if the folder holds a `model.safetensors`.
+void save_sharded_safetensors(const std::filesystem::path& folder, const StateDict& tensors,
+                              const ShardedSaveOptions& options = {});
+
 /// Reads all of a file's tensors onto the CPU, in the header's order. Unsigned bytes stay uint8,
 /// the other integer types become int64, and 16-bit floats become float32. Throws an `Error` that
 /// names the file if it cannot be read, is damaged, or has a type that a tensor cannot hold.
+///
+/// `path` may also be the `.index.json` file of a sharded model, or a folder that holds either
+/// `model.safetensors` or `model.safetensors.index.json`. It throws if a shard is missing, or does
+/// not hold the tensors that the index lists for it.
 StateDict load_safetensors(const std::filesystem::path& path);
 /// Returns a file's metadata. It reads only the header, and throws as `load_safetensors` does.
 Metadata load_safetensors_metadata(const std::filesystem::path& path);

@@ -2,6 +2,7 @@
 
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/data/feistel_permutation.hpp>
 #include <lockstep/data/sampler.hpp>
 
 namespace lockstep::data {
@@ -38,7 +39,10 @@ std::int64_t DistributedSampler::total_size() const {
 
 std::vector<std::int64_t> DistributedSampler::order(std::int64_t epoch) const {
   std::vector<std::int64_t> all;
-  if (options_.shuffle) {
+  if (options_.shuffle && options_.low_memory) {
+    const FeistelPermutation permutation(dataset_size_, permutation_key(options_.seed, epoch));
+    for (std::int64_t i = 0; i < dataset_size_; ++i) all.push_back(permutation[i]);
+  } else if (options_.shuffle) {
     all = Generator(options_.seed + epoch).permutation(dataset_size_);
   } else {
     all.resize(dataset_size_);

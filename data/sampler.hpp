@@ -64,10 +64,13 @@ struct DistributedSamplerOptions {
   bool shuffle = true;     ///< Use a new permutation in each epoch, instead of 0, 1, 2, ...
   std::uint64_t seed = 0;  ///< The seed of the permutations.
   Remainder remainder = Remainder::Uneven;  ///< What to do if the ranks do not divide the samples.
+  /// Compute each element of the permutation when a loader needs it, instead of storing them all.
+  /// An epoch of any size then starts at once and takes no memory, but its order is not PyTorch's.
+  bool low_memory = false;
 };
 
 /// Gives each rank its share of one permutation of the dataset. For the same seed and epoch, the
-/// permutation is that of PyTorch's `DistributedSampler`.
+/// default permutation is that of PyTorch's `DistributedSampler`.
 class DistributedSampler : public Sampler {
  public:
   /// A sampler for rank `rank` of `num_replicas`, over `dataset_size` samples. Throws if the size
@@ -98,7 +101,8 @@ class SequentialSampler : public DistributedSampler {
 
 /// The options of a `RandomSampler`.
 struct RandomSamplerOptions {
-  std::uint64_t seed = 0;  ///< The seed of the permutations.
+  std::uint64_t seed = 0;   ///< The seed of the permutations.
+  bool low_memory = false;  ///< Store no permutation, as in `DistributedSamplerOptions`.
 };
 
 /// Visits the samples in a new order in each epoch, all on one rank. The order is the one that a
@@ -107,7 +111,9 @@ class RandomSampler : public DistributedSampler {
  public:
   /// A sampler over `dataset_size` samples. Throws if the size is negative.
   explicit RandomSampler(std::int64_t dataset_size, const RandomSamplerOptions& options = {})
-      : DistributedSampler(dataset_size, 1, 0, {.shuffle = true, .seed = options.seed}) {}
+      : DistributedSampler(
+            dataset_size, 1, 0,
+            {.shuffle = true, .seed = options.seed, .low_memory = options.low_memory}) {}
 };
 
 }  // namespace data

@@ -20,9 +20,16 @@ void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   const ProcessGroup& world, const data::Metadata& metadata = {},
                   ProcessGroup::CallSite site = ProcessGroup::CallSite::current());
 
-/// Loads a safetensors file into the module. This is a collective. Rank 0 reads and broadcasts one
-/// tensor at a time, and each rank keeps its own part. Throws on all ranks if the file cannot be
-/// read or does not fit the module, and then changes nothing.
+/// Does what `save_weights` does, but writes several files and their index to `folder`, as
+/// `data::save_sharded_safetensors` does.
+void save_sharded_weights(const std::filesystem::path& folder, const nn::Module& module,
+                          const ProcessGroup& world, const data::ShardedSaveOptions& options = {},
+                          ProcessGroup::CallSite site = ProcessGroup::CallSite::current());
+
+/// Loads a safetensors file, a sharded model's index or a model's folder into the module. This is a
+/// collective. Rank 0 reads and broadcasts one tensor at a time, and each rank keeps its own part.
+/// Throws on all ranks if the file cannot be read or does not fit the module, and then changes
+/// nothing.
 void load_weights(const std::filesystem::path& path, nn::Module& module, const ProcessGroup& world,
                   nn::LoadOptions options = {},
                   ProcessGroup::CallSite site = ProcessGroup::CallSite::current());

@@ -42,6 +42,7 @@ class InputFile {
   InputFile(const char* op, std::string path);
 
   std::int64_t size() const { return size_; }
+  int descriptor() const { return file_.number(); }
   /// Fills `out` with the bytes that start at `offset`. Throws if the file ends first.
   void read(std::int64_t offset, std::span<std::byte> out) const;
   /// Whether the file's first bytes are `text`.

@@ -22,10 +22,7 @@ Tensor read_tensor(const FileOrMember& input, ByteSource& content) {
   const NpyHeader header = read_npy_header(input, content);
   const Shape& shape = header.shape;
   const Array array = read_remaining_array(input, content, header.type, header.order, shape);
-  if (header.is_uint64 && std::ranges::any_of(std::span(array.data<std::int64_t>(), array.numel()),
-                                              [](std::int64_t value) { return value < 0; })) {
-    input.refuse("holds a uint64 value that is too large for int64");
-  }
+  if (header.is_uint64) require_fits_int64(input, array);
   if (!header.fortran_order) return wrap(array);
 
   // In Fortran order, the first dimension has stride 1. View the elements that way, then copy them.

@@ -189,6 +189,12 @@ NpyHeader read_npy_header(const FileOrMember& input, ByteSource& content) {
   return header;
 }
 
+void require_fits_int64(const FileOrMember& input, const Array& array) {
+  for (const std::int64_t value : std::span(array.data<std::int64_t>(), array.numel())) {
+    if (value < 0) input.refuse("holds a uint64 value that is too large for int64");
+  }
+}
+
 std::string npy_header_bytes(DType dtype, const Shape& shape) {
   const std::int64_t width = element_size(dtype);
   const char kind = is_floating_point(dtype) ? 'f'

@@ -21,6 +21,9 @@ struct NpyHeader {
 /// if the rest of `content` is too short for its shape.
 NpyHeader read_npy_header(const FileOrMember& input, ByteSource& content);
 
+/// Throws if an element of a uint64 array has become negative by being read as int64.
+void require_fits_int64(const FileOrMember& input, const Array& array);
+
 /// Returns the bytes that come before the elements in the NPY file of a contiguous array.
 std::string npy_header_bytes(DType dtype, const Shape& shape);
 

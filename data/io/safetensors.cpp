@@ -1,6 +1,7 @@
 // A safetensors file is the header's length in eight bytes, a JSON header that gives each tensor's
 // dtype, shape and byte range, and the elements with no gaps. Everything is little-endian.
 
+#include <mutex>
 #include <set>
 
 #include <nlohmann/json.hpp>
@@ -10,7 +11,7 @@
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/data/io/safetensors_file.hpp>
+#include <lockstep/data/io/sharded_safetensors.hpp>
 
 namespace lockstep {
 namespace detail {
@@ -161,7 +162,7 @@ Header read_header(const os::InputFile& file) {
 std::string header_text(const StateDict& tensors, const Metadata& metadata) {
   std::map<std::string, std::array<std::int64_t, 2>> ranges;
   for (std::int64_t position = 0; const auto& [name, tensor] : in_file_order(tensors)) {
-    const std::int64_t bytes = product(whole_shape(tensor)) * element_size(tensor.dtype());
+    const std::int64_t bytes = whole_bytes(tensor);
     ranges[name] = {position, position + bytes};
     position += bytes;
   }
@@ -185,6 +186,16 @@ std::string header_text(const StateDict& tensors, const Metadata& metadata) {
   return text + std::string((8 - text.size() % 8) % 8, ' ');
 }
 
+/// Throws unless one rank can save the tensors by itself. `collective` can save the others.
+void require_savable(const char* op, const StateDict& tensors, const char* collective) {
+  for (const auto& [name, tensor] : tensors) {
+    if (shard_spec_of(tensor))
+      fail("[{}] {} is spread over the ranks; call {} on all of them", op, quote(name), collective);
+  }
+  require_as_kept(op, tensors);
+  check_kernels_of_all_ranks(op);
+}
+
 }  // namespace
 
 SafetensorsReader::SafetensorsReader(const char* op, const std::filesystem::path& path)
@@ -194,6 +205,10 @@ Tensor SafetensorsReader::read(const Entry& entry) const {
   return wrap(read_array(
       entry.type, std::endian::little, entry.shape,
       [&](std::span<std::byte> out) { file_.read(header_.data_start + entry.begin, out); }));
+}
+
+std::int64_t whole_bytes(const Tensor& tensor) {
+  return product(whole_shape(tensor)) * element_size(tensor.dtype());
 }
 
 // The widest dtypes come first, and the header is padded to a multiple of 8 bytes. Every tensor is
@@ -234,32 +249,42 @@ using namespace detail;
 void save_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                       const Metadata& metadata) {
   constexpr const char* kOp = "save_safetensors";
-  for (const auto& [name, tensor] : tensors) {
-    if (shard_spec_of(tensor))
-      fail("[{}] {} is spread over the ranks; call dist::save_weights on all of them", kOp,
-           quote(name));
-  }
-  require_as_kept(kOp, tensors);
-  check_kernels_of_all_ranks(kOp);
+  require_savable(kOp, tensors, "dist::save_weights");
   write_safetensors(path, tensors, metadata,
                     [](const Tensor& tensor) { return array_of(kOp, tensor); });
 }
 
+void save_sharded_safetensors(const std::filesystem::path& folder, const StateDict& tensors,
+                              const ShardedSaveOptions& options) {
+  constexpr const char* kOp = "save_sharded_safetensors";
+  require_savable(kOp, tensors, "dist::save_sharded_weights");
+  const std::vector<StateDict> shards = split_into_shards(kOp, tensors, options.max_shard_size);
+  // The folder's lock keeps out other processes, but not the other threads of this one.
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  ReplacingShards files(kOp, folder, shards.size());
+  for (std::size_t i = 0; i < shards.size(); ++i) {
+    write_safetensors(files.path(i), shards[i], shard_metadata(options.metadata),
+                      [](const Tensor& tensor) { return array_of(kOp, tensor); });
+  }
+  files.commit(shards);
+}
+
 StateDict load_safetensors(const std::filesystem::path& path) {
-  const SafetensorsReader file("load_safetensors", path);
+  const WeightsReader file("load_safetensors", path);
   StateDict tensors;
-  for (const auto& entry : file.header().entries) tensors.insert(entry.name, file.read(entry));
+  for (const auto& entry : file.entries()) tensors.insert(entry.name, file.read(entry));
   return tensors;
 }
 
 Metadata load_safetensors_metadata(const std::filesystem::path& path) {
-  return SafetensorsReader("load_safetensors_metadata", path).header().metadata;
+  return WeightsReader("load_safetensors_metadata", path).metadata();
 }
 
 std::map<std::string, Shape> load_safetensors_shapes(const std::filesystem::path& path) {
-  const SafetensorsReader file("load_safetensors_shapes", path);
+  const WeightsReader file("load_safetensors_shapes", path);
   std::map<std::string, Shape> shapes;
-  for (const auto& entry : file.header().entries) shapes[entry.name] = entry.shape;
+  for (const auto& entry : file.entries()) shapes[entry.name] = entry.shape;
   return shapes;
 }
 

@@ -40,6 +40,10 @@ class SafetensorsReader {
   Header header_;
 };
 
+/// Returns the number of bytes that a tensor takes in a file. For a shard, it counts the full
+/// tensor.
+std::int64_t whole_bytes(const Tensor& tensor);
+
 /// Returns the tensors in the order in which `write_safetensors` stores their elements.
 std::vector<NamedTensor> in_file_order(const StateDict& tensors);
 

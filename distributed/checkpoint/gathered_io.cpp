@@ -43,13 +43,14 @@ void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
   });
 }
 
-void read_and_broadcast(const SafetensorsReader* file, const dist::ProcessGroup& world,
+void read_and_broadcast(const std::vector<SafetensorsReader::Entry>* entries,
+                        const dist::ProcessGroup& world,
                         const std::function<Tensor(const SafetensorsReader::Entry&)>& read,
                         const std::function<void(const std::string&, const Tensor&)>& receive) {
   const auto count = static_cast<std::size_t>(
-      world.sum(file != nullptr ? static_cast<double>(file->header().entries.size()) : 0));
+      world.sum(entries != nullptr ? static_cast<double>(entries->size()) : 0));
   for (std::size_t i = 0; i < count; ++i) {
-    const SafetensorsReader::Entry* entry = file != nullptr ? &file->header().entries[i] : nullptr;
+    const SafetensorsReader::Entry* entry = entries != nullptr ? &(*entries)[i] : nullptr;
     const std::string name = gather_text(entry != nullptr ? entry->name : "", world)[0];
     Tensor whole;
     all_or_none(world, [&] {

@@ -21,11 +21,11 @@ Tensor shard_like(const Tensor& whole, const Tensor& like);
 void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world);
 
-/// Broadcasts the tensors of a file one at a time. This is a collective. Only rank 0 passes a
-/// `file`. For each of its entries, rank 0 calls `read`, and then every rank calls `receive` with
+/// Broadcasts the tensors of a file one at a time. This is a collective. Only rank 0 passes
+/// `entries`. For each of them, rank 0 calls `read`, and then every rank calls `receive` with
 /// the result.
 void read_and_broadcast(
-    const SafetensorsReader* file, const dist::ProcessGroup& world,
+    const std::vector<SafetensorsReader::Entry>* entries, const dist::ProcessGroup& world,
     const std::function<Tensor(const SafetensorsReader::Entry&)>& read,
     const std::function<void(const std::string& name, const Tensor& whole)>& receive);
 

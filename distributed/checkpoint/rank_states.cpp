@@ -110,7 +110,7 @@ StateDict read_rank_state(const CheckpointReader* saved, int saved_ranks,
     chosen[present_name] = like.defined() ? shard_like(whole, like) : whole;
   };
   read_and_broadcast(
-      saved != nullptr ? &saved->file() : nullptr, world,
+      saved != nullptr ? &saved->file().header().entries : nullptr, world,
       [saved](const auto& entry) { return saved->read(entry); }, receive);
   if (random_states.contains(kRandomState))
     chosen[kRandomState] = random_state_for_rank(random_states, saved_ranks, world);

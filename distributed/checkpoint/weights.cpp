@@ -4,6 +4,7 @@
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/data/io/sharded_safetensors.hpp>
 #include <lockstep/distributed/checkpoint/gathered_io.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
@@ -43,32 +44,57 @@ void require_one_version(const nn::Module& module, const ProcessGroup& world) {
     throw CollectiveError("[save_weights] " + *mismatch);
 }
 
-}  // namespace
-
-void save_weights(const std::filesystem::path& path, const nn::Module& module,
-                  const ProcessGroup& world, const data::Metadata& metadata,
-                  ProcessGroup::CallSite site) {
-  named_barrier(world, "save_weights", site);
+/// Throws on all ranks unless the module's state is what was trained.
+void require_state_as_trained(const nn::Module& module, const ProcessGroup& world) {
   all_or_none(world, [&] {
     check_kernels();
     require_trained_members_registered(module);
   });
   DriftCheck::compare_registered(module.named_parameters());
   require_one_version(module, world);
+}
+
+}  // namespace
+
+void save_weights(const std::filesystem::path& path, const nn::Module& module,
+                  const ProcessGroup& world, const data::Metadata& metadata,
+                  ProcessGroup::CallSite site) {
+  named_barrier(world, "save_weights", site);
+  require_state_as_trained(module, world);
   write_on_rank0(path, module.state_dict(), metadata, world);
+}
+
+void save_sharded_weights(const std::filesystem::path& folder, const nn::Module& module,
+                          const ProcessGroup& world, const data::ShardedSaveOptions& options,
+                          ProcessGroup::CallSite site) {
+  constexpr const char* kOp = "save_sharded_weights";
+  named_barrier(world, kOp, site);
+  require_state_as_trained(module, world);
+  std::vector<StateDict> shards;
+  std::optional<ReplacingShards> files;
+  all_or_none(world, [&] {
+    shards = split_into_shards(kOp, module.state_dict(), options.max_shard_size);
+    if (world.rank() == 0) files.emplace(kOp, folder, shards.size());
+  });
+  for (std::size_t i = 0; i < shards.size(); ++i)
+    write_on_rank0(files ? files->path(i) : "", shards[i], shard_metadata(options.metadata), world);
+  all_or_none(world, [&] {
+    if (files) files->commit(shards);
+  });
 }
 
 void load_weights(const std::filesystem::path& path, nn::Module& module, const ProcessGroup& world,
                   nn::LoadOptions options, ProcessGroup::CallSite site) {
   named_barrier(world, "load_weights", site);
-  std::optional<SafetensorsReader> file;
+  std::optional<WeightsReader> file;
   all_or_none(world, [&] {
     if (world.rank() == 0) file.emplace("load_weights", path);
   });
   const StateDict own = module.state_dict();
   StateDict loaded;
   read_and_broadcast(
-      file ? &*file : nullptr, world, [&](const auto& entry) { return file->read(entry); },
+      file ? &file->entries() : nullptr, world,
+      [&](const auto& entry) { return file->read(entry); },
       [&](const std::string& name, const Tensor& whole) {
         loaded.insert(name, own.contains(name) ? shard_like(whole, own.at(name)) : whole);
       });
