@@ -28,6 +28,8 @@ endwhile()
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 get_filename_component(LOCKSTEP_ONEDNN_FOLDER "${LOCKSTEP_ONEDNN_LIBRARY}" DIRECTORY)
 get_filename_component(LOCKSTEP_ZIP_FOLDER "${LOCKSTEP_zip_LIBRARY}" DIRECTORY)
+get_filename_component(LOCKSTEP_JPEG_FOLDER "${LOCKSTEP_jpeg_LIBRARY}" DIRECTORY)
+get_filename_component(LOCKSTEP_PNG_FOLDER "${LOCKSTEP_png_LIBRARY}" DIRECTORY)
 get_filename_component(LOCKSTEP_NCCL_FOLDER "${LOCKSTEP_NCCL_LIBRARY}" DIRECTORY)
 install(TARGETS lockstep EXPORT lockstepTargets)
 install(EXPORT lockstepTargets NAMESPACE lockstep:: DESTINATION ${package_folder})
@@ -37,7 +39,7 @@ write_basic_package_version_file(lockstepConfigVersion.cmake COMPATIBILITY SameM
 install(FILES ${PROJECT_BINARY_DIR}/lockstepConfig.cmake
               ${PROJECT_BINARY_DIR}/lockstepConfigVersion.cmake
               cmake/FindLockstepMPI.cmake cmake/FindLockstepNCCL.cmake cmake/FindLockstepOneDNN.cmake
-              cmake/FindLockstepZip.cmake cmake/LockstepPipFolders.cmake
+              cmake/FindLockstepPictures.cmake cmake/FindLockstepZip.cmake cmake/LockstepPipFolders.cmake
         DESTINATION ${package_folder})
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -138,7 +138,8 @@ void check_shared_batches(std::vector<BatchReport> reports, int ranks) {
     if (unlike && unlike->order != wanted.order) {
       refuse_step(message(
           "the samplers of ranks {} and {} give different orders, so they would miss and repeat "
-          "samples; order() must return the indices of all ranks, and the same on each",
+          "samples; order() must return the indices of all ranks, and the same on each, and "
+          "low_memory must be the same on every rank",
           wanted.rank, unlike->rank));
     }
     if (std::ssize(by_rank) == ranks && wanted.is_scope == has_scope) check_cover(shares);

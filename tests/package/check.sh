@@ -75,7 +75,7 @@ deb() {
       exit 77
     fi
     owners+=("${owner%%:*}")
-  done < <(sed -nE 's,^(LOCKSTEP_ONEDNN_LIBRARY|LOCKSTEP_zip_LIBRARY|ZLIB_LIBRARY_RELEASE):[A-Z]+=/,/,p' "$build/CMakeCache.txt")
+  done < <(sed -nE 's,^(LOCKSTEP_ONEDNN_LIBRARY|LOCKSTEP_zip_LIBRARY|LOCKSTEP_jpeg_LIBRARY|LOCKSTEP_png_LIBRARY|ZLIB_LIBRARY_RELEASE):[A-Z]+=/,/,p' "$build/CMakeCache.txt")
 
   pack DEB
   depends=$(dpkg-deb --field "$work"/lockstep_*.deb Depends)
