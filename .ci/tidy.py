@@ -99,6 +99,7 @@ def unbuilt_unit(source: Path) -> Unit:
     flags = ["-x", "c++", "-std=c++20", "-fopenmp", f"-I{BUILD}/include"]
     if source.suffix == ".cu":
         flags += ["-include", f"{ROOT}/tests/sim/device_code.hpp"]
+    if source.suffix == ".cu" or source.stem == "no_cudnn":
         flags += ["-isystem", str(Path(cached("CMAKE_CUDA_COMPILER")).parent.parent / "include")]
         flags += ["-isystem", cached("LOCKSTEP_NCCL_INCLUDE_DIR")]
         flags += ["-idirafter", cached("LOCKSTEP_CUBLAS_INCLUDE_DIR")]

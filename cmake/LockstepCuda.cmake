@@ -8,6 +8,22 @@ set(LOCKSTEP_NCCL_SOURCES
   distributed/backends/nccl/nccl_thread.cpp
   distributed/backends/nccl/nccl_transport.cpp)
 
+# Adds the host code of core/cuda/ to `target`: with cuDNN if that was found, and else with its stub.
+# The target will load cuDNN from `cudnn_path`.
+function(lockstep_add_cuda_host_code target cudnn_path)
+  set(sources ${LOCKSTEP_CUDA_SOURCES})
+  if(LockstepCuDNN_FOUND)
+    list(REMOVE_ITEM sources core/cuda/no_cudnn.cpp)
+    target_compile_options(${target} PRIVATE
+      "$<$<COMPILE_LANGUAGE:CXX>:-idirafter${LOCKSTEP_CUDNN_INCLUDE_DIR}>")
+    target_compile_definitions(${target} PRIVATE LOCKSTEP_CUDNN_PATH="${cudnn_path}")
+  else()
+    list(FILTER sources EXCLUDE REGEX "/(convolution|cudnn.*)\\.cpp$")
+  endif()
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/)
+  lockstep_add_source_group(${target} cuda ${sources})
+endfunction()
+
 set(LOCKSTEP_HAS_NCCL OFF)
 if(NOT LOCKSTEP_USE_CUDA)
   lockstep_add_source_group(lockstep stubs core/cuda/no_cuda.cpp distributed/backends/nccl/no_nccl.cpp)
@@ -20,11 +36,15 @@ set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "The GPUs to build for")
 enable_language(CUDA)
 find_package(CUDAToolkit 12 REQUIRED)
 find_package(LockstepCuBLAS REQUIRED)
+find_package(LockstepCuDNN)
+if(NOT LockstepCuDNN_FOUND)
+  message(STATUS "Building without cuDNN: convolutions will be slower. Set CUDNN_ROOT to find it.")
+endif()
 
 target_sources(lockstep PRIVATE ${LOCKSTEP_CUDA_KERNELS})
-lockstep_add_source_group(lockstep cuda ${LOCKSTEP_CUDA_SOURCES})
-# The CUDA runtime is linked statically and cuBLAS is loaded on first use, so a program also starts
-# on a machine without a driver.
+lockstep_add_cuda_host_code(lockstep "${LOCKSTEP_CUDNN_LIBRARY}")
+# The CUDA runtime is linked statically, and cuBLAS and cuDNN are loaded on first use. So a program
+# also starts on a machine without a driver.
 set_target_properties(lockstep PROPERTIES CUDA_RUNTIME_LIBRARY None
   CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}")
 target_link_libraries(lockstep PRIVATE CUDA::cudart_static)

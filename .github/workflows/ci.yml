@@ -34,6 +34,7 @@ jobs:
       # Every run installs the compilers anew, so ccache must not identify them by their dates.
       CCACHE_COMPILERCHECK: content
       CUDA_HOME: /usr/local/cuda-13.0
+      CUDNN_ROOT: /opt/cudnn/nvidia/cudnn
       NCCL_ROOT: /opt/nccl/nvidia/nccl
 
     steps:
@@ -45,7 +46,7 @@ jobs:
           # The checkout belongs to the runner's user, and git would refuse to read it as root.
           git config --system --add safe.directory "$GITHUB_WORKSPACE"
 
-      - name: Install nvcc, cuBLAS and NCCL
+      - name: Install nvcc, cuBLAS, cuDNN and NCCL
         working-directory: /tmp
         run: |
           curl -fsSLO https://developer.download.nvidia.com/compute/cuda/repos/debian12/x86_64/cuda-keyring_1.1-1_all.deb
@@ -53,6 +54,7 @@ jobs:
           apt-get update
           apt-get install -y --no-install-recommends \
             cuda-nvcc-13-0 cuda-cudart-dev-13-0 libcublas-dev-13-0
+          pip install --no-cache-dir --no-deps --target /opt/cudnn nvidia-cudnn-cu13==9.19.0.56
           pip install --no-cache-dir --target /opt/nccl nvidia-nccl-cu13==2.28.9
 
       - uses: actions/checkout@v4

@@ -1,11 +1,14 @@
 // Captures and launches CUDA graphs.
 
 #include <lockstep/core/cuda/cuda_backend.hpp>
+#include <lockstep/core/cuda/graph.hpp>
 
 namespace lockstep::detail::cuda {
 namespace {
 
-thread_local bool capturing = false;
+class CudaGraph;
+/// The graph that this thread is capturing, or null.
+thread_local CudaGraph* capturing = nullptr;
 
 class CudaGraph final : public DeviceGraph, NonCopyable {
  public:
@@ -22,13 +25,13 @@ class CudaGraph final : public DeviceGraph, NonCopyable {
     cudaError_t status = cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal);
     std::exception_ptr error;
     if (status == cudaSuccess) {
-      capturing = true;
+      capturing = this;
       try {
         queue();
       } catch (...) {
         error = std::current_exception();
       }
-      capturing = false;
+      capturing = nullptr;
       status = cudaStreamEndCapture(stream, &graph_);
     }
     backend_.allocator().stop_reserving();
@@ -41,6 +44,8 @@ class CudaGraph final : public DeviceGraph, NonCopyable {
     check(cudaGraphInstantiateWithFlags(&executable_, graph_,
                                         cudaGraphInstantiateFlagUseNodePriority));
   }
+
+  void keep(std::shared_ptr<const void> resource) { resources_.push_back(std::move(resource)); }
 
   void launch() override {
     CudaStream& stream = backend_.compute_stream();
@@ -56,13 +61,18 @@ class CudaGraph final : public DeviceGraph, NonCopyable {
  private:
   CudaBackend& backend_;
   std::shared_ptr<void> memory_;
+  std::vector<std::shared_ptr<const void>> resources_;
   cudaGraph_t graph_ = nullptr;
   cudaGraphExec_t executable_ = nullptr;
 };
 
 }  // namespace
 
-bool is_capturing() { return capturing; }
+bool is_capturing() { return capturing != nullptr; }
+
+void keep_for_captured_graph(std::shared_ptr<const void> resource) {
+  if (capturing != nullptr) capturing->keep(std::move(resource));
+}
 
 std::unique_ptr<DeviceGraph> CudaBackend::capture(const std::function<void()>& queue) {
   auto graph = std::make_unique<CudaGraph>(*this);

@@ -66,9 +66,9 @@ pip_library_folders() {
 for root in nvidia.__path__: print(*glob.glob(root + "/*/lib"), "", sep=":", end="")' 2>/dev/null || true
 }
 
-# Lets programs that were built on another machine load their libraries here. It adds pip's NCCL and
-# cuBLAS, and the packed libraries that this machine lacks. It leaves out the other packed ones,
-# which would replace the system's own in Python and in every other program that the check runs.
+# Lets programs that were built on another machine load their libraries here. It adds pip's NCCL,
+# cuBLAS and cuDNN, and the packed libraries that this machine lacks. It leaves out the other packed
+# ones, which would replace the system's own in Python and in every other program that the check runs.
 export_library_path() {
   local file
   mkdir "${scratch:?}/lib"

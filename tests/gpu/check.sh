@@ -62,6 +62,8 @@ if [[ -n $simulate ]]; then
   architectures=90
 else
   unset LOCKSTEP_SIM_GPUS
+  # The simulator is too slow for ResNet's layers, and for messages larger than NCCL's buffers.
+  export LOCKSTEP_TEST_LARGE=1
   architectures=$(gpu_architectures)
   [[ -n $architectures ]] || die "gpu-check needs an NVIDIA GPU; --simulate needs none"
 fi

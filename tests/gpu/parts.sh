@@ -34,8 +34,12 @@ sanitizer_tests() {
 }
 
 part_correct() {
-  keep=120 shared_tests "the op table and the shared tests" 1 \
-    '--source-file-exclude=*/distributed/*,*/gpu/ranks_test.cpp'
+  keep=160 shared_tests "the op table and the shared tests" 1 \
+    '--source-file-exclude=*/distributed/*,*/gpu/ranks_test.cpp,*/gpu/cudnn_test.cpp'
+  keep=130 shared_tests "cuDNN's version, and its convolutions against im2col" 1 \
+    '--source-file=*/gpu/cudnn_test.cpp'
+  keep=120 LOCKSTEP_NO_CUDNN=1 shared_tests "convolutions without cuDNN" 1 \
+    '--source-file=*/conv*_test.cpp' '--source-file-exclude=*/distributed/*'
   keep=60 job_tests "the trainer against the CPU, with graphs, TF32, bfloat16 and a resume" 'one rank: *'
   keep=40 shared_tests "captured steps" 1 '--source-file=*/step_graph_test.cpp'
   keep=60 sanitizer_tests memcheck
@@ -45,8 +49,6 @@ part_correct() {
 part_ranks() {
   local all='--source-file=*/distributed/*,*/gpu/ranks_test.cpp' long='float64*'
   echo "Ranks that share a GPU show order, capture, shutdown and failure, but not speed, P2P or NVLS." | write
-  # Only real GPUs test messages that are larger than NCCL's buffers. The simulator is too slow.
-  [[ -n $simulate ]] || export LOCKSTEP_TEST_LARGE=1
   keep=240 NCCL_DEBUG=INFO shared_tests "one all-reduce, with NCCL's log" 2 '--test-case=NCCL sums*'
   keep=200 job_tests "Fashion-MNIST on 2 ranks" 'main job: *'
   keep=140 job_tests "the trainer's strategies on 2 and 4 ranks, a resume and a killed rank" 'ranks: *'

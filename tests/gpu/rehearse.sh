@@ -22,17 +22,23 @@ place() {
   cp -L --link -t "$1" "${@:2}" 2>/dev/null || cp -L --remove-destination -t "$1" "${@:2}"
 }
 
+# Whether the build in $build has found cuDNN.
+uses_cudnn() {
+  [[ -f $(cached "$build" LOCKSTEP_CUDNN_LIBRARY) && -d $(cached "$build" LOCKSTEP_CUDNN_INCLUDE_DIR) ]]
+}
+
 # Lays out the system's NCCL, cuBLAS and cuDNN as NVIDIA's pip packages do.
 make_wheels() {
-  local wheels=$work/site-packages/nvidia headers libraries cudnn
+  local wheels=$work/site-packages/nvidia headers libraries
   place "$wheels/nccl/include" "$(cached "$build" LOCKSTEP_NCCL_INCLUDE_DIR)/nccl.h"
   place "$wheels/nccl/lib" "$(dirname "$(cached "$build" LOCKSTEP_NCCL_LIBRARY)")/libnccl.so.2"
   headers=$(cached "$build" LOCKSTEP_CUBLAS_INCLUDE_DIR) libraries=$(dirname "$(cached "$build" LOCKSTEP_CUBLAS_LIBRARY)")
   place "$wheels/cublas/include" "$headers"/cublas*.h
   place "$wheels/cublas/lib" "$libraries"/libcublas*.so.[0-9][0-9]
   if [[ -e $wheels/cublas/lib/libcublas.so.13 ]]; then mv "$wheels/cublas" "$wheels/cu13"; fi
-  cudnn=("$libraries"/libcudnn.so.[0-9])
-  ((${#cudnn[@]} == 0)) || place "$wheels/cudnn/lib" "${cudnn[@]}"
+  uses_cudnn || return 0
+  place "$wheels/cudnn/include" "$(cached "$build" LOCKSTEP_CUDNN_INCLUDE_DIR)"/cudnn*.h
+  place "$wheels/cudnn/lib" "$(cached "$build" LOCKSTEP_CUDNN_LIBRARY)"
 }
 
 # Prints the files and folders that an offline machine would not have.
@@ -47,6 +53,13 @@ files_to_hide() {
     "$(dirname "$(cached "$build" LOCKSTEP_CUBLAS_LIBRARY)")"; do
     find "$(realpath "$folder")" -maxdepth 1 -regextype egrep -regex '.*/lib(nccl|cublas|cudnn)[^/]*'
   done
+  if uses_cudnn; then
+    find "$(realpath "$(cached "$build" LOCKSTEP_CUDNN_INCLUDE_DIR)")" \
+      "$(realpath "$(dirname "$(cached "$build" LOCKSTEP_CUDNN_LIBRARY)")")" -maxdepth 1 \
+      '(' -name 'cudnn*.h' -o -name 'libcudnn*' ')'
+  fi
+  # The build can do without these libraries, so the pack leaves them out.
+  find /usr/include -maxdepth 2 '(' -name jpeglib.h -o -name png.h -o -name pcre2.h ')'
   # libz.so.1 stays, because the compiler and CMake load it themselves.
   for variable in LOCKSTEP_zip_LIBRARY LOCKSTEP_utf8proc_LIBRARY ZLIB_LIBRARY_RELEASE; do
     find "$(realpath "$(dirname "$(cached "$build" "$variable")")")" -maxdepth 1 -regextype egrep \
@@ -74,11 +87,12 @@ hide_files() {
 }
 
 rehearse_inside() {
-  local part variable
+  local part variable had_cudnn=''
   ip link set lo up
+  if uses_cudnn; then had_cudnn=yes; fi
   hide_files
   [[ -z $(ip route) ]] || die "the namespace has a route"
-  unset CMAKE_PREFIX_PATH CONDA_PREFIX NCCL_ROOT LOCKSTEP_DATASETS CUDA_VISIBLE_DEVICES
+  unset CMAKE_PREFIX_PATH CONDA_PREFIX NCCL_ROOT CUDNN_ROOT LOCKSTEP_DATASETS CUDA_VISIBLE_DEVICES
   export XDG_DATA_HOME=$work/nothing PYTHONPATH=$work/site-packages
   cd "$root"
 
@@ -107,10 +121,13 @@ rehearse_inside() {
     grep -q '^passed: ranks: one all-reduce' "$work/report.txt" || die "no ranks ran"
     grep -q '^passed: main job: ' "$work/report.txt" || die "the packed data set was not used"
     grep -q '^passed: speed: kernels' "$work/report.txt" || die "no kernel was timed"
+    grep -q "^cuDNN: ${had_cudnn:+9}" "$work/report.txt" || die "the report does not give cuDNN's version"
   fi
   build=$root/build/gpu-check
   [[ $(cached "$build" LOCKSTEP_NCCL_LIBRARY) == "$work"/site-packages/* ]] || die "NCCL is not the wheel's"
   [[ $(cached "$build" LOCKSTEP_CUBLAS_LIBRARY) == "$work"/site-packages/* ]] || die "cuBLAS is not the wheel's"
+  [[ -z $had_cudnn || $(cached "$build" LOCKSTEP_CUDNN_LIBRARY) == "$work"/site-packages/* ]] ||
+    die "cuDNN is not the wheel's"
   for variable in LOCKSTEP_{fmt,date}_DIR LOCKSTEP_{zip,utf8proc}_{DIR,LIBRARY} ZLIB_{INCLUDE_DIR,LIBRARY_RELEASE}; do
     [[ $(cached "$build" "$variable") == "$packed_headers"* ]] || die "$variable is not in the pack"
   done

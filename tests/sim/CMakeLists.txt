@@ -7,6 +7,7 @@ endif()
 find_package(CUDAToolkit 12 REQUIRED)
 find_package(LockstepCuBLAS REQUIRED)
 find_package(LockstepNCCL REQUIRED)
+find_package(LockstepCuDNN)
 find_library(LOCKSTEP_BOOST_CONTEXT boost_context REQUIRED)
 lockstep_find_headers(boost boost/context/fiber.hpp libboost-context-dev)
 
@@ -36,12 +37,12 @@ function(lockstep_simulate_kernels)
 endfunction()
 
 list(TRANSFORM LOCKSTEP_CUDA_KERNELS PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE kernels)
-set(host_code ${LOCKSTEP_CUDA_SOURCES} ${LOCKSTEP_NCCL_SOURCES})
-list(TRANSFORM host_code PREPEND ${PROJECT_SOURCE_DIR}/)
+list(TRANSFORM LOCKSTEP_NCCL_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE nccl_code)
 lockstep_simulate_kernels(${kernels} planted_bugs.cu)
 
 add_library(lockstep-simulated STATIC $<TARGET_OBJECTS:lockstep-common> ${kernels})
-lockstep_add_source_group(lockstep-simulated cuda ${host_code})
+lockstep_add_cuda_host_code(lockstep-simulated $<TARGET_FILE_NAME:cuda-simulator>)
+lockstep_add_source_group(lockstep-simulated cuda ${nccl_code})
 lockstep_make_library_part(lockstep-simulated)
 target_link_libraries(lockstep-simulated PUBLIC cuda-simulator)
 target_compile_definitions(lockstep-simulated PRIVATE
@@ -90,8 +91,21 @@ lockstep_add_simulated_test(8-gpus 8 ${shared} sim-test-gpu --source-file=${of_r
 lockstep_add_simulated_test(blocking-nccl 2 "${shared};NCCL_COMM_BLOCKING=1"
   sim-test-gpu "--source-file=*/gpu/ranks_test.cpp")
 lockstep_add_simulated_test(shared-gpu 1 "" sim-test-gpu-jobs "--test-case-exclude=main job*")
+# The tests above give their convolutions to the simulated cuDNN. This one runs the im2col kernels.
+lockstep_add_simulated_test(im2col 2 "${shared};LOCKSTEP_NO_CUDNN=1"
+  sim-test-gpu --source-file=*/conv*_test.cpp)
 set_tests_properties(simulated-8-gpus PROPERTIES TIMEOUT 1200 COST 100)
 set_tests_properties(simulator PROPERTIES COST 50)
+
+if(LockstepCuDNN_FOUND)
+  lockstep_add_source_group(cuda-simulator all cudnn.cpp cudnn_descriptors.cpp cudnn_engines.cpp)
+  target_compile_options(cuda-simulator PUBLIC -idirafter${LOCKSTEP_CUDNN_INCLUDE_DIR})
+  lockstep_add_simulated(planted-cudnn-bugs planted_cudnn_bugs.cpp)
+  lockstep_add_test_code(simulated-cudnn-code cudnn_test.cpp)
+  lockstep_add_simulated(test-cudnn $<TARGET_OBJECTS:simulated-cudnn-code>)
+  target_link_libraries(sim-test-cudnn PRIVATE test-support)
+  lockstep_add_simulated_test(cudnn 1 ${shared} sim-test-cudnn)
+endif()
 
 if(LOCKSTEP_USE_CUDA)
   add_test(NAME gpu-rehearsal
