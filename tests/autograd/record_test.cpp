@@ -52,6 +52,11 @@ TEST_CASE("the derivatives of the rules agree with finite differences") {
       {"matmul", [](const Tensor& x) { return x.matmul(x); }},
       {"batched matmul", [](const Tensor& x) { return x.unsqueeze(0).matmul(stack({x, x + 1})); }},
       {"linear", [](const Tensor& x) { return linear(stack({x, x * x}), x, x[0]); }},
+      {"conv1d", [](const Tensor& x) { return conv1d(x, x.unsqueeze(0), x[0].slice(0, 0, 1)); }},
+      {"conv_transpose2d",
+       [](const Tensor& x) {
+         return conv_transpose2d(x.view({3, 1, 3}), x.view({3, 1, 3, 1}), {}, {.stride = 2});
+       }},
       {"views", [](const Tensor& x) { return x.permute({1, 0}).flatten().slice(0, 1, 8, 2); }},
       {"broadcasting", [](const Tensor& x) { return x[1] * x.sum(1, true) + x.sum().expand({3}); }},
       {"cat", [](const Tensor& x) { return cat({x, x.clone() * x}, -1); }},

@@ -1,0 +1,41 @@
+// The CPU's convolutions with several threads.
+
+#include <future>
+
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+StateDict convolve_with_threads(int threads, const StateDict& given) {
+  set_num_threads(threads);
+  const Tensor x = given.at("x").detach().requires_grad_();
+  const Tensor w = given.at("w").detach().requires_grad_();
+  const Tensor y = conv2d(x, w, {}, {.padding = 1});
+  y.backward(y.detach() / 1024);
+  StateDict all;
+  all.insert("y", y.detach());
+  all.insert("dx", x.grad());
+  all.insert("dw", w.grad());
+  return all;
+}
+
+}  // namespace
+
+TEST_CASE("a convolution repeats its bits, on any thread and after the thread count has changed") {
+  const int before = get_num_threads();
+  manual_seed(0);
+  StateDict given;
+  given.insert("x", randn({6, 16, 12, 12}));
+  given.insert("w", randn({16, 16, 3, 3}) / 12);
+  const StateDict with_three = convolve_with_threads(3, given);
+  const StateDict with_one = convolve_with_threads(1, given);
+  CHECK(gap(with_one, with_three) <= 1e-5);
+
+  auto other = std::async(std::launch::async, convolve_with_threads, 1, given);
+  CHECK(gap(convolve_with_threads(3, given), with_three) == 0);
+  CHECK(gap(other.get(), with_one) == 0);
+  set_num_threads(before);
+}
