@@ -86,7 +86,21 @@ check_weights() (
   done
 )
 
-known=(separate conda cuda-12 rehearsal soak weights)
+# Compares convolution, pooling and attention with PyTorch, in the Python of ./run bench.
+check_shapes() {
+  local python
+  configure shapes -DLOCKSTEP_BUILD_SIMULATOR=ON "-DCUDAToolkit_ROOT=$(dirname "$(find_nvcc)")/.."
+  build --target random-shapes random-shapes-simulated
+  python=$(PYTHONPATH=bench/compare python3 -B -c 'import peers; print(peers.install())')
+  "$python" -B tests/reference/random_shapes.py "$folder/bin/random-shapes"
+  # oneDNN has other code for a CPU that lacks AVX-512.
+  ONEDNN_MAX_CPU_ISA=AVX2 "$python" -B tests/reference/random_shapes.py "$folder/bin/random-shapes" \
+    --seed 1
+  LOCKSTEP_SIM_GPUS=1 "$python" -B tests/reference/random_shapes.py \
+    "$folder/bin/random-shapes-simulated" --device cuda --cases 300
+}
+
+known=(separate conda cuda-12 rehearsal soak weights shapes)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do
