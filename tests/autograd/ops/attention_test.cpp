@@ -3,6 +3,8 @@
 #include <cmath>
 #include <random>
 
+#include <lockstep/core/cpu/simd.hpp>
+
 #include "support/op_table.hpp"
 #include "support/support.hpp"
 
@@ -49,7 +51,7 @@ struct AttentionCase {
   int mask;  ///< 0 is none, 1 is bool, 2 is added, and 3 needs a gradient as well.
 };
 
-/// Compares the op in `dtype` with the plain formula in float64 on the CPU's numbers.
+/// Compares the op in `dtype` with the plain formula in float64.
 void check_against_formula(const AttentionCase& c, DType dtype, double tolerance) {
   INFO(c.queries, " queries, ", c.keys, " keys, width ", c.width, ", mask ", c.mask, ", ", dtype);
   const std::int64_t heads = c.key_heads * c.group;
@@ -114,15 +116,33 @@ TEST_CASE("attention over several blocks of queries follows the formula, with dr
 TEST_CASE("attention follows the formula on random shapes") {
   std::mt19937 random(1);
   const auto up_to = [&](std::int64_t most) { return 1 + std::int64_t(random() % most); };
-  // The larger sizes reach every kind of tile in the CPU's kernel.
+  // The larger sizes reach every kind of tile in the CPU's kernel, for each instruction set.
+  const detail::cpu::Isa usual = detail::cpu::active_isa();
   const bool is_cpu = test::device().is_cpu();
   const std::int64_t most = is_cpu ? 150 : 9;
   for (int i = 0; i < (is_cpu ? 24 : 4); ++i) {
     manual_seed(i);
+    detail::cpu::use_isa(static_cast<detail::cpu::Isa>(i % 3));
     check_against_formula({up_to(2), up_to(2), up_to(2), up_to(most), up_to(most), up_to(most),
                            up_to(most), up_to(2) == 1, up_to(2) == 1 ? 0.2 : 0, i % 4},
                           DType::Float32, 3e-6);
   }
+  detail::cpu::use_isa(usual);
+}
+
+TEST_CASE("attention on the CPU gives the same bits for any number of threads") {
+  const int usual = get_num_threads();
+  const auto results = [](int threads) {
+    set_num_threads(threads);
+    manual_seed(5);
+    const Tensor q = randn({2, 6, 100, 16}).requires_grad_();
+    const Tensor kv = randn({2, 2, 100, 16}).requires_grad_();
+    const Tensor y = attend({q, kv, kv}, {.dropout_p = 0.1, .enable_gqa = true});
+    y.backward(y.detach());
+    return cat({y, q.grad(), kv.grad()}, 1);
+  };
+  CHECK(gap(results(1), results(5)) == 0);
+  set_num_threads(usual);
 }
 
 TEST_CASE("attention's gradient with dropout passes a finite-difference check") {
@@ -138,7 +158,7 @@ TEST_CASE("attention's gradient with dropout passes a finite-difference check") 
 }
 
 TEST_CASE("attention's memory grows in proportion to the length") {
-  if (!test::device().is_cpu()) return;  // float64 takes the GPU's path on the CPU.
+  // This runs on the CPU, where float64 takes the same path as on a GPU.
   for (const DType dtype : {DType::Float32, DType::Float64}) {
     const auto bytes = [&](std::int64_t length) {
       const Tensor x = randn({1, 1, length, 4}, {.dtype = dtype}).requires_grad_();
