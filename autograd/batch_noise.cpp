@@ -40,7 +40,7 @@ class DrawHistory {
 struct MicroBatchStart {
   std::int64_t index = -1;  ///< The latest micro-batch.
   bool has_drawn = false;   ///< Whether that one has.
-  std::unique_ptr<const Generator> generator = {};
+  std::shared_ptr<const Generator> generator = {};
   std::size_t draw_number = 0;
 };
 
@@ -69,7 +69,7 @@ void rewind_for_micro_batch(Generator& generator) {
     generator.continue_from(*start.generator);
     draw_history.next = start.draw_number;
   } else {
-    start.generator = std::make_unique<const Generator>(generator);
+    start.generator = std::make_shared<const Generator>(generator);
     start.draw_number = draw_history.next;
   }
 }
@@ -194,6 +194,31 @@ void continue_from_stage(const Generator& other) {
 SeedStatus& seed_status() {
   thread_local SeedStatus status;
   return status;
+}
+
+struct NoiseState {
+  Generator generator = default_generator();
+  SeedStatus status = seed_status();
+  DrawHistory history = draw_history;
+  MicroBatchStart micro_batch = micro_batch_start;
+  bool moved = generator_moved;
+  decltype(stepped_shapes) shapes = stepped_shapes;
+  decltype(stepped_batch) batch = stepped_batch;
+};
+
+std::shared_ptr<const NoiseState> copy_noise_state() {
+  default_generator().seed_if_new_thread();  // Otherwise each restored copy would take a new seed.
+  return std::make_shared<const NoiseState>();
+}
+
+void restore_noise_state(const NoiseState& state) {
+  default_generator() = state.generator;
+  seed_status() = state.status;
+  draw_history = state.history;
+  micro_batch_start = state.micro_batch;
+  generator_moved = state.moved;
+  stepped_shapes = state.shapes;
+  stepped_batch = state.batch;
 }
 
 }  // namespace lockstep::detail

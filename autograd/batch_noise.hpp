@@ -11,6 +11,7 @@
 // which is the case.
 
 #include <functional>
+#include <memory>
 #include <optional>
 
 #include <lockstep/core/generator.hpp>
@@ -54,5 +55,12 @@ struct SeedStatus {
 
 /// The calling thread's status.
 SeedStatus& seed_status();
+
+/// All that decides which random numbers and dropout masks a thread gets next.
+struct NoiseState;
+/// Returns a copy of the calling thread's state.
+std::shared_ptr<const NoiseState> copy_noise_state();
+/// Makes the calling thread draw what it would have drawn when `state` was copied.
+void restore_noise_state(const NoiseState& state);
 
 }  // namespace lockstep::detail

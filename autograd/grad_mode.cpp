@@ -1,3 +1,6 @@
+#include <utility>
+
+#include <lockstep/autograd/forward_context.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 
 namespace lockstep {
@@ -10,6 +13,8 @@ thread_local int guard_count = 0;
 bool is_grad_enabled() { return guard_count == 0; }
 
 int detail::no_grad_guards() { return guard_count; }
+
+int detail::exchange_no_grad_guards(int count) { return std::exchange(guard_count, count); }
 
 NoGradGuard::NoGradGuard() { ++guard_count; }
 

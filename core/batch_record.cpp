@@ -3,14 +3,14 @@
 #include <vector>
 
 #include <lockstep/core/batch_record.hpp>
+#include <lockstep/core/batch_stack.hpp>
 
 namespace lockstep::detail {
-namespace {
 
-/// The outermost frame comes first. An expired entry is a frame whose owner has gone.
-thread_local std::vector<std::weak_ptr<const BatchFrame>> batch_stack;
-
-}  // namespace
+BatchStack& batch_stack() {
+  thread_local BatchStack stack;
+  return stack;
+}
 
 IndexRange even_range(std::int64_t whole, std::int64_t index, std::int64_t parts) {
   const std::int64_t first = index * (whole / parts) + std::min(index, whole % parts);
@@ -23,9 +23,9 @@ ThreadRole& thread_role() {
 }
 
 std::shared_ptr<const BatchFrame> push_batch_frame(const BatchFrame& frame) {
-  std::erase_if(batch_stack, [](const auto& entry) { return entry.expired(); });
+  std::erase_if(batch_stack(), [](const auto& entry) { return entry.expired(); });
   auto pushed = std::make_shared<const BatchFrame>(frame);
-  batch_stack.push_back(pushed);
+  batch_stack().push_back(pushed);
   return pushed;
 }
 
@@ -35,7 +35,7 @@ BatchFrame current_batch(const BatchQuery& query) {
   // replicas, and an entry is empty if several loaders have that number.
   std::optional<BatchRecord> evaluation, scope;
   std::map<int, std::optional<BatchRecord>> training;
-  for (const auto& entry : batch_stack) {
+  for (const auto& entry : batch_stack()) {
     const auto frame = entry.lock();
     if (!frame) continue;
     if (frame->rows) current.rows = frame->rows;
@@ -60,7 +60,7 @@ BatchFrame current_batch(const BatchQuery& query) {
 std::vector<std::shared_ptr<const BatchFrame>> open_batch_frames() {
   std::vector<std::shared_ptr<const BatchFrame>> frames;
   std::shared_ptr<const BatchFrame> scope;
-  for (const auto& entry : batch_stack) {
+  for (const auto& entry : batch_stack()) {
     const auto frame = entry.lock();
     if (!frame || !frame->batch) continue;
     if (frame->source == BatchSource::Scope) scope = frame;

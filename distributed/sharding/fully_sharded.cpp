@@ -5,6 +5,7 @@
 // usual. That would keep it in memory. So a pack hook saves the shard in its place, and the unpack
 // hook gathers it again in backward.
 
+#include <lockstep/autograd/forward_context.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
@@ -134,6 +135,12 @@ Tensor FullyShardedBase::with_whole_parameters(const std::function<Tensor()>& fo
   GatheredParameters gathered;
   for (const Tensor& parameter : shards_) gathered.add(parameter);
   const SavedTensorHooks hooks([&](const Array& value) { return gathered.pack(value); });
+  // If the layer calls `recompute`, that part of its forward needs whole parameters again.
+  const ForwardScope scope([shards = shards_](const std::function<void()>& part) {
+    GatheredParameters again;
+    for (const Tensor& parameter : shards) again.add(parameter);
+    part();
+  });
   const Tensor output = call_layer(*this, forward);
   gathered.require_unchanged();
   // An output that views a parameter would keep the gathered copy in memory.

@@ -1,0 +1,158 @@
+// Attention and recompute under each kind of parallelism.
+
+#include "support/subprocess.hpp"
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+/// Self-attention and batch norm on [rows, 3, 4]. It runs twice, so its weights are shared.
+struct TwiceAttending : nn::Layer {
+  explicit TwiceAttending(bool recomputes) : recomputes(recomputes) {}
+
+  Tensor forward(const Tensor& input) override {
+    const auto once = [this](const Tensor& x) {
+      const Tensor by_length = x.transpose(0, 1);
+      const Tensor attended = attention(by_length, by_length, by_length, {.is_causal = true});
+      const Tensor h = (x + attended.transpose(0, 1)).flatten(1);
+      return ((normalizes ? norm(h) : h * norm.weight + norm.bias) + here(randn(h.shape())))
+          .view(x.shape());
+    };
+    return recomputes ? recompute(once, recompute(once, input)) : once(once(input));
+  }
+
+  bool recomputes;
+  bool normalizes = false;
+  nn::MultiheadAttention& attention =
+      add_module("attention", nn::MultiheadAttention(4, 2, {.dropout = 0.3}));
+  nn::BatchNorm1d& norm = add_module("norm", nn::BatchNorm1d(12));
+};
+
+enum class Sharding : std::uint8_t { None, AroundRecompute, InsideRecompute };
+
+struct AttentionPlan {
+  bool recomputes = false;
+  bool normalizes = false;
+  int micro_batches = 1;
+  Sharding sharding = Sharding::None;
+};
+
+/// Returns the state after a step on a batch of 5 rows, and another on 2 rows that rank 0 has.
+StateDict train_attention(const dist::ProcessGroup& world, const AttentionPlan& plan) {
+  manual_seed(0);
+  const bool is_outermost = plan.sharding == Sharding::InsideRecompute;
+  TwiceAttending layer(plan.recomputes && !is_outermost);
+  layer.normalizes = plan.normalizes;
+  layer.to(DType::Float64);
+  layer.to(device());
+  nn::Sequential net;
+  if (plan.sharding == Sharding::None) {
+    net.append(std::move(layer));
+  } else {
+    net.append(dist::FullySharded(std::move(layer), world));
+  }
+  dist::DistributedDataParallel model(
+      net, world, {.bucket_cap_mb = 0, .sharded = plan.sharding != Sharding::None});
+  optim::SGD optimizer(net.parameters(), {.lr = 0.1});
+  int ready = 0;
+  net.parameters()[0].register_post_accumulate_grad_hook([&](const Tensor&) { ++ready; });
+  const Tensor all = here(randn({5, 3, 4}, {.dtype = DType::Float64}));
+  for (const std::int64_t rows : {5, 2}) {
+    const data::BatchScope batch(
+        rows, world.size(), world.rank(),
+        rows == 5 ? data::BatchScopeOptions{.interleaved = true}
+                  : data::BatchScopeOptions{.start = 2 * world.rank(), .end = 2});
+    const Tensor x = batch.of(all.slice(0, 0, rows));
+    optimizer.zero_grad();
+    for (int i = 0; i < plan.micro_batches; ++i) {
+      const data::MicroBatch part(x.size(0), i, plan.micro_batches);
+      const auto guard = model.no_sync(!part.is_last());
+      const Tensor y = is_outermost ? recompute([&](const Tensor& h) { return net(h); }, part.of(x))
+                                    : model(part.of(x));
+      model.backward(y.sin().mean(), part.rows());
+    }
+    optimizer.step();
+  }
+  if (world.size() == 1 && plan.micro_batches == 1) CHECK(ready == 2);
+  return dist::gather_state_dict(net.state_dict());
+}
+
+/// Checks that two ranks give what one rank gives without `recompute`.
+void check_attention_plan(const AttentionPlan& plan) {
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    const StateDict expected =
+        train_attention(world.split(world.rank()), {.normalizes = plan.normalizes});
+    const StateDict found = train_attention(world, plan);
+    // Alone, the other rank draws other masks than a job of one rank does.
+    if (world.rank() == 0) CHECK(gap(found, expected) <= 1e-12);
+  });
+}
+
+}  // namespace
+
+TEST_CASE("attention's dropout does not depend on ranks or micro-batches") {
+  check_attention_plan({.micro_batches = 2});
+}
+
+TEST_CASE("recompute gives one rank's result under DDP, accumulation and full sharding") {
+  check_attention_plan({.recomputes = true, .micro_batches = 2});
+  check_attention_plan({.recomputes = true, .normalizes = true});
+  check_attention_plan({.recomputes = true, .sharding = Sharding::AroundRecompute});
+  check_attention_plan({.recomputes = true, .sharding = Sharding::InsideRecompute});
+}
+
+TEST_CASE("attention on split heads gives one rank's result, and a split head is an error") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    const dist::DeviceMesh mesh(world, {.tensor = 2});
+    const auto outcome = [&](std::int64_t heads, bool is_split) {
+      manual_seed(0);
+      const nn::LinearOptions options{.device = device(), .dtype = DType::Float64};
+      nn::Linear in(2, 2 * heads, options);
+      nn::Linear out(2 * heads, 2, options);
+      dist::ColumnParallelLinear split_in(in, mesh);
+      dist::RowParallelLinear split_out(out, mesh);
+      const Tensor x = variable(values(randn({2, 3, 2})), {2, 3, 2});
+      const auto attend = [](const Tensor& features) {
+        const Tensor h = features.view({2, 3, -1, 2}).transpose(1, 2);
+        const Tensor attended = scaled_dot_product_attention(h, h, h, {.dropout_p = 0.4});
+        return dropout(attended.transpose(1, 2).flatten(2), 0.2);
+      };
+      const Tensor y = is_split ? split_out(recompute(attend, split_in(x))) : out(attend(in(x)));
+      y.square().sum().backward();
+      if (const Tensor h = split_in(x); is_split)
+        CHECK_ERROR(scaled_dot_product_attention(h, h, h), "give each rank whole heads");
+      return stack({y, x.grad()});
+    };
+    for (const std::int64_t heads : {2, 4})
+      CHECK(gap(outcome(heads, true), outcome(heads, false)) <= 1e-13);
+  });
+}
+
+TEST_CASE("a replayed graph draws new attention masks, also when it recomputes them") {
+  on_ranks(1, [](dist::ProcessGroup& world) {
+    const auto gradients = [&](bool enabled) {
+      manual_seed(0);
+      const Tensor w = here(randn({2, 3, 2})).requires_grad_();
+      const auto attend = [w](const Tensor& x) {
+        return scaled_dot_product_attention(x, w, w, {.dropout_p = 0.5});
+      };
+      dist::StepGraph step(world,
+                           [&](const Tensor& x) {
+                             w.set_grad({});
+                             (enabled ? recompute(attend, x) : attend(x)).sin().sum().backward();
+                             return w.grad().clone();
+                           },
+                           {enabled});
+      const Tensor x = here(randn({2, 3, 2}));
+      std::vector<Tensor> all(6);
+      for (Tensor& gradient : all) gradient = step(x);
+      if (enabled && !device().is_cpu()) CHECK(step.replays() >= 2);
+      return stack(all);
+    };
+    const Tensor replayed = gradients(true);
+    CHECK(gap(replayed, gradients(false)) == 0);
+    CHECK(gap(replayed[4], replayed[5]) > 0);
+  });
+}
