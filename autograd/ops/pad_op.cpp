@@ -76,7 +76,7 @@ Tensor border_from(const Tensor& x, std::int64_t dim, std::int64_t amount, bool 
     shape[dim] = amount;
     return (is_start ? x.slice(dim, 0, 1) : x.slice(dim, -1)).expand(shape);
   }
-  const Tensor strip = is_start ? x.slice(dim, 1, amount + 1) : x.slice(dim, -amount - 1, -1);
+  Tensor strip = is_start ? x.slice(dim, 1, amount + 1) : x.slice(dim, -amount - 1, -1);
   if (amount == 1) return strip;
   return strip.index_select(dim, amount - 1 - wrap(kernels::iota(amount, x.device())));
 }
@@ -125,7 +125,7 @@ Tensor Tensor::pad(const std::vector<std::int64_t>& amounts, const PadOptions& o
 
   if (options.mode != PadMode::Constant && !borders.empty())
     return pad_from_elements(*this, borders, options.mode);
-  const Tensor result = pad_with_constant(*this, borders, options.value);
+  Tensor result = pad_with_constant(*this, borders, options.value);
   if (!has_split_dim(placement_of(*this))) return result;
   return with_placement(result, split ? placement_of(*this) : nullptr);
 }

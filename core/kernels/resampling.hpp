@@ -152,21 +152,37 @@ template <class T>
 struct ResampleBackward {
   using Real = Wide<T>;
 
-  LOCKSTEP_HOST_DEVICE PixelRange row(std::int64_t y) const {
-    return job.rows.template readers<Real>(y);
+  /// The output positions that read one input position, and the weights that they give it. The
+  /// first few weights are kept, because computing one takes longer than using it.
+  struct Readers : PixelRange {
+    static constexpr int kKept = 8;
+
+    LOCKSTEP_HOST_DEVICE Real weight(const ResampleAxis& axis, std::int64_t reader) const {
+      return reader - begin < kKept ? kept[reader - begin]
+                                    : axis.sources<Real>(reader).weight_of(position);
+    }
+
+    std::int64_t position;
+    Real kept[kKept];
+  };
+
+  LOCKSTEP_HOST_DEVICE static Readers readers_of(const ResampleAxis& axis, std::int64_t position) {
+    Readers found{axis.readers<Real>(position), position, {}};
+    for (int i = 0; i < Readers::kKept && found.begin + i < found.end; ++i)
+      found.kept[i] = axis.sources<Real>(found.begin + i).weight_of(position);
+    return found;
   }
-  LOCKSTEP_HOST_DEVICE PixelRange column(std::int64_t x) const {
-    return job.columns.template readers<Real>(x);
-  }
+  LOCKSTEP_HOST_DEVICE Readers row(std::int64_t y) const { return readers_of(job.rows, y); }
+  LOCKSTEP_HOST_DEVICE Readers column(std::int64_t x) const { return readers_of(job.columns, x); }
 
   template <class Lanes>
-  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const PixelRange& down,
-                                  const PixelRange& across) const {
+  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const Readers& down,
+                                  const Readers& across) const {
     Real total[Lanes::kCount] = {};
     for (std::int64_t y = down.begin; y < down.end; ++y) {
-      const Real row_weight = job.rows.template sources<Real>(y).weight_of(at.y);
+      const Real row_weight = down.weight(job.rows, y);
       for (std::int64_t x = across.begin; x < across.end; ++x) {
-        const Real weight = row_weight * job.columns.template sources<Real>(x).weight_of(at.x);
+        const Real weight = row_weight * across.weight(job.columns, x);
         const T* gradient = job.in.address(at, y, x);
         Lanes::each([&](int c) { total[c] += weight * widen(gradient[c]); });
       }

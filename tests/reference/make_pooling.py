@@ -29,6 +29,7 @@ OPS = {
     "nearest": (resize(scale_factor=2), [(2, 2, 2, 2)]),
     "nearest_size": (resize(size=(7, 3)), [ONE]),
     "bilinear": (resize(size=(7, 3), mode="bilinear"), [ONE]),
+    "bilinear_much_larger": (resize(size=(2, 21), mode="bilinear"), [(1, 1, 2, 3)]),
     "bilinear_factor": (resize(scale_factor=(0.6, 1.7), mode="bilinear"), [ONE]),
     "bilinear_corners": (resize(size=(3, 8), mode="bilinear", align_corners=True), [ONE]),
 }

@@ -62,6 +62,8 @@ TEST_CASE("pooling, padding and interpolation agree with PyTorch") {
       {"nearest", [](In x) { return interpolate(x[0], {.scale_factor = 2}); }},
       {"nearest_size", [](In x) { return interpolate(x[0], {.size = {7, 3}}); }},
       {"bilinear", [](In x) { return interpolate(x[0], {.size = {7, 3}, .mode = kBilinear}); }},
+      {"bilinear_much_larger",
+       [](In x) { return interpolate(x[0], {.size = {2, 21}, .mode = kBilinear}); }},
       {"bilinear_factor",
        [](In x) { return interpolate(x[0], {.scale_factor = {0.6, 1.7}, .mode = kBilinear}); }},
       {"bilinear_corners", [](In x) {
