@@ -13,8 +13,8 @@ struct ConvolutionRun {
   bool graph = false;
 };
 
-/// Trains for 3 epochs, and returns the weights. The batches have 3, 3 and 1 images, so on two
-/// ranks they are uneven, and the last leaves one rank with none.
+/// Trains for an epoch, and returns the weights. Six batches have 3 images and the last has 1, so
+/// on two ranks they are uneven, and the last leaves one rank with none.
 StateDict train_convolutions(const dist::ProcessGroup& world, const ConvolutionRun& run) {
   manual_seed(2);
   nn::Sequential net;
@@ -34,9 +34,9 @@ StateDict train_convolutions(const dist::ProcessGroup& world, const ConvolutionR
   append(nn::Conv1d(2, 3, 9));
   net.append(nn::Flatten());
 
-  const Tensor images = randn({7, 1, 4, 4}).to(run.dtype);
-  const data::DataLoader loader(data::TensorDataset(images, randint(0, 3, {7})),
-                                data::DistributedSampler(7, world.size(), world.rank()),
+  const Tensor images = randn({19, 1, 4, 4}).to(run.dtype);
+  const data::DataLoader loader(data::TensorDataset(images, randint(0, 3, {19})),
+                                data::DistributedSampler(19, world.size(), world.rank()),
                                 {.global_batch_size = 3, .device = device()});
   dist::DistributedDataParallel model(net, world, {.sharded = run.sharded});
   optim::SGD optimizer(net.parameters(), {.lr = 0.1});
@@ -49,10 +49,8 @@ StateDict train_convolutions(const dist::ProcessGroup& world, const ConvolutionR
                          return loss;
                        },
                        {run.graph});
-  for (int epoch = 0; epoch < 3; ++epoch) {
-    for (const auto& [x, y] : loader.epoch(epoch)) step(x, y);
-  }
-  if (run.graph && !device().is_cpu()) CHECK(step.replays() > 0);
+  for (const auto& [x, y] : loader.epoch(0)) step(x, y);
+  if (run.graph && !device().is_cpu()) CHECK(step.replays() >= 2);
   return dist::gather_state_dict(net.state_dict());
 }
 
