@@ -131,6 +131,10 @@ Array resize_height(const Array& in, std::int64_t height, Interpolation interpol
 template <class T>
 Array resize_pixels(Array pixels, Size2 size, Interpolation interpolation) {
   if (!pixels.select(0, 0).is_contiguous()) pixels = kernels::contiguous(pixels);
+  // Each pass rounds, so their order matters. This is Pillow's rule, which saves work on an image
+  // that loses far more rows than columns.
+  if (pixels.size(0) - size.height > std::max<std::int64_t>(2 * (pixels.size(1) - size.width), 0))
+    pixels = resize_height<T>(pixels, size.height, interpolation);
   if (pixels.size(1) != size.width) pixels = resize_width<T>(pixels, size.width, interpolation);
   if (pixels.size(0) != size.height) pixels = resize_height<T>(pixels, size.height, interpolation);
   return pixels;

@@ -45,9 +45,11 @@ else
   flags+=(-fprofile-instr-generate -fcoverage-mapping)
 fi
 includes=(-I "$build/include")
-for library in fmt json zip zlib; do includes+=(-idirafter "$(cached "$build" "LOCKSTEP_${library}_DIR")"); done
+for library in fmt json zip zlib jpeg png; do includes+=(-idirafter "$(cached "$build" "LOCKSTEP_${library}_DIR")"); done
 mapfile -t libraries < <(for variable in LOCKSTEP_ONEDNN_LIBRARY LOCKSTEP_zip_LIBRARY \
-  ZLIB_LIBRARY_RELEASE OpenMP_gomp_LIBRARY; do cached "$build" "$variable"; done)
+  LOCKSTEP_jpeg_LIBRARY LOCKSTEP_png_LIBRARY ZLIB_LIBRARY_RELEASE OpenMP_gomp_LIBRARY; do
+  cached "$build" "$variable"
+done)
 
 # Takes the name of an object file, and its source.
 compile() {
@@ -59,8 +61,8 @@ compile() {
 # Compiles the readers as one unity file, which all the targets share. With the CUDA stub in it, the
 # linker takes nothing from the library that needs CUDA, NCCL or MPI.
 compile_readers() {
-  printf '#include <lockstep/%s>\n' data/io/*.cpp core/os/file.cpp core/allocator.cpp \
-    core/cuda/no_cuda.cpp >"$out/readers.cpp"
+  printf '#include <lockstep/%s>\n' data/io/*.cpp data/images/{image,jpeg,png}.cpp \
+    core/os/file.cpp core/allocator.cpp core/cuda/no_cuda.cpp >"$out/readers.cpp"
   compile readers "$out/readers.cpp"
 }
 
@@ -72,7 +74,7 @@ report_coverage() {
   fi
   llvm-profdata-19 merge "$folder/raw-profile" -o "$folder/profile"
   llvm-cov-19 report "$folder/fuzz" -instr-profile "$folder/profile" |
-    awk '$1 ~ /data\/io\/.*\.cpp$/ && $8 > $9 { sub(/.*\//, "", $1); printf "  %-24s %d of %d lines\n", $1, $8 - $9, $8 }'
+    awk '$1 ~ /data\/(io|images)\/.*\.cpp$/ && $8 > $9 { sub(/.*\//, "", $1); printf "  %-24s %d of %d lines\n", $1, $8 - $9, $8 }'
 }
 
 mkdir -p "$out"
