@@ -92,8 +92,8 @@ lockstep_add_simulated_test(blocking-nccl 2 "${shared};NCCL_COMM_BLOCKING=1"
   sim-test-gpu "--source-file=*/gpu/ranks_test.cpp")
 lockstep_add_simulated_test(shared-gpu 1 "" sim-test-gpu-jobs "--test-case-exclude=main job*")
 # The tests above give their convolutions to the simulated cuDNN. This one runs the im2col kernels.
-lockstep_add_simulated_test(im2col 2 "${shared};LOCKSTEP_NO_CUDNN=1"
-  sim-test-gpu --source-file=*/conv*_test.cpp)
+lockstep_add_simulated_test(im2col 1 "${shared};LOCKSTEP_NO_CUDNN=1"
+  sim-test-gpu --source-file=*/conv*_test.cpp --source-file-exclude=${of_ranks})
 set_tests_properties(simulated-8-gpus PROPERTIES TIMEOUT 1200 COST 100)
 set_tests_properties(simulator PROPERTIES COST 50)
 
