@@ -98,7 +98,7 @@ set_tests_properties(simulated-8-gpus PROPERTIES TIMEOUT 1200 COST 100)
 set_tests_properties(simulator PROPERTIES COST 50)
 
 if(LockstepCuDNN_FOUND)
-  lockstep_add_source_group(cuda-simulator all cudnn.cpp cudnn_descriptors.cpp cudnn_engines.cpp)
+  lockstep_add_source_group(cuda-simulator cudnn cudnn.cpp cudnn_descriptors.cpp cudnn_engines.cpp)
   target_compile_options(cuda-simulator PUBLIC -idirafter${LOCKSTEP_CUDNN_INCLUDE_DIR})
   lockstep_add_simulated(planted-cudnn-bugs planted_cudnn_bugs.cpp)
   lockstep_add_test_code(simulated-cudnn-code cudnn_test.cpp)
