@@ -55,10 +55,12 @@ void for_each_in_tile(ChannelLayout layout, ChannelTile tile, Body body) {
 
 template <bool kByChannel, class Sum>
 void sum_channels(ChannelLayout layout, Sum formula) {
-  constexpr std::int64_t kLanes = kByChannel ? 512 : 32;
+  constexpr std::int64_t kLanes = kByChannel ? 1024 : 32;
   for_each_channel_tile(layout, kByChannel ? kLanes : 1, [=](ChannelTile tile) {
-    std::array<double, kLanes> first{};
-    std::array<double, kLanes> second{};
+    std::array<double, kLanes> first;
+    std::array<double, kLanes> second;
+    for (auto* sums : {&first, &second})
+      std::fill_n(sums->begin(), kByChannel ? tile.channels : kLanes, 0.0);
     for_each_in_tile<kByChannel, kLanes>(
         layout, tile, [&first, &second, formula](std::int64_t lane, norms::Position at) {
           const norms::TwoSums terms = formula.terms(at);

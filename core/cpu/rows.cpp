@@ -16,9 +16,10 @@ void dropout_by_pixels(DropoutMask mask, const Shape& shape, const T* from, T* t
     const std::int64_t first = row / pixels * channels * pixels + row % pixels;
     const std::int64_t start =
         mask.start_of(first / mask.sample_elements) + first % mask.sample_elements;
+    const T* in = from + row * channels;
+    T* out = to + row * channels;
 #pragma omp simd
-    for (std::int64_t c = 0; c < channels; ++c)
-      to[row * channels + c] = mask.apply(from[row * channels + c], start + c * pixels);
+    for (std::int64_t c = 0; c < channels; ++c) out[c] = mask.apply(in[c], start + c * pixels);
   });
 }
 

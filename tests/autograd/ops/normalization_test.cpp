@@ -105,14 +105,16 @@ TEST_CASE("the normalisation layers have PyTorch's results and state") {
 
 TEST_CASE("the fused norms equal their formulas on inputs of many chunks and bands") {
   manual_seed(0);
-  for (const Shape& shape : {Shape{2, 4, 9, 33}, Shape{70, 2, 8, 8}, Shape{2, 516, 1, 2}}) {
+  for (const Shape& shape : {Shape{2, 4, 9, 33}, Shape{9, 2, 16, 33}, Shape{2, 1026, 1, 2}}) {
     const std::int64_t channels = shape[1];
-    const Tensor x = variable(values(randn(shape)), shape);
-    const Tensor w = variable(values(randn({channels})));
-    const Tensor b = variable(values(randn({channels})));
-    const Tensor seed = here(randn(shape, {.dtype = DType::Float64}));
-    const auto outcome = [&](const Tensor& y) {
+    const auto random = [](const Shape& of) { return randn(of, {.dtype = DType::Float64}); };
+    const Tensor x = random(shape).requires_grad_();
+    const Tensor w = random({channels}).requires_grad_();
+    const Tensor b = random({channels}).requires_grad_();
+    const Tensor seed = random(shape);
+    const auto outcome = [&](const Tensor& result) {
       for (const Tensor& leaf : {x, w, b}) leaf.set_grad({});
+      const Tensor y = result.to(Device::cpu());
       y.backward(seed);
       return cat({y.detach().flatten(), x.grad().flatten(), w.grad(), b.grad()});
     };
@@ -122,12 +124,12 @@ TEST_CASE("the fused norms equal their formulas on inputs of many chunks and ban
     const Tensor by_batch = plain(standardized_plainly(x, {0, 2, 3}));
     const Tensor by_group = plain(standardized_plainly(x.view({shape[0], 2, -1}), {2}).view(shape));
     for (const bool channels_last : {false, true}) {
-      const auto input = [&] { return channels_last ? as_if_convolved(x) : x; };
-      CHECK(gap(outcome(batch_norm_of(input(), w, b)), by_batch) <= 1e-10);
-      CHECK(gap(outcome(group_norm(input(), 2, w, b)), by_group) <= 1e-10);
+      const auto input = [&] { return channels_last ? as_if_convolved(here(x)) : here(x); };
+      CHECK(gap(outcome(batch_norm_of(input(), here(w), here(b))), by_batch) <= 1e-10);
+      CHECK(gap(outcome(group_norm(input(), 2, here(w), here(b))), by_group) <= 1e-10);
     }
-    const Tensor by_rows = layer_norm(x.transpose(1, 3), {channels}, w, b).transpose(1, 3);
-    CHECK(gap(outcome(by_rows), plain(standardized_plainly(x, {1}))) <= 1e-10);
+    const Tensor by_rows = layer_norm(here(x).transpose(1, 3), {channels}, here(w), here(b));
+    CHECK(gap(outcome(by_rows.transpose(1, 3)), plain(standardized_plainly(x, {1}))) <= 1e-10);
   }
 }
 

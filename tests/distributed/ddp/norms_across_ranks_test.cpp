@@ -20,12 +20,12 @@ struct NormedImages : nn::Layer {
 
 enum class NormTraining : std::uint8_t { Eager, Graph, Sharded };
 
-/// Trains on 6 images in global batches of 5. So the shares are uneven, and then all but one empty.
+/// Trains on 16 images in global batches of 5. So the shares are uneven, and then all but one empty.
 StateDict train_normed_images(int ranks, NormTraining how) {
   StateDict result;
   on_ranks(ranks, [&](dist::ProcessGroup& world) {
     manual_seed(1);
-    const Tensor images = randn({6, 4, 2, 2}, {.dtype = DType::Float64});
+    const Tensor images = randn({16, 4, 2, 2}, {.dtype = DType::Float64});
     NormedImages layers;
     layers.to(DType::Float64);
     layers.to(world.device());
@@ -37,8 +37,8 @@ StateDict train_normed_images(int ranks, NormTraining how) {
     }
     dist::DistributedDataParallel model(net, world, {.sharded = how == NormTraining::Sharded});
     optim::SGD optimizer(net.parameters(), {.lr = 0.1});
-    const data::DataLoader loader(data::TensorDataset(images, arange(6)),
-                                  data::DistributedSampler(6, ranks, world.rank()),
+    const data::DataLoader loader(data::TensorDataset(images, arange(16)),
+                                  data::DistributedSampler(16, ranks, world.rank()),
                                   {.global_batch_size = 5, .device = world.device()});
     const auto train = [&](const Tensor& x, const Tensor& y) {
       optimizer.zero_grad();
@@ -46,7 +46,7 @@ StateDict train_normed_images(int ranks, NormTraining how) {
       optimizer.step();
     };
     dist::StepGraph step(world, train, {.enabled = how == NormTraining::Graph});
-    for (int epoch = 0; epoch < 4; ++epoch) {
+    for (int epoch = 0; epoch < 2; ++epoch) {
       for (const auto& [x, y] : loader.epoch(epoch)) step(x, y);
     }
     if (how == NormTraining::Graph && !device().is_cpu()) {
