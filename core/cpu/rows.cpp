@@ -14,12 +14,13 @@ void dropout_by_pixels(DropoutMask mask, const Shape& shape, const T* from, T* t
   const std::int64_t pixels = shape[2] * shape[3];
   for_each_row(shape[0] * pixels, channels, [=](std::int64_t row) {
     const std::int64_t first = row / pixels * channels * pixels + row % pixels;
-    const std::int64_t start =
+    std::int64_t position =
         mask.start_of(first / mask.sample_elements) + first % mask.sample_elements;
-    const T* in = from + row * channels;
-    T* out = to + row * channels;
-#pragma omp simd
-    for (std::int64_t c = 0; c < channels; ++c) out[c] = mask.apply(in[c], start + c * pixels);
+#pragma omp simd linear(position : pixels)
+    for (std::int64_t i = row * channels; i < (row + 1) * channels; ++i) {
+      to[i] = mask.apply(from[i], position);
+      position += pixels;
+    }
   });
 }
 

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include "support/image_layouts.hpp"
 #include "support/support.hpp"
 
@@ -88,5 +91,28 @@ TEST_CASE("a residual block stays channels-last in backward, and its leaves get 
       return cat({x.grad().view({-1}), batch.weight.grad(), group.bias.grad()});
     };
     CHECK(gap(run(true), run(false)) <= 1e-5);
+  }
+}
+
+TEST_CASE("images and their gradients stay channels-last from one convolution to the next") {
+  for (const bool narrow : {false, true}) {
+    nn::Sequential net{nn::Conv2d(2, 4, 3, {.padding = 1}),
+                       nn::BatchNorm2d(4),
+                       nn::ReLU(),
+                       nn::MaxPool2d(2),
+                       nn::Conv2d(4, 4, 1),
+                       nn::BatchNorm2d(4),
+                       nn::ReLU()};
+    net.to(device());
+    const AutocastGuard autocast(narrow);
+    std::array<bool, 7> gradients{};
+    Tensor h = here(randn({2, 2, 4, 4}));
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      h = noting_gradient_layout(net[i](h), gradients[i]);
+      CHECK(stays_channels_last(h));
+      CHECK(h.dtype() == (narrow ? DType::BFloat16 : DType::Float32));
+    }
+    adaptive_avg_pool2d(h, 1).flatten(1).sum().backward();
+    CHECK(std::ranges::count(gradients, true) == 7);
   }
 }

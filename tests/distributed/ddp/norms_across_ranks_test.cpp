@@ -18,14 +18,15 @@ struct NormedImages : nn::Layer {
   nn::RMSNorm& rms = add_module("rms", nn::RMSNorm(16));
 };
 
-enum class NormTraining : std::uint8_t { Eager, Graph, Sharded };
+enum class NormTraining : std::uint8_t { Eager, Graph, Sharded, Recomputed };
 
-/// Trains on 16 images in global batches of 5. So the shares are uneven, and then all but one empty.
+/// Trains on 36 images in global batches of 5. So the shares are uneven, and then all but one
+/// empty.
 StateDict train_normed_images(int ranks, NormTraining how) {
   StateDict result;
   on_ranks(ranks, [&](dist::ProcessGroup& world) {
     manual_seed(1);
-    const Tensor images = randn({16, 4, 2, 2}, {.dtype = DType::Float64});
+    const Tensor images = randn({36, 4, 2, 2}, {.dtype = DType::Float64});
     NormedImages layers;
     layers.to(DType::Float64);
     layers.to(world.device());
@@ -37,18 +38,18 @@ StateDict train_normed_images(int ranks, NormTraining how) {
     }
     dist::DistributedDataParallel model(net, world, {.sharded = how == NormTraining::Sharded});
     optim::SGD optimizer(net.parameters(), {.lr = 0.1});
-    const data::DataLoader loader(data::TensorDataset(images, arange(16)),
-                                  data::DistributedSampler(16, ranks, world.rank()),
+    const data::DataLoader loader(data::TensorDataset(images, randint(0, 16, {36})),
+                                  data::DistributedSampler(36, ranks, world.rank()),
                                   {.global_batch_size = 5, .device = world.device()});
     const auto train = [&](const Tensor& x, const Tensor& y) {
       optimizer.zero_grad();
-      model.backward(cross_entropy(model(x), y), x.size(0));
+      const auto forward = [&](const Tensor& input) { return model(input); };
+      const Tensor logits = how == NormTraining::Recomputed ? recompute(forward, x) : forward(x);
+      model.backward(cross_entropy(logits, y), x.size(0));
       optimizer.step();
     };
     dist::StepGraph step(world, train, {.enabled = how == NormTraining::Graph});
-    for (int epoch = 0; epoch < 2; ++epoch) {
-      for (const auto& [x, y] : loader.epoch(epoch)) step(x, y);
-    }
+    for (const auto& [x, y] : loader.epoch(0)) step(x, y);
     if (how == NormTraining::Graph && !device().is_cpu()) {
       INFO(step.obstacle());
       CHECK(step.replays() > 0);
@@ -61,10 +62,12 @@ StateDict train_normed_images(int ranks, NormTraining how) {
 
 }  // namespace
 
-TEST_CASE("the norms of images train on any ranks as on one: eagerly, in a graph and sharded") {
+TEST_CASE("image norms train on any ranks as on one: eager, captured, sharded, recomputed") {
   const StateDict alone = train_normed_images(1, NormTraining::Eager);
-  for (const auto& [ranks, how] :
-       {std::pair{3, NormTraining::Eager}, {2, NormTraining::Graph}, {2, NormTraining::Sharded}}) {
+  for (const auto& [ranks, how] : {std::pair{3, NormTraining::Eager},
+                                   {2, NormTraining::Graph},
+                                   {2, NormTraining::Sharded},
+                                   {2, NormTraining::Recomputed}}) {
     const StateDict weights = train_normed_images(ranks, how);
     if (weights.empty() && ranks_are_processes()) continue;
     CHECK(gap(weights, alone) <= 1e-10);
