@@ -12,6 +12,9 @@
 namespace lockstep::detail {
 namespace {
 
+/// libpng clears whole rows before it reads any pixel, so a tiny file could cost gigabytes.
+constexpr std::int64_t kMaxPngWidth = 1'000'000;
+
 /// Owns libpng's state, feeds it the file, and turns its errors into exceptions.
 class PngDecoder : NonCopyable {
  public:
@@ -45,9 +48,13 @@ class PngDecoder : NonCopyable {
   }
   static void read(png_structp state, png_bytep out, std::size_t count) {
     auto& decoder = *static_cast<PngDecoder*>(png_get_io_ptr(state));
-    if (count > decoder.bytes_.size() - decoder.position_) png_error(state, "it is truncated");
+    const std::size_t left = decoder.bytes_.size() - decoder.position_;
+    if (count > left) png_error(state, "it is truncated");
     std::copy_n(decoder.bytes_.data() + decoder.position_, count, out);
     decoder.position_ += count;
+    // libpng would allocate as much memory as a chunk's header claims.
+    if ((png_get_io_state(state) & PNG_IO_CHUNK_HDR) != 0 && png_get_uint_32(out) > left)
+      png_error(state, "it is truncated");
   }
 
   const os::InputFile& file_;
@@ -64,7 +71,7 @@ DecodedImage decode_png(const os::InputFile& file, const data::ReadImageOptions&
   png_structp png = decoder.png;
   png_infop info = decoder.info;
   decoder.run([&] {
-    // Lift libpng's limit on the sides, since ours on the pixels gives a clearer message.
+    // The limits are checked below, with clearer messages than libpng's.
     png_set_user_limits(png, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
     // Skip every chunk that the pixels do not depend on, except for the EXIF data.
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, nullptr, -1);
@@ -75,6 +82,8 @@ DecodedImage decode_png(const os::InputFile& file, const data::ReadImageOptions&
   const std::int64_t height = png_get_image_height(png, info);
   const std::int64_t width = png_get_image_width(png, info);
   require_pixel_limit(file, height, width, options);
+  if (width > kMaxPngWidth)
+    file.refuse(message("has rows of {} pixels; the limit is {}", width, kMaxPngWidth));
 
   int passes = 1;
   decoder.run([&] {

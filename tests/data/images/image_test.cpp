@@ -71,5 +71,9 @@ TEST_CASE("an absurd size is refused") {
   jpeg.replace(jpeg.find("\xff\xc0") + 5, 4, "\xea\x60\xea\x60");
   CHECK_ERROR(data::read_image(folder.write("a.jpg", jpeg)),
               "60000 rows of 60000 pixels; the limit, max_pixels, is 250000000");
+  // This is the header of a grey image of 1 by 2^21 pixels, with its checksum.
+  const std::string header = "IHDR\0\x20\0\0\0\0\0\1\x08\0\0\0\0\xcd\x8d\x2b\x93"s;
+  const std::string png = read_file(sample_image("rgb.png")).replace(12, header.size(), header);
+  CHECK_ERROR(data::read_image(folder.write("a.png", png)), "has rows of 2097152 pixels");
   CHECK_ERROR(data::read_image(sample_image("rgb.png"), {.max_pixels = 34}), "5 rows of 7 pixels");
 }
