@@ -16,6 +16,8 @@ TEST_CASE("a model that is spread over ranks is saved to several files, and load
     CHECK_ERROR(
         dist::save_sharded_weights(folder / "model/model.safetensors.index.json", other, world),
         "cannot create the folder");
+    if (world.rank() == 0)
+      CHECK(data::load_safetensors(folder / "model/model-00002-of-00002.safetensors")
+                .contains("bias"));
   });
-  CHECK(data::load_safetensors(folder / "model/model-00002-of-00002.safetensors").contains("bias"));
 }

@@ -91,10 +91,14 @@ TEST_CASE("a collate function may add tensors, and sees the global batch unless 
 
 TEST_CASE("padded batches give the same weights on any ranks and in any micro-batches") {
   const Tensor alone = weights_after_padded_epochs({});
-  CHECK(gap(weights_after_padded_epochs({.ranks = 2}), alone) <= 1e-12);
-  CHECK(gap(weights_after_padded_epochs({.ranks = 2, .parts = 2}), alone) <= 1e-12);
+  const Tensor on_two = weights_after_padded_epochs({.ranks = 2});
+  const Tensor in_parts = weights_after_padded_epochs({.ranks = 2, .parts = 2});
   const Tensor without_dropout = weights_after_padded_epochs({.dropout = 0});
+  const Tensor own_rows =
+      weights_after_padded_epochs({.ranks = 2, .dropout = 0, .collate_own_rows = true});
+  if (!alone.defined()) return;  // In a job of processes, only the first has the results.
+  CHECK(gap(on_two, alone) <= 1e-12);
+  CHECK(gap(in_parts, alone) <= 1e-12);
   CHECK(gap(without_dropout, alone) > 1e-3);
-  CHECK(gap(weights_after_padded_epochs({.ranks = 2, .dropout = 0, .collate_own_rows = true}),
-            without_dropout) <= 1e-12);
+  CHECK(gap(own_rows, without_dropout) <= 1e-12);
 }
