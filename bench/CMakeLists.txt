@@ -7,6 +7,7 @@ foreach(name step kernel)
   lockstep_add_example(${name}-bench $<TARGET_OBJECTS:${name}-bench-code>)
 endforeach()
 target_sources(step-bench-code PRIVATE step.cpp)
+target_link_libraries(step-bench PRIVATE gpt-model)
 target_sources(kernel-bench-code PRIVATE kernels.cpp)
 
 # `./run bench` builds this target. A peer is a program that Lockstep is compared with, and is left

@@ -6,7 +6,7 @@
 
 #include <lockstep/lockstep.hpp>
 
-#include "../examples/transformer/model.hpp"
+#include "../examples/gpt/model.hpp"
 #include "timing.hpp"
 
 using namespace lockstep;
@@ -17,7 +17,7 @@ constexpr const char* kUsage = R"(Usage: step-bench cpu|cuda WORK
   eager|graph ROWS WIDTH WIDTH...  an MLP's training step, with ROWS on each rank
   products ROWS WIDTH WIDTH...     that step's matrix products alone
   replicas ROWS WIDTH WIDTH...     one drift check of that MLP
-  transformer[-graph] ROWS         the example transformer's training step
+  transformer[-graph] ROWS         a small character GPT's training step
   matmul-fp32|-tf32|-bf16 SIZE     a product of two square matrices
   all-reduce BYTES                 a sum of float32
   enqueue BYTES                    the host's part of that, on a GPU
@@ -106,15 +106,22 @@ double time_drift_check(Widths widths, const dist::ProcessGroup& world) {
 }
 
 double time_transformer(std::int64_t rows, bool graph, const dist::ProcessGroup& world) {
-  constexpr std::int64_t kAlphabet = 65;
-  transformer::Model net(kAlphabet, 0.1);
+  const gpt::Config config{.vocabulary = 65,
+                           .context = 32,
+                           .width = 64,
+                           .layers = 2,
+                           .heads = 4,
+                           .embedding_dropout = 0,
+                           .attention_dropout = 0};
+  gpt::Model net = gpt::Model::empty(config);
+  net.reset_parameters();
   net.to(world.device());
-  const Tensor x = randint(0, kAlphabet, {rows, transformer::kContext}, {.device = world.device()});
-  const Tensor y = randint(0, kAlphabet, x.shape(), {.device = world.device()});
+  const Tensor x = randint(0, config.vocabulary, {rows, config.context}).to(world.device());
+  const Tensor y = randint(0, config.vocabulary, x.shape()).to(world.device());
   optim::AdamW optimizer(net.parameters(), {.lr = 3e-3});
   const auto step = [&] {
     optimizer.zero_grad();
-    cross_entropy(net.forward(x).flatten(0, 1), y.flatten()).backward();
+    gpt::next_token_loss(net.forward(x), y).backward();
     optim::clip_grad_norm_(net.parameters(), 1.0);
     optimizer.step();
   };

@@ -6,7 +6,6 @@ endfunction()
 
 lockstep_add_example(manual-all-reduce manual_all_reduce.cpp)
 lockstep_add_example(managed-ddp managed_ddp.cpp)
-lockstep_add_example(char-transformer transformer/main.cpp)
 
 lockstep_find_headers(date date/date.h libhowardhinnant-date-dev)
 

@@ -95,7 +95,7 @@ lockstep_add_suite(resuming
 lockstep_add_suite(surroundings SOURCES distributed/launch/surroundings_test.cpp
   PROGRAMS lockstep-mlp rank-scenarios stand-in-launcher)
 lockstep_add_suite(examples SOURCES examples/recipes_test.cpp
-  PROGRAMS manual-all-reduce managed-ddp char-transformer)
+  PROGRAMS manual-all-reduce managed-ddp)
 lockstep_add_suite(checkpoints PROGRAMS lockstep-mlp
   SOURCES distributed/checkpoint/checkpoint_file_test.cpp examples/mlp/resume_test.cpp)
 lockstep_add_suite(observing LABELS threaded SOURCES distributed/collectives/observing_test.cpp

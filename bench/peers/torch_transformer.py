@@ -1,10 +1,10 @@
-"""examples/transformer in PyTorch, with its fused attention and its fused AdamW."""
+"""The GPT of examples/gpt in PyTorch, with its fused attention and its fused AdamW."""
 
 from collections.abc import Callable
 
 import torch
 from torch import nn
-from torch.nn.functional import cross_entropy, dropout, scaled_dot_product_attention
+from torch.nn.functional import cross_entropy, dropout, linear, scaled_dot_product_attention
 
 ALPHABET, CONTEXT, WIDTH, HEADS, BLOCKS, DROPOUT = 65, 32, 64, 4, 2, 0.1
 
@@ -15,7 +15,10 @@ def make_block(layers: nn.ModuleList) -> Layer:
     qkv = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH))
     out = nn.Linear(WIDTH, WIDTH)
     mlp = nn.Sequential(
-        nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU(), nn.Linear(4 * WIDTH, WIDTH)
+        nn.LayerNorm(WIDTH),
+        nn.Linear(WIDTH, 4 * WIDTH),
+        nn.GELU("tanh"),
+        nn.Linear(4 * WIDTH, WIDTH),
     )
     layers.extend([qkv, out, mlp])
 
@@ -30,8 +33,10 @@ def make_block(layers: nn.ModuleList) -> Layer:
 
 def transformer_step(rows: int, device: str, capturable: bool = False) -> Callable[[], None]:
     tokens, places = nn.Embedding(ALPHABET, WIDTH), nn.Embedding(CONTEXT, WIDTH)
-    head = nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, ALPHABET))
-    layers = nn.ModuleList([tokens, places, head])
+    norm = nn.LayerNorm(WIDTH)
+    for table in (tokens, places):
+        nn.init.normal_(table.weight, std=0.02)
+    layers = nn.ModuleList([tokens, places, norm])
     blocks = [make_block(layers) for _ in range(BLOCKS)]
     parameters = list(layers.to(device).parameters())
     optimizer = torch.optim.AdamW(parameters, lr=3e-3, fused=True, capturable=capturable)
@@ -42,7 +47,8 @@ def transformer_step(rows: int, device: str, capturable: bool = False) -> Callab
         x = tokens(characters) + places(torch.arange(CONTEXT, device=device))
         for block in blocks:
             x = block(x)
-        torch.autograd.backward(cross_entropy(head(x).flatten(0, 1), targets.flatten()))
+        logits = linear(norm(x), tokens.weight)
+        torch.autograd.backward(cross_entropy(logits.flatten(0, 1), targets.flatten()))
         nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
         optimizer.step()
 

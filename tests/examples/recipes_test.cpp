@@ -35,23 +35,3 @@ TEST_CASE("the managed recipe learns, alone and on three ranks alike") {
   CHECK(alone.back() < alone.front() / 10);
   CHECK(gap(tensor(losses("LOCKSTEP_RANKS=3")), alone) <= 1e-3);
 }
-
-TEST_CASE("the transformer's first 10 losses are PyTorch's, on any number of ranks") {
-  const StateDict stored = reference("transformer");
-  const auto bytes = stored.at("text").to_vector<std::uint8_t>();
-  const TempFolder folder;
-  const std::string file = folder.write("text", std::string(bytes.begin(), bytes.end()));
-  for (const std::string ranks : {"1", "3"}) {
-    const Outcome outcome =
-        run({program_path("char-transformer"), file, "10", "0"}, {"LOCKSTEP_RANKS=" + ranks});
-    REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
-    Numbers losses;
-    for (const std::string& line : outcome.out.lines()) {
-      if (line.starts_with("step ")) losses.push_back(std::stod(line.substr(line.rfind(' '))));
-    }
-    CHECK(gap(stored.at("losses"), losses) <= 1e-4);
-  }
-  CHECK(run({program_path("char-transformer"), folder.write("short", "abc")}).err ==
-        has("must have more than 32 characters"));
-  CHECK(run({program_path("char-transformer"), folder / "none"}).err == has("cannot read"));
-}

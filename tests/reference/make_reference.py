@@ -302,50 +302,6 @@ def printed_values():
     return values
 
 
-class Block(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.norm1, self.qkv = nn.LayerNorm(width), nn.Linear(width, 3 * width)
-        self.out, self.norm2 = nn.Linear(width, width), nn.LayerNorm(width)
-        self.mlp = nn.Sequential(
-            nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
-        )
-
-    def forward(self, x):
-        heads = (
-            t.unflatten(2, (4, -1)).transpose(1, 2) for t in self.qkv(self.norm1(x)).chunk(3, 2)
-        )
-        x = x + self.out(
-            fn.scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
-        )
-        return x + self.mlp(self.norm2(x))
-
-
-def transformer_values():
-    """Runs examples/transformer for 10 steps, without dropout."""
-    text = "".join(f"{n} squared is {n * n}, café. " for n in range(60))
-    alphabet = sorted(set(text))
-    windows = torch.tensor([alphabet.index(c) for c in text]).unfold(0, 33, 1)
-    torch.manual_seed(0)
-    tokens, places = nn.Embedding(len(alphabet), 64), nn.Embedding(32, 64)
-    rest = nn.Sequential(Block(64), Block(64), nn.LayerNorm(64), nn.Linear(64, len(alphabet)))
-    parameters = [tokens.weight, places.weight, *rest.parameters()]
-    optimizer = torch.optim.AdamW(parameters, lr=3e-3)
-    schedule = schedules.CosineAnnealingLR(optimizer, 10)
-    order = torch.tensor(list(DistributedSampler(TensorDataset(windows), 1, 0)))
-    losses = []
-    for rows in order.split(32)[:10]:
-        optimizer.zero_grad()
-        logits = rest(tokens(windows[rows, :-1]) + places.weight)
-        loss = cross_entropy(logits.flatten(0, 1), windows[rows, 1:].flatten())
-        loss.backward()
-        nn.utils.clip_grad_norm_(parameters, 1.0)
-        optimizer.step()
-        schedule.step()
-        losses.append(loss)
-    return {"text": as_bytes(text), "losses": torch.stack(losses)}
-
-
 def train(features: Tensor, labels: Tensor, steps: int) -> Tensors:
     """Trains in one process as lockstep-mlp does with --hidden 16,12 --batch-size 10 --seed 3."""
     torch.manual_seed(3)
@@ -401,7 +357,6 @@ def main() -> None:
         "adam": adam_values(),
         "layers": layer_values(),
         "printed": printed_values(),
-        "transformer": transformer_values(),
     }
     for name, values in tables.items():
         write_reference(name, values)

@@ -13,7 +13,7 @@ lockstep_find_headers(boost boost/context/fiber.hpp libboost-context-dev)
 
 add_custom_target(sim-programs)
 lockstep_add_suite(simulator SOURCES simulator_test.cpp jobs_test.cpp
-  PROGRAMS sim-programs stand-in-launcher)
+  PROGRAMS sim-programs stand-in-launcher lockstep-gpt)
 
 # The simulated programs have the names of the real ones, in a folder of their own.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
@@ -66,6 +66,9 @@ endforeach()
 foreach(program step-bench kernel-bench)
   lockstep_add_simulated(${program} $<TARGET_OBJECTS:${program}-code>)
 endforeach()
+target_link_libraries(sim-step-bench PRIVATE gpt-model)
+lockstep_add_simulated(lockstep-gpt $<TARGET_OBJECTS:lockstep-gpt-main>)
+target_link_libraries(sim-lockstep-gpt PRIVATE gpt-code)
 lockstep_add_simulated(cublas-bench ${PROJECT_SOURCE_DIR}/bench/peers/cublas.cpp)
 lockstep_add_simulated(test-gpu ${gpu_test_code})
 lockstep_add_simulated(test-gpu-jobs $<TARGET_OBJECTS:gpu-jobs>)

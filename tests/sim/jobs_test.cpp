@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "examples/gpt/gpt_runs.hpp"
 #include "gpu/programs.hpp"
 
 using namespace lockstep;
@@ -247,4 +248,16 @@ TEST_CASE("no wait for a GPU can hang the job, in either of NCCL's modes") {
       CHECK(outcome.err == has(cause));
     }
   }
+}
+
+TEST_CASE("the GPT trains on GPUs as on the CPU, with or without a graph, and generates there") {
+  GptRuns runs;
+  const Strings tiny{"--context=4", "--width=8", "--layers=1", "--epochs=1", "--batch-size=2"};
+  const StateDict on_cpu = runs.weights(tiny);
+  runs.program = "sim/lockstep-gpt";
+  runs.variables = with_gpus(2);
+  const Strings on_gpus = tiny + Strings{"--device=cuda", "--ranks=2"};
+  const StateDict replayed = runs.weights(on_gpus);
+  CHECK(gap(replayed, on_cpu) <= 1e-6);
+  CHECK(gap(replayed, runs.weights(on_gpus + Strings{"--no-graph", "--recompute"})) <= 1e-6);
 }
