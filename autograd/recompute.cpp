@@ -147,6 +147,7 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
   void run_again() {
     const TraceScope traced("recompute");
     std::vector<Tensor> inputs;
+    inputs.reserve(inputs_.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       inputs.push_back(first_use_[i] < i ? inputs[first_use_[i]]
                        : inputs_[i]      ? inputs_[i]->restore()

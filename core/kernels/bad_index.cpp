@@ -1,9 +1,15 @@
 #include <lockstep/core/kernels/bad_index.hpp>
+#include <lockstep/core/kernels/recompute_error.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
 
 void BadIndex::raise() const {
+  if (kind == kRecomputedOtherResult) {
+    fail(
+        "[recompute] the function gave another result the second time, so the gradients would be "
+        "wrong; do not change its parameters, or anything else that it captures, before backward");
+  }
   if (kind == kProbability) {
     fail(
         "[binary_cross_entropy_with_logits] target {} is {:.7g}, but it must lie in [0, 1]; scale "

@@ -126,6 +126,11 @@ TEST_CASE("recompute refuses a function that does something else the second time
   CHECK_ERROR(
       backward_of([&](const Tensor& x) { return n == 2 ? x.sin() : x.sin().sin(); }, count_up),
       "saved 2 values, and not 1");
+  CHECK_ERROR(backward_of([&](const Tensor& x) { return (x + n).sin(); }, count_up),
+              "[recompute] the function gave another result");
+  const Tensor shift = here(zeros({2}));
+  CHECK_ERROR(backward_of([&](const Tensor& x) { return (x + shift).sin(); }, [&] { shift += 1; }),
+              "[recompute] the function gave another result");
   CHECK(is_grad_enabled());
   CHECK(!detail::is_recomputing());
 }
@@ -144,4 +149,16 @@ TEST_CASE("recompute refuses changes in place that would make the gradient wrong
     return x;
   };
   CHECK_ERROR(recompute(inner_backward, w), "the function calls backward");
+}
+
+TEST_CASE("recompute updates running statistics once") {
+  const auto state = [](const Apply& apply) {
+    manual_seed(0);
+    nn::Sequential net{nn::Conv2d(2, 3, 2), nn::BatchNorm2d(3), nn::ReLU(), nn::MaxPool2d(2)};
+    net.to(test::device());
+    apply([&](const Tensor& x) { return net(x); }, here(randn({2, 2, 3, 3}))).sum().backward();
+    optim::SGD(net.parameters(), {.lr = 1}).step();
+    return net.state_dict();
+  };
+  CHECK(gap(state(apply_recomputed), state(apply_plainly)) == 0);
 }
