@@ -96,7 +96,7 @@ TEST_CASE("a norm over split features is an error, unless each feature has its o
       manual_seed(0);
       dist::ColumnParallelLinear column(nn::Linear(2, 4, {.device = device()}), mesh);
       dist::RowParallelLinear row(nn::Linear(4, 2, {.device = device()}), mesh);
-      const Tensor loss = square(row(norm(column(here(randn({3, 2})))))).sum();
+      Tensor loss = square(row(norm(column(here(randn({3, 2})))))).sum();
       loss.backward();
       return loss;
     };
