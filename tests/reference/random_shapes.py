@@ -139,7 +139,9 @@ def draw_attention(draw, _op):
         scores = [*batch, heads * group, queries, draw.spoiled(keys)]
         shape = [1 if draw.chance(0.3) else size for size in scores]
         mask = torch.randn(shape[draw.randint(0, len(shape) - 2) :])
-        inputs.append(mask > -0.5 if draw.chance(0.5) else mask)
+        # Adding one number to all of a query's scores changes nothing. The gradient of such a mask
+        # is only rounding error, on both sides, so those masks are bool.
+        inputs.append(mask > -0.5 if draw.chance(0.5) or shape[-1] < keys else mask)
     # A scale of 0 stands for the default.
     return inputs, [draw.chance(0.4), draw.choice([0, 0, 0.125, 0.25]), group > 1]
 
@@ -169,26 +171,34 @@ OPS = {
 }
 
 
+def apply(op, inputs, settings):
+    function = attention if op == "attention" else getattr(F, op)
+    return function(*inputs, *[None] * (OPS[op][2] - len(inputs)), *settings)
+
+
 def make_case(seed, number, ops):
     """Draws a case, which depends only on the arguments, and computes PyTorch's results."""
     draw = Draw(f"{seed} {number}")
     torch.manual_seed(draw.getrandbits(32))
     op = draw.choices(ops, [OPS[op][0] for op in ops])[0]
-    _, draw_inputs, tensors = OPS[op]
-    inputs, settings = draw_inputs(draw, op)
+    inputs, settings = OPS[op][1](draw, op)
     dtype = torch.float32 if draw.chance(0.7) else torch.float64
     inputs = [x.to(dtype) if x.is_floating_point() else x for x in inputs]
     case = Case(op, inputs, settings, rearranged=draw.chance(0.5))
 
     wide = [x.double().detach().requires_grad_() if x.is_floating_point() else x for x in inputs]
-    function = attention if op == "attention" else getattr(F, op)
     try:
-        output = function(*wide, *[None] * (tensors - len(wide)), *settings)
-        case.seed = torch.randn(output.shape).to(dtype)
-        output.backward(case.seed.double())
+        # PyTorch skips some of its checks for a batch of no rows, so they are made on one row.
+        if wide[0].numel() == 0:
+            apply(op, [x.new_ones(1, *x.shape[1:]) if len(x) == 0 else x for x in wide], settings)
+        output = apply(op, wide, settings)
     except (RuntimeError, ValueError) as error:
         case.rejection = str(error).splitlines()[0]
         return case
+    case.seed = torch.randn(output.shape).to(dtype)
+    # The window of a dilated max pooling may hold nothing but padding. Its -inf depends on no
+    # pixel, but PyTorch would give its gradient to a pixel outside the window.
+    output.backward(case.seed.double().where(output != -math.inf, 0))
     case.expected["output"] = output.detach()
     for i, x in enumerate(wide):
         if x.requires_grad:
@@ -219,7 +229,6 @@ def error_of(found, expected, dtype):
         return math.inf
     if expected.numel() == 0:
         return 0.0
-    # The window of a dilated max pooling may hold nothing but padding, and then gives -inf.
     difference = (found - expected).where(found != expected, 0).abs().max().item()
     largest = expected.nan_to_num(0, 0, 0).abs().max().item()
     return math.inf if math.isnan(difference) else difference / max(largest, 1)
