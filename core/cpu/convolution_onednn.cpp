@@ -96,8 +96,17 @@ dnnl::primitive_desc implementation_of(const ConvolutionJob& job, const Convolut
   return choose_implementation<dnnl::convolution_backward_weights>(arguments, forward);
 }
 
+/// Whether the job meets a bug in oneDNN 2.6 and 3.13. For the gradient of a strided 1 by 1 kernel
+/// on fewer channels than a vector holds, they write past the end of their scratchpad.
+bool overruns_scratchpad(const ConvolutionJob& job) {
+  constexpr std::int64_t kWidestVector = 16;
+  return job.pass == ConvolutionJob::Pass::WeightGradient && job.stride != 1 &&
+         job.weight.size(2) * job.weight.size(3) == 1 && job.weight.size(1) < kWidestVector;
+}
+
 /// Returns nothing if oneDNN has at best a reference implementation, which is slower than im2col.
 std::optional<ConvolutionPlan> make_convolution_plan(const ConvolutionJob& job) {
+  if (overruns_scratchpad(job)) return std::nullopt;
   ConvolutionPlan plan = layouts_of(job);
   const dnnl::primitive_desc chosen = implementation_of(job, plan);
   if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;

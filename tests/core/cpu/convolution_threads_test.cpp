@@ -39,3 +39,19 @@ TEST_CASE("a convolution repeats its bits, on any thread and after the thread co
   CHECK(gap(other.get(), with_one) == 0);
   set_num_threads(before);
 }
+
+TEST_CASE("a strided 1 by 1 kernel on few channels gets the right gradient with any thread count") {
+  const int before = get_num_threads();
+  manual_seed(0);
+  const Tensor x = randint(-1, 2, {4, 3, 56, 56});
+  const auto gradient = [&](DType dtype) {
+    const Tensor w = ones({16, 3, 1, 1}, {.dtype = dtype}).requires_grad_();
+    square(conv2d(x.to(dtype), w, {}, {.stride = 2})).sum().backward();
+    return w.grad();
+  };
+  for (const int threads : {1, 2, 4}) {
+    set_num_threads(threads);
+    CHECK(gap(gradient(DType::Float32), gradient(DType::Float64)) == 0);
+  }
+  set_num_threads(before);
+}
