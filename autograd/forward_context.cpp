@@ -2,7 +2,6 @@
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/forward_context.hpp>
-#include <lockstep/core/batch_stack.hpp>
 
 namespace lockstep::detail {
 namespace {

@@ -41,7 +41,4 @@ class ForwardContext {
   std::vector<ForwardScope::Reenter> scopes_;  ///< The outermost comes first.
 };
 
-/// Sets how many `NoGradGuard`s the calling thread counts as holding, and returns the old number.
-int exchange_no_grad_guards(int count);
-
 }  // namespace lockstep::detail

@@ -1,6 +1,5 @@
 #include <utility>
 
-#include <lockstep/autograd/forward_context.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 
 namespace lockstep {

@@ -23,6 +23,8 @@ class NoGradGuard : detail::NonCopyable {
 namespace detail {
 /// Returns how many `NoGradGuard`s the calling thread holds.
 int no_grad_guards();
+/// Sets how many `NoGradGuard`s the calling thread counts as holding, and returns the old number.
+int exchange_no_grad_guards(int count);
 }  // namespace detail
 
 }  // namespace lockstep

@@ -229,6 +229,7 @@ Tensor layer_norm(const Tensor& input, const Shape& normalized_shape, const Tens
 ///
 /// Ranks get different masks. If dimension 0 of `input` holds the samples of a loader's batch, the
 /// ranks' masks together equal the mask that a single rank would get for the global batch.
+/// Throws if a mask has chosen `input` from a part of a batch, as in `x[mask]`.
 Tensor dropout(const Tensor& input, double p = 0.5, bool training = true);
 
 /// Concatenates tensors along the existing dimension `dim`, in the widest of their dtypes. Throws

@@ -8,7 +8,8 @@
 // row-parallel layer. It becomes an error where the result is taken for the whole: as a loss, or in
 // the update of a split tensor.
 //
-// Where an op hides the split dimension, as a slice of it does, the result has no placement.
+// An op may hide the split dimension, as a slice of it does. The result then has no placement, or
+// one that only gives each rank its own dropout mask.
 
 #include <optional>
 #include <span>
@@ -37,6 +38,9 @@ struct Placement {
   IndexRange own = {};
   /// A reshape has left this rank one slice, and `dim` may be the wrong one of two dimensions.
   bool is_ambiguous = false;
+  /// Each rank has taken a part of its slice, such as the queries of a fused layer. The parts are
+  /// taken to lie side by side along `dim`, which is a guess, so the placement is also ambiguous.
+  bool is_part = false;
   std::function<void(const Tensor&)> sum_over_ranks = {};
 
   // These describe the other kinds.

@@ -12,7 +12,6 @@
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/recompute.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
-#include <lockstep/core/kernels/recompute_error.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
 
@@ -89,7 +88,7 @@ void require_same_fingerprint(const Tensor& first, const Tensor& second) {
     refuse_other_ops("a result has another shape");
   const Tensor differs = (first != second) & (isfinite(first) | isfinite(second));
   const Array index = array_of(kRecompute, differs.sum()).with_shape({1});
-  kernels::gather_rows(index, index, kRecomputedOtherResult);
+  kernels::gather_rows(index, index, BadIndex::kRecomputed);
 }
 
 /// One call of `recompute`. It lives as long as any op holds one of its slots.

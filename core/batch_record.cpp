@@ -3,7 +3,6 @@
 #include <vector>
 
 #include <lockstep/core/batch_record.hpp>
-#include <lockstep/core/batch_stack.hpp>
 
 namespace lockstep::detail {
 

@@ -82,6 +82,12 @@ struct BatchFrame {
   bool is_chosen_block = false;                ///< Whether the user gave the batch's start and end.
 };
 
+/// The outermost frame comes first. An expired entry is a frame whose owner has gone.
+using BatchStack = std::vector<std::weak_ptr<const BatchFrame>>;
+
+/// The calling thread's stack.
+BatchStack& batch_stack();
+
 /// Pushes a frame onto the calling thread's stack. The frame stays there until the last copy of the
 /// result is destroyed. That may happen in any order and on any thread, because iterators and
 /// meshes, unlike scopes, can outlive the block that made them.

@@ -185,7 +185,7 @@ Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,
                                   ? class_weights_for(kOp, array_of(kOp, x), options.weight)
                                   : kernels::full({x.size(1)}, 1, x.dtype(), x.device());
   const Array looked_up =
-      kernels::gather_rows(class_weights, array_of(kOp, labels.flatten()), BadIndex::kLabel);
+      kernels::gather_rows(class_weights, array_of(kOp, labels.flatten()), BadIndex::kNllLabel);
   const Tensor weights = wrap(looked_up).view(labels.shape()).masked_fill(ignored, 0);
   // An item without weight gets a loss and a gradient of 0, even where it has an infinity.
   const Tensor picked = x.gather(1, labels.unsqueeze(1)).squeeze(1);

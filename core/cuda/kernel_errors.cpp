@@ -48,8 +48,11 @@ void KernelErrors::check_other_ranks(const char* op) {
     cuda::check(cudaMemsetAsync(flags->data(), 0, sizeof(kind), compute_.use()));
   }
   if (found == BadIndex::kNone) return;
+  if (found == BadIndex::kRecomputed)
+    fail("[{}] nothing was saved, because recompute gave another result on one of the ranks", op);
   fail("[{}] nothing was saved, because a rank's kernel found {} out of range", op,
        found == BadIndex::kLabel         ? "a target of cross_entropy"
+       : found == BadIndex::kNllLabel    ? "a target of nll_loss"
        : found == BadIndex::kProbability ? "a target of binary cross-entropy"
                                          : "an index");
 }

@@ -103,7 +103,8 @@ class Backend {
   /// `out` and `factors` are undefined if the formula does not use them.
   virtual void map_rows(const rows::Any& formula, const Array& x, const Array& g, const Array& out,
                         const Array& factors) = 0;
-  /// Applies the dropout mask to `in`.
+  /// Applies the dropout mask to `in`. `in` and `out` are both contiguous, or both channels-last
+  /// with each image inside one of the mask's samples.
   virtual void dropout(const DynamicArg<DropoutMask>& mask, const Array& in, const Array& out) = 0;
   /// Updates all the parameters in one call, so that a GPU can handle many in each launch.
   virtual void optimizer_step(const StepRule& rule, std::span<const StepSlot> slots) = 0;
@@ -112,11 +113,11 @@ class Backend {
   virtual void unfold(const UnfoldJob& job) = 0;
   /// Computes max or average pooling, or its gradient.
   virtual void pool(const PoolJob& job) = 0;
-  /// Pads or resizes images, or computes the gradient of that.
+  /// Resizes images by interpolation, or computes the gradient of that.
   virtual void resample(const ResampleJob& job) = 0;
   /// Computes one step of a normalisation or of its gradient.
   virtual void normalize(const NormalizationJob& job) = 0;
-  /// Computes one step of attention or of its gradient.
+  /// Turns a block of attention's scores into weights, and finds their gradients.
   virtual void attend(const AttentionJob& job) = 0;
   /// Sorts along one dimension.
   virtual void sort(const SortJob& job) = 0;

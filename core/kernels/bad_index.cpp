@@ -1,11 +1,10 @@
 #include <lockstep/core/kernels/bad_index.hpp>
-#include <lockstep/core/kernels/recompute_error.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
 
 void BadIndex::raise() const {
-  if (kind == kRecomputedOtherResult) {
+  if (kind == kRecomputed) {
     fail(
         "[recompute] the function gave another result the second time, so the gradients would be "
         "wrong; do not change its parameters, or anything else that it captures, before backward");
@@ -16,17 +15,15 @@ void BadIndex::raise() const {
         "the targets, or give a weight of 0 to those that should be ignored",
         position, target);
   }
-  if (kind != kLabel) {
+  if (kind != kLabel && kind != kNllLabel) {
     fail("[{}] index {} is out of range; it must lie in [0, {})",
          kind == kGather      ? "gather"
          : kind == kEmbedding ? "embedding"
                               : "index_select",
          value, limit);
   }
-  fail(
-      "[cross_entropy or nll_loss] the target of row {} is {}, but with {} classes it must lie in "
-      "[0, {})",
-      position, value, limit, limit);
+  fail("[{}] the target of row {} is {}, but with {} classes it must lie in [0, {})",
+       kind == kLabel ? "cross_entropy" : "nll_loss", position, value, limit, limit);
 }
 
 }  // namespace lockstep::detail

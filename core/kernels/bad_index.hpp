@@ -7,9 +7,17 @@ namespace lockstep::detail {
 /// Describes an index or a target that a kernel found out of range. A GPU kernel cannot throw, so
 /// it writes one of these to device memory, and the host reads it later.
 struct BadIndex {
-  /// The op that was given the index. `kLabel` stands for `cross_entropy`, and `kProbability` for
-  /// `binary_cross_entropy_with_logits`.
-  enum Kind : std::uint8_t { kNone, kLabel, kIndexSelect, kEmbedding, kGather, kProbability };
+  /// The op that was given the index.
+  enum Kind : std::uint8_t {
+    kNone,
+    kLabel,  ///< `cross_entropy`.
+    kIndexSelect,
+    kEmbedding,
+    kGather,
+    kProbability,  ///< `binary_cross_entropy_with_logits`.
+    kNllLabel,     ///< `nll_loss`.
+    kRecomputed,   ///< `recompute`, which reports in this way that its result has changed.
+  };
 
   int kind = kNone;           ///< A `Kind`. It is an int because `atomicCAS` needs one.
   std::int64_t position = 0;  ///< Where the index stands among the op's indices.

@@ -104,7 +104,7 @@ struct Row {
   const T* x;  ///< The input. In a backward formula, it is the forward's result.
   const T* g;  ///< The incoming gradient, in a backward formula.
   T* out;
-  T* factor;  ///< One number for the row, such as one that the forward saves for the backward.
+  T* factor;  ///< One number for the row, which the formula writes.
 };
 
 namespace rows {

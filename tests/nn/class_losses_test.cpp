@@ -59,7 +59,7 @@ TEST_CASE("soft targets may rule out the classes that the logits do") {
 TEST_CASE("nll_loss and soft targets refuse what does not fit") {
   const Tensor x = here(zeros({2, 3}));
   CHECK(nll_loss(x - 2, here(tensor({0, 2})).to(DType::UInt8)).item() == 2);
-  CHECK_ERROR(nll_loss(x, here(tensor({0, 3}))).item(), "nll_loss] the target of row 1 is 3");
+  CHECK_ERROR(nll_loss(x, here(tensor({0, 3}))).item(), "[nll_loss] the target of row 1 is 3");
   CHECK_ERROR(nll_loss(x, here(tensor({0}))), "[nll_loss] the log-probabilities have shape [2, 3]");
   CHECK_ERROR(nll_loss(x, here(zeros({2}))), "the targets float32");
   CHECK_ERROR(nll_loss(x, here(tensor({0, 1})), {.weight = four_weights()}),

@@ -34,7 +34,8 @@ TEST_CASE("the mean loss of no rows is NaN, and back-propagates zeros") {
 
 TEST_CASE("losses refuse what would be silently wrong") {
   const Tensor logits = here(zeros({2, 3}));
-  CHECK_ERROR(cross_entropy(logits, here(tensor({0, 3}))).item(), "the target of row 1 is 3");
+  CHECK_ERROR(cross_entropy(logits, here(tensor({0, 3}))).item(),
+              "[cross_entropy] the target of row 1 is 3");
   CHECK_ERROR(cross_entropy(logits, here(tensor({-1, 0}))).item(), "the target of row 0 is -1");
   CHECK_ERROR(cross_entropy(logits, here(tensor({0}))),
               "the logits have shape [2, 3] and the targets [1]");
