@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/forward_context.hpp>
+#include <lockstep/autograd/grad_mode.hpp>
 
 namespace lockstep::detail {
 namespace {
