@@ -96,17 +96,24 @@ dnnl::primitive_desc implementation_of(const ConvolutionJob& job, const Convolut
   return choose_implementation<dnnl::convolution_backward_weights>(arguments, forward);
 }
 
-/// Whether the job meets a bug in oneDNN 2.6 and 3.13. For the gradient of a strided 1 by 1 kernel
-/// on fewer channels than a vector holds, they write past the end of their scratchpad.
-bool overruns_scratchpad(const ConvolutionJob& job) {
-  constexpr std::int64_t kWidestVector = 16;
-  return job.pass == ConvolutionJob::Pass::WeightGradient && job.stride != 1 &&
-         job.weight.size(2) * job.weight.size(3) == 1 && job.weight.size(1) < kWidestVector;
+/// Whether oneDNN accepts the job, but is known to get it wrong on channels-last images.
+bool meets_onednn_bug(const ConvolutionJob& job) {
+  const bool writes_weight = job.pass == ConvolutionJob::Pass::WeightGradient;
+  const bool is_1_by_1 = job.weight.size(2) * job.weight.size(3) == 1;
+  const std::int64_t channels = job.weight.size(1);
+  const std::int64_t filters = job.weight.size(0) / job.groups;
+  // With fewer channels than a vector holds, 2.6 and 3.13 write past the end of the scratchpad.
+  if (writes_weight && is_1_by_1 && job.stride != 1 && channels < 16) return true;
+  if (job.input.dtype() != DType::BFloat16) return false;
+  // If the stride is wider than the image, both read scratchpad that they have not written.
+  if (writes_weight && job.stride.width > job.input.size(3)) return true;
+  // bfloat16 numbers are multiplied in pairs, and 2.6 gives wrong sums if a channel is left over.
+  return is_1_by_1 && (channels % 2 != 0 || filters % 2 != 0);
 }
 
 /// Returns nothing if oneDNN has at best a reference implementation, which is slower than im2col.
 std::optional<ConvolutionPlan> make_convolution_plan(const ConvolutionJob& job) {
-  if (overruns_scratchpad(job)) return std::nullopt;
+  if (meets_onednn_bug(job)) return std::nullopt;
   ConvolutionPlan plan = layouts_of(job);
   const dnnl::primitive_desc chosen = implementation_of(job, plan);
   if (!chosen || std::string_view(chosen.impl_info_str()).starts_with("ref")) return std::nullopt;

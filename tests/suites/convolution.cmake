@@ -1,5 +1,5 @@
 lockstep_add_suite(convolution
-  SOURCES core/cpu/convolution_threads_test.cpp
+  SOURCES core/cpu/cpu_convolution_test.cpp
   SHARED autograd/ops/convolution_test.cpp core/kernels/convolve_test.cpp
     distributed/ddp/convolution_across_ranks_test.cpp)
 

@@ -1,4 +1,4 @@
-// The CPU's convolutions with several threads.
+// The CPU's convolutions with several threads, and on the shapes that oneDNN gets wrong.
 
 #include <future>
 
@@ -54,4 +54,23 @@ TEST_CASE("a strided 1 by 1 kernel on few channels gets the right gradient with 
     CHECK(gap(gradient(DType::Float32), gradient(DType::Float64)) == 0);
   }
   set_num_threads(before);
+}
+
+TEST_CASE(
+    "bfloat16 gradients are right with an odd number of filters, and with a very wide stride") {
+  manual_seed(0);
+  const auto check = [](const Shape& images, const Shape& filters, const Conv2dOptions& options) {
+    const Tensor pixels = randint(-1, 2, images);
+    const Tensor weights = randint(-1, 2, filters);
+    const auto gradients = [&](DType dtype) {
+      const Tensor x = pixels.to(dtype).requires_grad_();
+      const Tensor w = weights.to(dtype).requires_grad_();
+      const Tensor y = conv2d(x, w, {}, options);
+      y.backward(y.detach().clamp(-1, 1));
+      return cat({x.grad().flatten(), w.grad().flatten()});
+    };
+    CHECK(gap(gradients(DType::BFloat16), gradients(DType::Float64)) == 0);
+  };
+  check({5, 4, 6, 10}, {3, 4, 1, 1}, {});
+  check({5, 3, 4, 1}, {3, 3, 3, 3}, {.stride = 2, .padding = 1});
 }
