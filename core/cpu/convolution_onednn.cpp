@@ -84,7 +84,7 @@ dnnl::primitive_desc implementation_of(const ConvolutionJob& job, const Convolut
   const std::tuple window{pair(job.stride), pair(job.dilation, 1), pair(job.padding),
                           pair(job.padding)};
   const auto direct = dnnl::algorithm::convolution_direct;
-  const auto forward = choose_implementation<dnnl::convolution_forward>(
+  auto forward = choose_implementation<dnnl::convolution_forward>(
       std::tuple_cat(std::tuple(dnnl::prop_kind::forward_training, direct, plan.input,
                                 plan.packed_weight, plan.bias, plan.output),
                      window));
