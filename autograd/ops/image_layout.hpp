@@ -2,6 +2,8 @@
 
 // What the ops that change the height and width of images share.
 
+#include <algorithm>
+
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -16,8 +18,9 @@ inline bool has_adjacent_channels(const Array& images) {
 
 /// Converts between an op's images, which are [N, C, H, W] or [C, H, W], and the contiguous
 /// [N, H, W, C] that its kernels take. Channels-last images are that already. Row-major images are
-/// too, if each channel is seen as an image of its own. So neither is copied, and the result and
-/// the gradient keep the input's order in memory.
+/// too, if each channel is seen as an image of its own, and a GPU takes them so. The CPU's SIMD
+/// lanes need several channels side by side, so there they are copied. The result and the gradient
+/// keep the input's order in memory.
 class ImageLayout {
  public:
   /// Throws unless `input` holds floating-point images of which this rank has every pixel.
@@ -36,6 +39,14 @@ class ImageLayout {
           "gather_output or dist::differentiable::all_gather",
           op);
     }
+    const std::int64_t planes = shape_.size() == 4 ? shape_[0] * shape_[1] : shape_[0];
+    if (is_channels_last_) {
+      channels_ = shape_[1];
+    } else if (input.device().is_cpu() && planes > 0) {
+      channels_ = std::min(planes, kLanes);
+      while (planes % channels_ != 0) ++channels_;
+    }
+    images_ = is_channels_last_ ? shape_[0] : planes / channels_;
   }
 
   std::int64_t height() const { return shape_[height_dim()]; }
@@ -43,25 +54,28 @@ class ImageLayout {
 
   /// Returns the shape that the kernels see, for images with that many rows and columns.
   Shape pixel_shape(std::int64_t rows, std::int64_t columns) const {
-    if (is_channels_last_) return {shape_[0], rows, columns, shape_[1]};
-    return {shape_.size() == 4 ? shape_[0] * shape_[1] : shape_[0], rows, columns, 1};
+    return {images_, rows, columns, channels_};
   }
 
-  /// Returns `images`, of any height and width, as the kernels take them.
-  Array to_pixels(const Array& images) const {
-    if (is_channels_last_) return kernels::contiguous(images.permute({0, 2, 3, 1}));
-    return kernels::contiguous(images).with_shape(
-        pixel_shape(images.size(height_dim()), images.size(height_dim() + 1)));
-  }
-
-  /// Allocates images with that many rows and columns, and the dtype and device of `like`. For
-  /// these, `to_pixels` returns a view, which a kernel can write to.
-  Array empty_images(std::int64_t rows, std::int64_t columns, const Array& like) const {
+  /// Calls `kernel(in, out)` to compute, from `images` of any height and width, images with that
+  /// many rows and columns. `in` and `out` have the shapes that the kernels see.
+  template <class Kernel>
+  Array compute(const Array& images, std::int64_t rows, std::int64_t columns,
+                const Kernel& kernel) const {
     Shape shape = shape_;
     shape[height_dim()] = rows;
     shape[height_dim() + 1] = columns;
-    return is_channels_last_ ? empty_channels_last(shape, like.dtype(), like.device())
-                             : Array::empty(shape, like.dtype(), like.device());
+    const DType dtype = images.dtype();
+    const Device device = images.device();
+    Array out = is_channels_last_
+                    ? empty_channels_last(shape, dtype, device)
+                    : Array::empty(pixel_shape(rows, columns), dtype, device).permute({0, 3, 1, 2});
+    if (out.numel() > 0) {
+      const Array in = kernels::reshape(
+          images, {images_, channels_, images.size(height_dim()), images.size(height_dim() + 1)});
+      kernel(kernels::contiguous(in.permute({0, 2, 3, 1})), out.permute({0, 2, 3, 1}));
+    }
+    return is_channels_last_ ? out : kernels::contiguous(out).with_shape(shape);
   }
 
   /// Returns `result`, which is split by images or channels if `input` is.
@@ -72,10 +86,14 @@ class ImageLayout {
   }
 
  private:
+  static constexpr std::int64_t kLanes = 16;  ///< The channels that the CPU computes at a time.
+
   std::size_t height_dim() const { return shape_.size() - 2; }
 
   Shape shape_;
   bool is_channels_last_;
+  /// How the kernels see the N times C planes. Row-major planes may be grouped in any way.
+  std::int64_t images_ = 0, channels_ = 1;
 };
 
 }  // namespace lockstep::detail

@@ -56,12 +56,11 @@ Tensor interpolate(const Tensor& input, const InterpolateOptions& options) {
       resampled_axis(options, layout.width(), options.size.width, options.scale_factor.width);
 
   const auto run = [=](bool is_backward, const Array& images) {
-    const Array in = layout.to_pixels(images);
-    Array out = is_backward ? layout.empty_images(rows.size, columns.size, in)
-                            : layout.empty_images(rows.count, columns.count, in);
-    if (out.numel() > 0)
-      backend(in.device()).resample({is_backward, rows, columns, in, layout.to_pixels(out)});
-    return out;
+    const auto kernel = [&](const Array& in, const Array& out) {
+      backend(in.device()).resample({is_backward, rows, columns, in, out});
+    };
+    return is_backward ? layout.compute(images, rows.size, columns.size, kernel)
+                       : layout.compute(images, rows.count, columns.count, kernel);
   };
   Tensor result = record_linear(
       kOp, input, [run](const Array& x) { return run(/*is_backward=*/false, x); },

@@ -20,13 +20,12 @@ constexpr std::int64_t kLargestWindow = std::numeric_limits<std::int32_t>::max()
 struct Pooling {
   /// Runs one pass on images, or on their gradient.
   Array run(PoolJob::Pass pass, const Array& images, const Array& argmax = {}) const {
-    const Array in = layout.to_pixels(images);
+    const auto kernel = [&](const Array& in, const Array& out) {
+      backend(in.device()).pool({pass, rows, columns, in, out, argmax});
+    };
     const bool is_forward = pass == PoolJob::Pass::Max || pass == PoolJob::Pass::Average;
-    Array out = is_forward ? layout.empty_images(rows.count, columns.count, in)
-                           : layout.empty_images(rows.size, columns.size, in);
-    if (out.numel() > 0)
-      backend(in.device()).pool({pass, rows, columns, in, layout.to_pixels(out), argmax});
-    return out;
+    return is_forward ? layout.compute(images, rows.count, columns.count, kernel)
+                      : layout.compute(images, rows.size, columns.size, kernel);
   }
 
   ImageLayout layout;
