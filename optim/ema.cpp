@@ -5,6 +5,7 @@
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/optim/ema.hpp>
+#include <lockstep/optim/ema_status.hpp>
 
 namespace lockstep::detail {
 
@@ -43,7 +44,26 @@ struct EmaState {
   double decay = 0;
   std::int64_t updates = 0;
   bool is_swapped_in = false;
+  SaveStatus status = {kEma};
 };
+
+namespace {
+
+thread_local std::vector<std::weak_ptr<EmaState>> made_emas;
+
+}  // namespace
+
+std::vector<EmaStatus> emas_of_this_thread() {
+  std::vector<EmaStatus> emas;
+  for (const auto& made : made_emas) {
+    const std::shared_ptr<EmaState> state = made.lock();
+    if (!state) continue;
+    EmaStatus ema{{state, &state->status}, {}};
+    for (const EmaState::Entry& entry : state->entries) ema.sources.push_back(entry.source);
+    emas.push_back(std::move(ema));
+  }
+  return emas;
+}
 
 }  // namespace lockstep::detail
 
@@ -65,6 +85,8 @@ EMA::EMA(const std::vector<NamedTensor>& parameters, const std::vector<NamedTens
   };
   for (const NamedTensor& parameter : parameters) follow(parameter, true);
   for (const NamedTensor& buffer : buffers) follow(buffer, options.use_buffers);
+  std::erase_if(made_emas, [](const auto& made) { return made.expired(); });
+  made_emas.emplace_back(state_);
 }
 
 void EMA::set_decay(double decay) {
@@ -77,6 +99,7 @@ void EMA::set_decay(double decay) {
 // kernel does the update, in one pass over memory and few launches.
 void EMA::update() {
   state_->require_ready("EMA::update");
+  state_->status.require_not_lost("EMA::update");
   const StepRule rule = DynamicArg{SgdRule{.lr = state_->decay - 1, .weight_decay = -1}};
   std::vector<StepSlot> slots;
   const auto launch = [&] {
@@ -104,11 +127,13 @@ void EMA::update() {
   }
   launch();
   ++state_->updates;
+  state_->status.has_state = true;
 }
 
 EMA::SwapGuard EMA::swap_in() const {
   constexpr const char* kOp = "EMA::swap_in";
   state_->require_ready(kOp);
+  state_->status.require_not_lost(kOp);
   // All memory is taken first, so that running out of it leaves the model as it is.
   std::vector<Array> own_values;
   own_values.reserve(state_->entries.size());
@@ -131,6 +156,7 @@ EMA::SwapGuard::~SwapGuard() {
 
 StateDict EMA::state_dict() const {
   state_->require_ready("EMA::state_dict");
+  state_->status.is_saved = true;
   StateDict state{{"n_averaged", stored(state_->updates)}};
   for (const EmaState::Entry& entry : state_->entries) {
     const Array average =
@@ -153,6 +179,8 @@ void EMA::load_state_dict(const StateDict& state) {
     entry.average = loaded.updates > 0 ? entry.as_average(array_of(kOp, saved)) : Array{};
   }
   reader.require_all_taken();
+  loaded.status.has_state = loaded.updates > 0;
+  loaded.status.is_lost = false;
   *state_ = std::move(loaded);
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-// What a checkpoint needs to know about an optimizer or a schedule that it does not track.
-// distributed/checkpoint/lost_state.cpp uses it.
+// What a checkpoint needs to know about an optimizer, a schedule or an `EMA` that it does not
+// track. distributed/checkpoint/lost_state.cpp uses it.
 
 #include <lockstep/core/message.hpp>
 

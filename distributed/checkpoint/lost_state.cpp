@@ -1,12 +1,13 @@
 #include <lockstep/distributed/checkpoint/lost_state.hpp>
+#include <lockstep/optim/ema_status.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 
 namespace lockstep::detail {
 namespace {
 
-/// Returns the optimizers and schedules that train the tracked tensors, and whose state the program
-/// has not asked for. An optimizer that is saved elsewhere is left out with its schedules, since
-/// this checkpoint is then not the one that the run resumes from.
+/// Returns the optimizers, schedules and moving averages of the tracked tensors whose state the
+/// program has not asked for. An optimizer that is saved elsewhere is left out with its schedules,
+/// since this checkpoint is then not the one that the run resumes from.
 std::vector<std::shared_ptr<SaveStatus>> unsaved_parts(const TrackedObjects& objects,
                                                        const TrackedTensors& tensors) {
   std::vector<std::shared_ptr<SaveStatus>> parts;
@@ -24,6 +25,10 @@ std::vector<std::shared_ptr<SaveStatus>> unsaved_parts(const TrackedObjects& obj
       std::shared_ptr<SaveStatus> schedule = known.lock();
       if (schedule && !schedule->is_saved) parts.push_back(std::move(schedule));
     }
+  }
+  const auto is_held = [&](const Tensor& tensor) { return !tensors.name_of(tensor).empty(); };
+  for (const auto& [status, sources] : emas_of_this_thread()) {
+    if (!status->is_saved && std::ranges::any_of(sources, is_held)) parts.push_back(status);
   }
   return parts;
 }

@@ -19,8 +19,8 @@ void require_parameters_saved(const TrackedObjects& objects, const TrackedTensor
 void require_epochs_ended(const TrackedObjects& objects,
                           const std::map<std::string, data::LoaderPosition>& saved);
 
-/// Returns the kinds of the optimizers and schedules that train the tracked tensors, have state,
-/// and are not being saved. If the program `resumes`, it throws for those that it cannot do
+/// Returns the kinds of the tracked tensors' optimizers, schedules and moving averages that have
+/// state and are not being saved. If the program `resumes`, it throws for those that it cannot do
 /// without.
 std::string left_out_of_save(const TrackedObjects& objects, const TrackedTensors& tensors,
                              bool resumes);

@@ -218,3 +218,71 @@ TEST_CASE("EMA, sort and cumsum are replayed inside a captured step") {
     CHECK(gap(train(true), expected) == 0);
   });
 }
+
+TEST_CASE("an EMA that is not tracked is refused, if the run is one that resumes") {
+  const TempFolder folder;
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    for (const Spread spread : {Spread::Replicas, Spread::FullySharded}) {
+      const auto without_ema = [&](AveragedRun& run) {
+        dist::Checkpoint made(folder / std::to_string(static_cast<int>(spread)), world);
+        made.track("model", run.net);
+        made.track("optimizer", *run.optimizer);
+        return made;
+      };
+      {
+        AveragedRun run(world, spread);
+        dist::Checkpoint checkpoint = without_ema(run);
+        run.train(0, 1);
+        checkpoint.save();  // So far, this may be a store for the best weights.
+        checkpoint.restore();
+        run.train(1, 2);
+        CHECK_ERROR(checkpoint.save(), "the EMA has state that a resumed run would lack");
+      }
+      AveragedRun resumed(world, spread);
+      without_ema(resumed).restore();
+      CHECK_ERROR(resumed.ema.update(), "saved without the EMA's state");
+      CHECK_ERROR(resumed.ema.swap_in(), "saved without the EMA's state");
+      optim::EMA afresh(resumed.net);
+      afresh.update();
+      CHECK(afresh.state_dict().at("n_averaged").item() == 1);
+    }
+  });
+}
+
+TEST_CASE("EMA of a split model is that of the whole model, and resumes as a whole one") {
+  const TempFolder folder;
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    const dist::DeviceMesh mesh(world, {.tensor = 2});
+    // The first run saves after two steps, and a later one starts from there.
+    const auto outcome = [&](bool is_split, bool has_checkpoint) {
+      manual_seed(2);
+      const nn::LinearOptions options{.device = device(), .dtype = DType::Float64};
+      nn::Linear in(3, 5, options);
+      nn::Linear out(5, 1, options);
+      nn::Sequential net = is_split ? nn::Sequential{dist::ColumnParallelLinear(in, mesh),
+                                                     nn::Tanh(), dist::RowParallelLinear(out, mesh)}
+                                    : nn::Sequential{std::move(in), nn::Tanh(), std::move(out)};
+      optim::SGD optimizer(net.parameters(), {.lr = 0.1});
+      optim::EMA ema(net, {.decay = 0.7});
+      dist::Checkpoint checkpoint(folder / (has_checkpoint ? "shared" : "unused"), world);
+      checkpoint.track("model", net);
+      checkpoint.track("ema", ema);
+      const bool resumed = checkpoint.restore();
+      CHECK(resumed == (has_checkpoint && !is_split));
+      for (int n = resumed ? 2 : 0; n < 4; ++n) {
+        optimizer.zero_grad();
+        (net(AveragedRun::batch(n)) - 1).square().mean().backward();
+        optimizer.step();
+        ema.update();
+        if (n == 1 && has_checkpoint) checkpoint.save();
+      }
+      StateDict all = dist::gather_state_dict(ema.state_dict());
+      const auto averaged = ema.swap_in();
+      all.insert("prediction", net(AveragedRun::batch(0)).detach());
+      return all;
+    };
+    const StateDict expected = outcome(false, false);
+    CHECK(gap(outcome(true, true), expected) < 1e-12);
+    CHECK(gap(outcome(false, true), expected) < 1e-12);
+  });
+}
