@@ -4,6 +4,7 @@
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -117,6 +118,7 @@ Array draw_noise(const char* op, const Shape& shape, std::optional<bool> per_sam
     if (!fetch->batch) return draw(generator, {});
     return draw(generator, rows_in_get_batch(op, shape, per_sample, *fetch->batch));
   }
+  if (!per_sample) require_unmasked_noise(op, shape);
   generator_moved = true;
   draw_history.move_to(generator.training_batches());
   const std::optional<IndexRange> part = current_batch().rows;

@@ -31,10 +31,26 @@ template <class NewDim>
 Tensor place_moved(Tensor result, const Tensor& x, const NewDim& new_dim) {
   const Placement* placement = placement_of(x);
   if (!has_split_dim(placement)) return with_placement(std::move(result), placement);
-  const std::optional<std::size_t> dim = new_dim(placement->dim);
   Placement moved = *placement;
-  moved.dim = dim.value_or(0);
-  return with_placement(std::move(result), dim ? &moved : nullptr);
+  moved.dim = new_dim(placement->dim);
+  return with_placement(std::move(result), &moved);
+}
+
+/// `result` is a part of this rank's slice, or has lost the split dimension. If every rank takes
+/// the same share of its slice, their parts can be numbered as the slices are. So the heads of a
+/// fused layer's queries get the dropout masks that they would get from a layer of their own.
+Tensor place_part(Tensor result, const Placement& split, bool has_lost_dim) {
+  Placement part = split;
+  // The dimension that came next takes over, unless it is the first, which holds the samples.
+  if (has_lost_dim) part.dim = std::max<std::size_t>(part.dim, 1);
+  const Shape& shape = own_shape(result);
+  const std::int64_t size = part.dim < shape.size() ? shape[part.dim] : 0;
+  const auto [first, length, whole] = split.own;
+  if (size == 0 || length == 0 || first * size % length != 0 || whole * size % length != 0)
+    return with_placement(std::move(result), nullptr);
+  part.own = {first * size / length, size, whole * size / length};
+  part.is_part = part.is_ambiguous = true;
+  return with_placement(std::move(result), &part);
 }
 
 /// Returns whether the op's results on the ranks' terms are the terms of its result. `input` is the
@@ -51,8 +67,8 @@ const Placement* placement_of(const Tensor& tensor) {
   const TensorImpl& impl = *TensorAccess::impl(tensor);
   if (impl.shard_spec) return impl.shard_spec->placement();
   const Placement& placement = *impl.placement;
-  const bool holds =
-      placement.kind == PlacementKind::Split || placement.version == impl.data.storage().version();
+  const bool is_slice = placement.kind == PlacementKind::Split && !placement.is_part;
+  const bool holds = is_slice || placement.version == impl.data.storage().version();
   return holds ? &placement : nullptr;
 }
 
@@ -85,7 +101,7 @@ void place_result(const char* op, const Tensor& result, std::span<const Tensor* 
     } else if (next.kind == PlacementKind::Split && broadcasts_to(from, shape)) {
       next.dim += shape.size() - from.size();
       const bool is_stretched = !next.from_shard && shape[next.dim] != next.own.length;
-      if (!is_stretched && (!split || split->is_ambiguous)) split = next;
+      if (!is_stretched && (!split || (split->is_ambiguous && !next.is_part))) split = next;
       continue;
     } else if (next.kind == PlacementKind::Split) {
       if (next.is_ambiguous) continue;
@@ -95,7 +111,7 @@ void place_result(const char* op, const Tensor& result, std::span<const Tensor* 
     if (!combined || next.kind > combined->kind) combined = next;
     combined->from_shard = from_shard;
   }
-  if (combined && split) combined->kind = PlacementKind::Mixed;
+  if (combined && split && !split->is_part) combined->kind = PlacementKind::Mixed;
   if (combined || split) with_placement(result, combined ? &*combined : &*split);
 }
 
@@ -132,15 +148,18 @@ Tensor place_reshaped(Tensor result, const Tensor& x) {
   Placement reshaped = *placement;
   reshaped.dim = *dim;
   reshaped.own = {first / slice, to[*dim], whole / slice};
-  reshaped.is_ambiguous = to[*dim] == 1 && (slice > 1 || placement->is_ambiguous);
+  reshaped.is_ambiguous =
+      placement->is_part || (to[*dim] == 1 && (slice > 1 || placement->is_ambiguous));
   return with_placement(std::move(result), &reshaped);
 }
 
 Tensor place_indexed(Tensor result, const Tensor& x, std::size_t dim) {
   if (!may_have_placement(&x)) return result;
   const std::ptrdiff_t gained = std::ssize(own_shape(result)) - std::ssize(own_shape(x));
-  return place_moved(std::move(result), x, [&](std::size_t split) -> std::optional<std::size_t> {
-    if (split == dim && gained <= 0) return std::nullopt;
+  const Placement* placement = placement_of(x);
+  if (has_split_dim(placement) && placement->dim == dim && gained <= 0)
+    return place_part(std::move(result), *placement, gained < 0);
+  return place_moved(std::move(result), x, [&](std::size_t split) -> std::size_t {
     return dim <= split ? split + gained : split;
   });
 }
@@ -170,7 +189,12 @@ Tensor place_reduced(const char* op, Tensor result, const Tensor& x, const Dims&
 
 Tensor place_product(const char* op, Tensor result, const Tensor& a, const Tensor& b,
                      bool transposed) {
-  const std::array placements{placement_of(a), placement_of(b)};
+  std::array placements{placement_of(a), placement_of(b)};
+  // The placement of a part is a guess, so it gives way to any other.
+  for (const std::size_t i : {1, 0}) {
+    if (placements[0] != nullptr && placements[1] != nullptr && placements[i]->is_part)
+      placements[i] = nullptr;
+  }
   if (placements[0] == nullptr && placements[1] == nullptr) return result;
   const auto is_combined = [](const Placement* placement) {
     return placement != nullptr && placement->kind != PlacementKind::Split;

@@ -41,8 +41,8 @@ void require_whole_update(const char* op, const Tensor& target, const Tensor* so
   if (!may_have_placement(source)) return;
   const Placement* written = placement_of(target);
   const Placement* read = placement_of(*source);
-  if (written != nullptr && written->kind == Placement::Kind::Split && target.numel() > 0 &&
-      read != nullptr && read->kind != Placement::Kind::Split)
+  if (written != nullptr && written->kind == Placement::Kind::Split && !written->is_part &&
+      target.numel() > 0 && read != nullptr && read->kind != Placement::Kind::Split)
     refuse_as_whole(op, *read);
 }
 

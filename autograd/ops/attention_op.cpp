@@ -6,6 +6,7 @@
 
 #include <lockstep/autograd/attention.hpp>
 #include <lockstep/autograd/autocast.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/attention.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -117,6 +118,7 @@ std::optional<Placement> attention_split(const AttentionInputs& inputs, std::siz
     const std::size_t back = inputs[i]->dim() - placement->dim;
     const bool is_summed =
         back == 1 ? i != kValueInput : back == 2 && (i == kKeyInput || i == kValueInput);
+    if (is_summed && placement->is_part) continue;
     if (is_summed) {
       fail(
           "[{}] dimension {} of an input of shape {} is split over the ranks, but attention sums "
@@ -239,7 +241,10 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
   AttentionSettings settings{
       .scale = options.scale.value_or(1 / std::sqrt(std::max<std::int64_t>(query.size(-1), 1))),
       .is_causal = options.is_causal};
-  if (options.dropout_p > 0) add_attention_dropout(settings, options.dropout_p, scores, split);
+  if (options.dropout_p > 0) {
+    require_unmasked_rows(kAttention, query);
+    add_attention_dropout(settings, options.dropout_p, scores, split);
+  }
 
   const Array output =
       empty_in_order_of(q, shapes.with(shapes.heads, query.size(-2), value.size(-1)), q.dtype());

@@ -51,7 +51,11 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
           if (step.wants(i)) step.give(i, step.grad().slice(dim, starts[i], starts[i + 1]));
         }
       });
-  const auto placed = std::ranges::find_if(inputs, may_have_placement);
+  auto placed = std::ranges::find_if(inputs, [](const Tensor* input) {
+    const Placement* placement = placement_of(*input);
+    return placement != nullptr && !placement->is_part;
+  });
+  if (placed == inputs.end()) placed = std::ranges::find_if(inputs, may_have_placement);
   return placed != inputs.end() ? place_indexed(std::move(joined), **placed, d) : joined;
 }
 

@@ -1,3 +1,4 @@
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/backend.hpp>
@@ -15,6 +16,7 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
+  require_unmasked_rows("dropout", input);
   if (has_split_dim(placement_of(input))) {
     return apply_to_whole("dropout", input, /*gather=*/false,
                           [p](const Tensor& whole) { return dropout(whole, p, true); });

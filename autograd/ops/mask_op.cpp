@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -63,6 +64,7 @@ MaskedCopy Tensor::operator[](const Tensor& mask) const {
   const Tensor result = record(kMaskOp, chosen, {this}, {flags}, masked_rows_backward);
   inherit_rows(result, &mask);
   impl_of(kMaskOp, result).is_masked = true;
+  note_masked_rows(*this, mask, chosen.size(0));
 
   const Placement* placement = placement_of(*this);
   if (!has_split_dim(placement) || placement->dim < flags.dim())

@@ -102,7 +102,8 @@ Tensor SplitDropout::forward(const Tensor& input) {
   if (input.dim() == 0 || input.size(-1) != own.length)
     fail("[SplitDropout] the input has shape {}, but this rank has {} of the {} features",
          input.shape(), own.length, features_);
-  if (placement_of(input) != nullptr || mesh_.tensor().size() == 1)
+  const Placement* placement = placement_of(input);
+  if ((placement != nullptr && !placement->is_part) || mesh_.tensor().size() == 1)
     return dropout(input, p_, is_training());
   const Placement split = split_over(mesh_.tensor(), input.shape().size() - 1, own);
   return dropout(with_placement(input.view(input.shape()), &split), p_, is_training());

@@ -74,3 +74,29 @@ TEST_CASE("the GELU layer has both forms") {
   CHECK(gap(nn::GELU(nn::GeluApproximation::Tanh)(x), gelu_tanh(x)) == 0);
   CHECK(gap(gelu(x), gelu_tanh(x)) > 1e-5);
 }
+
+TEST_CASE("under autocast, the class losses and cumsum return float32, and sort keeps its dtype") {
+  const Tensor labels = here(tensor({0, 2, 1}));
+  const Tensor shares = here(rand({3, 4})).softmax(1);
+  const Tensor weights = here(tensor({1.0, 3.0, 0.5, 2.0}));
+  const Tensor scores = here(randn({3, 4})).to(DType::BFloat16);
+  const auto check = [&](DType dtype, const auto& op) {
+    const Tensor narrow = scores.detach().requires_grad_();
+    const Tensor wide = scores.to(DType::Float32).requires_grad_();
+    const Tensor expected = op(wide);
+    expected.sum().backward();
+    const Tensor result = [&] {
+      const AutocastGuard autocast;
+      return op(narrow);
+    }();
+    result.sum().backward();
+    CHECK(result.dtype() == dtype);
+    CHECK(gap(result.to(DType::Float32), expected) == 0);
+    CHECK(equal(narrow.grad(), wide.grad().to(DType::BFloat16)));
+  };
+  check(DType::BFloat16, [](const Tensor& x) { return x.sort().values.slice(1, 1); });
+  check(DType::BFloat16, [](const Tensor& x) { return x.topk(2).values; });
+  check(DType::Float32, [](const Tensor& x) { return x.cumsum(1); });
+  check(DType::Float32, [&](const Tensor& x) { return nll_loss(x, labels, {weights}); });
+  check(DType::Float32, [&](const Tensor& x) { return cross_entropy(x, shares, {weights}); });
+}

@@ -130,6 +130,72 @@ TEST_CASE("attention on split heads gives one rank's result, and a split head is
   });
 }
 
+TEST_CASE("each rank's heads of a fused layer get their own dropout masks") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    const dist::DeviceMesh mesh(world, {.tensor = 2});
+    for (const std::int64_t heads : {1, 2}) {  // Of each rank.
+      manual_seed(0);
+      const nn::LinearOptions options{.device = device(), .dtype = DType::Float64};
+      nn::Linear in(2, 12 * heads, options);
+      nn::Linear out(4 * heads, 2, options);
+      dist::ColumnParallelLinear split_in(in, mesh);
+      dist::RowParallelLinear split_out(out, mesh);
+      const Tensor x = here(randn({2, 3, 2}, {.dtype = DType::Float64}));
+      const auto attend = [](const auto& part) {
+        manual_seed(1);
+        const Tensor by_hand = matmul(dropout(matmul(part(0), part(1).transpose(2, 3))), part(2));
+        const Tensor fused =
+            scaled_dot_product_attention(part(0), part(1), part(2), {.dropout_p = 0.4});
+        return (by_hand + fused).transpose(1, 2).flatten(2);
+      };
+      // The whole layer holds the queries, keys and values of rank 0, and then those of rank 1.
+      const Tensor whole = in(x).view({2, 3, 2, 3, heads, 2});
+      const Tensor expected =
+          out(attend([&](int i) { return whole.select(3, i).flatten(2, 3).transpose(1, 2); }));
+      const Tensor own = split_in(x);
+      const Tensor viewed = own.view({2, 3, 3, heads, 2});
+      const auto check = [&](const auto& part) {
+        CHECK(gap(split_out(attend(part)), expected) <= 1e-13);
+      };
+      check([&](int i) { return viewed.select(2, i).transpose(1, 2); });
+      check([&](int i) { return viewed.permute({2, 0, 3, 1, 4})[i]; });
+      check([&](int i) { return own.chunk(3, 2)[i].view({2, 3, heads, 2}).transpose(1, 2); });
+
+      // A sum over the ranks makes a part whole, and then they all need the same mask.
+      const Tensor sum = own.detach().chunk(3, 2)[0].clone();
+      mesh.tensor().all_reduce(sum);
+      const Tensor both = mesh.tensor().all_gather(dropout(sum)).view({2, -1});
+      CHECK(gap(both[0], both[1]) == 0);
+    }
+  });
+}
+
+TEST_CASE("recompute inside the stages of a pipeline changes no gradient") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    const dist::DeviceMesh mesh(world, {.pipeline = 2});
+    const auto gradients = [&](bool recomputes) {
+      manual_seed(0);
+      dist::Pipeline net(mesh);
+      for (const int stage : {0, 1}) net.append(TwiceAttending(recomputes), stage);
+      net.to(device());
+      dist::DistributedDataParallel model(net, mesh.data());
+      const auto loss = [](const Tensor& z, const Tensor& y) { return mse_loss(z, y); };
+      const Tensor all = here(randn({3, 3, 4}));
+      for (int step = 0; step < 2; ++step) {
+        const data::BatchScope batch(3, 1, 0);
+        net.forward_backward(model, batch.of(all), batch.of(all), loss, {.micro_batches = 3});
+      }
+      std::vector<Tensor> own{here(rand({2}))};
+      for (const Tensor& parameter : net.parameters()) {
+        if (parameter.numel() > 0) own.push_back(parameter.grad().flatten());
+      }
+      return cat(own);
+    };
+    const Tensor expected = gradients(false);
+    CHECK(gap(gradients(true), expected) == 0);
+  });
+}
+
 TEST_CASE("a replayed graph draws new attention masks, also when it recomputes them") {
   on_ranks(1, [](dist::ProcessGroup& world) {
     const auto gradients = [&](bool enabled) {

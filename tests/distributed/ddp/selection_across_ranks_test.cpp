@@ -123,3 +123,56 @@ TEST_CASE("each sample of a batch gets the draws of multinomial that it gets on 
     });
   }
 }
+
+TEST_CASE("dropout on rows that a mask chose from a part of a batch is refused") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    manual_seed(0);
+    nn::Linear net(3, 3, {.device = device()});
+    const Tensor all = here(arange(24).to(DType::Float32).view({8, 3}));
+    const Tensor kept = here(tensor({true, false, true}));
+    const auto chosen = [](const Tensor& x) { return x[x.select(1, 0) > 5].tanh(); };
+    {
+      const data::BatchScope whole(8, 1, 0);
+      CHECK(dropout(chosen(whole.of(all))).size(0) == 6);
+      const data::MicroBatch part(8, 0, 2);
+      CHECK_ERROR(dropout(chosen(part.of(whole.of(all)))), "apply dropout before the mask");
+    }
+    const dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(8, 2, world.rank(), {.interleaved = true});
+    const Tensor x = scope.of(all);
+    CHECK_ERROR(dropout(chosen(x)), "[dropout] x[mask] has chosen the input's rows");
+    const Tensor q = chosen(x).unsqueeze(1);
+    CHECK_ERROR(scaled_dot_product_attention(q, q, q, {.dropout_p = 0.1}), "x[mask] has chosen");
+
+    // None of these depends on what the other rank has chosen.
+    CHECK(dropout(chosen(x), 0.5, false).size(0) == 3);
+    CHECK(chosen(dropout(x, 1e-9)).size(0) == 3);
+    CHECK(dropout(linear(x, net.weight[kept])).size(0) == 4);
+    CHECK(dropout(net.weight[here(ones({3})) > 0]).size(0) == 3);
+    CHECK(dropout(x[x == x.select(1, 1).unsqueeze(1)]).size(0) == 4);
+    CHECK(dropout(x[x >= 0]).size(0) == 12);
+    const NoGradGuard evaluation;
+    CHECK(dropout(chosen(x)).size(0) == 3);
+  });
+}
+
+TEST_CASE("noise for rows that a mask chose is refused, but not a draw of that size by chance") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    manual_seed(0);
+    nn::Linear net(1, 1, {.device = device()});
+    const dist::DistributedDataParallel model(net, world);
+    const auto steps = [&](const auto& noise) {
+      for (const int count : {2, 2, 3, 1}) {
+        const data::BatchScope scope(8, 2, world.rank(), {.interleaved = true});
+        const Tensor x = scope.of(here(arange(8)));
+        const Tensor mask = x < 2 * count;
+        noise(x[mask], mask);
+      }
+    };
+    using In = const Tensor&;
+    CHECK_ERROR(steps([](In rows, In) { randn(rows.shape()); }), "as in randn(x.shape())[mask]");
+    CHECK_NOTHROW(steps([](In, In mask) { here(randn(mask.shape()))[mask]; }));
+    CHECK_NOTHROW(steps([](In rows, In) { randn(rows.shape(), {.per_sample = false}); }));
+    CHECK_NOTHROW(steps([](In, In) { cat({rand({1}), rand({2}), rand({3})}); }));
+  });
+}
