@@ -21,7 +21,8 @@ endfunction()
 # includes the large headers of CLI11 and JSON.
 lockstep_add_trainer_code(trainer-loop
   loss_log.cpp program.cpp progress_bar.cpp reporter.cpp steps.cpp text.cpp training_run.cpp
-  early_stopping.cpp report/recorder.cpp score_summary.cpp)
+  early_stopping.cpp report/recorder.cpp score_formulas.cpp score_summary.cpp
+  idx_images.cpp spreadsheet.cpp)
 target_compile_options(trainer-loop PRIVATE $<$<CONFIG:Release>:-O1>)
 lockstep_add_trainer_code(trainer-setup
   command_line.cpp file_checks.cpp flags.cpp metrics_file.cpp

@@ -80,7 +80,8 @@ bool is_plain_number(const std::string& cell) {
   return !cell.empty() && std::from_chars(cell.data(), end, value).ptr == end;
 }
 
-/// A row of predictions has its position, and then either a number, or a class and probabilities.
+/// A row of predictions has its position or its file, and then either a number, or a class and
+/// probabilities.
 bool is_predictions(const std::string& path) {
   const std::string start = start_of_file(path);
   std::string_view text = start;
@@ -88,11 +89,14 @@ bool is_predictions(const std::string& path) {
   const std::vector<std::string> header = take_csv_row(text);
   const bool has_classes = header.size() > 2;
   if (header.size() < 2 || (has_classes && !header[2].starts_with("probability"))) return false;
-  if (header[0] != "line" && (header[0] != "index" || header[1] != "label")) return false;
+  const bool has_files = has_classes && header[0] == "file" && header[1] == "class";
+  if (!has_files && header[0] != "line" && (header[0] != "index" || header[1] != "label"))
+    return false;
   if (text.empty()) return true;
   std::vector<std::string> row = take_csv_row(text);
   if (row.size() != header.size()) return false;
   if (has_classes) row.erase(row.begin() + 1);
+  if (has_files) row.erase(row.begin());
   return std::ranges::all_of(row, is_plain_number);
 }
 

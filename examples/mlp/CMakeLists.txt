@@ -2,7 +2,7 @@
 lockstep_add_trainer_code(mlp-data data.cpp array_data.cpp image_data.cpp table/cells.cpp
   table/dates.cpp table/table_file.cpp table/survey.cpp table/inference.cpp table/encoding.cpp
   table/split.cpp array_scale.cpp features.cpp held_out.cpp row_facts.cpp row_filter.cpp
-  score_formulas.cpp table/categories.cpp table/label.cpp table/label_comparison.cpp
+  table/categories.cpp table/label.cpp table/label_comparison.cpp
   table/layout.cpp table/likeness.cpp table/missing.cpp table/roles.cpp table/summary.cpp)
 target_compile_options(mlp-data PRIVATE $<$<CONFIG:Release>:-O2>)
 lockstep_add_trainer_code(mlp-rest

@@ -6,6 +6,7 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/factories.hpp>
 
+#include "../common/idx_images.hpp"
 #include "array_data.hpp"
 #include "array_scale.hpp"
 #include "held_out.hpp"
@@ -171,13 +172,13 @@ DataSource find_data(const Flags& flags) {
     source.description = "a generated set";
   } else if (!path.empty()) {
     source.kind = kind_of(path);
-  } else if (const std::optional<std::string> folder = find_fashion_mnist()) {
+  } else if (const std::optional<std::string> folder = common::find_fashion_mnist()) {
     source = {"Fashion-MNIST in " + in_quotes(*folder), DataKind::Images, *folder};
   } else {
     source.description = "a generated set, because Fashion-MNIST is not installed";
     source.path = "generated";
   }
-  if (source.kind == DataKind::Images) require_images(source.path);
+  if (source.kind == DataKind::Images) common::require_idx_images(source.path);
 
   const bool is_file = source.kind == DataKind::Table || source.kind == DataKind::Arrays;
   if (!flags.test_data.empty() && (!is_file || kind_of(flags.test_data) != source.kind)) {

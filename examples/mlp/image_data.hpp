@@ -6,12 +6,7 @@
 
 namespace mlp {
 
-/// Returns Fashion-MNIST's folder, if that data set is installed.
-std::optional<std::string> find_fashion_mnist();
-
-/// Throws unless the folder has MNIST's four IDX files. It does not read them.
-void require_images(const std::string& folder);
-/// Reads the four files. Throws if their shapes or types do not fit each other.
+/// Reads the folder as `common::read_idx_images` does.
 ArraySet read_images(const std::string& folder);
 
 /// Generates ten classes of 28x28 images. Each class is a random pattern, with enough noise added

@@ -8,7 +8,7 @@
 
 #include <lockstep/lockstep.hpp>
 
-#include "../common/file_checks.hpp"
+#include "../common/spreadsheet.hpp"
 #include "data.hpp"
 
 namespace mlp {
@@ -16,21 +16,11 @@ namespace {
 
 using namespace lockstep;
 
-/// Quotes `text` as a CSV cell, and puts an apostrophe before anything that a spreadsheet would run
-/// as a formula. Some spreadsheets split lines at semicolons even inside quotes, so the text after
-/// a semicolon is treated as the start of a cell too.
+/// Returns `text` as a CSV cell. A number stays one, even if it has a sign.
 std::string spreadsheet_safe(const std::string& text) {
   const bool is_number = text.find_first_not_of("+-.0123456789eE") == std::string::npos &&
                          read_number(text, Decimal::Point);
-  if (is_number) return text;
-  std::string cell;
-  bool at_start = true;
-  for (const char letter : printable(text)) {
-    if (at_start && std::string_view("=+-@").find(letter) != std::string_view::npos) cell += '\'';
-    cell.append(letter == '"' ? 2 : 1, letter);
-    at_start = letter == ';' || (at_start && (letter == ' ' || letter == '"'));
-  }
-  return cell.find_first_of(",;\"") == std::string::npos ? cell : '"' + cell + '"';
+  return is_number ? text : common::text_cell(text);
 }
 
 /// Collects the predictions as CSV text.
@@ -73,12 +63,7 @@ class PredictionTable {
 
   /// Writes the table to `path`, or to stdout if that is empty. The file is opened only now, so a
   /// bad input row leaves an existing file untouched.
-  void write(const std::string& path) const {
-    // Without a byte-order mark, Excel would read the UTF-8 text as Windows-1252.
-    const auto is_not_ascii = [](unsigned char letter) { return letter >= 0x80; };
-    const bool needs_mark = !path.empty() && std::ranges::any_of(text_.view(), is_not_ascii);
-    common::write_output(path, needs_mark ? "\ufeff" + text_.str() : text_.view());
-  }
+  void write(const std::string& path) const { common::write_csv(path, text_.view()); }
 
  private:
   const ModelSpec& spec_;

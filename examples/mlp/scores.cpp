@@ -7,12 +7,13 @@
 #include <lockstep/lockstep.hpp>
 
 #include "../common/report/chart.hpp"
-#include "score_formulas.hpp"
+#include "../common/score_formulas.hpp"
 
 namespace mlp {
 namespace {
 
 using namespace lockstep;
+using common::ScoredRow;
 
 constexpr std::size_t kMaxPlottedPredictions = 500;
 

@@ -5,7 +5,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "../../../examples/mlp/score_formulas.hpp"
+#include "../../../examples/common/score_formulas.hpp"
 #include "tables.hpp"
 
 using namespace test;
@@ -42,30 +42,30 @@ Strings cells_in(const std::string& line) {
 
 TEST_CASE("the scores of classes equal those worked out by hand") {
   // Class 2 is predicted but has no rows, and class 3 does not occur at all.
-  const std::vector<mlp::ScoredRow> rows{{0, 0}, {0, 0}, {0, 1}, {0, 2}, {1, 1}};
-  const std::vector<common::ClassCounts> classes = mlp::count_classes(rows, 4);
-  CHECK(mlp::accuracy(classes) == 0.6);
-  CHECK(mlp::balanced_accuracy(classes) == 0.75);
+  const std::vector<common::ScoredRow> rows{{0, 0}, {0, 0}, {0, 1}, {0, 2}, {1, 1}};
+  const std::vector<common::ClassCounts> classes = common::count_classes(rows, 4);
+  CHECK(common::accuracy(classes) == 0.6);
+  CHECK(common::balanced_accuracy(classes) == 0.75);
   CHECK(classes[0].recall() == 0.5);
   CHECK(classes[0].precision() == 1);
   CHECK(classes[1].precision() == 0.5);
   CHECK(std::isnan(classes[2].recall()));
-  CHECK(mlp::confusion_of(rows).size() == 4);
-  CHECK(mlp::confusion_of(rows)[0].rows == 2);
+  CHECK(common::confusion_of(rows).size() == 4);
+  CHECK(common::confusion_of(rows)[0].rows == 2);
 
-  CHECK(mlp::roc_auc({{0, 0, 0.1}, {0, 0, 0.4}, {1, 0, 0.35}, {1, 0, 0.8}}) == 0.75);
-  CHECK(mlp::roc_auc({{0, 0, 1}, {1, 0, 1}, {0, 0, 1}, {1, 0, 0}}) == 0.25);
-  CHECK(std::isnan(mlp::roc_auc({{1, 0, 1}, {1, 0, 2}})));
+  CHECK(common::roc_auc({{0, 0, 0.1}, {0, 0, 0.4}, {1, 0, 0.35}, {1, 0, 0.8}}) == 0.75);
+  CHECK(common::roc_auc({{0, 0, 1}, {1, 0, 1}, {0, 0, 1}, {1, 0, 0}}) == 0.25);
+  CHECK(std::isnan(common::roc_auc({{1, 0, 1}, {1, 0, 2}})));
 }
 
 TEST_CASE("the scores of a regression equal those worked out by hand") {
-  const std::vector<mlp::ScoredRow> rows{{3, 2.5}, {-0.5, 0}, {2, 2}, {7, 8}};
-  CHECK(mlp::rmse(rows) == Approx(std::sqrt(0.375)));
-  CHECK(mlp::mae(rows) == 0.5);
-  CHECK(mlp::r_squared(rows) == Approx(1 - 1.5 / 29.1875));
-  CHECK(mlp::r_squared({{0.1, 0.1}, {0.1, 0.1}, {0.1, 0.1}}) == 1);
-  CHECK(mlp::r_squared({{0.1, 0.1}, {0.1, 0.1}, {0.1, 2}}) == 0);
-  CHECK(std::isnan(mlp::r_squared({{1, 2}})));
+  const std::vector<common::ScoredRow> rows{{3, 2.5}, {-0.5, 0}, {2, 2}, {7, 8}};
+  CHECK(common::rmse(rows) == Approx(std::sqrt(0.375)));
+  CHECK(common::mae(rows) == 0.5);
+  CHECK(common::r_squared(rows) == Approx(1 - 1.5 / 29.1875));
+  CHECK(common::r_squared({{0.1, 0.1}, {0.1, 0.1}, {0.1, 0.1}}) == 1);
+  CHECK(common::r_squared({{0.1, 0.1}, {0.1, 0.1}, {0.1, 2}}) == 0);
+  CHECK(std::isnan(common::r_squared({{1, 2}})));
 }
 
 TEST_CASE("the baseline comes from the training rows, also for a saved model") {
@@ -99,15 +99,16 @@ TEST_CASE("the scores of three ranks are those of the probabilities that the mod
   const Strings lines = trainer.predict(csv(test), {"--probabilities"}).out.lines();
   REQUIRE(lines.size() == test.size());
   CHECK(lines[0] == "line,y,probability,probability_rare,probability_usual");
-  std::vector<mlp::ScoredRow> rows;
+  std::vector<common::ScoredRow> rows;
   for (std::size_t i = 1; i < lines.size(); ++i) {
     const Strings cells = cells_in(lines[i]);
     CHECK(std::stod(cells.at(3)) + std::stod(cells.at(4)) == Approx(1));
     rows.push_back(
         {test[i][1] == "usual" ? 1.0 : 0.0, cells[1] == "usual" ? 1.0 : 0.0, std::stod(cells[4])});
   }
-  CHECK(line["test_auc"] == mlp::roc_auc(rows));
-  CHECK(line["test_balanced_accuracy"] == mlp::balanced_accuracy(mlp::count_classes(rows, 2)));
+  CHECK(line["test_auc"] == common::roc_auc(rows));
+  CHECK(line["test_balanced_accuracy"] ==
+        common::balanced_accuracy(common::count_classes(rows, 2)));
 }
 
 TEST_CASE("--probabilities keeps the names of classes as text, and needs classes") {

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <map>
 
-namespace mlp {
+namespace common {
 namespace {
 
 template <class Term>
@@ -42,11 +42,10 @@ double r_squared(const std::vector<ScoredRow>& rows) {
   return 1 - error / variance;
 }
 
-std::vector<common::ClassCounts> count_classes(const std::vector<ScoredRow>& rows,
-                                               std::int64_t classes) {
-  std::vector<common::ClassCounts> counts(classes);
+std::vector<ClassCounts> count_classes(const std::vector<ScoredRow>& rows, std::int64_t classes) {
+  std::vector<ClassCounts> counts(classes);
   for (const ScoredRow& row : rows) {
-    common::ClassCounts& actual = counts.at(static_cast<std::size_t>(row.actual));
+    ClassCounts& actual = counts.at(static_cast<std::size_t>(row.actual));
     ++actual.rows;
     ++counts.at(static_cast<std::size_t>(row.predicted)).predicted;
     actual.correct += row.actual == row.predicted ? 1 : 0;
@@ -54,29 +53,29 @@ std::vector<common::ClassCounts> count_classes(const std::vector<ScoredRow>& row
   return counts;
 }
 
-std::vector<common::ConfusionCell> confusion_of(const std::vector<ScoredRow>& rows) {
+std::vector<ConfusionCell> confusion_of(const std::vector<ScoredRow>& rows) {
   std::map<std::pair<std::size_t, std::size_t>, std::int64_t> counts;
   for (const ScoredRow& row : rows)
     ++counts[{static_cast<std::size_t>(row.actual), static_cast<std::size_t>(row.predicted)}];
-  std::vector<common::ConfusionCell> cells;
+  std::vector<ConfusionCell> cells;
   cells.reserve(counts.size());
   for (const auto& [place, count] : counts) cells.push_back({place.first, place.second, count});
   return cells;
 }
 
-double accuracy(const std::vector<common::ClassCounts>& classes) {
-  common::ClassCounts all;
-  for (const common::ClassCounts& counts : classes) {
+double accuracy(const std::vector<ClassCounts>& classes) {
+  ClassCounts all;
+  for (const ClassCounts& counts : classes) {
     all.rows += counts.rows;
     all.correct += counts.correct;
   }
   return all.recall();
 }
 
-double balanced_accuracy(const std::vector<common::ClassCounts>& classes) {
+double balanced_accuracy(const std::vector<ClassCounts>& classes) {
   double total = 0;
   double present = 0;
-  for (const common::ClassCounts& counts : classes) {
+  for (const ClassCounts& counts : classes) {
     if (counts.rows == 0) continue;
     total += counts.recall();
     ++present;
@@ -100,4 +99,4 @@ double roc_auc(std::vector<ScoredRow> rows) {
   return below[0] > 0 && below[1] > 0 ? wins / (below[0] * below[1]) : std::nan("");
 }
 
-}  // namespace mlp
+}  // namespace common
