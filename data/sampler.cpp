@@ -38,11 +38,9 @@ std::int64_t DistributedSampler::total_size() const {
 }
 
 std::vector<std::int64_t> DistributedSampler::order(std::int64_t epoch) const {
+  if (options_.shuffle && options_.low_memory) return part_of_order(epoch, 0, total_size());
   std::vector<std::int64_t> all;
-  if (options_.shuffle && options_.low_memory) {
-    const FeistelPermutation permutation(dataset_size_, permutation_key(options_.seed, epoch));
-    for (std::int64_t i = 0; i < dataset_size_; ++i) all.push_back(permutation[i]);
-  } else if (options_.shuffle) {
+  if (options_.shuffle) {
     all = Generator(options_.seed + epoch).permutation(dataset_size_);
   } else {
     all.resize(dataset_size_);
@@ -51,6 +49,20 @@ std::vector<std::int64_t> DistributedSampler::order(std::int64_t epoch) const {
   all.resize(total_size());
   for (std::int64_t i = dataset_size_; i < total_size(); ++i) all[i] = all[i - dataset_size_];
   return all;
+}
+
+std::vector<std::int64_t> DistributedSampler::part_of_order(std::int64_t epoch, std::int64_t start,
+                                                            std::int64_t end) const {
+  if (start < 0 || start > end || end > total_size())
+    fail("[Sampler] positions {} to {} do not lie in an order of {}", start, end, total_size());
+  if (!options_.shuffle || !options_.low_memory) {
+    const std::vector<std::int64_t> all = order(epoch);
+    return {all.begin() + start, all.begin() + end};
+  }
+  const FeistelPermutation permutation(dataset_size_, permutation_key(options_.seed, epoch));
+  std::vector<std::int64_t> part;
+  for (std::int64_t i = start; i < end; ++i) part.push_back(permutation[i % dataset_size_]);
+  return part;
 }
 
 void DistributedSampler::fill_batch_id(BatchId& id) const {

@@ -82,6 +82,10 @@ class DistributedSampler : public Sampler {
   std::int64_t total_size() const override;
   /// The epoch's sample indices for all ranks together, padded or cut to `total_size()`.
   std::vector<std::int64_t> order(std::int64_t epoch) const override;
+  /// The positions from `start` up to `end` of `order(epoch)`. With `low_memory`, it computes only
+  /// those. Throws unless `0 <= start <= end <= total_size()`.
+  std::vector<std::int64_t> part_of_order(std::int64_t epoch, std::int64_t start,
+                                          std::int64_t end) const;
 
  private:
   friend class detail::EpochOrder;

@@ -72,11 +72,13 @@ class FixedEpochSampler : public data::Sampler {
 
   std::int64_t total_size() const override { return length_; }
   std::vector<std::int64_t> order(std::int64_t epoch) const override {
-    std::vector<std::int64_t> samples, pass;
+    std::vector<std::int64_t> samples;
     const std::int64_t size = passes_.total_size();
-    for (std::int64_t at = epoch * length_; at < (epoch + 1) * length_; ++at) {
-      if (pass.empty() || at % size == 0) pass = passes_.order(at / size);
-      samples.push_back(pass[at % size]);
+    while (std::ssize(samples) < length_) {
+      const std::int64_t at = epoch * length_ + std::ssize(samples), start = at % size;
+      const std::int64_t end = std::min<std::int64_t>(size, start + length_ - std::ssize(samples));
+      const std::vector<std::int64_t> part = passes_.part_of_order(at / size, start, end);
+      samples.insert(samples.end(), part.begin(), part.end());
     }
     return samples;
   }
@@ -178,8 +180,11 @@ Corpus load_corpus(const Flags& flags, const dist::ProcessGroup& world) {
 
 std::shared_ptr<const data::Sampler> make_sampler(const Flags& flags, const Corpus& corpus,
                                                   const dist::ProcessGroup& world) {
-  const data::DistributedSampler passes(corpus.train->size(), world.size(), world.rank(),
-                                        {.seed = flags.seed});
+  // Only a stored shuffle has PyTorch's order, but it takes too much memory for a huge file.
+  constexpr std::int64_t kManySamples = 1 << 20;
+  const std::int64_t samples = corpus.train->size();
+  const data::DistributedSampler passes(samples, world.size(), world.rank(),
+                                        {.seed = flags.seed, .low_memory = samples > kManySamples});
   if (!flags.samples_per_epoch) return std::make_shared<data::DistributedSampler>(passes);
   return std::make_shared<FixedEpochSampler>(passes, *flags.samples_per_epoch);
 }

@@ -85,3 +85,13 @@ TEST_CASE("ranks that disagree about low_memory get an error") {
   };
   CHECK_ERROR(on_ranks(2, step), "low_memory must be the same");
 }
+
+TEST_CASE("a part of a sampler's order equals that part of the whole") {
+  for (const bool low_memory : {false, true}) {
+    const data::DistributedSampler sampler(
+        10, 4, 1, {.remainder = data::Remainder::Pad, .low_memory = low_memory});
+    const std::vector<std::int64_t> all = sampler.order(3);
+    CHECK(sampler.part_of_order(3, 8, 12) == std::vector{all[8], all[9], all[0], all[1]});
+    CHECK_ERROR(sampler.part_of_order(3, 8, 13), "positions 8 to 13 do not lie in an order of 12");
+  }
+}
