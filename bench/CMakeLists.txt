@@ -1,6 +1,6 @@
 # The benchmarks are compiled as object libraries, so that the tests can also link them to the GPU
 # simulator.
-foreach(name step kernel)
+foreach(name step kernel model)
   add_library(${name}-bench-code OBJECT)
   lockstep_compile_like_the_library(${name}-bench-code)
   target_include_directories(${name}-bench-code PRIVATE ${PROJECT_BINARY_DIR}/include)
@@ -9,10 +9,12 @@ endforeach()
 target_sources(step-bench-code PRIVATE step.cpp)
 target_link_libraries(step-bench PRIVATE gpt-model)
 target_sources(kernel-bench-code PRIVATE kernels.cpp)
+target_sources(model-bench-code PRIVATE models.cpp)
+target_link_libraries(model-bench PRIVATE cnn-model gpt-model)
 
 # `./run bench` builds this target. A peer is a program that Lockstep is compared with, and is left
 # out if its library is missing.
-add_custom_target(bench-programs DEPENDS step-bench kernel-bench lockstep-mlp)
+add_custom_target(bench-programs DEPENDS step-bench kernel-bench model-bench lockstep-mlp)
 
 function(lockstep_add_peer name source library)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})

@@ -14,13 +14,21 @@
 
 namespace bench {
 
-/// Returns the seconds for one call of `work`, as the median over 5 batches of calls. It first
+/// How long a measurement goes on.
+struct Effort {
+  int first_calls = 4;  ///< Four calls are enough for a StepGraph to capture its step.
+  int batches = 5;
+};
+/// For work that may take seconds.
+inline constexpr Effort kBrief{.first_calls = 1, .batches = 3};
+
+/// Returns the seconds for one call of `work`, as the median over some batches of calls. It first
 /// doubles the batch size until a batch takes at least 0.07 s, which also serves as the warm-up.
 ///
 /// `any(flag)` must wait until all ranks have finished their work, and return whether any of them
 /// passed true.
 template <class Work, class Any>
-double seconds_for(const Work& work, const Any& any) {
+double seconds_for(const Work& work, const Any& any, Effort effort = {}) {
   const auto batch = [&](std::int64_t calls) {
     any(false);
     const auto start = std::chrono::steady_clock::now();
@@ -28,16 +36,15 @@ double seconds_for(const Work& work, const Any& any) {
     any(false);
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
-  // Four calls are enough for a StepGraph to capture its step.
-  batch(4);
+  batch(effort.first_calls);
   // `--rehearse` sets this variable, to check that a benchmark runs without timing it properly.
   if (std::getenv("LOCKSTEP_BENCH_ONCE") != nullptr) return batch(1);
   std::int64_t calls = 1;
   while (any(batch(calls) < 0.07)) calls *= 2;
-  std::array<double, 5> times{};
+  std::vector<double> times(effort.batches);
   for (double& time : times) time = batch(calls) / static_cast<double>(calls);
   std::ranges::sort(times);
-  return times[2];
+  return times[times.size() / 2];
 }
 
 template <class Work>

@@ -4,6 +4,7 @@ Each peer runs with its fastest settings. A peer that is not available is None.
 """
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -24,10 +25,8 @@ SETTINGS = {
 }
 # These settings make malloc keep freed buffers, as Lockstep's allocator does. Otherwise the peers
 # would pay to page them in again at each step.
-STEP_SETTINGS = SETTINGS | {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 30),
-}
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 40)}
+STEP_SETTINGS = SETTINGS | KEEP_FREED_MEMORY
 
 
 def say(text: str) -> None:
@@ -82,6 +81,13 @@ class Peers:
             self.skipped.append("PyTorch, which sees no GPU")
             return False
         return True
+
+    def note_torch_blas(self) -> None:
+        """Adds the library that does PyTorch's matrix products to the report's versions."""
+        if self.has_torch:
+            build = self.ask_python("import torch; print(torch.__config__.show())")
+            found = re.search(r"BLAS_INFO=(\w+)", build)
+            self.versions["PyTorch's BLAS"] = found[1] if found else "unknown"
 
     def serve_torch(self, ranks: int) -> Server | None:
         if not self.has_torch:

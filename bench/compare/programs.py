@@ -33,8 +33,12 @@ class Outcome:
     megabytes: float  # The peak resident memory of its largest process.
 
     def number(self) -> float:
+        return self.numbers()[0]
+
+    def numbers(self) -> list[float]:
         try:
-            return float(self.output.splitlines()[-1])  # NCCL may log earlier lines.
+            last_line = self.output.strip().splitlines()[-1]  # NCCL may log earlier lines.
+            return [float(word) for word in last_line.split()]
         except (IndexError, ValueError):
             raise BenchError(f"a program printed {self.output!r} in place of a time") from None
 

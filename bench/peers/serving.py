@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Mapping
 
 
-def seconds_for(work: Callable[[], object], any_rank: Callable[[bool], bool]) -> float:
+def seconds_for(
+    work: Callable[[], object], any_rank: Callable[[bool], bool], is_brief: bool = False
+) -> float:
     """Returns the seconds for one call of `work`, by the method that timing.hpp explains."""
 
     def batch(calls: int) -> float:
@@ -20,11 +22,11 @@ def seconds_for(work: Callable[[], object], any_rank: Callable[[bool], bool]) ->
         any_rank(False)
         return time.perf_counter() - start
 
-    batch(4)
+    batch(1 if is_brief else 4)
     calls = 1
     while any_rank(batch(calls) < 0.07):
         calls *= 2
-    return statistics.median(batch(calls) for _ in range(5)) / calls
+    return statistics.median(batch(calls) for _ in range(3 if is_brief else 5)) / calls
 
 
 def serve(works: Mapping[str, Callable[..., float]]) -> None:

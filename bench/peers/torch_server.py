@@ -10,6 +10,7 @@ from serving import seconds_for, serve
 from torch import nn
 from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
+from torch_graph import captured
 from torch_transformer import transformer_step
 
 DEVICE = sys.argv[1]
@@ -43,15 +44,7 @@ def mlp_step(rows: int, *widths: int) -> Callable[[], None]:
 
 
 def time_graph(step: Callable[[], None]) -> float:
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):  # A capture needs its warm-up on a side stream.
-        for _ in range(3):
-            step()
-    torch.cuda.synchronize()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        step()
-    return seconds_for(graph.replay, any_rank)
+    return seconds_for(captured(step), any_rank)
 
 
 def time_all_reduce(size: int) -> float:

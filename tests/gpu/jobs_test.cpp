@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <csignal>
+#include <sstream>
 
 #include "gpu/programs.hpp"
 
@@ -62,6 +63,33 @@ Strings main_job() {
   return on_own_gpus("lockstep-mlp") + Strings{"--data", data, "--ranks=2"};
 }
 
+/// Returns the losses of a model's first five steps. See bench/models.cpp for the arguments.
+Tensor model_losses(const Strings& how, const Strings& model) {
+  const Outcome outcome = run(on_own_gpus("model-bench") + how + model);
+  REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
+  std::istringstream printed(outcome.out.lines().back());
+  std::vector<double> losses(5);
+  for (double& loss : losses) printed >> loss;
+  REQUIRE_MESSAGE(!printed.fail(), outcome.out);
+  return tensor(losses);
+}
+
+/// Trains `whole` on a real GPU, and `tiny` on the simulator.
+void check_model(const Strings& whole, const Strings& tiny) {
+  if (!has_gpu()) return;
+  const Strings& model = std::getenv("LOCKSTEP_TEST_LARGE") != nullptr ? whole : tiny;
+  const Tensor on_cpu = model_losses({"cpu", "losses", "eager", "fp32"}, model);
+  const double exact = gap(model_losses({"cuda", "losses", "graph", "fp32"}, model), on_cpu);
+  const double rounded = gap(model_losses({"cuda", "losses", "graph", "bf16"}, model), on_cpu);
+  const double fall = (on_cpu.select(0, 0) - on_cpu.select(0, 4)).item();
+  std::printf("The loss falls by %.2g. The gaps are %.2g in float32 and %.2g in bfloat16.\n", fall,
+              exact, rounded);
+  // Wrong gradients would change the fall, so the bounds are shares of it.
+  CHECK(exact <= 0.01 * fall);
+  CHECK(rounded > 0);
+  CHECK(rounded <= 0.25 * fall);
+}
+
 }  // namespace
 
 TEST_CASE("one rank: the weights are the CPU's, and a graph changes no bit") {
@@ -88,6 +116,18 @@ TEST_CASE("one rank: TF32 and bfloat16 stay near float32, with the same bits in 
 }
 
 TEST_CASE("one rank: a resume repeats the bits") { check_resume(1); }
+
+TEST_CASE("models: the CNN has the CPU's losses") {
+  check_model({"cnn", "128", "28", "16"}, {"cnn", "2", "8", "2"});
+}
+
+TEST_CASE("models: ResNet-18 has the CPU's losses") {
+  check_model({"resnet18", "8", "96", "64"}, {"resnet18", "4", "36", "4"});
+}
+
+TEST_CASE("models: GPT-2 has the CPU's losses") {
+  check_model({"gpt2", "2", "32", "768", "12", "50257"}, {"gpt2", "2", "4", "8", "1", "16"});
+}
 
 TEST_CASE("ranks: DDP gives the CPU's weights, with the same bits in a graph and in both modes") {
   if (!has_gpu()) return;

@@ -41,6 +41,7 @@ part_correct() {
   keep=120 LOCKSTEP_NO_CUDNN=1 shared_tests "convolutions without cuDNN" 1 \
     '--source-file=*/conv*_test.cpp' '--source-file-exclude=*/distributed/*'
   keep=60 job_tests "the trainer against the CPU, with graphs, TF32, bfloat16 and a resume" 'one rank: *'
+  keep=50 job_tests "the losses of the CNN, ResNet-18 and GPT-2 against the CPU's" 'models: *'
   keep=40 shared_tests "captured steps" 1 '--source-file=*/step_graph_test.cpp'
   keep=60 sanitizer_tests memcheck
   keep=10 sanitizer_tests racecheck
@@ -62,7 +63,7 @@ part_ranks() {
 }
 
 part_speed() {
-  local section sections=(kernels products one-rank transformer start-up all-reduce training)
+  local section sections=(kernels products one-rank transformer start-up all-reduce training models)
   local later=${#sections[@]}
   echo "A target that is missed is shown, and is no failure.${simulate:+ These simulated times mean nothing.}" | write
   for section in "${sections[@]}"; do

@@ -121,6 +121,8 @@ rehearse_inside() {
     grep -q '^passed: ranks: one all-reduce' "$work/report.txt" || die "no ranks ran"
     grep -q '^passed: main job: ' "$work/report.txt" || die "the packed data set was not used"
     grep -q '^passed: speed: kernels' "$work/report.txt" || die "no kernel was timed"
+    grep -q '^passed: models: ' "$work/report.txt" || die "no model was compared with the CPU"
+    grep -q '^| GPT-2 small' "$work/report.txt" || die "no model was timed"
     grep -q "^cuDNN: ${had_cudnn:+9}" "$work/report.txt" || die "the report does not give cuDNN's version"
   fi
   build=$root/build/gpu-check
