@@ -3,6 +3,7 @@
 
 #include <lockstep/core/allocator.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/page_heap.hpp>
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>
@@ -10,14 +11,6 @@
 
 namespace lockstep::detail {
 namespace {
-
-/// Rounds a request up to a block size. There are eight sizes from one power of two to the next, so
-/// nearly equal requests share blocks, and at most an eighth of a large block is wasted.
-std::int64_t block_size(std::int64_t bytes) {
-  const auto step = std::max<std::int64_t>(
-      64, static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8));
-  return (bytes + step - 1) & -step;  // `step` is a power of two.
-}
 
 /// Tells AddressSanitizer that only the first `usable` bytes of the block may be accessed. Without
 /// this, it would miss an access past a tensor's end or to a cached block.
@@ -40,6 +33,20 @@ std::vector<void*>& CachingAllocator::FreeBlocks::operator[](std::int64_t size) 
   return lists[index].blocks;
 }
 
+bool CachingAllocator::uses_heap(std::int64_t bytes) const {
+  return heap_ != nullptr && bytes >= 8 * PageHeap::kUnit;
+}
+
+/// Rounds a request up to a block size. Outside the heap, there are eight sizes from one power of
+/// two to the next, so that nearly equal requests share blocks. At most an eighth of a large block
+/// is wasted.
+std::int64_t CachingAllocator::block_size(std::int64_t bytes) const {
+  const auto power = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(bytes)));
+  const std::int64_t step =
+      uses_heap(bytes) ? PageHeap::kUnit : std::max<std::int64_t>(64, power / 8);
+  return (bytes + step - 1) & -step;  // `step` is a power of two.
+}
+
 void* CachingAllocator::allocate(std::int64_t bytes) {
   if (bytes == 0) return nullptr;
   const std::int64_t size = block_size(bytes);
@@ -48,7 +55,7 @@ void* CachingAllocator::allocate(std::int64_t bytes) {
                          ? reserving_
                          : nullptr;
   void* block = pool != nullptr ? take_cached(*pool, size) : nullptr;
-  if (block == nullptr) block = take_block(size);
+  if (block == nullptr) block = uses_heap(size) ? take_from_heap(size) : take_block(size);
   if (block == nullptr) {
     const std::optional<std::int64_t> free_bytes = system_free_bytes();
     fail("[allocate] {} is out of memory: {} bytes were asked for, and tensors hold {}{}", device_,
@@ -59,6 +66,16 @@ void* CachingAllocator::allocate(std::int64_t bytes) {
   stats_.peak_allocated_bytes = std::max(stats_.peak_allocated_bytes, stats_.allocated_bytes);
   mark_usable(block, bytes, size);
   return block;
+}
+
+void* CachingAllocator::take_from_heap(std::int64_t size) {
+  if (void* block = heap_->take(size)) return block;
+  ++stats_.system_allocations;
+  if (!heap_->grow(size)) {
+    release_cached();
+    if (!heap_->grow(size)) return nullptr;
+  }
+  return heap_->take(size);
 }
 
 void* CachingAllocator::take_cached(FreeBlocks& blocks, std::int64_t size) {
@@ -86,8 +103,9 @@ void CachingAllocator::release(void* block, std::int64_t bytes) {
   const std::int64_t size = block_size(bytes);
   mark_usable(block, 0, size);
   const std::scoped_lock lock(mutex_);
-  const auto reserved = reserved_.find(block);
   stats_.allocated_bytes -= size;
+  if (uses_heap(size)) return heap_->give_back(block, size);
+  const auto reserved = reserved_.find(block);
   try {
     (reserved != reserved_.end() ? *reserved->second : free_blocks_)[size].push_back(block);
     stats_.cached_bytes += size;
@@ -106,6 +124,7 @@ void CachingAllocator::release_cached() {
     stats_.cached_bytes -= size * std::ssize(blocks);
   }
   free_blocks_.lists.clear();
+  if (heap_ != nullptr) heap_->shrink();
 }
 
 std::shared_ptr<void> CachingAllocator::start_reserving() {
@@ -131,7 +150,9 @@ void CachingAllocator::stop_reserving() {
 
 MemoryStats CachingAllocator::stats() const {
   const std::scoped_lock lock(mutex_);
-  return stats_;
+  MemoryStats stats = stats_;
+  if (heap_ != nullptr) stats.cached_bytes += heap_->free_bytes();
+  return stats;
 }
 
 void CachingAllocator::reset_peak() {

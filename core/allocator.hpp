@@ -11,13 +11,17 @@
 
 namespace lockstep::detail {
 
+class PageHeap;
+
 /// Allocates one device's memory, and keeps freed blocks for reuse. A training step asks for the
 /// same sizes as the step before, so it needs no new memory from the system.
 ///
 /// Each backend derives from this class and supplies the system calls. It is thread-safe.
 class CachingAllocator {
  public:
-  explicit CachingAllocator(Device device) : device_(device) {}
+  /// Large blocks come from `heap` if it is given. Any other block is reused only at its own size.
+  explicit CachingAllocator(Device device, PageHeap* heap = nullptr)
+      : device_(device), heap_(heap) {}
   virtual ~CachingAllocator() = default;
 
   /// Returns a block of at least `bytes`, or null for 0 bytes. Throws if the device is out of
@@ -62,10 +66,14 @@ class CachingAllocator {
     std::vector<List> lists;
   };
 
+  bool uses_heap(std::int64_t bytes) const;
+  std::int64_t block_size(std::int64_t bytes) const;
+  void* take_from_heap(std::int64_t size);
   void* take_cached(FreeBlocks& blocks, std::int64_t size);
   void* take_block(std::int64_t size);
 
   Device device_;
+  PageHeap* heap_;
   /// It is recursive because `allocate` may call `release_cached`, and that may run deferred
   /// kernels, which allocate.
   mutable std::recursive_mutex mutex_;

@@ -1,17 +1,20 @@
 #pragma once
 
 #include <lockstep/core/kernels/backend.hpp>
+#include <lockstep/core/page_heap.hpp>
 
 namespace lockstep::detail::cpu {
 
 /// Allocates host memory, aligned to a cache line.
 class HostAllocator final : public CachingAllocator {
  public:
-  HostAllocator() : CachingAllocator(Device::cpu()) {}
+  HostAllocator() : CachingAllocator(Device::cpu(), &large_blocks_) {}
 
  private:
   void* system_allocate(std::int64_t bytes) override;
   void system_release(void* block) override;
+
+  PageHeap large_blocks_;
 };
 
 /// The CPU's backend. Its kernels are defined in the other files of this folder, one file for each

@@ -1,4 +1,8 @@
+#include <random>
+#include <span>
+
 #include <lockstep/core/allocator.hpp>
+#include <lockstep/core/page_heap.hpp>
 
 #include "support/support.hpp"
 
@@ -21,6 +25,57 @@ TEST_CASE("freed memory is counted, cached and reused") {
   CHECK(memory_stats().system_allocations == before.system_allocations + 1);
   empty_cache();
   CHECK(memory_stats().cached_bytes == 0);
+}
+
+TEST_CASE("memory that was freed at one large size is used again at others") {
+  constexpr std::int64_t kFloatsInMiB = 1 << 18;
+  empty_cache();
+  zeros({12 * kFloatsInMiB});
+  const MemoryStats before = memory_stats();
+  {
+    const std::array parts{zeros({kFloatsInMiB}), zeros({6 * kFloatsInMiB}),
+                           zeros({5 * kFloatsInMiB})};
+    CHECK(memory_stats().cached_bytes == before.cached_bytes - (12 << 20));
+  }
+  zeros({12 * kFloatsInMiB});
+  CHECK(memory_stats().system_allocations == before.system_allocations);
+
+  // Sizes that keep growing, as a cache of keys and values does, need no more than the last one.
+  for (std::int64_t size = 13; size <= 20; ++size) zeros({size * kFloatsInMiB});
+  CHECK(memory_stats().cached_bytes <= 22 << 20);
+  empty_cache();
+  CHECK(memory_stats().cached_bytes == 0);
+}
+
+TEST_CASE("the heap's blocks never overlap, and outlive its shrinking") {
+  using detail::PageHeap;
+  PageHeap heap;
+  std::mt19937 random(1);
+  std::array<std::span<char>, 16> held;
+  const auto give_back = [&](std::size_t slot) {
+    if (held[slot].empty()) return;
+    for (std::size_t at = 0; at < held[slot].size(); at += PageHeap::kUnit)
+      REQUIRE(held[slot][at] == static_cast<char>(slot + 1));
+    heap.give_back(held[slot].data(), std::ssize(held[slot]));
+  };
+  for (int turn = 0; turn < 300; ++turn) {
+    const std::size_t slot = random() % held.size();
+    give_back(slot);
+    if (turn % 50 == 49) heap.shrink();
+    const auto bytes = static_cast<std::int64_t>(1 + random() % 40) * PageHeap::kUnit;
+    void* block = heap.take(bytes);
+    if (block == nullptr && heap.grow(bytes)) block = heap.take(bytes);
+    REQUIRE(block != nullptr);
+    held[slot] = {static_cast<char*>(block), static_cast<std::size_t>(bytes)};
+    for (std::int64_t at = 0; at < bytes; at += PageHeap::kUnit)
+      held[slot][at] = static_cast<char>(slot + 1);
+  }
+  for (std::size_t slot = 0; slot < held.size(); ++slot) give_back(slot);
+}
+
+TEST_CASE("a tensor that no machine can hold is refused, and later ones are not") {
+  CHECK_ERROR(zeros({std::int64_t{1} << 46}), "is out of memory");
+  CHECK(ones({1 << 20}).sum().item() == 1 << 20);
 }
 
 TEST_CASE("a steady-state training step gets no tensor memory from the system") {
