@@ -6,7 +6,9 @@
 #include <numeric>
 
 #include <lockstep/autograd/batch_noise.hpp>
+#include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
+#include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/kernels/sorting.hpp>
 
@@ -77,15 +79,29 @@ Array draw_uniform(Generator& generator, const Shape& shape, const Generator::Ro
   return generator.uniform(shape, DType::Float64, 0, 1, rows);
 }
 
-/// Draws from each row of a matrix. Its rows may be the samples of a batch.
+/// Returns how many rows of the matrix belong to each sample of the batch. That is more than one if
+/// [samples, tokens, classes] has been flattened to [samples * tokens, classes].
+std::int64_t rows_per_sample(const Tensor& weights) {
+  if (rows_of(&weights) < BatchRows::All || impl_of(kMultinomial, weights).is_masked) return 1;
+  const std::optional<IndexRange> part = current_batch().rows;
+  const std::vector<BatchRecord> batches = candidate_batches(!is_grad_enabled());
+  const std::int64_t samples = part ? part->length : batches.size() == 1 ? batches[0].rows : 0;
+  const std::int64_t rows = weights.size(0);
+  return samples > 0 && rows > samples && rows % samples == 0 ? rows / samples : 1;
+}
+
+/// Draws from each row of a matrix. Each sample of a batch may have `per_sample` of its rows.
 template <class T>
-Array draw_from_rows(const Array& weights, std::int64_t count, bool replacement) {
+Array draw_from_rows(const Array& weights, std::int64_t per_sample, std::int64_t count,
+                     bool replacement) {
   const bool races = !replacement || count == 1;
-  const Shape shape{weights.size(0), races ? weights.size(1) : count};
+  const std::int64_t per_row = races ? weights.size(1) : count;
+  const Shape shape{weights.size(0) / per_sample, per_sample * per_row};
+  const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
+    return draw_uniform(generator, shape, rows);
+  };
   const Array uniform =
-      draw_noise(kMultinomial, shape, {}, [&](Generator& generator, const Generator::Rows& rows) {
-        return draw_uniform(generator, shape, rows);
-      });
+      draw_noise(kMultinomial, shape, {}, draw).with_shape({weights.size(0), per_row});
   return races ? draw_by_race<T>(weights, uniform, count) : draw_by_search<T>(weights, uniform);
 }
 
@@ -121,7 +137,7 @@ Tensor Tensor::multinomial(std::int64_t count, bool replacement) const {
                             .with_shape({dim() == 2 ? size(0) : 1, size(-1)});
   const Array drawn = with_float_type(weights.dtype(), [&]<class T>(T /*zero*/) {
     require_weights<T>(weights, replacement ? 1 : count);
-    return dim() == 2 ? draw_from_rows<T>(weights, count, replacement)
+    return dim() == 2 ? draw_from_rows<T>(weights, rows_per_sample(*this), count, replacement)
                       : draw_from_vector<T>(weights, count, replacement);
   });
   Tensor result = wrap(kernels::to(drawn, DType::Int64, device()));

@@ -124,6 +124,32 @@ TEST_CASE("each sample of a batch gets the draws of multinomial that it gets on 
   }
 }
 
+TEST_CASE("multinomial on the flattened tokens of a batch draws what it draws on one rank") {
+  const auto draw = [](const Tensor& weights) {
+    const Tensor tokens = weights.flatten(0, 1);
+    return cat({tokens.multinomial(1), tokens.multinomial(3, true)}, 1)
+        .view({weights.size(0), 4, 4});
+  };
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    manual_seed(6);
+    nn::Linear net(1, 1, {.device = device()});
+    const Tensor weights = here(rand({5, 4, 6}));
+    const Tensor start = get_rng_state();
+    const Tensor expected = draw(weights);
+    const Tensor next = rand({9});
+    set_rng_state(start);
+    const dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(5, 2, world.rank());
+    for (int i = 0; i < 2; ++i) {
+      const data::MicroBatch part(scope.rows(), i, 2);
+      CHECK(gap(draw(part.of(scope.of(weights))), part.of(scope.of(expected))) == 0);
+    }
+    CHECK(gap(rand({9}), next) == 0);
+    set_rng_state(start);
+    CHECK(gap(draw(scope.of(weights)), scope.of(expected)) == 0);
+  });
+}
+
 TEST_CASE("dropout on rows that a mask chose from a part of a batch is refused") {
   on_ranks(2, [](dist::ProcessGroup& world) {
     manual_seed(0);
