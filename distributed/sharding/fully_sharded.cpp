@@ -7,6 +7,7 @@
 
 #include <lockstep/autograd/forward_context.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
@@ -62,6 +63,7 @@ class GatheredParameters : NonCopyable {
     const Tensor whole = dist::unshard(parameter);
     entries_.push_back({parameter, whole, std::make_shared<Regather>(Regather{spec})});
     swap_contents(parameter, whole);
+    require_values(parameter);
   }
 
   /// Returns whether `array` is a view of one of the gathered parameters.

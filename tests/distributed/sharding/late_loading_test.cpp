@@ -20,3 +20,12 @@ TEST_CASE("sharding and wrapping do not hide that a model has no values yet") {
     CHECK(gap(model(x), trained(x)) == 0);
   });
 }
+
+TEST_CASE("evaluating a sharded layer that has no values yet is an error") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    const nn::SkipInit skip;
+    dist::FullySharded layer(nn::Linear(2, 4, {.device = device()}), world);
+    const NoGradGuard no_grad;
+    CHECK_ERROR(layer(here(ones({1, 2}))), "'weight' was made under a SkipInit");
+  });
+}
