@@ -80,8 +80,9 @@ Tensor fingerprint_of(const Tensor& result) {
   return wrap(array.dim() == 0 ? kernels::clone(array) : kernels::sum_to(array, shape));
 }
 
-/// Waiting for a GPU would stall it, and a graph cannot wait at all. So the comparison becomes an
-/// index, which is out of range if the fingerprints differ, and the device reports that.
+/// Reading the comparison on the host would stall a GPU, and cannot be captured in a graph. So this
+/// uses the device's check of indices. The number of sums that differ serves as an index into an
+/// array of one element, and any number but 0 is reported as an error.
 void require_same_fingerprint(const Tensor& first, const Tensor& second) {
   if (!first.defined() && !second.defined()) return;
   if (!first.defined() || !second.defined() || first.shape() != second.shape())

@@ -93,8 +93,7 @@ void MultiheadAttention::require_inputs(const Tensor& query, const Tensor& key) 
   if (fits && query.size(-1) == embed_dim_ && key.size(-1) == options_.kdim) return;
   fail(
       "[{}] the query has shape {} and the key {}; they must be [{}, {}] and [{}, {}], with the "
-      "same "
-      "batch or both without one",
+      "same batch or both without one",
       kMultihead, q, k, options_.batch_first ? "batch, queries" : "queries, batch", embed_dim_,
       options_.batch_first ? "batch, keys" : "keys, batch", *options_.kdim);
 }

@@ -35,7 +35,8 @@ Tensor convolution_weight(const char* layer, std::int64_t first, std::int64_t se
 Tensor convolution_bias(std::int64_t channels, const Tensor& weight) {
   const double bound = 1 / std::sqrt(product(remove_dim(weight.shape(), 0)));
   Tensor bias = wrap(Array::empty({channels}, weight.dtype(), weight.device()));
-  // A tensor that needs no gradient could be taken for the rows of a batch.
+  // Requiring a gradient tells `uniform_` that this is a parameter. Otherwise, if its length equals
+  // the batch's rows, it would be drawn as noise for the samples, which differs between ranks.
   init::uniform_(bias.requires_grad_(), -bound, bound);
   return bias;
 }

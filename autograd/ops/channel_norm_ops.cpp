@@ -189,7 +189,8 @@ Tensor detail::batch_norm(const char* op, const Tensor& input,
                                                          .eps = eps,
                                                          .momentum = momentum});
   if (running_mean.defined()) {
-    // These copy nothing unless the kernel has updated converted copies.
+    // The kernel usually updates the buffers themselves, and then these copies do nothing. But if
+    // their dtype or strides did not suit it, it has updated converted copies of them.
     kernels::copy(mean, writable(op, running_mean));
     kernels::copy(variance, writable(op, running_var));
   }

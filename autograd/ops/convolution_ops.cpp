@@ -65,6 +65,7 @@ void convolution_backward(BackwardStep& step, const Convolution& convolution, Co
   }
   for (const ConvolutionRole wanted : {kConvWeight, kConvInput, kConvOutput}) {
     if (!step.wants(wanted)) continue;
+    // Of the three tensors, this is the one that is neither `role` nor `wanted`.
     const std::size_t other = kConvInput + kConvWeight + kConvOutput - role - wanted;
     ConvolutionTensors tensors;
     tensors[role] = grad;
