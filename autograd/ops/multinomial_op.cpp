@@ -84,10 +84,15 @@ Array draw_uniform(Generator& generator, const Shape& shape, const Generator::Ro
 std::int64_t rows_per_sample(const Tensor& weights) {
   if (rows_of(&weights) < BatchRows::All || impl_of(kMultinomial, weights).is_masked) return 1;
   const std::optional<IndexRange> part = current_batch().rows;
+  // An empty micro-batch must move the generator as far as the ones before it did. Its own shape
+  // does not say how far that is.
+  thread_local std::int64_t latest = 1;
+  if (part && part->length == 0 && part->first > 0) return latest;
   const std::vector<BatchRecord> batches = candidate_batches(!is_grad_enabled());
   const std::int64_t samples = part ? part->length : batches.size() == 1 ? batches[0].rows : 0;
   const std::int64_t rows = weights.size(0);
-  return samples > 0 && rows > samples && rows % samples == 0 ? rows / samples : 1;
+  latest = samples > 0 && rows > samples && rows % samples == 0 ? rows / samples : 1;
+  return latest;
 }
 
 /// Draws from each row of a matrix. Each sample of a batch may have `per_sample` of its rows.

@@ -140,9 +140,10 @@ TEST_CASE("multinomial on the flattened tokens of a batch draws what it draws on
     set_rng_state(start);
     const dist::DistributedDataParallel model(net, world);
     const data::BatchScope scope(5, 2, world.rank());
-    for (int i = 0; i < 2; ++i) {
-      const data::MicroBatch part(scope.rows(), i, 2);
-      CHECK(gap(draw(part.of(scope.of(weights))), part.of(scope.of(expected))) == 0);
+    for (int i = 0; i < 3; ++i) {  // The last micro-batch of rank 1 is empty.
+      const data::MicroBatch part(scope.rows(), i, 3);
+      const Tensor drawn = draw(part.of(scope.of(weights)));
+      CHECK(gap(drawn, part.of(scope.of(expected)), {.empty = true}) == 0);
     }
     CHECK(gap(rand({9}), next) == 0);
     set_rng_state(start);
