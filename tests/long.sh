@@ -61,6 +61,16 @@ check_soak() {
   python3 -B bench/soak.py "$folder/bin/lockstep-mlp"
 }
 
+# Trains the default CNN on Fashion-MNIST.
+check_accuracy() {
+  configure accuracy
+  build --target lockstep-cnn
+  "$folder/bin/lockstep-cnn" --metrics "$folder/metrics.jsonl"
+  tail -n 1 "$folder/metrics.jsonl" |
+    python3 -c 'import json, sys; sys.exit(json.load(sys.stdin)["test_accuracy"] < 0.916)' ||
+    die "the CNN's accuracy is below 91.6%"
+}
+
 # Fetches the published models that $LOCKSTEP_WEIGHTS lacks, and runs the tests that use them.
 check_weights() (
   local tools=$user_cache/long-hub
@@ -100,7 +110,7 @@ check_shapes() {
     "$folder/bin/random-shapes-simulated" --device cuda --cases 300
 }
 
-known=(separate conda cuda-12 rehearsal soak weights shapes)
+known=(separate conda cuda-12 rehearsal soak accuracy weights shapes)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do
