@@ -50,6 +50,7 @@ use_installation() {
     die "The project found another Lockstep."
   "$prefix/bin/lockstep-mlp" --data generated --ranks 2 --max-steps 5 | grep 'done   5 steps'
   "$prefix/bin/lockstep-mlp-split" --data generated --pipeline 2 --max-steps 5 | grep 'done   5 steps'
+  "$prefix/bin/lockstep-cnn" --help | grep ResNet-18
   "$prefix/bin/lockstep-gpt" --help | grep -e --prompt
 }
 

@@ -13,7 +13,7 @@ lockstep_find_headers(boost boost/context/fiber.hpp libboost-context-dev)
 
 add_custom_target(sim-programs)
 lockstep_add_suite(simulator SOURCES simulator_test.cpp jobs_test.cpp
-  PROGRAMS sim-programs stand-in-launcher lockstep-gpt)
+  PROGRAMS sim-programs stand-in-launcher lockstep-cnn lockstep-gpt)
 
 # The simulated programs have the names of the real ones, in a folder of their own.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
@@ -68,6 +68,8 @@ foreach(program step-bench kernel-bench model-bench)
 endforeach()
 target_link_libraries(sim-step-bench PRIVATE gpt-model)
 target_link_libraries(sim-model-bench PRIVATE cnn-model gpt-model)
+lockstep_add_simulated(lockstep-cnn $<TARGET_OBJECTS:lockstep-cnn-main>)
+target_link_libraries(sim-lockstep-cnn PRIVATE cnn-code)
 lockstep_add_simulated(lockstep-gpt $<TARGET_OBJECTS:lockstep-gpt-main>)
 target_link_libraries(sim-lockstep-gpt PRIVATE gpt-code)
 lockstep_add_simulated(cublas-bench ${PROJECT_SOURCE_DIR}/bench/peers/cublas.cpp)

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "examples/cnn/cnn_runs.hpp"
 #include "examples/gpt/gpt_runs.hpp"
 #include "gpu/programs.hpp"
 
@@ -248,6 +249,15 @@ TEST_CASE("no wait for a GPU can hang the job, in either of NCCL's modes") {
       CHECK(outcome.err == has(cause));
     }
   }
+}
+
+TEST_CASE("the CNN trains on GPUs as on the CPU") {
+  CnnRuns runs;
+  const Strings tiny{"--width=1", "--epochs=1", "--batch-size=3"};
+  const StateDict on_cpu = runs.weights(tiny);
+  runs.program = "sim/lockstep-cnn";
+  runs.variables = with_gpus(2);
+  CHECK(gap(runs.weights(tiny + Strings{"--device=cuda", "--ranks=2"}), on_cpu) <= 1e-5);
 }
 
 TEST_CASE("the GPT trains on GPUs as on the CPU, with or without a graph, and generates there") {
