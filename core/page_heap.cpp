@@ -12,10 +12,6 @@
 namespace lockstep::detail {
 namespace {
 
-/// The heap asks for huge pages, and grows by whole ones. Matrix products are faster with them,
-/// because the CPU has fewer addresses to translate.
-constexpr std::int64_t kHugePage = 2 << 20;
-
 void unmap_pages(std::byte* start, std::int64_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
   ASAN_UNPOISON_MEMORY_REGION(start, bytes);  // Something else may be mapped here later.
@@ -62,17 +58,16 @@ void PageHeap::give_back(void* block, std::int64_t bytes) {
 }
 
 bool PageHeap::grow(std::int64_t bytes) {
-  const auto whole_pages = [](std::int64_t size) { return (size + kHugePage - 1) & -kHugePage; };
   // A free range at the heap's end needs only to be made longer.
-  std::int64_t more = whole_pages(bytes);
+  std::int64_t more = bytes;
   if (const auto after = free_.lower_bound(reserved_); after != free_.begin()) {
     const auto& [start, size] = *std::prev(after);
-    if (start + size == reserved_) more = whole_pages(bytes - size);
+    if (start + size == reserved_) more -= size;
   }
   if (more > reserved_bytes_) {
     // Addresses cost nothing, so reserve plenty. That fails if the process has a limit on them.
     constexpr std::int64_t kPlenty = std::int64_t{64} << 30;
-    more = whole_pages(bytes);
+    more = bytes;
     if (!reserve(more + kPlenty) && !reserve(more)) return false;
   }
   if (mprotect(reserved_, more, PROT_READ | PROT_WRITE) != 0) return false;
@@ -90,15 +85,10 @@ void PageHeap::shrink() {
 
 bool PageHeap::reserve(std::int64_t bytes) {
   drop_reservation();
-  // Map one more huge page, so that the heap can start at the boundary of one.
-  void* mapped = mmap(nullptr, bytes + kHugePage, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  void* mapped = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return false;
-  const auto skipped =
-      static_cast<std::int64_t>(-reinterpret_cast<std::uintptr_t>(mapped) % kHugePage);
-  if (skipped > 0) munmap(mapped, skipped);
-  reserved_ = static_cast<std::byte*>(mapped) + skipped;
-  reserved_bytes_ = bytes + kHugePage - skipped;
-  madvise(reserved_, reserved_bytes_, MADV_HUGEPAGE);  // Without them, it is only slower.
+  reserved_ = static_cast<std::byte*>(mapped);
+  reserved_bytes_ = bytes;
   return true;
 }
 

@@ -24,7 +24,8 @@ class PageHeap : NonCopyable {
   void* take(std::int64_t bytes);
   /// Frees a block that `take` returned.
   void give_back(void* block, std::int64_t bytes);
-  /// Gets enough memory from the system for `take(bytes)` to succeed. Returns false if it cannot.
+  /// After `take(bytes)` has failed, gets enough memory from the system for it to succeed. Returns
+  /// false if it cannot.
   bool grow(std::int64_t bytes);
   /// Returns all free ranges to the system.
   void shrink();

@@ -14,8 +14,6 @@ from report import MISSING, Times, show
 from session import Session
 
 Sizes = tuple[int, ...]
-# Lockstep's allocator keeps freed memory and asks for huge pages. This makes malloc do both.
-TUNED_MALLOC = KEEP_FREED_MEMORY | {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 @dataclass(frozen=True)
@@ -108,8 +106,11 @@ def on_cpu(session: Session) -> None:
         for layout in layouts(session, model):
             plain = torch(session, layout, *words)
             title = "PyTorch" if layout == "contiguous" else f"PyTorch, {layout}"
-            tuned = replace(plain, settings=TUNED_MALLOC)
-            theirs += [Contender(title, plain), Contender(f"{title}, tuned malloc", tuned)]
+            keeping = replace(plain, settings=KEEP_FREED_MEMORY)
+            theirs += [
+                Contender(title, plain),
+                Contender(f"{title}, keeping freed memory", keeping),
+            ]
         for _, contender in product(range(session.rounds), [ours, *theirs]):
             contender.run()
         for each in [ours, *theirs]:

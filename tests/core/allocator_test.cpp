@@ -42,7 +42,7 @@ TEST_CASE("memory that was freed at one large size is used again at others") {
 
   // Sizes that keep growing, as a cache of keys and values does, need no more than the last one.
   for (std::int64_t size = 13; size <= 20; ++size) zeros({size * kFloatsInMiB});
-  CHECK(memory_stats().cached_bytes <= 22 << 20);
+  CHECK(memory_stats().cached_bytes <= 21 << 20);
   empty_cache();
   CHECK(memory_stats().cached_bytes == 0);
 }
