@@ -46,6 +46,18 @@ void require_writable(const FlagFile& file, OutputKind kind) {
     refuse_output(file, "its folder is not writable");
 }
 
+void require_room(const FlagFile& file, std::uintmax_t bytes) {
+  if (file.path.empty()) return;
+  std::error_code error;
+  fs::path existing = fs::absolute(file.path, error);
+  while (!fs::exists(existing, error) && existing.has_relative_path())
+    existing = existing.parent_path();
+  const fs::space_info disk = fs::space(existing, error);
+  if (error || disk.capacity == 0 || disk.available >= bytes) return;
+  refuse_output(file,
+                concat("it needs ", bytes, " bytes, and the disk has ", disk.available, " free"));
+}
+
 std::optional<int> descriptor_of(const std::string& path) {
   constexpr int kMaxLinks = 40;
   std::error_code error;

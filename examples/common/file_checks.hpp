@@ -31,6 +31,10 @@ enum class OutputKind : std::uint8_t {
 /// since the run may make it. `prepare_outputs` checks that.
 void require_writable(const FlagFile& file, OutputKind kind);
 
+/// Throws if the disk that `file` will be on has less room than `bytes`. It does nothing if the
+/// path is empty, or if the file system does not tell its size.
+void require_room(const FlagFile& file, std::uintmax_t bytes);
+
 /// The descriptor of this process that `path` leads to, as /dev/stdout leads to 1, or nothing.
 std::optional<int> descriptor_of(const std::string& path);
 

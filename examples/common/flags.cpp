@@ -125,6 +125,12 @@ void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder) {
   cli.add_count("--checkpoint-every", flags.checkpoint_every, "Also save every so many steps");
 }
 
+std::vector<std::string> training_only_flags() {
+  return {"--epochs",       "--max-steps", "--optimizer", "--lr",        "--momentum",
+          "--weight-decay", "--schedule",  "--precision", "--no-graph",  "--compress",
+          "--save",         "--metrics",   "--report",    "--checkpoint"};
+}
+
 void add_output_file(CommandLine& cli, Text flag, std::string& target, OutputKind kind, Text help) {
   cli.add(flag, "FILE", help, [flag, kind, &target](Text path) {
     require_writable({flag, path}, kind);

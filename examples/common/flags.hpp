@@ -84,6 +84,9 @@ void set_epochs(Flags& flags, const std::string& text);
 /// --save names a folder and not a file, and the program must check that folder itself.
 void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder = false);
 
+/// The shared flags that have no effect unless the run trains.
+std::vector<std::string> training_only_flags();
+
 /// Adds a flag that names a file to write, and checks the path as soon as it is parsed.
 void add_output_file(CommandLine& cli, const std::string& flag, std::string& target,
                      OutputKind kind, const std::string& help);

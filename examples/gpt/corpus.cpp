@@ -1,6 +1,7 @@
 #include "corpus.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <map>
 #include <variant>
@@ -92,6 +93,17 @@ bool holds_tokens(const std::string& path) {
   return path.ends_with(".npy") || path.ends_with(".bin");
 }
 
+/// When integers of 32 or 64 bits are read 16 bits at a time, every second one is 0.
+bool has_wider_integers(const data::MappedArray& tokens) {
+  constexpr std::int64_t kEnough = 1024;
+  const auto start =
+      tokens.slice(0, std::min(kEnough, tokens.size())).read().to_vector<std::int64_t>();
+  for (std::size_t i = 1; i < start.size(); i += 2) {
+    if (start[i] != 0) return false;
+  }
+  return start.size() > 1;
+}
+
 data::MappedArray map_tokens(const std::string& path, const Tokenizer& tokenizer) {
   const bool is_raw = path.ends_with(".bin");
   if (is_raw && tokenizer.size() > UINT16_MAX + 1)
@@ -101,7 +113,22 @@ data::MappedArray map_tokens(const std::string& path, const Tokenizer& tokenizer
   const DType dtype = tokens.slice(0, 0).read().dtype();
   if (tokens.shape().size() != 1 || (dtype != DType::Int64 && dtype != DType::UInt8))
     common::refuse(path, "must hold integers in one dimension");
+  if (is_raw && has_wider_integers(tokens))
+    common::refuse(path, "seems to hold integers of more than 16 bits; save them as a .npy file");
   return tokens;
+}
+
+/// Throws if one of the texts, given by their paths, is a part of another. Unlike `find`, `memmem`
+/// takes linear time on any text.
+void require_separate(const std::map<std::string, std::string>& texts) {
+  for (const auto& [path, text] : texts) {
+    for (const auto& [other_path, other] : texts) {
+      if (path == other_path || text.empty()) continue;
+      if (memmem(other.data(), other.size(), text.data(), text.size()) == nullptr) continue;
+      common::refuse(path, "is also in ", common::in_quotes(other_path),
+                     ", so the model would be tested on its training text");
+    }
+  }
 }
 
 /// Returns the tokens of each text file under its path. Without a `given` tokenizer, the tokens are
@@ -117,6 +144,7 @@ dist::HostData tokenise(const std::vector<std::string>& paths,
       common::refuse(path, "holds tokens, so --tokenizer or --load must say what they stand for");
     }
   }
+  require_separate(texts);
   dist::HostData result;
   const Tokenizer tokenizer = given ? *given : Tokenizer(characters_of(views));
   if (!given) result.metadata["characters"] = common::joined(tokenizer.vocabulary().texts, "");

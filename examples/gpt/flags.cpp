@@ -5,6 +5,7 @@
 
 #include "../common/metrics_file.hpp"
 #include "model_folder.hpp"
+#include "text_file.hpp"
 
 namespace gpt {
 namespace {
@@ -39,7 +40,7 @@ void add_data_and_model_flags(CommandLine& cli, Flags& flags, std::optional<doub
 void add_sampling_flags(CommandLine& cli, Flags& flags) {
   cli.begin_group("Sampling");
   cli.add("--prompt", "TEXT", "The text to continue (none)",
-          [&flags](CommandLine::Text text) { flags.prompt = text; });
+          [&flags](CommandLine::Text text) { flags.prompt = in_plain_form(text); });
   cli.add_number<std::int64_t>("--tokens", flags.sample.tokens, 0, common::kMaxCount,
                                "The most tokens to generate (200)");
   cli.add_number("--temperature", flags.sample.temperature, 0.0, 1e6,
@@ -52,15 +53,22 @@ void check_combinations(const CommandLine& cli, const Flags& flags) {
   if (flags.data.empty() && flags.load.empty())
     throw std::runtime_error("give --data FILE to train, or --load DIR to sample; see --help");
   cli.require_with("--evaluate", "--load");
-  for (const char* flag : {"--evaluate", "--test-data", "--test-share", "--context", "--epochs",
-                           "--max-steps", "--save", "--metrics", "--report", "--checkpoint"})
+  std::vector<std::string> for_training = common::training_only_flags();
+  for_training.insert(for_training.end(),
+                      {"--test-data", "--test-share", "--dropout", "--recompute",
+                       "--samples-per-epoch", "--warmup", "--clip"});
+  for (const std::string& flag : for_training) cli.require_with(flag, "--data");
+  for (const char* flag : {"--evaluate", "--context", "--batch-size", "--batch-size-per-rank",
+                           "--accumulate", "--shard"})
     cli.require_with(flag, "--data");
   cli.refuse_with("--load", {"--tokenizer", "--layers", "--width", "--heads"},
                   "the loaded model has settled that");
-  cli.refuse_with("--evaluate",
-                  {"--test-data", "--test-share", "--save", "--metrics", "--report", "--checkpoint",
-                   "--prompt"},
-                  "it only scores --data");
+  cli.refuse_with("--evaluate", for_training, "it only scores --data");
+  cli.refuse_with("--evaluate", {"--prompt", "--tokens", "--temperature", "--top-k"},
+                  "it generates no text");
+  if (std::error_code is_missing;
+      std::filesystem::equivalent(flags.data, flags.test_data, is_missing))
+    throw std::runtime_error("--data and --test-data name the same file; leave out --test-data");
 }
 
 void choose_for_new_model(const CommandLine& cli, Flags& flags) {

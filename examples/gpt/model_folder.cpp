@@ -173,6 +173,12 @@ void require_own_folder(const std::string& folder, const std::vector<std::string
   }
   if (!fs::is_directory(name)) common::refuse_output(output, "it is not a folder");
   if (access(name.c_str(), W_OK | X_OK) != 0) common::refuse_output(output, "permission denied");
+  for (const std::string& path : model_files(name)) {
+    // In Hugging Face's cache, each file is a link, and other models may share its target.
+    if (fs::is_symlink(path))
+      common::refuse_output({"--save", path}, "it is a link; give a new folder");
+    common::require_writable({"--save", path}, common::OutputKind::Replaced);
+  }
   if (holds_own_model(folder)) return;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     std::error_code is_missing;

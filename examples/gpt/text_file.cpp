@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <filesystem>
 #include <fstream>
+#include <utility>
 
 #include "../common/text.hpp"
 
@@ -21,17 +22,19 @@ std::string read_bytes(const std::string& path) {
   return bytes;
 }
 
-/// Replaces Windows' "\r\n", and the "\r" of old Macs, with "\n".
-void unify_line_ends(std::string& text) {
+}  // namespace
+
+std::string in_plain_form(std::string text) {
+  constexpr std::string_view kByteOrderMark = "\ufeff";
   std::size_t kept = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
+  const std::size_t start = text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0;
+  for (std::size_t i = start; i < text.size(); ++i) {
     if (text[i] == '\r' && text[i + 1] == '\n') continue;
     text[kept++] = text[i] == '\r' ? '\n' : text[i];
   }
   text.resize(kept);
+  return text;
 }
-
-}  // namespace
 
 void require_utf8(std::string_view text, const std::string& name) {
   for (std::size_t at = 0; at < text.size();) {
@@ -46,14 +49,12 @@ void require_utf8(std::string_view text, const std::string& name) {
 }
 
 std::string read_text(const std::string& path) {
-  constexpr std::string_view kByteOrderMark = "\ufeff";
   std::string text = read_bytes(path);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     common::refuse(path, "is UTF-16; save it as UTF-8, or convert it with iconv -f utf-16");
   if (text.find('\0') != std::string::npos)
     common::refuse(path, "is not plain text, since it has zero bytes; save it as text in UTF-8");
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  unify_line_ends(text);
+  text = in_plain_form(std::move(text));
   require_utf8(text, common::in_quotes(path));
   return text;
 }

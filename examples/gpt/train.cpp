@@ -97,6 +97,8 @@ std::optional<StateDict> train(const Flags& flags, const Corpus& corpus, Model& 
   common::Description description = describe(corpus, net);
   description.train_samples = sampler->total_size();
   description.hints = hints_for(flags, loader.size());
+  if (world.rank() == 0)
+    common::require_room({"--save", flags.save}, description.parameters * sizeof(float));
   common::Reporter reporter(flags, description, loader, run.steps(), world);
 
   const auto train_step = [&](const Tensor& x, const Tensor& y) {

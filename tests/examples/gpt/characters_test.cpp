@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "../../../examples/common/file_checks.hpp"
 #include "../../../examples/gpt/model.hpp"
 #include "gpt_runs.hpp"
 
@@ -79,6 +80,11 @@ TEST_CASE("a saved GPT goes on with what it has learned, beyond its context") {
   CHECK(wild("1") != wild("2"));
   CHECK(runs.refusal(load + Strings{"--prompt=abß"}) ==
         has("--prompt has the character 'ß' (U+00DF)"));
+  CHECK(runs.succeed(load + sampling + Strings{"--prompt=\ufeffab→cdé\r\n", "--tokens=2"}).out ==
+        "ab→cdé\nab\n");
+  CHECK(runs.refusal(load + Strings{"--precision=bf16"}) == has("--precision needs --data"));
+  CHECK(runs.refusal(load + Strings{"--data", runs.text, "--evaluate", "--lr=1"}) ==
+        has("--evaluate excludes --lr"));
   CHECK(runs.refusal(load + Strings{"--prompt=\xe9"}) == has("--prompt is not UTF-8"));
   CHECK(runs.refusal(load + Strings{"--data", runs.text}) == has("has the character '0'"));
   CHECK(runs.succeed(load + Strings{"--data", runs / "rhyme", "--evaluate"}).out ==
@@ -130,6 +136,27 @@ TEST_CASE("a file of tokens trains the same GPT as their text") {
   CHECK(runs.refusal({"--data", runs.text}) == has("--tokenizer or --load must say"));
   CHECK(runs.refusal(tokenizer + Strings{"--data", runs.write("other.bin", std::string(400, 1))}) ==
         has("has the token 257, but the tokenizer has only 25"));
+  std::string wide;
+  for (const std::int64_t token : tokens) wide += {static_cast<char>(token), '\0', '\0', '\0'};
+  CHECK(runs.refusal(tokenizer + Strings{"--data", runs.write("wide.bin", wide)}) ==
+        has("integers of more than 16 bits"));
+}
+
+TEST_CASE("the GPT is not tested on its training text") {
+  const GptRuns runs;
+  const std::string chapter = runs.write("chapter.txt", gpt_text("squares").substr(0, 200));
+  CHECK(runs.refusal({"--data", runs.text, "--test-data", runs.text}) == has("the same file"));
+  CHECK(runs.refusal({"--data", runs.text, "--test-data", chapter}) ==
+        has("chapter.txt' is also in"));
+  CHECK(runs.refusal({"--data", chapter, "--test-data", runs.text}) ==
+        has("chapter.txt' is also in"));
+}
+
+TEST_CASE("a disk that has no room for the model is noticed") {
+  const TempFolder folder;
+  CHECK_NOTHROW(common::require_room({"--save", folder / "new/model"}, 1));
+  CHECK_THROWS_WITH(common::require_room({"--save", folder / "new/model"}, UINTMAX_MAX),
+                    doctest::Contains("and the disk has"));
 }
 
 TEST_CASE("the GPT replaces only a model that it has saved itself") {
@@ -150,4 +177,8 @@ TEST_CASE("the GPT replaces only a model that it has saved itself") {
   CHECK(saving_to(runs.saved + "/", {"--load", runs.saved}) == has("the run reads that folder"));
   CHECK(runs.refusal({"--data", runs.saved + "/config.json", "--save", runs.saved}) ==
         has("the same file"));
+  std::filesystem::create_directory(runs / "snapshot");
+  std::filesystem::create_symlink(runs.saved + "/model.safetensors",
+                                  runs / "snapshot/model.safetensors");
+  CHECK(saving_to(runs / "snapshot") == has("it is a link"));
 }
