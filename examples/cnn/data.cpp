@@ -27,7 +27,9 @@ void set_classes(Data& data, const Names& classes, const Flags& flags) {
            " classes, which are not those of the data: ", common::listed(classes),
            "; fine-tune it first");
   }
-  if (classes.size() < 2) refuse(flags.data, "has only one class; a classifier needs two or more");
+  if (classes.size() < 2)
+    refuse(flags.data, "has only one class, ", common::listed(classes),
+           "; a classifier needs two or more");
   data.needs_new_head = !flags.load.empty() && !is_same;
   if (data.needs_new_head) data.notes.emplace_back("the loaded model gets a new last layer");
   spec.classes = classes;
@@ -95,8 +97,8 @@ Data load_idx_files(const Flags& flags, const dist::ProcessGroup& world) {
 Data load_folders(const Flags& flags) {
   Data data{.spec = spec_for(flags)};
   // A model that is only scored keeps its classes, of which the folder may lack some.
-  const Folders folders =
-      find_pictures(flags, flags.evaluate ? data.spec.classes : Names{}, read_options(data.spec));
+  const Folders folders = find_pictures(flags, flags.evaluate ? data.spec.classes : Names{},
+                                        data.spec.trained_on, read_options(data.spec));
   data.name = folders.name;
   data.notes = folders.notes;
   set_classes(data, folders.test.folder->classes(), flags);
@@ -109,6 +111,7 @@ Data load_folders(const Flags& flags) {
   data.commonest_class = commonest((folders.train.folder ? folders.train : folders.test).labels());
   if (flags.evaluate) return data;
   data.train = samples(folders.train, flags.augmentation);
+  data.spec.trained_on = folders.trained_on;
   data.fingerprint = folders.train.fingerprint();
   return data;
 }

@@ -53,10 +53,10 @@ void add_prediction_flags(CommandLine& cli, Flags& flags) {
 void check_combinations(const CommandLine& cli, const Flags& flags) {
   for (const char* flag : {"--evaluate", "--predict"}) {
     cli.require_with(flag, "--load");
-    cli.refuse_with(flag,
-                    {"--save", "--metrics", "--report", "--checkpoint", "--epochs", "--augment"},
-                    "nothing is trained");
+    cli.refuse_with(flag, common::training_only_flags(), "nothing is trained");
+    cli.refuse_with(flag, {"--augment", "--label-smoothing"}, "nothing is trained");
   }
+  cli.refuse_with("--predict", {"--shard", "--accumulate"}, "it runs whole batches on one rank");
   for (const char* flag : {"--classes", "--probabilities", "--output"})
     cli.require_with(flag, "--predict");
   cli.refuse_with("--predict", {"--data", "--test-data", "--test-share", "--evaluate"},

@@ -52,6 +52,8 @@ Spec own_spec(const std::string& path, data::Metadata metadata) {
     steps.crop = common::parse_number("crop", metadata["crop"], 0.5, 1.0);
     Json::parse(metadata["mean"]).get_to(steps.mean);
     Json::parse(metadata["std"]).get_to(steps.std);
+    if (metadata.contains("trained_on"))
+      Json::parse(metadata["trained_on"]).get_to(spec.trained_on);
   } catch (const std::exception& error) {
     refuse(path, "has damaged metadata: ", common::printable(error.what()));
   }
@@ -95,6 +97,10 @@ data::Metadata to_metadata(const Spec& spec) {
     }
   }
   const Preprocessing& steps = spec.preprocessing;
+  // Readers of safetensors refuse a header of over 100 MB.
+  constexpr std::size_t kMostRecorded = 2'000'000;
+  std::vector<std::uint64_t> trained_on(spec.trained_on.begin(), spec.trained_on.end());
+  trained_on.resize(std::min(trained_on.size(), kMostRecorded));
   return {{"format", kFormat},
           {"version", kFormatVersion},
           {"model", name_of(spec.config.architecture)},
@@ -102,7 +108,8 @@ data::Metadata to_metadata(const Spec& spec) {
           {"size", Json(steps.size).dump()},
           {"crop", Json(steps.crop).dump()},
           {"mean", Json(steps.mean).dump()},
-          {"std", Json(steps.std).dump()}};
+          {"std", Json(steps.std).dump()},
+          {"trained_on", Json(trained_on).dump()}};
 }
 
 bool is_own_model(const std::string& path) {

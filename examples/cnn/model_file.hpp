@@ -3,6 +3,7 @@
 // The model's file: safetensors, with all that is needed to use the weights in its metadata.
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct Spec {
   Config config;
   Preprocessing preprocessing;
   std::vector<std::string> classes = {};  ///< Their names. Published weights have none.
+  /// The `picture_id` of each file that has trained the model, so that none is used to test it.
+  std::set<std::uint64_t> trained_on = {};
 };
 
 /// Returns the architecture as --model spells it.

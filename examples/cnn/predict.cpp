@@ -20,6 +20,16 @@ using namespace lockstep;
 namespace fs = std::filesystem;
 using common::text_cell;
 
+/// Goes by the file's extension, or by its content if it has none, as `data::ImageFolder` does.
+bool is_picture(const fs::path& file) {
+  static const std::set<std::string> kExtensions{".jfif", ".jpe", ".jpeg", ".jpg", ".png"};
+  if (file.has_extension()) return kExtensions.contains(lower_case(file.extension()));
+  if (std::error_code is_broken; !fs::is_regular_file(file, is_broken)) return false;
+  std::string start(4, '\0');
+  std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start.starts_with("\x89PNG") || start.starts_with("\xff\xd8\xff");
+}
+
 /// The file `path`, or the pictures at any depth in that folder. A sample's label is its index.
 struct PictureFiles : data::Dataset<2> {
   PictureFiles(const std::string& path, const data::ReadImageOptions& options) : read(options) {
@@ -27,20 +37,19 @@ struct PictureFiles : data::Dataset<2> {
       files = {path};
       return;
     }
-    const std::set<std::string> extensions{".jfif", ".jpe", ".jpeg", ".jpg", ".png"};
     std::vector<std::string> others;
     for (fs::recursive_directory_iterator entry(path), end; entry != end; ++entry) {
       if (is_hidden(*entry)) {
         entry.disable_recursion_pending();
       } else if (entry->is_symlink() || !entry->is_directory()) {
-        const bool is_picture = extensions.contains(lower_case(entry->path().extension()));
-        (is_picture ? files : others).push_back(entry->path());
+        (is_picture(entry->path()) ? files : others).push_back(entry->path());
       }
     }
     if (files.empty()) common::refuse(path, "has no PNG or JPEG pictures");
     std::ranges::sort(files);
     if (!others.empty())
-      std::cerr << kProgram << ": left out as not PNG or JPEG: " << common::listed(others) << '\n';
+      std::cerr << kProgram << ": left out as not PNG or JPEG files: " << common::listed(others)
+                << '\n';
   }
 
   std::int64_t size() const override { return std::ssize(files); }

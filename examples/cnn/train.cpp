@@ -16,6 +16,8 @@ using common::concat;
 void train(const Flags& flags, const Data& data, nn::Layer& net, const dist::ProcessGroup& world) {
   const data::Metadata metadata = to_metadata(data.spec);
   const common::Description description = describe(data, net);
+  if (world.rank() == 0)
+    common::require_room({"--save", flags.save}, description.parameters * sizeof(float));
   common::ParallelModel model = common::make_parallel(flags, net, world);
   const std::unique_ptr<optim::Optimizer> optimizer = common::make_optimizer(flags, net);
 

@@ -48,6 +48,11 @@ TEST_CASE("a model that was trained on a folder predicts its classes' names") {
   CHECK(runs.succeed({"--load", runs.saved, "--predict", runs / "new/0.png"}).out.lines().at(1) ==
         lines[1]);
 
+  runs.write("bare/picture", read_file(runs / "new/0.png"));
+  runs.write("bare/README", "No picture");
+  CHECK(runs.succeed({"--load", runs.saved, "--predict", runs / "bare"}).out ==
+        has("picture,'=red"));
+
   // A table replaces an earlier one, but no other file.
   for (int i = 0; i < 2; ++i) runs.succeed(predict + Strings{"--output", runs / "table.csv"});
   CHECK(read_file(runs / "table.csv") == "\ufeff" + table.text);
@@ -83,6 +88,50 @@ TEST_CASE("train and val folders are used, and a loaded model gets a new head fo
   const Strings evaluate{"--load", runs.saved, "--evaluate", "--test-data"};
   CHECK(runs.succeed(evaluate + Strings{runs / "two/val"}).out == has("3 test samples"));
   CHECK(runs.refusal(evaluate + Strings{runs / "three"}) == has("not one of the classes"));
+}
+
+TEST_CASE("no picture that trains a model is used to test it") {
+  const ColourFolders runs;
+  runs.add("pets/cat", 0);
+  runs.add("pets/dog", 1);
+  for (const std::string animal : {"pets/cat/", "pets/dog/"}) {
+    for (int i = 0; i < 5; ++i) {
+      const std::string name = animal + std::to_string(i);
+      runs.write(name + " (copy).png", read_file(runs / (name + ".png")));
+    }
+  }
+  CHECK(runs.refusal(runs.train_on("pets") + Strings{"--test-data", runs / "pets"}) ==
+        has("has only training pictures"));
+  runs.succeed(runs.train_on("pets") + Strings{"--save", runs.saved});
+
+  // One of each class's five pictures was held out, together with its renamed copy.
+  const Strings evaluate{"--load", runs.saved, "--evaluate"};
+  const Text all = runs.succeed(evaluate + Strings{"--test-data", runs / "pets"}).out;
+  CHECK(all == has(" 4 test samples"));
+  CHECK(all == has("used in training: 16 pictures"));
+  const Strings more{"--data", runs / "pets", "--test-share=0.8"};
+  CHECK(runs.succeed(evaluate + more).out == has(" 4 test samples"));
+
+  // A model that is trained further still knows its earlier pictures.
+  runs.add("next/cat", 0);
+  runs.add("next/dog", 1);
+  runs.succeed(
+      {"--load", runs.saved, "--data", runs / "next", "--epochs=1", "--save", runs / "tuned"});
+  CHECK(runs.succeed({"--load", runs / "tuned", "--evaluate", "--test-data", runs / "pets"}).out ==
+        has(" 4 test samples"));
+  CHECK(runs.refusal(evaluate + more + Strings{"--lr=1"}) == has("--evaluate excludes --lr"));
+}
+
+TEST_CASE("the parts of a split data set are not taken for its classes") {
+  const ColourFolders runs;
+  for (const std::string part :
+       {"a/training", "a/testing", "b/seg_train", "b/seg_test", "c/Train"}) {
+    runs.add(part + "/red", 0, 2);
+    runs.add(part + "/green", 1, 2);
+  }
+  runs.add("c/Val", 0, 2);
+  for (const char* folder : {"a", "b", "c"})
+    CHECK(runs.succeed(runs.train_on(folder)).out == has("the classes are 'green', 'red'"));
 }
 
 TEST_CASE("folders and pictures that cannot be used get errors that name them") {

@@ -33,6 +33,7 @@ void check_against_pytorch(const std::string& weights, const std::string& name, 
     runs.write("pictures/" + std::to_string(i % 3) + '/' + std::to_string(i) + ".png",
                png_bytes(pictures[i]));
   }
+  runs.write("unseen/0/0.png", png_bytes(pictures[0].slice(1, 0, 4)));
   const std::string best = std::to_string(std::lround(expected.at("logits")[0].argmax(0).item()));
   CHECK(runs.succeed({"--load", weights, "--predict", runs / "pictures/0/0.png"}).out ==
         has("0.png," + best + ",0."));
@@ -44,7 +45,7 @@ void check_against_pytorch(const std::string& weights, const std::string& name, 
        {Strings{"--ranks=1"}, {"--ranks=2"}, {"--ranks=2", "--shard=full"}}) {
     runs.succeed(recipe + ranks +
                  Strings{"--load", weights, "--data", runs / "pictures", "--test-data",
-                         runs / "pictures", "--metrics", runs.metrics});
+                         runs / "unseen", "--metrics", runs.metrics});
     const double difference = gap(expected.at("losses"), runs.figures("train_loss"));
     CHECK_MESSAGE(difference <= tolerance, ranks.back());
   }
