@@ -84,7 +84,7 @@ void find_data(const CommandLine& cli, Flags& flags) {
 void choose_recipe(const CommandLine& cli, Flags& flags) {
   const bool fine_tunes = !flags.load.empty();
   if (fine_tunes && !cli.is_given("--lr")) {
-    flags.adamw_lr = 0.0005;
+    flags.adamw_lr = 0.002;
     flags.sgd_lr = 0.01;
   }
   if (flags.is_idx) return;
@@ -129,7 +129,7 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   CommandLine cli(kProgram,
                   "Trains a convolutional network to classify pictures, or fine-tunes ResNet-18.\n"
                   "Defaults are in parentheses. A folder of pictures gets --batch-size 16 and\n"
-                  "--epochs 30 instead, and with --load it gets --epochs 10 --lr 0.0005.");
+                  "--epochs 30 instead, and with --load it gets --epochs 10 --lr 0.002.");
   add_data_and_model_flags(cli, flags);
   add_prediction_flags(cli, flags);
   common::add_rank_flags(cli, flags);
