@@ -4,6 +4,17 @@
 #include <lockstep/autograd/graph.hpp>
 
 namespace lockstep::detail {
+namespace {
+
+/// Returns whether an op that turns the shape `from` into `to` has left dimension `dim` in its
+/// place. It has if it resized only other dimensions, or if it reshaped or added later ones.
+bool leaves_dim_in_place(const Shape& from, const Shape& to, std::size_t dim) {
+  if (to.size() == from.size()) return to[dim] == from[dim];
+  return to.size() > dim && std::equal(from.begin(), from.begin() + dim + 1, to.begin()) &&
+         product(to) >= product(from);
+}
+
+}  // namespace
 
 BatchRows rows_of(const Tensor* tensor) {
   return tensor != nullptr && tensor->defined() ? TensorAccess::impl(*tensor)->rows
@@ -24,6 +35,17 @@ Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows) {
   return result;
 }
 
+std::int64_t rows_dim(const Tensor& tensor) {
+  const TensorImpl& impl = *TensorAccess::impl(tensor);
+  if (impl.rows == BatchRows::Moved) return impl.moved_rows_dim;
+  return is_share_of_batch(impl.rows) && impl.data.dim() > 0 ? 0 : -1;
+}
+
+Tensor mark_rows_dim(Tensor result, std::int64_t dim) {
+  TensorAccess::impl(result)->moved_rows_dim = static_cast<std::int8_t>(dim);
+  return result;
+}
+
 void inherit_rows(const Tensor& result, const Tensor* input) {
   if (input == nullptr || !input->defined()) return;
   TensorImpl& impl = *TensorAccess::impl(result);
@@ -34,6 +56,9 @@ void inherit_rows(const Tensor& result, const Tensor* input) {
   // A single number, such as the batch's mean, gives the result no rows of its own.
   if (input->dim() == 0 && impl.data.dim() > 0) rows = BatchRows::Mixed;
   impl.rows = std::max(impl.rows, rows);
+  if (rows == BatchRows::Moved && source.moved_rows_dim >= 0 &&
+      leaves_dim_in_place(source.data.shape(), impl.data.shape(), source.moved_rows_dim))
+    impl.moved_rows_dim = source.moved_rows_dim;
 }
 
 }  // namespace lockstep::detail

@@ -29,6 +29,11 @@ BatchRows rows_of(const Tensor* tensor);
 Tensor mark_rows(Tensor tensor, BatchRows rows);
 /// Gives `result` the mark `rows` if its op has changed the rows of a share of the batch.
 Tensor mark_rows_if(bool changes_rows, Tensor result, BatchRows rows);
+/// Returns the dimension that holds the batch's rows, or -1 if that is not known.
+std::int64_t rows_dim(const Tensor& tensor);
+/// Notes that the op which made `result` has put the batch's rows into dimension `dim`, which may
+/// be -1 for unknown. Returns `result`.
+Tensor mark_rows_dim(Tensor result, std::int64_t dim);
 /// Passes the mark of `input` on to an op's `result`, and also whether a mask has set its size.
 /// `record` does this for all of its inputs.
 void inherit_rows(const Tensor& result, const Tensor* input);

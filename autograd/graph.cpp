@@ -48,6 +48,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
     impl.node->leaf->tensor = TensorAccess::impl(tensor);
     impl.base = nullptr;
     impl.rows = BatchRows::Unknown;
+    impl.moved_rows_dim = -1;
     impl.is_masked = false;
     impl.loss_terms = nullptr;
   }

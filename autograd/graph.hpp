@@ -104,7 +104,8 @@ struct TensorImpl {
 
   // batch_rows.hpp and loss_terms.hpp explain these.
   BatchRows rows = BatchRows::Unknown;
-  bool is_scaled = false;  ///< Its last op multiplied or divided it by a constant.
+  std::int8_t moved_rows_dim = -1;  ///< Where rows with the mark `Moved` lie, or -1 if unknown.
+  bool is_scaled = false;           ///< Its last op multiplied or divided it by a constant.
   bool is_masked = false;  ///< Its size depends on the values of a mask, as that of `x[mask]` does.
   std::shared_ptr<const LossTerms> loss_terms;
 

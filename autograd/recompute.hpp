@@ -28,8 +28,7 @@ bool is_recomputing();
 /// backward. Backward runs the function again to get them. This is also known as activation
 /// checkpointing.
 ///
-///     for (Block& block : blocks) x = recompute([&block](const Tensor& h) { return block(h); },
-///     x);
+///     x = recompute([this](const Tensor& h) { return block(h); }, x);
 ///
 /// The gradients have the same bits as without it, and reach the parameters that the function
 /// captures too. The second run has the autocast setting, the batch, the dropout masks and the

@@ -120,6 +120,7 @@ Tensor Tensor::detach() const {
   impl.loan = source.base ? source.base->loan : source.loan;
   impl.watch = source.watch;
   impl.rows = source.rows;
+  impl.moved_rows_dim = source.moved_rows_dim;
   impl.is_masked = source.is_masked;
   impl.loss_terms = source.loss_terms;
   // Only a split tensor keeps its placement. So a rank may subtract the detached maximum of its own

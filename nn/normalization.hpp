@@ -32,6 +32,10 @@ class LayerNorm : public Layer {
   /// Normalises over the last dimension alone, whose size is `features`.
   explicit LayerNorm(std::integral auto features, const LayerNormOptions& options = {})
       : LayerNorm(Shape{static_cast<std::int64_t>(features)}, options) {}
+  /// Takes those sizes as a list, such as `{8}` or `{4, 8}`.
+  explicit LayerNorm(std::initializer_list<std::int64_t> sizes,
+                     const LayerNormOptions& options = {})
+      : LayerNorm(Shape(sizes), options) {}
 
   /// Returns `layer_norm` of the input. Throws unless the input is floating-point and its shape
   /// ends in `normalized_shape`.
@@ -66,6 +70,9 @@ class RMSNorm : public Layer {
   /// Normalises over the last dimension alone, whose size is `features`.
   explicit RMSNorm(std::integral auto features, const RMSNormOptions& options = {})
       : RMSNorm(Shape{static_cast<std::int64_t>(features)}, options) {}
+  /// Takes those sizes as a list, such as `{8}` or `{4, 8}`.
+  explicit RMSNorm(std::initializer_list<std::int64_t> sizes, const RMSNormOptions& options = {})
+      : RMSNorm(Shape(sizes), options) {}
 
   /// Returns `rms_norm` of the input. Throws unless the input is floating-point and its shape ends
   /// in `normalized_shape`.

@@ -1,3 +1,4 @@
+#include <lockstep/autograd/batch_rows.hpp>
 #include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
@@ -16,6 +17,10 @@ Tensor dropout(const Tensor& input, double p, bool training) {
   if (!is_floating_point(x.dtype()))
     fail("[dropout] the input is {}; it must be floating-point", x.dtype());
   if (!training || p == 0) return input;
+  // The mask is drawn for samples in dimension 0. If they lie elsewhere, as in [length, batch,
+  // width], bring them there first.
+  if (const std::int64_t rows = rows_dim(input); rows > 0)
+    return dropout(input.transpose(0, rows), p, true).transpose(0, rows).contiguous();
   require_unmasked_rows("dropout", input);
   if (has_split_dim(placement_of(input))) {
     return apply_to_whole("dropout", input, /*gather=*/false,

@@ -98,7 +98,8 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
     fail("[{}] the weight has shape {}; it must be [count, width]", kOp, weight.shape());
   Shape shape = array_of(kOp, indices).shape();
   shape.push_back(weight.size(1));
-  return select_slices(kOp, BadIndex::kEmbedding, weight, 0, indices).view(shape);
+  const Tensor rows = select_slices(kOp, BadIndex::kEmbedding, weight, 0, indices);
+  return mark_rows_dim(rows.view(shape), rows_dim(indices));
 }
 
 Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {

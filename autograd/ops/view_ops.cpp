@@ -126,6 +126,8 @@ Tensor Tensor::permute(const Dims& order) const {
       record_view("permute", array.permute(forward), *this,
                   [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
   view = place_permuted(std::move(view), *this, forward);
+  if (const std::int64_t rows = rows_dim(*this); rows >= 0)
+    view = mark_rows_dim(std::move(view), backward[rows]);
   return mark_rows_if(!forward.empty() && forward[0] != 0, std::move(view), BatchRows::Moved);
 }
 
@@ -137,6 +139,11 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
     step.give(0, step.grad().transpose(dim0, dim1));
   });
   view = place_transposed(std::move(view), *this, a, b);
+  if (const std::int64_t rows = rows_dim(*this); rows >= 0) {
+    const auto from = static_cast<std::size_t>(rows);
+    const std::size_t to = from == a ? b : (from == b ? a : from);
+    view = mark_rows_dim(std::move(view), static_cast<std::int64_t>(to));
+  }
   return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Moved);
 }
 
@@ -165,6 +172,10 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
   const std::int64_t position = index < 0 ? index + array.size(d) : index;
   Tensor part =
       record_part("select", *this, [=](const Array& whole) { return whole.select(d, position); });
+  if (const std::int64_t rows = rows_dim(*this); rows > 0) {
+    const auto removed = static_cast<std::int64_t>(d);
+    part = mark_rows_dim(std::move(part), rows == removed ? -1 : rows - (removed < rows ? 1 : 0));
+  }
   return mark_rows_if(d == 0, place_indexed(std::move(part), *this, d), BatchRows::Sample);
 }
 

@@ -96,6 +96,30 @@ TEST_CASE("attention's dropout does not depend on ranks or micro-batches") {
   check_attention_plan({.micro_batches = 2});
 }
 
+TEST_CASE("dropout follows the samples when they are not the first dimension") {
+  const auto dropped = [](const dist::ProcessGroup& world) {
+    manual_seed(0);
+    nn::MultiheadAttention attention(4, 2);
+    nn::RMSNorm norm({4});
+    nn::LayerNorm other_norm({4});
+    for (nn::Module* layer : std::array<nn::Module*, 3>{&attention, &norm, &other_norm})
+      layer->to(device());
+    // Each of two ranks gets as many rows as the length, so no shape says where the samples are.
+    const Tensor all = here(randn({6, 3, 4}));
+    const data::BatchScope batch(6, world.size(), world.rank());
+    const Tensor x = batch.of(all).transpose(0, 1);
+    const Tensor h = other_norm(x + dropout(attention(norm(x)), 0.5));
+    const Tensor last = dropout(h.permute({0, 2, 1}), 0.5);
+    CHECK(last.is_contiguous());
+    return world.all_gather(dropout(last.permute({2, 0, 1}), 0.5).detach());
+  };
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    const Tensor expected = dropped(world.split(world.rank()));
+    const Tensor found = dropped(world);
+    if (world.rank() == 0) CHECK(gap(found, expected) <= 1e-5);
+  });
+}
+
 TEST_CASE("recompute gives one rank's result under DDP, accumulation and full sharding") {
   check_attention_plan({.recomputes = true, .micro_batches = 2});
   check_attention_plan({.recomputes = true, .normalizes = true});
