@@ -112,10 +112,7 @@ include(files.cmake)
 include(jobs.cmake)
 include(lessons.cmake)
 include(trainer.cmake)
-file(GLOB suites CONFIGURE_DEPENDS suites/*.cmake)
-foreach(suite ${suites})
-  include(${suite})
-endforeach()
+include(models.cmake)
 
 include(gpu.cmake)
 

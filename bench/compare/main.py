@@ -14,7 +14,7 @@ from pathlib import Path
 
 import costs
 import gpu
-import models
+import real_models
 import steps
 import training
 from all_reduce import all_reduce
@@ -28,7 +28,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
     "cpu": {
         "one-rank": steps.one_rank,
         "transformer": steps.transformer,
-        "models": models.on_cpu,
+        "models": real_models.on_cpu,
         "two-ranks": steps.two_ranks,
         "all-reduce": all_reduce,
         "training": training.training,
@@ -41,7 +41,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "products": gpu.products,
         "one-rank": gpu.one_gpu,
         "transformer": gpu.transformer,
-        "models": models.on_gpu,
+        "models": real_models.on_gpu,
         "start-up": gpu.start_up,
         "all-reduce": gpu.all_gpus,
         "training": gpu.training,

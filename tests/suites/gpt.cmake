@@ -1,6 +1,0 @@
-set(gpt_tests examples/gpt/characters_test.cpp)
-if(LOCKSTEP_pcre2_DIR AND LOCKSTEP_pcre2_LIBRARY)
-  list(APPEND gpt_tests examples/gpt/pretrained_test.cpp)
-endif()
-lockstep_add_suite(gpt SOURCES ${gpt_tests} PROGRAMS lockstep-gpt)
-target_link_libraries(test-gpt PRIVATE gpt-code)
