@@ -189,7 +189,7 @@ class DeferringBackend final : public Backend {
   /// Appends a command whose kernel writes to the last `outputs` of `arrays`.
   template <class Launch>
   void add(const std::vector<std::int64_t>& settings, const std::vector<Array>& arrays,
-           Launch launch, std::size_t outputs = 1) {
+           const Launch& launch, std::size_t outputs = 1) {
     list_.add(settings, arrays, outputs, [&gpu = gpu_, launch](Arrays a) { launch(gpu, a); });
   }
 
