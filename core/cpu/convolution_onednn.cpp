@@ -3,7 +3,10 @@
 //
 // The images stay channels-last. The weight is copied to the workspace in whatever layout the
 // primitive likes best, and its gradient is copied back from there.
+//
+// Most large 3 by 3 convolutions go to winograd.cpp instead, which needs less arithmetic.
 
+#include <algorithm>
 #include <map>
 #include <new>
 #include <string_view>
@@ -12,6 +15,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
+#include <lockstep/core/cpu/winograd.hpp>
 #include <lockstep/core/kernels/convolution.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/threads.hpp>
@@ -193,13 +197,16 @@ std::optional<std::int64_t> CpuBackend::convolution_workspace(const ConvolutionJ
   try {
     const std::optional<ConvolutionPlan>& plan = convolution_plan(job);
     if (!plan) return std::nullopt;
-    return plan->scratchpad_start + static_cast<std::int64_t>(plan->scratchpad.get_size());
+    const std::int64_t bytes =
+        plan->scratchpad_start + static_cast<std::int64_t>(plan->scratchpad.get_size());
+    return suits_winograd(job) ? std::max(bytes, winograd_workspace(job)) : bytes;
   } catch (const dnnl::error& error) {
     refuse_convolution(job, error);
   }
 }
 
 void CpuBackend::convolve(const ConvolutionJob& job) {
+  if (suits_winograd(job) && try_winograd(job)) return;
   try {
     run_convolution_plan(*convolution_plan(job), job);
   } catch (const dnnl::error& error) {
