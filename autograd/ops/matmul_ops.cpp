@@ -84,15 +84,7 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
   const Array x = as_rows(operand(op, input));
   const Array w = operand(op, weight);
   const Array b = operand(op, bias);
-  // The CPU adds the bias while it stores the product. A GPU needs a kernel of its own for the
-  // bias, so there that kernel applies ReLU as well.
-  const bool bias_with_relu = then_relu && b.defined() && !x.device().is_cpu();
-  const Array y = kernels::matmul(x, w.transpose(), bias_with_relu ? Array{} : b);
-  if (bias_with_relu) {
-    kernels::update<functors::AddRelu>(y, b);
-  } else if (then_relu) {
-    kernels::map({functors::Relu{}}, y.dtype(), {y}, y);
-  }
+  const Array y = kernels::matmul(x, w.transpose(), b, {}, then_relu);
 
   Shape shape = input.shape();
   shape[shape.size() - 1] = w.size(0);

@@ -98,9 +98,10 @@ class DeferringBackend final : public Backend {
     add({setting(largest)}, {in, out},
         [largest](Backend& gpu, Arrays a) { gpu.arg_extreme(a[0], largest, a[1]); });
   }
-  void matmul(const Array& left, const Array& right, const Array& bias, const Array& out) override {
-    add({setting(allow_tf32())}, {left, right, bias, out},
-        [](Backend& gpu, Arrays a) { gpu.matmul(a[0], a[1], a[2], a[3]); });
+  void matmul(const Array& left, const Array& right, const Array& bias, bool then_relu,
+              const Array& out) override {
+    add({setting(allow_tf32()), setting(then_relu)}, {left, right, bias, out},
+        [then_relu](Backend& gpu, Arrays a) { gpu.matmul(a[0], a[1], a[2], then_relu, a[3]); });
   }
   void gather_rows(const Array& in, const Array& rows, const Array& out,
                    BadIndex::Kind op) override {

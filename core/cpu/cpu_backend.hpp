@@ -40,7 +40,8 @@ class CpuBackend final : public Backend {
            const Array& out) override;
   void sum(const Array& in, const Array& out) override;
   void arg_extreme(const Array& in, bool largest, const Array& out) override;
-  void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) override;
+  void matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
+              const Array& out) override;
   void gather_rows(const Array& in, const Array& rows, const Array& out,
                    BadIndex::Kind op) override;
   void gather(const Array& in, const Array& index, const Array& out) override;

@@ -55,12 +55,13 @@ void plain_gemm(const Gemm<T>& gemm) {
 
 template void plain_gemm(const Gemm<float>& gemm);
 
-void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
+void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                        const Array& out) {
   // bfloat16 goes through float32. That rounds as bfloat16 should, but gains no speed.
   if (a.dtype() == DType::BFloat16) {
     const Array wide =
         kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),
-                        bias.defined() ? kernels::to(bias, DType::Float32) : bias);
+                        bias.defined() ? kernels::to(bias, DType::Float32) : bias, {}, then_relu);
     return copy(wide, out);
   }
   with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
@@ -79,6 +80,7 @@ void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, const
       }
     }
   });
+  if (then_relu) kernels::map({functors::Relu{}}, out.dtype(), {out}, out);
 }
 
 }  // namespace lockstep::detail::cpu

@@ -36,9 +36,20 @@ void CudaBackend::download(const Array& in, void* host) {
   compute_.synchronize();
 }
 
-void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, const Array& out) {
-  if (bias.defined()) copy(bias.expand(out.shape()), out);
-  blas_.multiply(a, b, out, bias.defined(), compute_stream());
+void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                         const Array& out) {
+  // The bias needs a kernel of its own. If ReLU follows, one kernel applies both.
+  const bool starts_from_bias = bias.defined() && !then_relu;
+  if (starts_from_bias) copy(bias.expand(out.shape()), out);
+  blas_.multiply(a, b, out, starts_from_bias, compute_stream());
+  if (!then_relu) return;
+  if (bias.defined()) {
+    const Operand inputs[] = {out, bias.expand(out.shape())};
+    map({functors::AddRelu{}}, out.dtype(), inputs, out);
+  } else {
+    const Operand inputs[] = {out};
+    map({functors::Relu{}}, out.dtype(), inputs, out);
+  }
 }
 
 }  // namespace lockstep::detail::cuda

@@ -78,10 +78,11 @@ class Backend {
   /// n, inner].
   virtual void arg_extreme(const Array& in, bool largest, const Array& out) = 0;
 
-  /// Computes out = a b + bias. `a` is [batch, m, k] and `b` is [batch, k, n], with k > 0. Each may
-  /// be row-major or column-major. `bias` is [n], or undefined. If the inputs are bfloat16, `out`
-  /// may be float32.
-  virtual void matmul(const Array& a, const Array& b, const Array& bias, const Array& out) = 0;
+  /// Computes out = a b + bias, and applies ReLU to it if `then_relu`. `a` is [batch, m, k] and `b`
+  /// is [batch, k, n], with k > 0. Each may be row-major or column-major. `bias` is [n], or
+  /// undefined. If the inputs are bfloat16, `out` may be float32, provided that there is no bias.
+  virtual void matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                      const Array& out) = 0;
 
   // In the next five kernels, an index or a target out of range is an error. The CPU throws at
   // once. A GPU throws later, from `download` or `check_kernels`.

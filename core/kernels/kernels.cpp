@@ -272,17 +272,19 @@ Array norm(const Array& in, double p) {
   return norms.numel() == 1 ? norms.with_shape({}) : norm(norms, p);
 }
 
-Array matmul(const Array& a, const Array& b, const Array& bias, Array out) {
+Array matmul(const Array& a, const Array& b, const Array& bias, Array out, bool then_relu) {
   const std::size_t last = a.dim() - 1;
   Shape shape = a.shape();
   shape[last] = b.size(last);
   if (!out.defined()) out = Array::empty(shape, a.dtype(), a.device());
   if (out.numel() == 0) return out;
   if (a.size(last) > 0) {
-    if (!bias.is_contiguous()) return matmul(a, b, clone(bias), std::move(out));
-    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, as_3d(out, last - 1, last));
+    if (!bias.is_contiguous()) return matmul(a, b, clone(bias), std::move(out), then_relu);
+    backend_of(a).matmul(blas_operand(a), blas_operand(b), bias, then_relu,
+                         as_3d(out, last - 1, last));
   } else if (bias.defined()) {
     copy(bias, out);
+    if (then_relu) map({functors::Relu{}}, out.dtype(), {out}, out);
   } else {
     fill(0, out);
   }

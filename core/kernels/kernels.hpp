@@ -66,8 +66,9 @@ Array arg_extreme(const Array& in, std::size_t dim, bool largest);
 Array norm(const Array& in, double p);
 
 /// Returns a b + bias, for two matrices or two batches of matrices with the same floating-point
-/// dtype. It writes the result to `out` if that is defined.
-Array matmul(const Array& a, const Array& b, const Array& bias = {}, Array out = {});
+/// dtype. It writes the result to `out` if that is defined, and applies ReLU to it if `then_relu`.
+Array matmul(const Array& a, const Array& b, const Array& bias = {}, Array out = {},
+             bool then_relu = false);
 
 /// Returns in[rows[0]], in[rows[1]] and so on, stacked. `rows` is int64 with one dimension. `op` is
 /// the op to name in the error for an index out of range.
