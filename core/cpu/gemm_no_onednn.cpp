@@ -8,7 +8,7 @@
 namespace lockstep::detail::cpu {
 
 void tuned_gemm(const Gemm<float>& gemm) {
-  if (try_avx2_gemm(gemm)) return;
+  if (try_tiled_gemm(gemm)) return;
   static std::once_flag warned;
   std::call_once(warned, [] {
     std::fputs(

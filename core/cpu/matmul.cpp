@@ -41,46 +41,68 @@ void add_tile(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end, std::in
   });
 }
 
+template <class T, class Out = T>
+Gemm<T, Out> gemm_of(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                     const Array& out) {
+  return {a.size(1),        b.size(2),        a.size(2),
+          BlasMatrix<T>(a), BlasMatrix<T>(b), bias.data<Wide<T>>(),
+          out.data<Out>(),  then_relu,        out.size(0)};
+}
+
+void multiply_bfloat16(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                       const Array& out) {
+  const Array wide_bias = bias.defined() ? kernels::to(bias, DType::Float32) : bias;
+  const bool rounds = out.dtype() == DType::BFloat16;
+  if (rounds ? try_tiled_gemm(gemm_of<BFloat16>(a, b, wide_bias, then_relu, out))
+             : try_tiled_gemm(gemm_of<BFloat16, float>(a, b, wide_bias, then_relu, out)))
+    return;
+  // Other CPUs multiply in float32. That rounds as bfloat16 should, but gains no speed.
+  kernels::copy(kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),
+                                wide_bias, rounds ? Array{} : out, then_relu),
+                out);
+}
+
 }  // namespace
 
 template <class T>
-void plain_gemm(const Gemm<T>& gemm) {
-  parallel_for(gemm.m, gemm.n * gemm.k, [&](std::int64_t begin, std::int64_t end) {
-    gemm.start_rows(begin, end);
-    for (std::int64_t left = 0; left < gemm.n; left += kTile) {
-      for (std::int64_t top = 0; top < gemm.k; top += kTile) add_tile(gemm, begin, end, top, left);
-    }
+void start_rows(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end) {
+  if (gemm.bias == nullptr)
+    return std::fill(gemm.out + begin * gemm.n, gemm.out + end * gemm.n, T{0});
+  for (std::int64_t i = begin; i < end; ++i) std::copy_n(gemm.bias, gemm.n, gemm.out + i * gemm.n);
+}
+
+template <class T>
+void finish_rows(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end) {
+  if (!gemm.then_relu) return;
+  vectorized([out = gemm.out + begin * gemm.n, count = (end - begin) * gemm.n] {
+#pragma omp simd
+    for (std::int64_t i = 0; i < count; ++i) out[i] = functors::Relu::value(out[i]);
   });
 }
 
+template <class T>
+void plain_gemm(const Gemm<T>& gemm) {
+  for (std::int64_t i = 0; i < gemm.batch; ++i) {
+    const Gemm<T> one = gemm[i];
+    parallel_for(one.m, one.n * one.k, [&](std::int64_t begin, std::int64_t end) {
+      start_rows(one, begin, end);
+      for (std::int64_t left = 0; left < one.n; left += kTile) {
+        for (std::int64_t top = 0; top < one.k; top += kTile) add_tile(one, begin, end, top, left);
+      }
+      finish_rows(one, begin, end);
+    });
+  }
+}
+
+template void start_rows(const Gemm<float>& gemm, std::int64_t begin, std::int64_t end);
+template void finish_rows(const Gemm<float>& gemm, std::int64_t begin, std::int64_t end);
 template void plain_gemm(const Gemm<float>& gemm);
 
 void CpuBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
                         const Array& out) {
-  // bfloat16 goes through float32. That rounds as bfloat16 should, but gains no speed.
-  if (a.dtype() == DType::BFloat16) {
-    const Array wide =
-        kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),
-                        bias.defined() ? kernels::to(bias, DType::Float32) : bias, {}, then_relu);
-    return copy(wide, out);
-  }
-  with_float_type(out.dtype(), [&]<class T>(T /*zero*/) {
-    Gemm<T> gemm{a.size(1),        b.size(2),      a.size(2),    BlasMatrix<T>(a),
-                 BlasMatrix<T>(b), bias.data<T>(), out.data<T>()};
-    for (std::int64_t i = 0; i < out.size(0); ++i) {
-      if (i > 0) {
-        gemm.a.data += gemm.a.batch_stride;
-        gemm.b.data += gemm.b.batch_stride;
-        gemm.out += gemm.m * gemm.n;
-      }
-      if constexpr (std::is_same_v<T, float>) {
-        tuned_gemm(gemm);
-      } else {
-        plain_gemm(gemm);
-      }
-    }
-  });
-  if (then_relu) kernels::map({functors::Relu{}}, out.dtype(), {out}, out);
+  if (a.dtype() == DType::BFloat16) return multiply_bfloat16(a, b, bias, then_relu, out);
+  if (a.dtype() == DType::Float32) return tuned_gemm(gemm_of<float>(a, b, bias, then_relu, out));
+  plain_gemm(gemm_of<double>(a, b, bias, then_relu, out));
 }
 
 }  // namespace lockstep::detail::cpu

@@ -6,9 +6,9 @@
 
 namespace lockstep::detail::cpu {
 
-/// Computes a b with oneDNN, and ignores the bias. The product is added to `out` if `accumulate` is
-/// true, and otherwise overwrites it. The build takes the definition from product_onednn2.cpp or
-/// product_onednn3.cpp, by oneDNN's version.
+/// Computes one product a b with oneDNN, and ignores the bias and ReLU. The product is added to
+/// `out` if `accumulate` is true, and otherwise overwrites it. The build takes the definition from
+/// product_onednn2.cpp or product_onednn3.cpp, by oneDNN's version.
 dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate);
 
 }  // namespace lockstep::detail::cpu

@@ -5,7 +5,7 @@
 namespace lockstep::detail::cpu {
 
 dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate) {
-  const auto& [m, n, k, a, b, bias, out] = gemm;
+  const auto& [m, n, k, a, b, bias, out, then_relu, batch] = gemm;
   return dnnl_sgemm(a.column_major ? 'T' : 'N', b.column_major ? 'T' : 'N', m, n, k, 1.0F, a.data,
                     a.pitch, b.data, b.pitch, accumulate ? 1.0F : 0.0F, out, n);
 }

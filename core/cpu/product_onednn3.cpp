@@ -48,7 +48,7 @@ dnnl_status_t onednn_product(const Gemm<float>& gemm, bool accumulate) {
     thread_local dnnl::stream stream(engine);
     thread_local std::map<Key, Primitive> primitives;
 
-    const auto& [m, n, k, a, b, bias, out] = gemm;
+    const auto& [m, n, k, a, b, bias, out, then_relu, batch] = gemm;
     // The key includes the thread count, because a primitive fixes that when it is created.
     const Key key{
         m, n, k, a.column_major, a.pitch, b.column_major, b.pitch, accumulate, get_num_threads()};

@@ -1,40 +1,14 @@
-// As in gemm_avx2.cpp, the result is computed in tiles whose sums stay in vector registers. Here
-// the tile is written once, with the compiler's vector types, for every instruction set.
+// As in gemm_tiled.cpp, the result is computed in tiles whose sums stay in vector registers. Here
+// nothing is packed, and no load needs a mask.
 
 #include <algorithm>
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
+#include <lockstep/core/cpu/gemm_vectors.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/cpu/small_gemm.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
-
-// Each of these has a vector of floats that may lie at any float's address, and sum += a b.
-
-struct PortableFloats {
-  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
-  static void add_product(Vector& sum, float a, const Vector& b) { sum += a * b; }
-};
-
-#ifdef __x86_64__
-struct Avx2Floats {
-  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
-  [[gnu::target("avx2,fma")]] static void add_product(Vector& sum, float a, const Vector& b) {
-    sum = _mm256_fmadd_ps(_mm256_set1_ps(a), b, sum);
-  }
-};
-
-struct Avx512Floats {
-  using Vector [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
-  [[gnu::target("avx512f")]] static void add_product(Vector& sum, float a, const Vector& b) {
-    sum = _mm512_fmadd_ps(_mm512_set1_ps(a), b, sum);
-  }
-};
-#endif
 
 /// Computes the tile of `kRows` rows and `kVectors` vectors whose top left element is (top, left).
 /// The loops must be unrolled, or the sums would be kept in memory instead of in registers.
@@ -85,11 +59,11 @@ std::int64_t small_gemm_columns(const SmallGemm gemm, std::int64_t left) {
 }
 
 #ifdef __x86_64__
-[[gnu::target("avx2,fma"), gnu::flatten]] void small_gemm_avx2(const SmallGemm& gemm) {
+[[LOCKSTEP_AVX2, gnu::flatten]] void small_gemm_avx2(const SmallGemm& gemm) {
   small_gemm_columns<Avx2Floats, 6, 2>(gemm, 0);
 }
 
-[[gnu::target("avx512f"), gnu::flatten]] void small_gemm_avx512(const SmallGemm& gemm) {
+[[LOCKSTEP_AVX512, gnu::flatten]] void small_gemm_avx512(const SmallGemm& gemm) {
   std::int64_t left = small_gemm_columns<Avx512Floats, 4, 4>(gemm, 0);
   left = small_gemm_columns<Avx512Floats, 8, 2>(gemm, left);
   small_gemm_columns<Avx512Floats, 8, 1>(gemm, left);
