@@ -15,6 +15,7 @@ namespace {
 
 constexpr const char* kUsage = R"(Usage: step-bench cpu|cuda WORK
   eager|graph ROWS WIDTH WIDTH...  an MLP's training step, with ROWS on each rank
+  bf16 ROWS WIDTH WIDTH...         the eager step under autocast
   products ROWS WIDTH WIDTH...     that step's matrix products alone
   replicas ROWS WIDTH WIDTH...     one drift check of that MLP
   transformer[-graph] ROWS         a small character GPT's training step
@@ -193,6 +194,10 @@ double measure(const std::string& work, const std::vector<std::int64_t>& numbers
   } else if (widths.size() > 1) {
     if (work == "eager" || work == "graph")
       return time_step(numbers[0], widths, work == "graph", world);
+    if (work == "bf16") {
+      const AutocastGuard autocast;
+      return time_step(numbers[0], widths, false, world);
+    }
     if (work == "products") return time_products(numbers[0], widths, world);
     if (work == "replicas") return time_drift_check(widths, world);
   }

@@ -27,6 +27,7 @@ DATA = Path("/usr/share/datasets/fashion-mnist")
 SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
     "cpu": {
         "one-rank": steps.one_rank,
+        "bfloat16": steps.bfloat16,
         "transformer": steps.transformer,
         "models": real_models.on_cpu,
         "two-ranks": steps.two_ranks,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 from programs import CORES, run_together
 from report import MISSING, Times
@@ -12,7 +13,7 @@ from session import MODELS, Session, timer
 def one_rank(session: Session) -> None:
     peers, report = session.peers, session.report
     rows = []
-    for name, lead, above_floor in (("tiny", 4, 2), ("default", 1, 1.1), ("wide", 1, 1.05)):
+    for name, lead, above_floor in (("tiny", 4, 2), ("default", 1, 1.05), ("wide", 1, 1.05)):
         model = MODELS[name]
         ours, floor, *theirs = session.time_each(
             timer(session.lockstep(1), "eager", *model),
@@ -27,6 +28,20 @@ def one_rank(session: Session) -> None:
         report.at_least(f"{name}: speed over the fastest peer", least, lead)
         report.at_most(f"{name}: time over the floor", ours / floor, above_floor)
     report.table(["Step, 1 rank", "Lockstep", "Floor", "PyTorch", "LibTorch", "JAX"], rows)
+
+
+def bfloat16(session: Session) -> None:
+    speed = MISSING
+    if "avx512_bf16" in Path("/proc/cpuinfo").read_text().split():
+        wide = MODELS["wide"]
+        times = session.time_each(
+            *(timer(session.lockstep(1), w, *wide) for w in ("eager", "bf16"))
+        )
+        session.report.table(["Step, 1 rank", "float32", "bfloat16"], [["wide", *times]])
+        speed = times[0] / times[1]
+    else:
+        session.peers.skipped.append("bfloat16, since AVX-512 BF16 instructions are not in use")
+    session.report.at_least("wide: speed of bfloat16 over float32", speed, 1.5)
 
 
 def side_by_side(session: Session, model: tuple[int, ...], slower: list[float]) -> float:
