@@ -16,6 +16,9 @@ def growth(session: Session) -> None:
     few, many = (replace(session.lockstep(ranks), cores=CORES[:2]) for ranks in (2, 20))
     cases = {
         "layers, 64 wide: 10 to 100": [timer(one, "eager", 32, *[64] * (n + 1)) for n in (10, 100)],
+        "layers, 4 wide: 1,000 to 10,000": [
+            timer(one, "eager", 1, *[4] * (n + 1)) for n in (1000, 10_000)
+        ],
         "parameter tensors on 2 ranks: 200 to 2,000": [
             timer(two, "eager", 1, *[4] * (n // 2 + 1)) for n in (200, 2000)
         ],
