@@ -11,6 +11,7 @@
 //    the pass will reach        gradient is complete
 
 #include <array>
+#include <list>
 #include <unordered_map>
 #include <utility>
 
@@ -93,7 +94,11 @@ class BackwardPass {
     for (const Leaf* leaf : count_dependencies(first)) {
       if (leaf->observer != nullptr) leaf->observer->on_expected({root, first.gradient, options_});
     }
-    for (ready_.push_back(&first); !ready_.empty();) {
+    for (ready_.push_back(&first); !ready_.empty() || !postponed_.empty();) {
+      if (ready_.empty()) {
+        finish_oldest_rule();
+        continue;
+      }
       NodeState& next = *ready_.back();
       ready_.pop_back();
       run_node(next);
@@ -103,12 +108,25 @@ class BackwardPass {
     }
   }
 
+  void postpone(std::function<void(BackwardStep&)> rest, std::int64_t most_bytes) {
+    const std::int64_t bytes = array_of("backward", in_rule_->gradient).bytes();
+    postponed_bytes_ += bytes;
+    while (!postponed_.empty() && postponed_bytes_ > most_bytes) finish_oldest_rule();
+    postponed_.push_back({std::exchange(in_rule_, nullptr), std::move(rest), bytes});
+  }
+
   /// The calling thread's innermost pass. A hook may start a pass inside another.
   static inline thread_local BackwardPass* running = nullptr;
   std::vector<std::function<void()>> at_end;
   std::vector<std::function<void()>> on_failure;
 
  private:
+  struct PostponedRule {
+    NodeState* state;
+    std::function<void(BackwardStep&)> rest;
+    std::int64_t bytes;
+  };
+
   NodeState& add_dependency(const std::shared_ptr<Node>& node) {
     NodeState& state = states_.try_emplace(node.get(), node, &arena_).first->second;
     ++state.dependencies;
@@ -134,7 +152,7 @@ class BackwardPass {
     return leaves;
   }
 
-  /// Runs a node whose gradient is complete, and queues the inputs that become complete.
+  /// Runs a node whose gradient is complete.
   void run_node(NodeState& state) {
     Node& node = *state.node;
     if (!node.hooks.empty()) run_hooks(node.hooks, state.gradient);
@@ -149,7 +167,23 @@ class BackwardPass {
 
     require_saved_values(node);  // This is checked again because a hook may have changed one.
     BackwardStep step(state);
+    in_rule_ = &state;
     node.backward(step);
+    if (in_rule_ != nullptr) finish_node(state);
+  }
+
+  void finish_oldest_rule() {
+    const PostponedRule rule = std::move(postponed_.front());
+    postponed_.pop_front();
+    postponed_bytes_ -= rule.bytes;
+    BackwardStep step(*rule.state);
+    rule.rest(step);
+    finish_node(*rule.state);
+  }
+
+  /// Frees what the node's rule has used, and queues the inputs that have become complete.
+  void finish_node(NodeState& state) {
+    Node& node = *state.node;
     state.gradient = {};
     if (!options_.retain_graph && !node.saved.empty()) {
       node.saved = std::vector<SavedTensor>();
@@ -173,6 +207,9 @@ class BackwardPass {
   std::pmr::monotonic_buffer_resource arena_{buffer_.data(), buffer_.size()};
   std::pmr::unordered_map<const Node*, NodeState> states_{&arena_};
   std::pmr::vector<NodeState*> ready_{&arena_};  ///< The nodes whose gradients are complete.
+  NodeState* in_rule_ = nullptr;  ///< The node whose rule is running, unless that is postponed.
+  std::list<PostponedRule> postponed_;
+  std::int64_t postponed_bytes_ = 0;
 };
 
 }  // namespace
@@ -194,6 +231,12 @@ void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
 
 void on_failed_backward(std::function<void()> callback) {
   BackwardPass::running->on_failure.push_back(std::move(callback));
+}
+
+bool is_backward_running() { return BackwardPass::running != nullptr; }
+
+void postpone_rule(std::function<void(BackwardStep&)> rest, std::int64_t most_bytes) {
+  BackwardPass::running->postpone(std::move(rest), most_bytes);
 }
 
 }  // namespace detail

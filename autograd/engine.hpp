@@ -35,4 +35,14 @@ void run_backward(const Tensor& root, Tensor seed, const PassOptions& options);
 /// Has the running pass call `callback` if it ends in an exception. `callback` must not throw.
 void on_failed_backward(std::function<void()> callback);
 
+/// Returns whether the calling thread is inside a backward pass.
+bool is_backward_running();
+
+/// Lets the running backward rule finish later, so that other nodes can run while work that it has
+/// started goes on in the background. The rule gives no gradient itself, and `rest` gives them all.
+///
+/// The pass calls the `rest` of the oldest postponed rule when no node is ready, or when a newer
+/// rule brings the size of the postponed rules' own gradients above its `most_bytes`.
+void postpone_rule(std::function<void(BackwardStep&)> rest, std::int64_t most_bytes);
+
 }  // namespace lockstep::detail
