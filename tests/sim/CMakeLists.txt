@@ -20,7 +20,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
 
 add_library(cuda-simulator SHARED kernels.cpp)
 lockstep_add_source_group(cuda-simulator all
-  cublas.cpp graphs.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp topology.cpp)
+  cublas.cpp graphs.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp topology.cpp traffic.cpp)
 lockstep_compile_like_the_library(cuda-simulator)
 # It must call its own copies of templates, not those that were compiled as device code.
 target_link_options(cuda-simulator PRIVATE LINKER:-Bsymbolic-functions)
@@ -30,9 +30,10 @@ target_include_directories(cuda-simulator SYSTEM
 target_compile_options(cuda-simulator PUBLIC -idirafter${LOCKSTEP_CUBLAS_INCLUDE_DIR})
 
 # Compiles .cu files as C++, with a call to the simulator before each load and store.
+# -fno-tree-sra keeps the load of a struct in one piece, as nvcc does for an aligned one.
 function(lockstep_simulate_kernels)
-  set(flags -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.hpp -fsanitize=kernel-address
-    --param=asan-instrumentation-with-call-threshold=0 --param=asan-stack=0 --param=asan-globals=0)
+  set(flags -O1 -include ${CMAKE_CURRENT_SOURCE_DIR}/device_code.hpp -fsanitize=thread
+    --param=tsan-instrument-func-entry-exit=0 -fno-tree-sra -Wno-unknown-pragmas)
   set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${flags}")
 endfunction()
 
@@ -68,6 +69,9 @@ foreach(program step-bench kernel-bench model-bench)
 endforeach()
 target_link_libraries(sim-step-bench PRIVATE gpt-model)
 target_link_libraries(sim-model-bench PRIVATE cnn-model gpt-model)
+lockstep_add_test_code(model-traffic-code model_traffic.cpp)
+lockstep_add_simulated(model-traffic $<TARGET_OBJECTS:model-traffic-code>)
+target_link_libraries(sim-model-traffic PRIVATE cnn-model gpt-model)
 lockstep_add_simulated(lockstep-cnn $<TARGET_OBJECTS:lockstep-cnn-main>)
 target_link_libraries(sim-lockstep-cnn PRIVATE cnn-code)
 lockstep_add_simulated(lockstep-gpt $<TARGET_OBJECTS:lockstep-gpt-main>)

@@ -7,6 +7,7 @@
 
 #include "bfloat16.hpp"
 #include "machine.hpp"
+#include "traffic.hpp"
 
 struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's header names it.
   int device;
@@ -53,6 +54,11 @@ struct Product {
 template <class In, class Out, class Sum>
 void multiply(const Product& product) {
   const auto& [context, a, b, c, batches, precision, alpha, beta] = product;
+  const std::int64_t input_bytes =
+      batches * a.columns * (c.rows + c.columns) * std::int64_t{sizeof(In)};
+  const std::int64_t output_bytes = batches * c.rows * c.columns * std::int64_t{sizeof(Out)};
+  count_launch(batches > 1 ? "batched product" : "product",
+               input_bytes + (beta == 0 ? 1 : 2) * output_bytes);
   Operation operation("gemm", context.stream);
   operation.reads(a.data, a.checked_elements(batches) * sizeof(In));
   operation.reads(b.data, b.checked_elements(batches) * sizeof(In));
@@ -100,7 +106,6 @@ cublasStatus_t gemm(const Product& product) {
     if (product.context.workspace == nullptr) fault("a captured gemm has no workspace of its own");
     return CUBLAS_STATUS_SUCCESS;
   }
-  ++machine().counters.launches;
   const auto is = [&](cudaDataType in, cudaDataType out, cublasComputeType_t precision) {
     return product.a.type == in && product.b.type == in && product.c.type == out &&
            product.precision == precision;

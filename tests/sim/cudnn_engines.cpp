@@ -6,6 +6,7 @@
 
 #include "bfloat16.hpp"
 #include "cudnn.hpp"
+#include "traffic.hpp"
 
 namespace sim::dnn {
 namespace {
@@ -58,6 +59,8 @@ double error_of(const Engine& engine) {
 template <class T, class Sum>
 void compute(const Engine& engine, const Convolution& c, const Addresses& addresses,
              Operation& operation) {
+  count_launch("convolution",
+               (c.x.elements() + c.w.elements() + c.y.elements()) * std::int64_t{sizeof(T)});
   const bool tf32 = std::is_same_v<T, float> && has_note(engine, CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
   const auto load = [&](const Tensor& tensor, const void* address) {
     operation.reads(address, tensor.elements() * sizeof(T));
@@ -121,7 +124,6 @@ std::vector<const Engine*> suggested_engines(const Convolution& convolution,
 
 void run_engine(const Engine& engine, const Convolution& convolution, const Addresses& addresses,
                 cudaStream_t stream) {
-  ++machine().counters.launches;
   ++machine().counters.convolutions;
   Operation operation("a convolution", stream);
   // Spoil the workspace first, which exposes a caller that keeps an operand there.

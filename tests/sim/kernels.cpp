@@ -1,19 +1,19 @@
-// Runs CUDA kernels on the CPU.
-//
-// The .cu files are compiled with -fsanitize=kernel-address, which makes GCC call a hook before
-// every load and store. This file defines those hooks itself, in place of a sanitizer. So the
-// simulator sees every address that a kernel touches, even through a pointer inside a struct.
+// Runs CUDA kernels on the CPU, one block at a time and one warp at a time. The lanes of a warp
+// take turns, and each runs until it ends or has to wait for the others.
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <optional>
 
 #include <boost/context/fiber.hpp>
 #include <link.h>
 #include <pthread.h>
 
+#include "access_hooks.hpp"
 #include "device_code.hpp"
 #include "machine.hpp"
+#include "traffic.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming)
 uint3 threadIdx;
@@ -27,6 +27,7 @@ namespace {
 namespace context = boost::context;
 
 constexpr unsigned kMaxBlockThreads = 1024;
+constexpr unsigned kLanes = 32;
 constexpr std::size_t kStackBytes = 32 << 10;
 alignas(64) std::array<std::array<std::byte, kStackBytes>, kMaxBlockThreads> stacks;
 
@@ -77,6 +78,9 @@ struct PooledStack {
   unsigned index;
 };
 
+/// Why a thread has stopped running.
+enum class Stop : std::uint8_t { Ended, AtBarrier, AtShuffle };
+
 /// One kernel launch, while it runs. Its threads take turns on the calling thread.
 class Launch {
  public:
@@ -84,79 +88,117 @@ class Launch {
       : operation_("a kernel", config.stream),
         threads_(config.blockDim.x),
         thread_(thread),
-        closure_(closure) {}
+        closure_(closure),
+        fibers_(threads_) {
+    if (is_counting_traffic()) sectors_.emplace();
+  }
 
   void run_block() {
-    // Run the first thread as a fiber. If it ends without reaching a barrier, the others can be
-    // plain calls. Otherwise each needs a fiber, so that it can pause at the barrier.
-    std::vector<context::fiber> fibers;
-    fibers.push_back(resume(0, start(0)));
-    if (!fibers[0]) {
-      for (unsigned turn = 1; turn < threads_; ++turn) {
-        threadIdx.x = thread_at(turn);
-        thread_(closure_);
-      }
-      return;
-    }
-    for (unsigned turn = 1; turn < threads_; ++turn) fibers.push_back(resume(turn, start(turn)));
-    while (true) {
-      const auto waiting = std::ranges::count_if(fibers, [](auto& fiber) { return bool(fiber); });
+    const unsigned warps = (threads_ + kLanes - 1) / kLanes;
+    for (bool is_new = true;; is_new = false) {
+      unsigned waiting = 0;
+      for (unsigned turn = 0; turn < warps; ++turn)
+        waiting += run_warp(in_order(turn, warps), is_new) == Stop::AtBarrier ? 1 : 0;
       if (waiting == 0) return;
-      if (waiting != threads_) refuse_divergence();
-      for (unsigned turn = 0; turn < threads_; ++turn) {
-        fibers[turn] = resume(turn, std::move(fibers[turn]));
-      }
+      if (waiting != warps) refuse_divergence(Stop::AtBarrier);
     }
   }
 
-  void barrier() {
-    if (scheduler_ == nullptr) refuse_divergence();
+  void report_traffic(const void* kernel) const {
+    if (sectors_) sectors_->report(kernel);
+  }
+
+  /// Pauses the running thread.
+  void wait(Stop reason) {
+    if (scheduler_ == nullptr) refuse_divergence(reason);
+    stop_ = reason;
     context::fiber* own = scheduler_;
     *own = std::move(*own).resume();
     scheduler_ = own;
   }
 
-  void access(std::uintptr_t address, std::size_t bytes, bool write, bool must_be_aligned) {
-    if (stack_.holds(address)) return;
-    const auto* pointer =
-        reinterpret_cast<const void*>(address);  // NOLINT(performance-no-int-to-ptr)
-    if (is_device_address(pointer)) {
-      if (must_be_aligned && address % bytes != 0) fault("a kernel made a misaligned access");
-      return operation_.uses(pointer, bytes, write);
+  std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source) {
+    if (mask != ~0U) fault("only shuffles with a full mask are simulated");
+    if (threadIdx.x / kLanes == threads_ / kLanes) fault("a shuffle names lanes that do not exist");
+    // A lane may offer its next value before the others have read this one, so rounds alternate.
+    auto& offers = offers_[rounds_ % 2];
+    offers[threadIdx.x % kLanes] = value;
+    wait(Stop::AtShuffle);
+    return offers[source % kLanes];
+  }
+
+  void access(const MemoryAccess& access) {
+    const auto address = reinterpret_cast<std::uintptr_t>(access.address);
+    if (stack_.holds(address) || recent_[0].holds(address) || recent_[1].holds(address)) return;
+    access_elsewhere(access, address);
+  }
+
+ private:
+  [[gnu::noinline]] void access_elsewhere(const MemoryAccess& access, std::uintptr_t address) {
+    if (is_device_address(access.address)) {
+      if (access.must_be_aligned && (address & (access.bytes - 1)) != 0)
+        fault("a kernel made a misaligned access");
+      if (sectors_) sectors_->access(access.instruction, address, access.bytes, access.write);
+      return operation_.uses(access.address, access.bytes, access.write);
     }
     static const std::vector<Range> kStatic = static_memory();
     for (const Range& range : kStatic) {
-      if (range.holds(address)) return;
+      if (!range.holds(address)) continue;
+      recent_ = {range, recent_[0]};
+      return;
     }
     fault("a kernel was given host memory");
   }
 
- private:
-  [[noreturn]] static void refuse_divergence() {
-    fault("only some threads of a block reached __syncthreads");
+  [[noreturn]] static void refuse_divergence(Stop place) {
+    fault(place == Stop::AtShuffle ? "only some lanes of a warp reached a shuffle"
+                                   : "only some threads of a block reached __syncthreads");
   }
 
   /// A missing barrier may give a wrong result in only one order of threads, so tests run both
   /// orders.
-  unsigned thread_at(unsigned turn) const {
+  static unsigned in_order(unsigned turn, unsigned count) {
     static const bool kReversed = std::getenv("LOCKSTEP_SIM_REVERSE") != nullptr;
-    return kReversed ? threads_ - 1 - turn : turn;
+    return kReversed ? count - 1 - turn : turn;
   }
 
-  context::fiber start(unsigned turn) {
-    return {std::allocator_arg, PooledStack{turn}, [this](context::fiber&& scheduler) {
+  /// Runs a warp until it ends or reaches a barrier.
+  Stop run_warp(unsigned warp, bool is_new) {
+    Stop stop = run_round(warp, is_new);
+    while (stop == Stop::AtShuffle) stop = run_round(warp, false);
+    return stop;
+  }
+
+  /// Gives each lane one turn. They must all stop for the same reason.
+  Stop run_round(unsigned warp, bool is_new) {
+    const unsigned lanes = std::min(kLanes, threads_ - warp * kLanes);
+    Stop first = Stop::Ended;
+    ++rounds_;
+    for (unsigned turn = 0; turn < lanes; ++turn) {
+      const unsigned thread = threadIdx.x = warp * kLanes + in_order(turn, lanes);
+      if (sectors_) sectors_->next_lane();
+      // A thread needs a fiber in order to pause. If the first did not, the others are plain calls.
+      if (is_new && turn > 0 && first == Stop::Ended) {
+        thread_(closure_);
+        continue;
+      }
+      if (is_new) fibers_[thread] = start(thread);
+      fibers_[thread] = std::move(fibers_[thread]).resume();
+      scheduler_ = nullptr;
+      const Stop stop = fibers_[thread] ? stop_ : Stop::Ended;
+      if (turn == 0) first = stop;
+      if (stop != first) refuse_divergence(std::max(stop, first));
+    }
+    if (sectors_) sectors_->end_round();
+    return first;
+  }
+
+  context::fiber start(unsigned thread) {
+    return {std::allocator_arg, PooledStack{thread}, [this](context::fiber&& scheduler) {
               scheduler_ = &scheduler;
               thread_(closure_);
               return std::move(scheduler);
             }};
-  }
-
-  /// Runs a thread up to its next barrier. Returns an empty fiber if the thread has ended instead.
-  context::fiber resume(unsigned turn, context::fiber fiber) {
-    threadIdx.x = thread_at(turn);
-    fiber = std::move(fiber).resume();
-    scheduler_ = nullptr;
-    return fiber;
   }
 
   static Range cached_stack() {
@@ -169,21 +211,31 @@ class Launch {
   void (*thread_)(const void*);
   const void* closure_;
   Range stack_ = cached_stack();
+  std::array<Range, 2> recent_{};  ///< The ranges of static memory that were found last.
+  std::vector<context::fiber> fibers_;
   context::fiber* scheduler_ = nullptr;
+  Stop stop_ = Stop::Ended;
+  unsigned rounds_ = 0;
+  std::array<std::array<std::uint64_t, kLanes>, 2> offers_{};
+  std::optional<SectorCounter> sectors_;
 };
 
 // The launch that this thread is running, if any. The hooks ignore all other accesses, which come
 // from the host code in .cu files, possibly on another thread.
 [[gnu::tls_model("initial-exec")]] thread_local Launch* running = nullptr;
 
-void on_access(std::uintptr_t address, std::size_t bytes, bool write, bool must_be_aligned) {
-  if (running != nullptr) running->access(address, bytes, write, must_be_aligned);
-}
-
 }  // namespace
 
-cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_bytes,
-                       void (*thread)(const void*), const void* closure,
+inline void on_access(const MemoryAccess& access) {
+  if (running != nullptr) running->access(access);
+}
+
+std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source) {
+  return running->shuffle(mask, value, source);
+}
+
+cudaError_t run_kernel(const cudaLaunchConfig_t& config, const void* kernel,
+                       std::size_t argument_bytes, void (*thread)(const void*), const void* closure,
                        std::size_t closure_bytes) {
   const std::scoped_lock lock(machine().mutex);
   const dim3 grid = config.gridDim;
@@ -201,7 +253,7 @@ cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_by
     bytes.copy(on_stack.data(), bytes.size());
     cudaLaunchConfig_t replayed = config;
     replayed.stream = stream;
-    run_kernel(replayed, argument_bytes, thread, on_stack.data(), closure_bytes);
+    run_kernel(replayed, kernel, argument_bytes, thread, on_stack.data(), closure_bytes);
   };
   if (captured(config.stream, replay)) return cudaSuccess;
   ++machine().counters.launches;
@@ -210,36 +262,11 @@ cudaError_t run_kernel(const cudaLaunchConfig_t& config, std::size_t argument_by
   running = &launch;
   for (blockIdx.x = 0; blockIdx.x < grid.x; ++blockIdx.x) launch.run_block();
   running = nullptr;
+  launch.report_traffic(kernel);
   return cudaSuccess;
 }
 
 }  // namespace sim
 
-// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
-
-void __syncthreads() { sim::running->barrier(); }
-
-#define SIM_HOOKS(bytes)                                                  \
-  extern "C" void __asan_load##bytes##_noabort(std::uintptr_t address) {  \
-    sim::on_access(address, bytes, false, true);                          \
-  }                                                                       \
-  extern "C" void __asan_store##bytes##_noabort(std::uintptr_t address) { \
-    sim::on_access(address, bytes, true, true);                           \
-  }
-SIM_HOOKS(1)
-SIM_HOOKS(2)
-SIM_HOOKS(4)
-SIM_HOOKS(8)
-SIM_HOOKS(16)
-
-extern "C" void __asan_loadN_noabort(std::uintptr_t address, std::size_t bytes) {
-  sim::on_access(address, bytes, false, false);
-}
-extern "C" void __asan_storeN_noabort(std::uintptr_t address, std::size_t bytes) {
-  sim::on_access(address, bytes, true, false);
-}
-extern "C" void __asan_handle_no_return() {}
-extern "C" void __asan_before_dynamic_init(const char* /*module*/) {}
-extern "C" void __asan_after_dynamic_init() {}
-
-// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming)
+void __syncthreads() { sim::running->wait(sim::Stop::AtBarrier); }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "machine.hpp"
+#include "traffic.hpp"
 
 namespace sim {
 namespace {
@@ -239,7 +240,7 @@ cudaError_t cudaMemsetAsync(void* start, int value, std::size_t bytes, cudaStrea
   const std::scoped_lock lock(machine().mutex);
   if (captured(stream, [=](cudaStream_t other) { cudaMemsetAsync(start, value, bytes, other); }))
     return cudaSuccess;
-  ++machine().counters.launches;
+  count_launch("cudaMemsetAsync", static_cast<std::int64_t>(bytes));
   Operation fill("cudaMemsetAsync", stream);
   fill.writes(start, bytes);
   std::memset(start, value, bytes);
@@ -258,7 +259,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
   } else if (kind == cudaMemcpyDeviceToHost) {
     download(copy, to, from, bytes);
   } else {
-    ++machine().counters.launches;
+    count_launch("cudaMemcpyAsync", 2 * static_cast<std::int64_t>(bytes));
     const std::ptrdiff_t apart = static_cast<std::byte*>(to) - static_cast<const std::byte*>(from);
     if (static_cast<std::size_t>(std::abs(apart)) < bytes) fault("the two sides of a copy overlap");
     copy.reads(from, bytes);

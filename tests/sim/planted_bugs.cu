@@ -13,6 +13,8 @@
 #include <cublas_v2.h>
 #include <nccl.h>
 
+#include "simulator.hpp"
+
 namespace {
 
 constexpr int kCount = 64;
@@ -36,6 +38,23 @@ __global__ void pass_on(float* out, bool with_barrier) {
   values[threadIdx.x] = 1;
   if (with_barrier) __syncthreads();
   out[threadIdx.x] = values[threadIdx.x == 0 ? 0 : threadIdx.x - 1];
+}
+/// Sums the numbers of each warp's threads. Only the threads before `active` take part.
+__global__ void sum_warps(float* out, unsigned mask, unsigned active) {
+  if (threadIdx.x >= active) return;
+  auto total = static_cast<float>(threadIdx.x);
+  for (unsigned distance = 16; distance > 0; distance /= 2)
+    total += __shfl_sync(mask, total, static_cast<int>(threadIdx.x ^ distance));
+  out[kCount - 1 - threadIdx.x] = total;
+}
+__global__ void shuffle_or_wait() {
+  if (threadIdx.x % 2 == 0) __syncthreads();
+  if (threadIdx.x % 2 == 1) __shfl_sync(~0U, 1, 0);
+}
+/// Each thread adds 1 to `each` elements. They are adjacent, or else the threads' elements are.
+__global__ void increment(float* data, unsigned each, bool coalesced) {
+  for (unsigned i = 0; i < each; ++i)
+    data[coalesced ? i * (kCount / each) + threadIdx.x : threadIdx.x * each + i] += 1;
 }
 
 struct Gpu {
@@ -129,6 +148,24 @@ void barrier(const Gpu& gpu, bool with_barrier) {
   gpu.print_element(gpu.first, true);
 }
 
+void shuffles(const Gpu& gpu, unsigned threads, unsigned mask, unsigned active) {
+  gpu.launch(1, threads, sum_warps, gpu.data, mask, active);
+  gpu.print_element(gpu.first, true);
+}
+
+void print_traffic(const Gpu& gpu, bool coalesced) {
+  const auto work = [&] { gpu.launch(1, kCount / 8, increment, gpu.data, 8U, coalesced); };
+  for (const auto& [name, traffic] : sim::traffic_of(work))
+    std::printf("%s %ld %ld %ld\n", name.c_str(), traffic.launches, traffic.moved,
+                traffic.requested);
+}
+
+/// One stream reads what a kernel on the other is updating in place.
+void read_during_update(const Gpu& gpu) {
+  gpu.launch(1, kCount, increment, gpu.data, 1U, true);
+  gpu.print_element(gpu.second, true);
+}
+
 /// Captures `work`, launches the graph if asked to, and prints an element.
 void as_graph(const Gpu& gpu, const std::function<void()>& work, bool launch = true) {
   cudaGraph_t graph = nullptr;
@@ -164,6 +201,9 @@ int main(int /*argc*/, char** argv) {
   const std::map<std::string, std::function<void()>> programs{
       {"event", [&] { across_streams(gpu, true); }},
       {"barrier", [&] { barrier(gpu, true); }},
+      {"shuffle", [&] { shuffles(gpu, kCount, ~0U, kCount); }},
+      {"coalesced", [&] { print_traffic(gpu, true); }},
+      {"uncoalesced", [&] { print_traffic(gpu, false); }},
       {"gemm", [&] { multiply(gpu, 2); }},
       {"all_reduce",
        [] {
@@ -229,6 +269,11 @@ int main(int /*argc*/, char** argv) {
       {"pinned_reuse", [&] { gpu.upload(), gpu.pinned[0] = 1; }},
       {"empty_grid", [&] { gpu.launch(0, kCount, number, Wrapped{gpu.data}); }},
       {"divergence", [&] { gpu.launch(1, kCount, diverge); }},
+      {"shuffle_mask", [&] { shuffles(gpu, kCount, 0xffff, kCount); }},
+      {"shuffle_after_exit", [&] { shuffles(gpu, kCount, ~0U, 40); }},
+      {"shuffle_short_warp", [&] { shuffles(gpu, 40, ~0U, 40); }},
+      {"shuffle_or_barrier", [&] { gpu.launch(1, kCount, shuffle_or_wait); }},
+      {"update_race", [&] { read_during_update(gpu); }},
       {"leading_dimension", [&] { multiply(gpu, 1); }},
       {"count_mismatch",
        [] {

@@ -4,7 +4,10 @@
 // it checks. This header lets a test read its counters and inject failures.
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <set>
+#include <string>
 
 namespace sim {
 
@@ -18,6 +21,28 @@ struct Counters {
   std::int64_t convolutions = 0;    ///< The convolutions that cuDNN has run, also inside graphs.
 };
 Counters counters();
+
+/// The device memory that some launches use, in bytes of whole 32-byte sectors.
+struct Traffic {
+  Traffic& operator+=(const Traffic& more) {
+    launches += more.launches;
+    moved += more.moved;
+    requested += more.requested;
+    return *this;
+  }
+
+  std::int64_t launches = 0;
+  /// The sectors that each launch reads plus those that it writes, however often it does so. That
+  /// is what a GPU moves if its caches serve all repeats within a launch, and none between
+  /// launches.
+  std::int64_t moved = 0;
+  /// The sectors that each load and store of each warp touches. Passing over the data again adds to
+  /// this, and so does an access that is not coalesced.
+  std::int64_t requested = 0;
+};
+/// Calls `work`, and returns the traffic of each kernel that it ran, by name. The libraries'
+/// kernels are named "product", "batched product" and "convolution". Collectives are left out.
+std::map<std::string, Traffic> traffic_of(const std::function<void()>& work);
 
 /// The GPUs on which this process has made a context.
 std::set<int> contexts();

@@ -15,10 +15,18 @@ TEST_CASE("the simulator runs correct programs, with the right results") {
   CHECK(run_planted("event").out == "5\n");
   CHECK(run_planted("barrier").out == "1\n");
   CHECK(run_planted("barrier", {"LOCKSTEP_SIM_REVERSE=1"}).out == "1\n");
+  CHECK(run_planted("shuffle").out == std::to_string((32 + 63) * 16) + "\n");
+  CHECK(run_planted("shuffle", {"LOCKSTEP_SIM_REVERSE=1"}).out == run_planted("shuffle").out.text);
   CHECK(run_planted("gemm").out == std::to_string(9 * 12 + 11 * 13) + "\n");
   CHECK(run_planted("graph").out == "0\n");
   CHECK(run_planted("all_reduce").out == "10\n");
   CHECK(run_planted("all_reduce", {"NCCL_COMM_BLOCKING=1"}).out == "10\n");
+}
+
+TEST_CASE("the simulator counts the sectors that a kernel moves, and those that it requests") {
+  // The kernel reads and writes 256 bytes. Uncoalesced, it uses an eighth of each sector at a time.
+  CHECK(run_planted("coalesced").out == "increment 1 512 512\n");
+  CHECK(run_planted("uncoalesced").out == "increment 1 512 4096\n");
 }
 
 TEST_CASE("the simulator stops each planted bug") {
@@ -36,6 +44,11 @@ TEST_CASE("the simulator stops each planted bug") {
       {"pinned_reuse", "a pinned buffer was refilled"},
       {"empty_grid", "an illegal shape"},
       {"divergence", "only some threads"},
+      {"shuffle_mask", "a full mask"},
+      {"shuffle_after_exit", "only some lanes"},
+      {"shuffle_short_warp", "lanes that do not exist"},
+      {"shuffle_or_barrier", "only some lanes"},
+      {"update_race", "no event between them"},
       {"leading_dimension", "leading dimension"},
       {"count_mismatch", "do not match"},
       {"misordered", "do not match"},
