@@ -29,6 +29,7 @@ namespace {
 
 constexpr std::int64_t kBlockDepth = 512;  // A block has at most this many words along k.
 constexpr std::int64_t kStripRows = 48;    // This many rows of a are packed at a time.
+constexpr std::int64_t kSmallBatch = 128;  // With more rows, packing b costs little.
 /// An operand that spans at most this many elements stays in the L1 cache without being packed.
 constexpr std::int64_t kSmallOperand = 8 * 1024;
 
@@ -111,7 +112,7 @@ void prepare_a(const BlasMatrix<T>& a, Extent rows, Extent depth, TileJob& job) 
   job.a_step = kStripRows * kWord;
 }
 
-/// Computes `rows` rows of tiles, and moves the job's `start` and `out` past them.
+/// Computes `rows` rows of tiles, and moves the job's `earlier` and `out` past them.
 template <class Simd>
 void multiply_strip(TileJob& job, std::int64_t rows, std::int64_t panel_step) {
   const std::int64_t out_bytes = job.rounds ? sizeof(BFloat16) : sizeof(float);
@@ -127,14 +128,14 @@ void multiply_strip(TileJob& job, std::int64_t rows, std::int64_t panel_step) {
     }
     rows -= height;
     job.a += height * job.a_pitch;
-    if (job.start != nullptr) job.start += height * job.start_pitch;
+    if (job.earlier != nullptr) job.earlier += height * job.earlier_pitch;
     job.out = static_cast<std::byte*>(job.out) + height * job.out_pitch * out_bytes;
   }
 }
 
-/// Computes a rectangle of one product's result.
+/// Computes a rectangle of one product's result, one block of b at a time.
 template <class Simd, class T, class Out>
-void multiply_part(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
+void multiply_blocks(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
   constexpr bool kRounds = std::is_same_v<Out, BFloat16>;
   std::int64_t block_words = divide_up(gemm.k, kPerWord<Simd>);
   if (block_words > kBlockDepth)
@@ -158,8 +159,9 @@ void multiply_part(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
       TileJob job;
       job.depth = divide_up(depth.size(), kPerWord<Simd>);
       job.width = block.size();
-      job.start = p > 0 ? sums : gemm.bias != nullptr ? gemm.bias + left : nullptr;
-      job.start_pitch = p > 0 ? sums_pitch : 0;
+      job.earlier = p > 0 ? sums : nullptr;
+      job.earlier_pitch = sums_pitch;
+      job.bias = is_last && gemm.bias != nullptr ? gemm.bias + left : nullptr;
       job.out = is_last ? static_cast<void*>(out) : sums;
       job.out_pitch = is_last ? gemm.n : sums_pitch;
       job.rounds = is_last && kRounds;
@@ -172,6 +174,45 @@ void multiply_part(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
       }
     }
   }
+}
+
+/// Returns the transpose of the submatrix whose top left element is (row, column).
+template <class T>
+BlasMatrix<T> transposed_from(BlasMatrix<T> matrix, std::int64_t row, std::int64_t column) {
+  matrix.data = address_of(matrix, row, column);
+  matrix.column_major = !matrix.column_major;
+  return matrix;
+}
+
+/// Computes a rectangle of one product's result. In a linear layer on a small batch, packing the
+/// weight would take much of the time. So that case computes bᵀ aᵀ, which packs the batch instead,
+/// and transposes the result.
+template <class Simd, class T, class Out>
+void multiply_part(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
+  const std::int64_t m = rows.size();
+  const std::int64_t n = columns.size();
+  const bool fills_vectors = divide_up(m, Simd::kLanes) * Simd::kLanes - m <= Simd::kLanes / 4;
+  const bool copies_less = 2 * m * (gemm.k + n) < n * gemm.k;
+  if (!gemm.b.column_major || m > kSmallBatch || !fills_vectors || !copies_less)
+    return multiply_blocks<Simd>(gemm, rows, columns);
+
+  const Array sums = Array::empty({n, m}, DType::Float32);
+  const Gemm<T, float> swapped{n,
+                               m,
+                               gemm.k,
+                               transposed_from(gemm.b, 0, columns.begin),
+                               transposed_from(gemm.a, rows.begin, 0),
+                               nullptr,
+                               sums.data<float>()};
+  multiply_blocks<Simd>(swapped, {0, n}, {0, m});
+  const TransposedSums<Out> job{swapped.out,
+                                m,
+                                n,
+                                gemm.bias != nullptr ? gemm.bias + columns.begin : nullptr,
+                                gemm.out + rows.begin * gemm.n + columns.begin,
+                                gemm.n,
+                                gemm.then_relu};
+  Simd::template run<store_transposed<Simd, Out>>(&job);
 }
 
 /// Returns part `index` of `parts` nearly equal parts of [0, size), cut at multiples of `unit`.

@@ -86,7 +86,7 @@ void pack_columns(const Packing<typename Simd::Element>* job) {
   }
 }
 
-/// The arguments of out = start + a b for one tile, or for a row of them.
+/// The arguments of out = earlier + a b + bias for one tile, or for a row of them.
 struct TileJob {
   const std::byte* a;
   std::int64_t a_pitch, a_step;  ///< The bytes from one row to the next, and from word to word.
@@ -94,8 +94,9 @@ struct TileJob {
   std::int64_t b_pitch;
   std::int64_t depth;  ///< The words along k.
   std::int64_t width;
-  const float* start;  ///< The bias or the sums of earlier blocks. Null stands for zeros.
-  std::int64_t start_pitch;
+  const float* earlier;  ///< The sums of the earlier blocks along k, or null.
+  std::int64_t earlier_pitch;
+  const float* bias;  ///< It may be null too.
   void* out;
   std::int64_t out_pitch;
   bool rounds;  ///< `out` is bfloat16, and not float32.
@@ -138,13 +139,15 @@ void multiply_tile(const TileJob* job, const float* b, std::int64_t left) {
       }
     }
   };
-  if (tile.start != nullptr) {
+  const auto add = [&](const float* terms, std::int64_t pitch) {
     for_each_sum([&](Vector& sum, int i, std::int64_t column, std::int64_t count) {
-      Vector start;
-      Simd::load(start, tile.start + i * tile.start_pitch + column, count);
-      sum += start;
+      Vector term;
+      Simd::load(term, terms + i * pitch + column, count);
+      sum += term;
     });
-  }
+  };
+  if (tile.earlier != nullptr) add(tile.earlier, tile.earlier_pitch);
+  if (tile.bias != nullptr) add(tile.bias, 0);
   if (tile.then_relu) for_each_sum([](Vector& sum, auto... /*where*/) { Simd::relu(sum); });
   const auto store = [&](auto* out) {
     for_each_sum([&](Vector& sum, int i, std::int64_t column, std::int64_t count) {
@@ -153,6 +156,40 @@ void multiply_tile(const TileJob* job, const float* b, std::int64_t left) {
   };
   if (tile.rounds) return store(static_cast<typename Simd::Element*>(tile.out));
   store(static_cast<float*>(tile.out));
+}
+
+/// The arguments of out = sumsᵀ + bias, where `sums` is a contiguous [columns, rows].
+template <class Out>
+struct TransposedSums {
+  const float* sums;
+  std::int64_t rows, columns;
+  const float* bias;  ///< It may be null.
+  Out* out;
+  std::int64_t out_pitch;
+  bool then_relu;
+};
+
+template <class Simd, class Out>
+void store_transposed(const TransposedSums<Out>* job) {
+  using Vector = typename Simd::Vector;
+  constexpr std::int64_t kLanes = Simd::kLanes;
+  const auto [sums, rows, columns, bias, out, out_pitch, then_relu] = *job;
+  for (std::int64_t left = 0; left < columns; left += kLanes) {
+    Vector shift{};
+    if (bias != nullptr) Simd::load(shift, bias + left, columns - left);
+    for (std::int64_t top = 0; top < rows; top += kLanes) {
+      Vector square[kLanes];
+#pragma GCC unroll 16
+      for (std::int64_t j = 0; j < kLanes; ++j)
+        Simd::load(square[j], sums + std::min(left + j, columns - 1) * rows + top, rows - top);
+      Simd::transpose(square);
+      for (std::int64_t i = 0; i < std::min(kLanes, rows - top); ++i) {
+        if (bias != nullptr) square[i] += shift;
+        if (then_relu) Simd::relu(square[i]);
+        Simd::store(out + (top + i) * out_pitch + left, square[i], columns - left);
+      }
+    }
+  }
 }
 
 /// `multiply_tile` for each size. The index is (rows - 1) * kTileVectors + (vectors - 1).

@@ -106,6 +106,7 @@ void check_products(Kernel<T, Out> kernel) {
   check(1, 7, 2051, 35);   // Several blocks along k.
   check(1, 2, 1026, 770);  // Several along both k and n.
   check(1, 301, 30, 20);   // Several strips of rows, which are packed if they are column-major.
+  check(1, 30, 151, 203);  // If b is column-major, the transpose of this is computed.
   check(5, 7, 6, 19);
   check(2, 1, 40, 50);
 
@@ -124,7 +125,8 @@ StateDict check_same_bits() {
   const int threads_before = get_num_threads();
   manual_seed(0);
   StateDict products;
-  for (const Shape& size : {Shape{1, 61, 1100, 131}, {3, 131, 1100, 21}, {40, 9, 70, 20}}) {
+  for (const Shape& size :
+       {Shape{1, 61, 1100, 131}, {3, 131, 1100, 21}, {40, 9, 70, 20}, {1, 15, 1100, 203}}) {
     const Tensor a = randn({size[0], size[1], size[2]}).to(kDTypeOf<T>);
     const Tensor b = randn({size[0], size[2], size[3]}).to(kDTypeOf<T>);
     const Tensor bias = randn({size[3]});
