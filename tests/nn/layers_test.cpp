@@ -106,3 +106,19 @@ TEST_CASE("a module list names its modules, and Sequential respects a derived la
   CHECK_ERROR(list[2], "no layer 2 among 2");
   CHECK(nn::Sequential{Doubled(first.weight), nn::ReLU()}(here(ones({1}))).item() == 2);
 }
+
+TEST_CASE("a Linear that is fused with its ReLU gives the values of the two, NaN included") {
+  const auto whole = [](const Shape& shape) { return here(randint(-4, 5, shape)); };
+  for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
+    for (const Shape& size : {Shape{5, 7}, {1, 300}, {5, 0}}) {
+      const Tensor x = whole(size).to(dtype);
+      const Tensor weight = whole({19, size[1]}).to(dtype);
+      if (size[1] > 0) weight[3][2].fill_(NAN);
+      for (const Tensor& bias : {whole({19}).to(dtype), Tensor()}) {
+        nn::Sequential fused{nn::Linear(weight, bias), nn::ReLU()};
+        const Tensor apart = relu(linear(x, weight, bias));
+        CHECK(gap(fused(x), apart, {.non_finite = size[1] > 0}) == 0);
+      }
+    }
+  }
+}
