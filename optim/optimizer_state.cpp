@@ -9,6 +9,9 @@
 namespace lockstep::detail {
 namespace {
 
+/// A batch is walked several times, so it should fit the cache.
+constexpr std::size_t kMostInBatch = 512;
+
 /// Returns the arrays that the kernel needs for parameter `index`. The running averages are created
 /// on the first step.
 StepSlot slot_for(const char* op, OptimizerState& state, std::size_t index) {
@@ -66,10 +69,10 @@ void step_in_batches(const char* op, const optim::Optimizer& optimizer,
     // The parameters are ordered by group, so only the current group's batches need searching.
     if (!batches.empty() && state->progress[batches.back()[0]].group != state->progress[i].group)
       first_of_group = std::ssize(batches);
-    auto batch = std::find_if(batches.begin() + first_of_group, batches.end(),
-                              [&](const Batch& known) { return key_of(known[0]) == key_of(i); });
-    if (batch == batches.end()) batch = batches.emplace(batch);
-    batch->push_back(i);
+    const auto end = batches.rend() - first_of_group;
+    const auto found = std::find_if(
+        batches.rbegin(), end, [&](const Batch& known) { return key_of(known[0]) == key_of(i); });
+    (found != end && found->size() < kMostInBatch ? *found : batches.emplace_back()).push_back(i);
   }
 
   for (const Batch& batch : batches) {

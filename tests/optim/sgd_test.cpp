@@ -71,13 +71,13 @@ TEST_CASE("momentum decays to zero, not into denormal numbers") {
 
 TEST_CASE("many parameters of mixed sizes and dtypes each take their own step") {
   std::vector<Tensor> parameters;
-  for (std::int64_t i = 0; i < 200; ++i) {
+  for (std::int64_t i = 0; i < 600; ++i) {
     const DType dtype = i % 7 == 0 ? DType::Float64 : DType::Float32;
     parameters.push_back(zeros({i % 5 * 600}, {dtype, device(), true}));
     parameters.back().set_grad(ones_like(parameters.back()) * i);
   }
   optim::SGD(parameters, {.lr = 1, .momentum = 0.5}).step();
-  for (int i = 0; i < 200; ++i) CHECK(values(parameters[i]) == Numbers(i % 5 * 600, -i));
+  for (int i = 0; i < 600; ++i) CHECK(values(parameters[i]) == Numbers(i % 5 * 600, -i));
 }
 
 TEST_CASE("bad settings are refused") {
