@@ -186,7 +186,7 @@ class BackwardPass {
     Node& node = *state.node;
     state.gradient = {};
     if (!options_.retain_graph && !node.saved.empty()) {
-      node.saved = std::vector<SavedTensor>();
+      node.saved = Node::List<SavedTensor>();
       node.saved_were_freed = true;
     }
 

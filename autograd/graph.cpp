@@ -30,7 +30,7 @@ void Node::describe(const Array& tensor) {
 }
 
 std::shared_ptr<Node> make_node(const char* op, const Array& result) {
-  std::shared_ptr<Node> node(new Node, free_node);
+  std::shared_ptr<Node> node(new Node, free_node, SlabAllocator<Node>());
   node->op = op;
   node->describe(result);
   return node;

@@ -11,6 +11,7 @@
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/saved_tensor.hpp>
 #include <lockstep/autograd/tensor.hpp>
+#include <lockstep/core/slab_allocator.hpp>
 
 namespace lockstep::detail {
 
@@ -49,13 +50,13 @@ class LeafObserver {
 };
 
 /// The state of a tensor that no recorded op made. Only leaves keep a gradient.
-struct Leaf {
+struct Leaf : SlabAllocated {
   bool requires_grad = false;
   Tensor grad;
   Hooks post_accumulate_hooks;
   int registrations = 0;  ///< How many modules hold it as a parameter. A tied weight has several.
-  Array destination;      ///< If this is defined, a new gradient is written into its memory.
   LeafObserver* observer = nullptr;
+  Array destination;  ///< If this is defined, a new gradient is written into its memory.
 
   // These serve the checks that everything which is stepped is synchronised.
   std::weak_ptr<TensorImpl> tensor;        ///< The leaf's own tensor.
@@ -65,7 +66,10 @@ struct Leaf {
 };
 
 /// One tensor's place in the graph. It is either a leaf or the op that made the tensor.
-struct Node {
+struct Node : SlabAllocated {
+  template <class T>
+  using List = std::vector<T, SlabAllocator<T>>;
+
   const char* op = "leaf";
   // These describe the tensor. The engine converts each gradient to them, which undoes
   // broadcasting and type promotion.
@@ -73,8 +77,8 @@ struct Node {
   DType dtype = DType::Float32;
   Device device;
 
-  std::vector<std::shared_ptr<Node>> inputs;  ///< An input that needs no gradient is null.
-  std::vector<SavedTensor> saved;
+  List<std::shared_ptr<Node>> inputs;  ///< An input that needs no gradient is null.
+  List<SavedTensor> saved;
   bool saved_were_freed = false;
   bool communicates = false;  ///< Marks a differentiable collective. The engine does not read it.
   std::function<void(BackwardStep&)> backward;  ///< The op's backward rule.
@@ -149,7 +153,8 @@ Leaf& leaf_of(const char* op, const Tensor& tensor);
 
 /// Returns a tensor that views `array` and has no history.
 inline Tensor wrap(Array array) {
-  return TensorAccess::handle(std::make_shared<TensorImpl>(std::move(array)));
+  return TensorAccess::handle(
+      std::allocate_shared<TensorImpl>(SlabAllocator<TensorImpl>(), std::move(array)));
 }
 
 /// Returns whether nothing else refers to this tensor or its memory, so that it may be overwritten.

@@ -7,6 +7,7 @@
 #include <lockstep/core/device.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/slab_allocator.hpp>
 
 namespace lockstep {
 
@@ -48,7 +49,10 @@ bool allow_tf32() { return tf32_allowed; }
 
 MemoryStats memory_stats(Device device) { return backend(device).allocator().stats(); }
 void reset_peak_memory_stats(Device device) { backend(device).allocator().reset_peak(); }
-void empty_cache(Device device) { backend(device).allocator().release_cached(); }
+void empty_cache(Device device) {
+  backend(device).allocator().release_cached();
+  if (device.is_cpu()) release_empty_slabs();
+}
 std::optional<std::int64_t> free_memory(Device device) {
   return backend(device).allocator().system_free_bytes();
 }

@@ -4,6 +4,7 @@
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/slab_allocator.hpp>
 
 namespace lockstep::detail {
 
@@ -28,8 +29,9 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
   const std::int64_t bytes = product(shape) * element_size(dtype);
   // While a step's kernels are being deferred, a new array gets its memory only when they run.
   CommandList* deferred = device.is_cpu() ? nullptr : GraphCapture::list_for(device);
-  return {deferred != nullptr ? deferred->make_temporary(bytes)
-                              : std::make_shared<Storage>(bytes, device),
+  return {deferred != nullptr
+              ? deferred->make_temporary(bytes)
+              : std::allocate_shared<Storage>(SlabAllocator<Storage>(), bytes, device),
           shape, dtype, 0};
 }
 

@@ -1,8 +1,10 @@
 #include <random>
 #include <span>
+#include <thread>
 
 #include <lockstep/core/allocator.hpp>
 #include <lockstep/core/page_heap.hpp>
+#include <lockstep/core/slab_allocator.hpp>
 
 #include "support/support.hpp"
 
@@ -128,3 +130,69 @@ TEST_CASE("running out of memory empties the cache first, and then says how much
   CHECK_ERROR(allocator.allocate(100), "100 bytes were asked for, and tensors hold 256");
   allocator.release(block, 256);
 }
+
+namespace {
+
+/// Memory from a slab, filled with a mark that it must still have when it is freed.
+class MarkedObject : detail::NonCopyable {
+ public:
+  MarkedObject(std::size_t bytes, char mark)
+      : memory_(static_cast<char*>(detail::slab_allocate(bytes)), bytes), mark_(mark) {
+    std::ranges::fill(memory_, mark);
+  }
+  ~MarkedObject() {
+    if (std::ranges::count(memory_, mark_) != std::ssize(memory_)) ++damaged;
+    detail::slab_release(memory_.data(), memory_.size());
+  }
+
+  static inline std::atomic<int> damaged = 0;
+
+ private:
+  std::span<char> memory_;
+  char mark_;
+};
+
+}  // namespace
+
+TEST_CASE("objects from slabs never overlap, whichever threads make and free them") {
+  std::vector<std::unique_ptr<MarkedObject>> held(500);
+  std::mutex mutex;
+  const auto churn = [&](int seed) {
+    std::mt19937 random(seed);
+    for (int turn = 0; turn < 3000; ++turn) {
+      auto object = std::make_unique<MarkedObject>(random() % 1100, static_cast<char>(random()));
+      if (turn % 500 == 0) detail::release_empty_slabs();
+      const std::scoped_lock lock(mutex);
+      held[random() % held.size()].swap(object);
+    }
+  };
+  {
+    const std::array threads{std::jthread(churn, 1), std::jthread(churn, 2)};
+    churn(3);
+  }
+  held.clear();
+  CHECK(MarkedObject::damaged == 0);
+}
+
+// AddressSanitizer turns the slabs off.
+#ifndef __SANITIZE_ADDRESS__
+TEST_CASE("slabs are reused, are given back by a thread that ends, and are freed by empty_cache") {
+  static constexpr std::size_t kBytes = 1000;
+  constexpr std::size_t kSlab = 64 << 10;  // It has room for 63 such objects.
+  const auto fill_two_slabs = [] {
+    // This outlives the allocator's own thread-local state, since it is made first.
+    thread_local struct AtExit {
+      ~AtExit() { const MarkedObject late(kBytes, 1); }
+      std::vector<std::unique_ptr<MarkedObject>> objects;
+    } at_exit;
+    for (int i = 0; i < 100; ++i)
+      at_exit.objects.push_back(std::make_unique<MarkedObject>(kBytes, 2));
+  };
+  empty_cache();
+  for (int i = 0; i < 3; ++i) std::thread(fill_two_slabs).join();
+  CHECK(detail::release_empty_slabs() == 2 * kSlab);
+  std::thread(fill_two_slabs).join();
+  empty_cache();
+  CHECK(detail::release_empty_slabs() == 0);
+}
+#endif
