@@ -31,6 +31,9 @@ struct PipelineStepOptions {
   /// Returns the number of items that the loss averages over for these targets, such as the tokens
   /// that are not padding. If it is empty, the number of rows is used.
   std::function<double(const Tensor& targets)> count = {};
+  /// If true, a stage receives its next input while it computes. That changes no result. The stage
+  /// then holds the activations of two micro-batches for each later stage, instead of one.
+  bool overlap = true;
 };
 
 /// A chain of layers that is divided into consecutive stages, one for each rank of
@@ -79,7 +82,7 @@ class Pipeline : public nn::Layer {
   /// `model` must be the `DistributedDataParallel` that wraps this pipeline over `mesh.data()`. The
   /// gradients end up as they would after its `backward(loss, count)`. Throws if `model` wraps
   /// something else, `loss` is empty, `micro_batches` is less than 1, or the stages disagree on the
-  /// batch.
+  /// batch, `micro_batches` or `overlap`.
   template <class Wrapped>
   Tensor forward_backward(DistributedDataParallel<Wrapped>& model, const Tensor& inputs,
                           const Tensor& targets, const LossFunction& loss,
@@ -95,7 +98,7 @@ class Pipeline : public nn::Layer {
                   const PipelineStepOptions& options);
   /// Throws unless all stages have the same batch and the same assignment of layers to stages. This
   /// is a collective.
-  void require_agreement(std::int64_t rows, std::int64_t micro_batches) const;
+  void require_agreement(std::int64_t rows, const PipelineStepOptions& options) const;
   void require_next_stage(int stage) const;
   void give_to_stage(nn::Layer& layer, int stage);
   Tensor run_own_layers(const Tensor& input) const;

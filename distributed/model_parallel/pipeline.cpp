@@ -77,14 +77,16 @@ void Pipeline::give_to_stage(nn::Layer& layer, int stage) {
   stages_.push_back(stage);
 }
 
-void Pipeline::require_agreement(std::int64_t rows, std::int64_t micro_batches) const {
+void Pipeline::require_agreement(std::int64_t rows, const PipelineStepOptions& options) const {
   require_one_batch("Pipeline", mesh_.pipeline());
   std::uint64_t layout = 0;
   for (const int stage : stages_) layout = mix(layout, stage);
-  CollectiveDesc call(CollectiveDesc::Kind::Step, {},
-                      message("a pipeline with layout {:04x}, on {} rows in {} micro-batches",
-                              layout & 0xffff, rows, micro_batches));
-  call.shape = {rows, micro_batches, static_cast<std::int64_t>(layout >> 1)};
+  CollectiveDesc call(
+      CollectiveDesc::Kind::Step, {},
+      message("a pipeline with layout {:04x}, on {} rows in {} micro-batches{}", layout & 0xffff,
+              rows, options.micro_batches, options.overlap ? "" : ", no overlap"));
+  call.shape = {rows, options.micro_batches, options.overlap ? 1 : 0,
+                static_cast<std::int64_t>(layout >> 1)};
   GroupAccess::group(mesh_.pipeline()).exchange_payloads(call);
 }
 
@@ -101,10 +103,11 @@ Tensor Pipeline::forward(const Tensor& input) {
     fail(
         "[Pipeline] backward cannot follow a tensor from stage to stage; train with "
         "forward_backward, and evaluate under a NoGradGuard");
-  require_agreement(input.dim() > 0 ? input.size(0) : 1, 1);
+  require_agreement(input.dim() > 0 ? input.size(0) : 1, {});
   const int last = stages.size() - 1;
-  const Tensor output = run_own_layers(stages.rank() == 0 ? input : receive_activation(mesh_));
-  if (stages.rank() < last) send_activation(output, stages);
+  const Tensor output =
+      run_own_layers(stages.rank() == 0 ? input : receive_activation(stages).take(mesh_));
+  if (stages.rank() < last) wait_for_all(send_activation(output, stages));
   return share_last_activation(output, mesh_);
 }
 

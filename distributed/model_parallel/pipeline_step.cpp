@@ -1,15 +1,19 @@
 // A pipeline's training step, with the one-forward-one-backward (1F1B) schedule. Here it is for 3
-// stages and 4 micro-batches, where F0 is the forward of micro-batch 0, and B0 its backward:
+// stages and 6 micro-batches, where F0 is the forward of micro-batch 0, and B0 its backward:
 //
-//   stage 0   F0 F1 F2 .. .. B0 F3 B1 .. B2 .. B3
-//   stage 1   .. F0 F1 .. B0 F2 B1 F3 B2 .. B3 ..
-//   stage 2   .. .. F0 B0 F1 B1 F2 B2 F3 B3 .. ..
+//   stage 0   F0 F1 F2 F3 F4 B0 F5 B1 .. B2 .. B3 .. B4 .. B5
+//   stage 1   .. F0 F1 F2 B0 F3 B1 F4 B2 F5 B3 .. B4 .. B5 ..
+//   stage 2   .. .. F0 B0 F1 B1 F2 B2 F3 B3 F4 B4 F5 B5 .. ..
 //
-// A stage first runs one forward for each stage after it, and then alternates. So it holds the
-// activations of at most as many micro-batches as there are stages.
+// A stage first runs some forwards, and then alternates. One forward for each stage after it would
+// keep all stages busy if a handover took no time. But each input would then be needed as soon as
+// it is made. So the stage runs two for each, which gives every tensor time to travel.
 //
-// A send may block until the peer receives. So when two neighbours each have something for the
-// other, the activation always goes first and the gradient second, and they cannot deadlock.
+// Sends run in the background. Before a backward, the stage starts to receive the next activation
+// and the next gradient, so that they arrive while it computes.
+//
+// A stage waits only for tensors that its neighbours can make from what it has sent already. So the
+// stages cannot deadlock, and if one throws, the transfers that it has started still finish.
 
 #include <deque>
 
@@ -30,6 +34,8 @@ using namespace detail;
 namespace {
 
 constexpr const char* kPipeline = "Pipeline";
+/// Limits the gradients that a stage has not finished sending, since each stays in memory.
+constexpr std::size_t kMostGradientsUnderWay = 2;
 
 /// Returns a loss that stands in for the later stages. Its value is never read, and its backward
 /// gives `output` the gradient that the next stage has sent. Without a gradient it reaches no
@@ -74,12 +80,19 @@ class Pipeline::Step {
   /// Returns the mean loss, which only the last stage knows.
   Tensor run(const Tensor& inputs, const Tensor& targets) {
     const std::int64_t parts = options_.micro_batches;
-    const std::int64_t warmup = std::min<std::int64_t>(stages_.size() - 1 - stages_.rank(), parts);
+    const std::int64_t later_stages = stages_.size() - 1 - stages_.rank();
+    const std::int64_t warmup = std::min((options_.overlap ? 2 : 1) * later_stages, parts);
     for (std::int64_t i = 0; i < parts + warmup; ++i) {
       if (i < parts) forward(data::MicroBatch(inputs.size(0), i, parts), inputs, targets);
-      if (i >= warmup) backward();
-      if (i + 1 >= parts) send_gradient();
+      if (i < warmup) continue;
+      expect_gradient(0);
+      if (options_.overlap) {
+        expect_gradient(1);
+        if (i + 1 < parts) expect_activation();
+      }
+      backward();
     }
+    for (const Handover& sent : sent_gradients_) wait_for_all(sent);
     return loss_sum_ / items_;
   }
 
@@ -88,14 +101,30 @@ class Pipeline::Step {
     Tensor input;
     Tensor output;  ///< On the last stage, this is the loss.
     double items;
+    Handover sent_output;
+    std::optional<IncomingGradient> gradient = {};
   };
 
   bool is_first() const { return stages_.rank() == 0; }
   bool is_last() const { return stages_.rank() == stages_.size() - 1; }
 
+  /// Starts to receive the next activation, unless that has been done.
+  void expect_activation() {
+    if (!is_first() && !activation_) activation_ = receive_activation(stages_);
+  }
+
+  /// Starts to receive the gradient for `in_flight_[index]`, unless that has been done.
+  void expect_gradient(std::size_t index) {
+    if (is_last() || index >= in_flight_.size()) return;
+    InFlight& part = in_flight_[index];
+    if (part.output.requires_grad() && !part.gradient)
+      part.gradient = receive_output_gradient(part.output, stages_);
+  }
+
   void forward(const data::MicroBatch& part, const Tensor& inputs, const Tensor& targets) {
-    const Tensor input = is_first() ? part.of(inputs) : receive_activation(pipeline_.mesh_);
-    send_gradient();
+    expect_activation();
+    const Tensor input = is_first() ? part.of(inputs) : activation_->take(pipeline_.mesh_);
+    activation_.reset();
     // A received input is a leaf, which must not be changed in place. A layer may do that, so it
     // gets a copy.
     Tensor output = pipeline_.run_own_layers(is_first() ? input : input.clone());
@@ -109,25 +138,23 @@ class Pipeline::Step {
       items = count.on_gpu.defined() ? count.on_gpu.item() : count.on_host;
       if (items > 0)
         loss_sum_ += output.detach().to(loss_sum_.device(), DType::Float64).sum() * items;
-    } else {
-      send_activation(output, stages_);
     }
     items_ += items;
-    in_flight_.push_back({input, output, items});
+    in_flight_.push_back(
+        {input, output, items, is_last() ? Handover() : send_activation(output, stages_)});
   }
 
   void backward() {
-    const auto [input, output, items] = std::move(in_flight_.front());
+    const auto [input, output, items, sent_output, gradient] = std::move(in_flight_.front());
     in_flight_.pop_front();
-    const CountedGradient next = !is_last() && output.requires_grad()
-                                     ? receive_output_gradient(output, stages_)
-                                     : CountedGradient{{}, items};
+    wait_for_all(sent_output);
+    const CountedGradient next = gradient ? gradient->take() : CountedGradient{{}, items};
     model_.backward(is_last() ? output : loss_with_gradient(output, next.gradient), next.count);
-    if (!is_first() && input.requires_grad()) unsent_ = CountedGradient{input.grad(), next.count};
-  }
-
-  void send_gradient() {
-    if (unsent_) send_input_gradient(*std::exchange(unsent_, std::nullopt), stages_);
+    if (is_first() || !input.requires_grad()) return;
+    sent_gradients_.push_back(send_input_gradient(input, next.count, stages_));
+    if (sent_gradients_.size() <= kMostGradientsUnderWay) return;
+    wait_for_all(sent_gradients_.front());
+    sent_gradients_.pop_front();
   }
 
   const Pipeline& pipeline_;
@@ -136,7 +163,8 @@ class Pipeline::Step {
   const LossFunction& loss_;
   const PipelineStepOptions& options_;
   std::deque<InFlight> in_flight_;
-  std::optional<CountedGradient> unsent_;
+  std::optional<IncomingActivation> activation_;
+  std::deque<Handover> sent_gradients_;
   Tensor loss_sum_ = zeros({}, {.dtype = DType::Float64, .device = stages_.device()});
   double items_ = 0;
 };
@@ -150,7 +178,7 @@ Tensor Pipeline::run_step(DataParallelBase& model, const nn::Module& wrapped, co
   if (!loss) fail("[{}] the loss function is empty", kPipeline);
   if (&wrapped != this)
     fail("[{}] the model must be this pipeline's DistributedDataParallel", kPipeline);
-  require_agreement(inputs.size(0), options.micro_batches);
+  require_agreement(inputs.size(0), options);
 
   Tensor mean_loss;
   {

@@ -48,51 +48,84 @@ void send_described(const Tensor& output, const Send& send) {
   send(output);
 }
 
-/// Allocates the tensor that a header describes, calls `fill` to receive it, and returns it.
-template <class Fill>
-Tensor receive_described(const Tensor& bytes, const dist::DeviceMesh& mesh, const Fill& fill) {
+Header read_header(const Tensor& bytes) {
   Header header;
   kernels::to_host(array_of("Pipeline", bytes), &header);
-  default_generator().dropout_calls() = header.dropout_calls;
+  return header;
+}
+
+/// Allocates the tensors that follow the header `bytes`, and calls `fill` to receive each.
+template <class Fill>
+IncomingActivation receive_described(const Tensor& bytes, Device own, const Fill& fill) {
+  const Header header = read_header(bytes);
+  IncomingActivation incoming{
+      bytes,
+      {},
+      wrap(Array::empty(header.shape, header.dtype, header.on_cpu ? Device::cpu() : own))};
   if (header.generator_size > 0) {
-    const Tensor state = zeros({header.generator_size}, {.dtype = DType::Int64});
-    fill(state);
-    continue_from_stage(Generator::from_state(state.to_vector<std::int64_t>()));
+    incoming.generator = zeros({header.generator_size}, {.dtype = DType::Int64});
+    fill(incoming.generator);
   }
-  const Tensor tensor = wrap(Array::empty(header.shape, header.dtype,
-                                          header.on_cpu ? Device::cpu() : mesh.world().device()));
-  fill(tensor);
-  const Placement split = split_over(mesh.tensor(), header.split_dim, header.own);
-  return with_placement(tensor, header.is_split ? &split : nullptr)
-      .requires_grad_(header.requires_grad);
+  fill(incoming.values);
+  return incoming;
 }
 
 }  // namespace
 
-void send_activation(const Tensor& output, const dist::ProcessGroup& stages) {
-  send_described(output, [&](const Tensor& tensor) { stages.send(tensor, stages.rank() + 1); });
+void wait_for_all(const Handover& handover) {
+  for (const dist::Work& work : handover) work.wait();
 }
 
-Tensor receive_activation(const dist::DeviceMesh& mesh) {
-  const dist::ProcessGroup& stages = mesh.pipeline();
+Handover send_activation(const Tensor& output, const dist::ProcessGroup& stages) {
+  Handover sends;
+  send_described(output, [&](const Tensor& tensor) {
+    sends.push_back(stages.send_async(tensor, stages.rank() + 1));
+  });
+  return sends;
+}
+
+IncomingActivation receive_activation(const dist::ProcessGroup& stages) {
   const Tensor header = blank_header();
   stages.recv(header, stages.rank() - 1);
-  return receive_described(header, mesh,
-                           [&](const Tensor& tensor) { stages.recv(tensor, stages.rank() - 1); });
+  Handover receives;
+  IncomingActivation incoming =
+      receive_described(header, stages.device(), [&](const Tensor& tensor) {
+        receives.push_back(stages.recv_async(tensor, stages.rank() - 1));
+      });
+  incoming.handover = std::move(receives);
+  return incoming;
 }
 
-void send_input_gradient(const CountedGradient& sent, const dist::ProcessGroup& stages) {
-  stages.send(tensor({sent.gradient.defined() ? 1.0 : 0.0, sent.count}), stages.rank() - 1);
-  if (sent.gradient.defined()) stages.send(sent.gradient, stages.rank() - 1);
+Tensor IncomingActivation::take(const dist::DeviceMesh& mesh) const {
+  wait_for_all(handover);
+  const Header sent = read_header(header);
+  default_generator().dropout_calls() = sent.dropout_calls;
+  if (generator.defined())
+    continue_from_stage(Generator::from_state(generator.to_vector<std::int64_t>()));
+  const Placement split = split_over(mesh.tensor(), sent.split_dim, sent.own);
+  return with_placement(values, sent.is_split ? &split : nullptr)
+      .requires_grad_(sent.requires_grad);
 }
 
-CountedGradient receive_output_gradient(const Tensor& output, const dist::ProcessGroup& stages) {
+/// The receive may have started before anyone knew whether there would be a gradient. So zeros are
+/// sent if there is none.
+Handover send_input_gradient(const Tensor& input, double count, const dist::ProcessGroup& stages) {
+  const Tensor gradient = input.grad();
+  const int previous = stages.rank() - 1;
+  return {stages.send_async(tensor({gradient.defined() ? 1.0 : 0.0, count}), previous),
+          stages.send_async(gradient.defined() ? gradient : zeros_like(input), previous)};
+}
+
+IncomingGradient receive_output_gradient(const Tensor& output, const dist::ProcessGroup& stages) {
   const Tensor header = zeros({2}, {.dtype = DType::Float64});
-  stages.recv(header, stages.rank() + 1);
-  if (header[0].item() == 0) return {{}, header[1].item()};
-  Tensor gradient = wrap(Array::empty_like(array_of("Pipeline", output)));
-  stages.recv(gradient, stages.rank() + 1);
-  return {gradient, header[1].item()};
+  const Tensor values = wrap(Array::empty_like(array_of("Pipeline", output)));
+  const int next = stages.rank() + 1;
+  return {header, values, {stages.recv_async(header, next), stages.recv_async(values, next)}};
+}
+
+CountedGradient IncomingGradient::take() const {
+  wait_for_all(handover);
+  return {header[0].item() != 0 ? values : Tensor(), header[1].item()};
 }
 
 Tensor share_last_activation(const Tensor& output, const dist::DeviceMesh& mesh) {
@@ -105,7 +138,7 @@ Tensor share_last_activation(const Tensor& output, const dist::DeviceMesh& mesh)
   }
   const Tensor header = blank_header();
   broadcast(header);
-  Tensor shared = receive_described(header, mesh, broadcast);
+  Tensor shared = receive_described(header, stages.device(), broadcast).take(mesh);
   take_generator_moved();  // All stages now have the same state, so there is none to pass on.
   return shared;
 }

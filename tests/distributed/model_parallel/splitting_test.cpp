@@ -220,7 +220,13 @@ TEST_CASE("each stage runs ahead by the stages after it, and then alternates") {
     dist::Pipeline net(nn::Sequential{Witness(log), Witness(log), Witness(log)}, mesh);
     dist::DistributedDataParallel model(net, mesh.data());
     const Tensor x = here(arange(5).to(DType::Float32));
-    CHECK(net.forward_backward(model, x, x, mean_output, {.micro_batches = 4}).item() == 2);
+    net.forward_backward(model, x, x, mean_output, {.micro_batches = 6});
+    CHECK(log == Strings{"FFFFFBFBBBBB", "FFFBFBFBFBBB", "FBFBFBFBFBFB"}[world.rank()]);
+    log.clear();
+    net.zero_grad();
+    const Tensor loss =
+        net.forward_backward(model, x, x, mean_output, {.micro_batches = 4, .overlap = false});
+    CHECK(loss.item() == 2);
     CHECK(log == Strings{"FFFBFBBB", "FFBFBFBB", "FBFBFBFB"}[world.rank()]);
     for (int stage = 0; stage < 3; ++stage)
       CHECK(values(net.parameters()[stage].grad()) ==
