@@ -13,12 +13,27 @@
 
 namespace lockstep {
 
+namespace dist {
+
+/// Options for the constructor of `FullySharded`. They must be the same on all ranks.
+struct FullyShardedOptions {
+  /// If true, the module's parameters are gathered while the module before it computes, and its
+  /// gradients are reduce-scattered while backward goes on. That changes no result. It takes more
+  /// memory: up to about 2.5 times the size of the largest wrapped module's parameters.
+  bool overlap = true;
+};
+
+}  // namespace dist
+
 namespace detail {
+
+struct ShardedParameter;
 
 /// The part of FullySharded that does not depend on the module's type.
 class FullyShardedBase : public nn::Layer {
  protected:
-  FullyShardedBase(std::unique_ptr<nn::Module> module, const dist::ProcessGroup& world);
+  FullyShardedBase(std::unique_ptr<nn::Module> module, const dist::ProcessGroup& world,
+                   const dist::FullyShardedOptions& options);
 
   /// Gathers the parameters, calls `forward` and frees them again.
   Tensor with_whole_parameters(const std::function<Tensor()>& forward);
@@ -28,7 +43,7 @@ class FullyShardedBase : public nn::Layer {
   nn::Module* module_;
 
  private:
-  std::vector<Tensor> shards_;
+  std::vector<std::shared_ptr<ShardedParameter>> shards_;
 };
 
 }  // namespace detail
@@ -55,8 +70,8 @@ class FullySharded : public detail::FullyShardedBase {
   ///
   /// Throws if the ranks' parameters differ in name, shape or dtype, or if a parameter is already
   /// spread over ranks and `world` is not the group of its replicas.
-  FullySharded(Inner module, const ProcessGroup& world)
-      : FullyShardedBase(std::make_unique<Inner>(std::move(module)), world) {}
+  FullySharded(Inner module, const ProcessGroup& world, const FullyShardedOptions& options = {})
+      : FullyShardedBase(std::make_unique<Inner>(std::move(module)), world, options) {}
 
   /// Gathers the parameters and passes `args` to the module's `forward`, which must return one
   /// tensor. Throws if `forward` changes a parameter in place.

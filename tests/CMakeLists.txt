@@ -89,6 +89,8 @@ lockstep_add_suite(losses SHARED distributed/ddp/losses_across_ranks_test.cpp)
 lockstep_add_suite(random-programs LABELS threaded SOURCES distributed/random_programs_test.cpp)
 lockstep_add_suite(shards SHARED distributed/sharding/shard_use_test.cpp
   distributed/model_parallel/split_features_test.cpp)
+lockstep_add_suite(overlap LABELS threaded
+  SOURCES distributed/background_test.cpp SHARED distributed/overlap_test.cpp)
 lockstep_add_suite(resuming
   SOURCES optim/schedules_test.cpp distributed/checkpoint/user_state_test.cpp
           distributed/checkpoint/checkpoint_folder_test.cpp)

@@ -7,6 +7,8 @@
 
 namespace lockstep::detail {
 
+class Prefetcher;
+
 /// Says when a collective may begin.
 struct StartOptions {
   /// If true, a helper thread may run the collective. If false, it runs when it is waited for.
@@ -71,6 +73,9 @@ class GroupImpl : public std::enable_shared_from_this<GroupImpl> {
 
   /// Implements `ProcessGroup::split`. Defined in group_split.cpp.
   dist::ProcessGroup split(int color, int key, const std::source_location& site);
+
+  /// What the group's FullySharded layers share; see sharding/prefetcher.hpp.
+  std::weak_ptr<Prefetcher> prefetcher;
 
  private:
   friend struct RankContext;

@@ -66,7 +66,7 @@ class BackendTransport : public Transport {
   virtual void all_reduce(const CollectiveDesc& desc, const Array& data) = 0;
   virtual void broadcast(const CollectiveDesc& desc, const Array& data) = 0;
   // In these two, rank r's `part` corresponds to the elements of `whole` from `starts[r]` up to
-  // `starts[r + 1]`.
+  // `starts[r + 1]`. In an all-gather, `part` may be those very elements.
   virtual void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
                           Starts starts) = 0;
   virtual void reduce_scatter(const CollectiveDesc& desc, const Array& whole, const Array& part,

@@ -7,7 +7,6 @@
 // The parameters of a FullySharded layer are shards already, and the layer itself reduce-scatters
 // their gradients. This reducer only divides those by the count.
 
-#include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
@@ -46,11 +45,10 @@ class ShardedReducer final : public Reducer {
  private:
   struct Scatter {
     std::size_t index;
-    dist::Work work;
+    ShardTransfer sum;
   };
 
   void prepare() override {
-    refuse_capture("has sharded gradients");
     for (const Parameter& parameter : parameters_) {
       if (&array_of(kDdp, parameter.holder).storage() !=
           &array_of(kDdp, parameter.tensor).storage())
@@ -70,24 +68,25 @@ class ShardedReducer final : public Reducer {
     Parameter& parameter = parameters_[index];
     Leaf& leaf = parameter.leaf();
     if (!parameter.is_partial || parameter.holder.is_same(parameter.tensor)) return;
-    if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].work.wait();
+    if (scatters_.size() >= kMostInFlight) scatters_[scatters_.size() - kMostInFlight].sum.wait();
     const Array term = leaf.grad.defined() ? array_of(kDdp, leaf.grad)
                                            : Array::empty_like(array_of(kDdp, parameter.tensor));
     parameter.write_local_grad(term);
-    scatters_.push_back({index, MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter.holder)
-                                    ->start_reduce_scatter(term, dist::ReduceOp::Sum, true)});
+    const auto spec = MeshShardSpec::find(MeshShardSpec::Kind::Flat, parameter.holder);
+    scatters_.push_back({index, spec->start_reduce_scatter(term, dist::ReduceOp::Sum,
+                                                           {.in_background = world.size() > 1})});
     leaf.grad = {};
   }
 
   void finish() override {
     for (std::size_t index = parameters_.size(); has_sharded_layers_ && index > 0;)
       scatter(--index);
-    for (const Scatter& started : scatters_) started.work.wait();
+    for (const Scatter& started : scatters_) started.sum.wait();
     const std::vector<double> divisor_of = divisors();
-    for (const auto& [index, work] : std::exchange(scatters_, {})) {
+    for (const auto& [index, sum] : std::exchange(scatters_, {})) {
       const Tensor& shard = parameters_[index].holder;
       if (divisor_of[index] > 0)
-        shard.set_grad(mean_plus(work.wait(), divisor_of[index], shard.grad()));
+        shard.set_grad(mean_plus(wrap(sum.result), divisor_of[index], shard.grad()));
       parameters_[index].finalize_grad({});
     }
     // The parameters that are left belong to FullySharded layers.
@@ -104,7 +103,8 @@ class ShardedReducer final : public Reducer {
   }
 
   void abandon() override {
-    for (const Scatter& started : std::exchange(scatters_, {})) GroupAccess::abandon(started.work);
+    for (const Scatter& started : std::exchange(scatters_, {}))
+      GroupAccess::abandon(started.sum.work);
   }
 
   /// Computes sum / (divisor / ranks) + earlier, in the memory of `sum`. `earlier` is a gradient

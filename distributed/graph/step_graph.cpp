@@ -17,6 +17,7 @@
 #include <lockstep/core/trace.hpp>
 #include <lockstep/core/tracing/tracer.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/sharding/prefetcher.hpp>
 #include <lockstep/distributed/step_graph.hpp>
 
 namespace lockstep::detail {
@@ -56,6 +57,16 @@ class Untraced : NonCopyable {
 
  private:
   Tracer* tracer_ = exchange_tracer(nullptr);
+};
+
+/// Keeps FullySharded layers from prefetching into or out of a step, which a graph must hold whole.
+class PrefetchBoundary : NonCopyable {
+ public:
+  explicit PrefetchBoundary(const RankContext& rank) : rank_(rank) { Prefetcher::end_rounds(rank); }
+  ~PrefetchBoundary() { Prefetcher::end_rounds(rank_); }
+
+ private:
+  const RankContext& rank_;
 };
 
 }  // namespace
@@ -102,7 +113,8 @@ class StepGraphBase::State {
     return static_cast<Vote>(std::ranges::min(group_.exchange_payloads(desc)));
   }
 
-  static Outcome run_body(const Body& body, std::span<const Tensor> inputs, GraphCapture& capture) {
+  Outcome run_body(const Body& body, std::span<const Tensor> inputs, GraphCapture& capture) const {
+    const PrefetchBoundary boundary(group_.owner());
     const std::uint64_t versions = versions_of(inputs);
     Array result = array_if_defined(body(inputs));
     // A graph works on copies of its inputs, so it could not change the originals.

@@ -110,17 +110,22 @@ Array MeshShardSpec::own_part(const Array& unsharded) const {
 Array MeshShardSpec::gather(const Array& own, const Array& out) const {
   const Array unsharded =
       out.defined() ? out : Array::empty(split_dim_first(unsharded_), own.dtype(), own.device());
-  // `own` may be a view of `out`. Not every backend allows that, so it is copied.
+  // `own` may be any view of `out`, so it is copied.
   const Array part = flat(out.defined() ? kernels::clone(own) : split_dim_first(own));
-  CollectiveDesc desc(CollectiveDesc::Kind::AllGather, part,
-                      message("sharded tensor {}, of shape {}", tag_, whole_shape()));
-  desc.tag = tag_;
-  GroupAccess::group(group_).start_in_parts(desc, part, flat(unsharded), starts_).wait();
+  start(describe_gather(part), part, flat(unsharded), {}).wait();
   return split_dim_first(unsharded);
 }
 
-dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
-                                               bool in_background) const {
+ShardTransfer MeshShardSpec::start_gather(const Array& own, const StartOptions& options) const {
+  const Array unsharded = Array::empty(unsharded_, own.dtype(), own.device());
+  // This rank's shard must get to its place in the result anyway, so it is sent from there.
+  const Array part = flat(own_part(unsharded));
+  kernels::copy(flat(own), part);
+  return {unsharded, start(describe_gather(part), part, flat(unsharded), options)};
+}
+
+ShardTransfer MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
+                                                  const StartOptions& options) const {
   const Array whole = flat(unsharded);
   const Array part = Array::empty(own_, unsharded.dtype(), unsharded.device());
   CollectiveDesc desc(
@@ -128,8 +133,25 @@ dist::Work MeshShardSpec::start_reduce_scatter(const Array& unsharded, dist::Red
       message("the gradient of sharded tensor {}, of shape {}", tag_, whole_shape()));
   desc.reduction = op;
   desc.tag = tag_;
-  return GroupAccess::group(group_).start_in_parts(
-      desc, whole, part, starts_, {.in_background = in_background && group_.size() > 1});
+  return {part, start(desc, whole, part, options)};
+}
+
+CollectiveDesc MeshShardSpec::describe_gather(const Array& part) const {
+  CollectiveDesc desc(CollectiveDesc::Kind::AllGather, part,
+                      message("sharded tensor {}, of shape {}", tag_, whole_shape()));
+  desc.tag = tag_;
+  return desc;
+}
+
+/// The work has no result of its own, so a handle on finished work keeps no array in memory.
+dist::Work MeshShardSpec::start(const CollectiveDesc& desc, const Array& in, const Array& out,
+                                const StartOptions& options) const {
+  const auto transfer = [in, out, starts = starts_](Transport& transport,
+                                                    const CollectiveDesc& agreed, auto /*descs*/) {
+    transport.run(agreed, {in, out, starts});
+    return Tensor();
+  };
+  return GroupAccess::group(group_).start(desc, transfer, options);
 }
 
 Array MeshShardSpec::local_shard(const Array& whole) const {

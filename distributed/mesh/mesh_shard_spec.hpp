@@ -6,6 +6,21 @@
 
 namespace lockstep::detail {
 
+struct CollectiveDesc;
+struct StartOptions;
+
+/// A collective that has been started, and the array that it writes to.
+struct ShardTransfer {
+  /// Waits for the collective, and returns `result`.
+  const Array& wait() const {
+    work.wait();
+    return result;
+  }
+
+  Array result;
+  dist::Work work;
+};
+
 /// Returns the placement of a tensor whose dimension `dim` is split over `group`, which leaves this
 /// rank the slices `own`.
 Placement split_over(const dist::ProcessGroup& group, std::size_t dim, IndexRange own);
@@ -39,6 +54,7 @@ class MeshShardSpec final : public ShardSpec {
 
   const dist::ProcessGroup& group() const { return group_; }
   int where() const { return where_; }
+  std::int64_t unsharded_elements() const { return starts_.back(); }
   /// Returns the placement of the unsharded tensor.
   const Placement* unsharded_placement() const { return parent_ ? parent_->placement() : nullptr; }
 
@@ -47,9 +63,11 @@ class MeshShardSpec final : public ShardSpec {
   /// Gathers the group's shards, into `out` if that is defined. `out` must be contiguous. This is a
   /// collective.
   Array gather(const Array& own, const Array& out = {}) const;
+  /// Starts that gather, for a Flat spec. The caller may change `own` at once.
+  ShardTransfer start_gather(const Array& own, const StartOptions& options) const;
   /// Starts a reduce-scatter, for a Flat spec. Its result is this rank's shard of the sum or mean.
-  dist::Work start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
-                                  bool in_background) const;
+  ShardTransfer start_reduce_scatter(const Array& unsharded, dist::ReduceOp op,
+                                     const StartOptions& options) const;
 
   const Shape& whole_shape() const override {
     return parent_ ? parent_->whole_shape() : unsharded_;
@@ -65,6 +83,10 @@ class MeshShardSpec final : public ShardSpec {
 
  private:
   static void apply(MeshShardSpec spec, const Tensor& tensor, const dist::ProcessGroup& replicas);
+
+  CollectiveDesc describe_gather(const Array& part) const;
+  dist::Work start(const CollectiveDesc& desc, const Array& in, const Array& out,
+                   const StartOptions& options) const;
 
   /// Swaps the split dimension with dimension 0, so that each shard is contiguous once flattened.
   /// It is its own inverse.

@@ -170,7 +170,8 @@ class NetTransport final : public BackendTransport {
   void all_gather(const CollectiveDesc& desc, const Array& part, const Array& whole,
                   Starts starts) override {
     const Chunks parts = chunks_by_rank(whole, starts).first;
-    std::ranges::copy(part.host_bytes(), parts[rank_].begin());
+    if (part.data() != parts[rank_].data())
+      std::ranges::copy(part.host_bytes(), parts[rank_].begin());
     channel_.all_gather(desc, whole, parts);
   }
 
