@@ -14,7 +14,8 @@ target_link_libraries(model-bench PRIVATE cnn-model gpt-model)
 
 # `./run bench` builds this target. A peer is a program that Lockstep is compared with, and is left
 # out if its library is missing.
-add_custom_target(bench-programs DEPENDS step-bench kernel-bench model-bench lockstep-mlp)
+add_custom_target(bench-programs
+  DEPENDS step-bench kernel-bench model-bench strategy-bench lockstep-mlp)
 
 function(lockstep_add_peer name source library)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})

@@ -18,6 +18,7 @@ import real_models
 import steps
 import training
 from all_reduce import all_reduce
+from overlap import overlap
 from peers import BENCH, Peers, say
 from programs import CORES, BenchError
 from report import Report
@@ -32,6 +33,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "models": real_models.on_cpu,
         "two-ranks": steps.two_ranks,
         "all-reduce": all_reduce,
+        "overlap": overlap,
         "training": training.training,
         "weights": training.weights,
         "growth": costs.growth,

@@ -1,2 +1,3 @@
 lockstep_add_example(strategy-bench)
-lockstep_add_source_group(strategy-bench all main.cpp memory.cpp step_time.cpp trainee.cpp)
+lockstep_add_source_group(strategy-bench all main.cpp memory.cpp overlap.cpp step_time.cpp
+  trainee.cpp)

@@ -36,8 +36,13 @@ int measure_memory() {
       {{"DDP", kRanks}},
       {{.name = "Sharded optimizer", .data = kRanks, .shard = Shard::Optimizer}, 0.65},
       {{.name = "Fully sharded", .data = kRanks, .shard = Shard::Full}, 0.4},
+      {{.name = "Fully sharded, no overlap",
+        .data = kRanks,
+        .shard = Shard::Full,
+        .overlap = false}},
       {{.name = "Tensor-parallel", .tensor = kRanks}},
-      {{.name = "Pipeline", .pipeline = kRanks}}};
+      {{.name = "Pipeline", .pipeline = kRanks}},
+      {{.name = "Pipeline, no overlap", .pipeline = kRanks, .overlap = false}}};
   // The ranks must be processes, because threads would share one allocator's counters.
   return dist::run({.ranks = kRanks, .device = DeviceType::CPU}, [&](dist::ProcessGroup& world) {
     const auto file =
@@ -49,6 +54,7 @@ int measure_memory() {
           "|\n|---|---|---|---|---|---|");
     }
     double of_ddp = 0;
+    double previous = 0;
     bool met = true;
     for (const auto& [plan, target] : rows) {
       reset_peak_memory_stats();
@@ -64,6 +70,9 @@ int measure_memory() {
       const bool holds_all = plan.data == kRanks && plan.shard != Shard::Full;
       met = met && (target == 0 || training <= target * of_ddp) &&
             (holds_all || std::max(making, files) < kModelMb);
+      // The row before is the same plan with overlap, which may add 2.5 layers.
+      met = met && (plan.overlap || previous - training <= 2.5 * kModelMb / kLayers);
+      previous = training;
       if (world.rank() != 0) continue;
       std::filesystem::remove(file);
       std::printf("| %s | %.0f | %.0f | %.0f | %.2f |", plan.name, making, files, training,

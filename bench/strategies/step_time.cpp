@@ -25,6 +25,8 @@ struct Link {
 
 /// The fraction of a step's compute time that is backward, during which transfers can overlap.
 constexpr double kBackwardShare = 0.5;
+/// The fraction that is forward, which only the transfers of fully sharded layers overlap.
+constexpr double kForwardShare = 0.25;
 
 /// Predicts the time of one step. `compute` is its time without any communication. `inner` links
 /// the ranks within one replica, and `outer` links the replicas.
@@ -36,6 +38,7 @@ double predict(const Plan& plan, double compute, const Link& inner, const Link& 
   const auto each_layer = [&](double bytes) { return layers * outer.ring(plan.data, bytes); };
 
   double overlappable = 0;
+  double hiding = kBackwardShare * compute;
   // Every step all-reduces the ranks' row counts, which costs only latency.
   double exposed = 2 * outer.ring(plan.data, 0);
   // One all-gather or reduce-scatter of every weight and every bias.
@@ -46,7 +49,11 @@ double predict(const Plan& plan, double compute, const Link& inner, const Link& 
       overlappable = sharded_pass;
       exposed += sharded_pass;
       break;
-    case Shard::Full: exposed += 2 * sharded_pass + each_layer(weight) * (layers - 1) / layers;
+    case Shard::Full:
+      // The first layer's all-gather and its reduce-scatter have nothing to overlap.
+      exposed += 2 * sharded_pass / layers;
+      overlappable = (2 * sharded_pass + each_layer(weight)) * (layers - 1) / layers;
+      hiding += kForwardShare * compute;
   }
 
   // With tensor parallelism, each pair of layers all-reduces once in forward and once in backward.
@@ -54,21 +61,23 @@ double predict(const Plan& plan, double compute, const Link& inner, const Link& 
   const double all_reduces = plan.pipeline > 1 ? layers : layers - 1;
   double per_micro_batch = all_reduces * 2 * inner.ring(plan.tensor, activation);
   if (plan.pipeline == 1)
-    return compute + per_micro_batch + exposed +
-           std::max(0.0, overlappable - kBackwardShare * compute);
+    return compute + per_micro_batch + exposed + std::max(0.0, overlappable - hiding);
 
-  // At each boundary between stages, a header and an activation go forward, and a flag and a
-  // gradient come back.
-  const double stage_transfer = 2 * inner.hop(0) + 2 * inner.hop(activation);
-  const double filling =
-      (plan.pipeline - 1) * per_micro_batch + (plan.pipeline - 2) * stage_transfer;
-  per_micro_batch += std::min(plan.pipeline - 1, 2) * stage_transfer;
+  // At each boundary between stages, a header and an activation go forward, and a header and a
+  // gradient come back. Only the first micro-batch's way there and the last one's way back are
+  // waited for in full.
+  const double handover = inner.hop(0) + inner.hop(activation);
+  const double filling = (plan.pipeline - 1) * (per_micro_batch + 2 * handover);
+  // In between, a stage waits for each activation's header, or for the link if that is slower.
+  const double busy = compute / (plan.micro_batches + plan.pipeline - 1) + per_micro_batch;
+  per_micro_batch += std::max(inner.hop(0), handover - busy);
   const double sharing_the_loss = 4 * inner.ring(plan.pipeline, 0);
   return compute + plan.micro_batches * per_micro_batch + filling + sharing_the_loss + exposed +
          overlappable;
 }
 
-/// Returns the median time of a step, in seconds.
+}  // namespace
+
 double time_a_step(const Plan& plan, const char* link) {
   constexpr int kWarmUp = 2;
   constexpr int kSteps = 7;
@@ -87,8 +96,6 @@ double time_a_step(const Plan& plan, const char* link) {
   std::ranges::sort(seconds);
   return seconds[kSteps / 2];
 }
-
-}  // namespace
 
 int measure_step_times() {
   constexpr double kTarget = 0.2;

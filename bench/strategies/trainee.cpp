@@ -13,7 +13,8 @@ dist::Pipeline make_net(const Plan& plan, const dist::DeviceMesh& mesh) {
     const int stage = i * plan.pipeline / plan.layers;
     nn::Linear whole(plan.width, plan.width);
     if (plan.shard == Shard::Full) {
-      net.append(dist::FullySharded(std::move(whole), mesh.data()), stage);
+      net.append(dist::FullySharded(std::move(whole), mesh.data(), {.overlap = plan.overlap}),
+                 stage);
     } else if (plan.tensor == 1) {
       net.append(std::move(whole), stage);
     } else if (i % 2 == 0) {
@@ -60,7 +61,8 @@ void Trainee::step() {
   };
   optimizer->zero_grad();
   if (plan_.pipeline > 1) {
-    net.forward_backward(model_, x_, y_, loss, {.micro_batches = plan_.micro_batches});
+    net.forward_backward(model_, x_, y_, loss,
+                         {.micro_batches = plan_.micro_batches, .overlap = plan_.overlap});
   } else {
     model_.backward(loss(model_(x_), y_), plan_.rows);
   }

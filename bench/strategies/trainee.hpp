@@ -14,6 +14,7 @@ struct Plan {
   int pipeline = 1;
   Shard shard = Shard::None;
   bool compress = false;
+  bool overlap = true;  ///< The option of `FullySharded` and of a pipeline's step.
 
   int layers = 0;
   std::int64_t width = 0;
@@ -40,6 +41,11 @@ class Trainee {
   lockstep::Tensor x_;
   lockstep::Tensor y_;
 };
+
+/// Returns the median seconds of a step on a simulated link, or on none if `link` is empty.
+double time_a_step(const Plan& plan, const char* link);
+/// Prints the numbers for bench/compare/overlap.py, and returns an exit code.
+int measure_overlap(bool is_pipeline, bool overlap, const char* link);
 
 // Each of these prints a Markdown table and returns an exit code, which is 1 if a target is missed.
 int measure_memory();
