@@ -41,10 +41,15 @@ void finish_rows(const Gemm<T>& gemm, std::int64_t begin, std::int64_t end);
 template <class T>
 void plain_gemm(const Gemm<T>& gemm);
 
-/// Lockstep's own kernel, which needs AVX2 for float32 and AVX-512 BF16 for bfloat16. If those
+/// Lockstep's general kernel, which needs AVX2 for float32 and AVX-512 BF16 for bfloat16. If those
 /// instructions are not in use, it does nothing and returns false.
 template <class T, class Out>
 bool try_tiled_gemm(const Gemm<T, Out>& gemm);
+
+/// Lockstep's kernel for a matrix times one vector or a few. It needs the same instructions, and
+/// both operands contiguous along k. For any other product, it does nothing and returns false.
+template <class T, class Out>
+bool try_dot_gemm(const Gemm<T, Out>& gemm);
 
 /// Runs the fastest float32 kernel for this product. The build takes its definition from either
 /// gemm_onednn.cpp or gemm_no_onednn.cpp.

@@ -8,7 +8,7 @@
 namespace lockstep::detail::cpu {
 
 void tuned_gemm(const Gemm<float>& gemm) {
-  if (try_tiled_gemm(gemm)) return;
+  if (try_dot_gemm(gemm) || try_tiled_gemm(gemm)) return;
   static std::once_flag warned;
   std::call_once(warned, [] {
     std::fputs(

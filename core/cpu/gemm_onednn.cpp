@@ -7,7 +7,7 @@
 namespace lockstep::detail::cpu {
 namespace {
 
-/// Whether oneDNN is faster than Lockstep's own kernel. It is for a matrix times one vector or a
+/// Whether oneDNN is faster than Lockstep's tiled kernel. It is for a matrix times one vector or a
 /// few, for which it has kernels that pack nothing. With AVX2, it also is for a tall column-major
 /// `a`. A small product does not repay the time that oneDNN takes to choose its kernel.
 bool suits_onednn(const Gemm<float>& gemm) {
@@ -31,7 +31,7 @@ void onednn_gemm(const Gemm<float>& gemm) {
 }  // namespace
 
 void tuned_gemm(const Gemm<float>& gemm) {
-  if (!suits_onednn(gemm) && try_tiled_gemm(gemm)) return;
+  if (try_dot_gemm(gemm) || (!suits_onednn(gemm) && try_tiled_gemm(gemm))) return;
   for (std::int64_t i = 0; i < gemm.batch; ++i) onednn_gemm(gemm[i]);
 }
 

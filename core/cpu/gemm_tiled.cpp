@@ -18,13 +18,9 @@
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/gemm_tiles.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
-#include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/threads.hpp>
 
 namespace lockstep::detail::cpu {
-
-#ifdef __x86_64__
-
 namespace {
 
 constexpr std::int64_t kBlockDepth = 512;  // A block has at most this many words along k.
@@ -42,7 +38,7 @@ struct PackedOperands {
   }
 
   alignas(64) std::array<float, kStripRows * kBlockDepth> a;
-  alignas(64) std::array<float, Avx512Floats::kBlockWords> b;
+  alignas(64) std::array<float, kMostBlockWords> b;
 };
 
 /// The indices [begin, end).
@@ -256,25 +252,11 @@ void tiled_gemm(const Gemm<T, Out>& gemm) {
 
 template <class T, class Out>
 bool try_tiled_gemm(const Gemm<T, Out>& gemm) {
-  const Isa isa = active_isa();
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    if (isa != Isa::Avx512 || !__builtin_cpu_supports("avx512bf16")) return false;
-    tiled_gemm<Avx512BFloat16s>(gemm);
-  } else {
-    if (isa == Isa::Portable) return false;
-    isa == Isa::Avx512 ? tiled_gemm<Avx512Floats>(gemm) : tiled_gemm<Avx2Floats>(gemm);
-  }
-  return true;
+  return with_simd_for<T>([&]<class Simd>(Simd /*type*/) {
+    tiled_gemm<Simd>(gemm);
+    return true;
+  });
 }
-
-#else
-
-template <class T, class Out>
-bool try_tiled_gemm(const Gemm<T, Out>& /*gemm*/) {
-  return false;
-}
-
-#endif
 
 template bool try_tiled_gemm(const Gemm<float>& gemm);
 template bool try_tiled_gemm(const Gemm<BFloat16>& gemm);

@@ -14,8 +14,12 @@
 #endif
 
 #include <lockstep/core/bfloat16.hpp>
+#include <lockstep/core/cpu/simd.hpp>
 
 namespace lockstep::detail::cpu {
+
+/// The largest `kBlockWords` of any instruction set.
+constexpr std::int64_t kMostBlockWords = 192 * 1024;
 
 struct PortableFloats {
   /// A vector that may lie at any float's address.
@@ -48,6 +52,9 @@ struct Avx2Floats {
   [[LOCKSTEP_AVX2]] static void add_product(Vector& sum, float a, const Vector& b) {
     sum = _mm256_fmadd_ps(_mm256_set1_ps(a), b, sum);
   }
+  [[LOCKSTEP_AVX2]] static void add_product(Vector& sum, const Vector& a, const Vector& b) {
+    sum = _mm256_fmadd_ps(a, b, sum);
+  }
   /// Loads up to `count` elements, where count > 0, and fills the rest of the vector with zeros.
   [[LOCKSTEP_AVX2]] static void load(Vector& to, const float* from, std::int64_t count) {
     to = count >= kLanes ? _mm256_loadu_ps(from) : _mm256_maskload_ps(from, first_lanes(count));
@@ -56,6 +63,12 @@ struct Avx2Floats {
   [[LOCKSTEP_AVX2]] static void store(float* to, const Vector& from, std::int64_t count) {
     if (count >= kLanes) return _mm256_storeu_ps(to, from);
     _mm256_maskstore_ps(to, first_lanes(count), from);
+  }
+  /// Returns the sum of the lanes.
+  [[LOCKSTEP_AVX2]] static float sum(const Vector& x) {
+    const __m128 four = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    const __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
   }
   /// Applies ReLU. The comparison is "not less or equal", so that a NaN is kept.
   [[LOCKSTEP_AVX2]] static void relu(Vector& x) {
@@ -93,7 +106,7 @@ struct Avx512Floats {
   using Vector [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
   static constexpr std::int64_t kLanes = 16;
   static constexpr int kTileVectors = 4;
-  static constexpr std::int64_t kBlockWords = 192 * 1024;
+  static constexpr std::int64_t kBlockWords = kMostBlockWords;
 
   template <auto kFunction, class... Arguments>
   [[LOCKSTEP_AVX512, gnu::flatten, gnu::noinline]] static void run(Arguments... arguments) {
@@ -103,11 +116,20 @@ struct Avx512Floats {
   [[LOCKSTEP_AVX512]] static void add_product(Vector& sum, float a, const Vector& b) {
     sum = _mm512_fmadd_ps(_mm512_set1_ps(a), b, sum);
   }
+  [[LOCKSTEP_AVX512]] static void add_product(Vector& sum, const Vector& a, const Vector& b) {
+    sum = _mm512_fmadd_ps(a, b, sum);
+  }
   [[LOCKSTEP_AVX512]] static void load(Vector& to, const float* from, std::int64_t count) {
     to = _mm512_maskz_loadu_ps(first_lanes(count), from);
   }
   [[LOCKSTEP_AVX512]] static void store(float* to, const Vector& from, std::int64_t count) {
     _mm512_mask_storeu_ps(to, first_lanes(count), from);
+  }
+  [[LOCKSTEP_AVX512]] static float sum(const Vector& x) {
+    const __m256 eight = _mm512_extractf32x8_ps(x, 0) + _mm512_extractf32x8_ps(x, 1);
+    const __m128 four = _mm256_castps256_ps128(eight) + _mm256_extractf128_ps(eight, 1);
+    const __m128 two = four + _mm_movehl_ps(four, four);
+    return two[0] + two[1];
   }
   [[LOCKSTEP_AVX512]] static void relu(Vector& x) {
     x = _mm512_maskz_mov_ps(_mm512_cmp_ps_mask(x, _mm512_setzero_ps(), _CMP_NLE_UQ), x);
@@ -157,8 +179,10 @@ struct Avx512BFloat16s : Avx512Floats {
   }
 
   [[LOCKSTEP_AVX512_BF16]] static void add_product(Vector& sum, float a, const Vector& b) {
-    sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(_mm512_set1_ps(a)),
-                           reinterpret_cast<__m512bh>(b));
+    add_product(sum, Vector(_mm512_set1_ps(a)), b);
+  }
+  [[LOCKSTEP_AVX512_BF16]] static void add_product(Vector& sum, const Vector& a, const Vector& b) {
+    sum = _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
   }
   [[LOCKSTEP_AVX512_BF16]] static void load(Vector& to, const BFloat16* from, std::int64_t count) {
     const auto mask = static_cast<__mmask32>((1ULL << std::min(count, 2 * kLanes)) - 1);
@@ -183,5 +207,21 @@ struct Avx512BFloat16s : Avx512Floats {
 };
 
 #endif
+
+/// Returns `body(Simd{})` for the instruction set that is in use, or false if that has no vector
+/// instructions for products of `T`.
+template <class T, class Body>
+bool with_simd_for([[maybe_unused]] const Body& body) {
+#ifdef __x86_64__
+  const Isa isa = active_isa();
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (isa == Isa::Avx512 && __builtin_cpu_supports("avx512bf16")) return body(Avx512BFloat16s{});
+  } else {
+    if (isa == Isa::Avx512) return body(Avx512Floats{});
+    if (isa == Isa::Avx2) return body(Avx2Floats{});
+  }
+#endif
+  return false;
+}
 
 }  // namespace lockstep::detail::cpu

@@ -53,8 +53,11 @@ void multiply_bfloat16(const Array& a, const Array& b, const Array& bias, bool t
                        const Array& out) {
   const Array wide_bias = bias.defined() ? kernels::to(bias, DType::Float32) : bias;
   const bool rounds = out.dtype() == DType::BFloat16;
-  if (rounds ? try_tiled_gemm(gemm_of<BFloat16>(a, b, wide_bias, then_relu, out))
-             : try_tiled_gemm(gemm_of<BFloat16, float>(a, b, wide_bias, then_relu, out)))
+  const auto try_kernels = [](const auto& gemm) {
+    return try_dot_gemm(gemm) || try_tiled_gemm(gemm);
+  };
+  if (rounds ? try_kernels(gemm_of<BFloat16>(a, b, wide_bias, then_relu, out))
+             : try_kernels(gemm_of<BFloat16, float>(a, b, wide_bias, then_relu, out)))
     return;
   // Other CPUs multiply in float32. That rounds as bfloat16 should, but gains no speed.
   kernels::copy(kernels::matmul(kernels::to(a, DType::Float32), kernels::to(b, DType::Float32),

@@ -27,6 +27,15 @@ void tiled(const cpu::Gemm<T, Out>& gemm) {
   REQUIRE(cpu::try_tiled_gemm(gemm));
 }
 
+int dot_products_run = 0;
+
+/// Runs the kernel for dot products where it applies, and counts that.
+template <class T, class Out = T>
+void dots_or_tiled(const cpu::Gemm<T, Out>& gemm) {
+  if (!cpu::try_dot_gemm(gemm)) return tiled(gemm);
+  ++dot_products_run;
+}
+
 /// Calls `check` under each instruction set that the tiled kernel has for float32.
 void with_each_isa(const std::function<void()>& check) {
   const cpu::Isa before = cpu::active_isa();
@@ -118,6 +127,31 @@ void check_products(Kernel<T, Out> kernel) {
   check_product(kernel, a.unsqueeze(0), b.unsqueeze(0), {.non_finite = true});
 }
 
+template <class T, class Out>
+void check_dot_products(Kernel<T, Out> kernel) {
+  dot_products_run = 0;
+  for (const std::int64_t few : {1, 2, 3, 4}) {
+    for (const Shape& size : {Shape{few, 128, 9}, {6, 163, few}, {few, 17, 1}}) {
+      const Tensor a = small_integers({2, size[0], size[1]});
+      const Tensor b = small_integers({2, size[1], size[2]});
+      a[1][0][16].fill_(NAN);
+      check_product(kernel, a, b, {.non_finite = true});
+    }
+  }
+  CHECK(dot_products_run > 0);
+
+  const int threads_before = get_num_threads();
+  const Tensor a = randn({3, 301, 700}).to(kDTypeOf<T>);
+  const Tensor b = randn({3, 700, 1}).to(kDTypeOf<T>);
+  dot_products_run = 0;
+  set_num_threads(1);
+  const Tensor alone = product_by(kernel, a, b);
+  set_num_threads(4);
+  CHECK(gap(product_by(kernel, a, b), alone) == 0);
+  CHECK(dot_products_run == 2);
+  set_num_threads(threads_before);
+}
+
 /// Checks that the tiled kernel's bits depend on neither threads, layout nor the other rows.
 /// Returns the products.
 template <class T>
@@ -159,6 +193,13 @@ TEST_CASE("the kernel for bfloat16 products matches the definition, and rounds o
   check_products(tiled<BFloat16>);
   check_products(tiled<BFloat16, float>);
   check_same_bits<BFloat16>();
+}
+
+TEST_CASE("a matrix times a few vectors matches the definition, on any number of threads") {
+  with_each_isa([] { check_dot_products(dots_or_tiled<float>); });
+  if (!has_bfloat16_instructions()) return;
+  check_dot_products(dots_or_tiled<BFloat16>);
+  check_dot_products(dots_or_tiled<BFloat16, float>);
 }
 
 TEST_CASE("a tiled product's bits depend on neither threads, layout, other rows nor vector width") {
