@@ -214,6 +214,7 @@ class Run(PlantedProject):
         return self.errors_of(ROOT / ".ci/check-skips", log)
 
     def test_only_missing_hardware_or_weights_excuse_a_skip(self) -> None:
+        self.assertEqual(self.skips("SKIPPED: a [this CPU lacks AVX-512 BF16]"), "")
         self.assertEqual(self.skips("SKIPPED: a [this CPU lacks AVX-512] [there is no GPU]"), "")
         self.assertEqual(self.skips("SKIPPED: a [the published weights are not at hand]"), "")
         for line in (

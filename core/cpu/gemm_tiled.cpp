@@ -43,6 +43,13 @@ struct PackedOperands {
 
 /// The indices [begin, end).
 struct Extent {
+  /// Returns part `index` of `parts` nearly equal parts of [0, size), cut at multiples of `unit`.
+  static Extent part_of(std::int64_t size, std::int64_t unit, std::int64_t index,
+                        std::int64_t parts) {
+    const std::int64_t units = divide_up(size, unit);
+    return {units * index / parts * unit, std::min(size, units * (index + 1) / parts * unit)};
+  }
+
   std::int64_t size() const { return end - begin; }
   /// Returns up to `count` of the indices, from `first` on.
   Extent from(std::int64_t first, std::int64_t count) const {
@@ -88,15 +95,14 @@ std::int64_t prepare_b(const BlasMatrix<T>& b, Extent depth, Extent columns, Til
 /// Points `job` at a strip of a.
 template <class Simd, class T>
 void prepare_a(const BlasMatrix<T>& a, Extent rows, Extent depth, TileJob& job) {
-  constexpr std::int64_t kWord = sizeof(float);
   const T* first = address_of(a, rows.begin, depth.begin);
   // The two halves of a word must lie side by side, and the last word needs both.
   const bool has_words = a.column_major ? kPerWord<Simd> == 1 : depth.size() % kPerWord<Simd> == 0;
   if (has_words && (!a.column_major || depth.size() * a.pitch <= kSmallOperand)) {
     const std::int64_t pitch = a.pitch * std::int64_t{sizeof(T)};
     job.a = reinterpret_cast<const std::byte*>(first);
-    job.a_pitch = a.column_major ? kWord : pitch;
-    job.a_step = a.column_major ? pitch : kWord;
+    job.a_pitch = a.column_major ? kWordBytes : pitch;
+    job.a_step = a.column_major ? pitch : kWordBytes;
     return;
   }
   // The transpose of the strip is packed as one panel.
@@ -104,8 +110,8 @@ void prepare_a(const BlasMatrix<T>& a, Extent rows, Extent depth, TileJob& job) 
   pack_panels<Simd, kStripRows>(!a.column_major,
                                 {first, a.pitch, depth.size(), rows.size(), panel});
   job.a = reinterpret_cast<const std::byte*>(panel);
-  job.a_pitch = kWord;
-  job.a_step = kStripRows * kWord;
+  job.a_pitch = kWordBytes;
+  job.a_step = kStripRows * kWordBytes;
 }
 
 /// Computes `rows` rows of tiles, and moves the job's `earlier` and `out` past them.
@@ -211,12 +217,6 @@ void multiply_part(const Gemm<T, Out>& gemm, Extent rows, Extent columns) {
   Simd::template run<store_transposed<Simd, Out>>(&job);
 }
 
-/// Returns part `index` of `parts` nearly equal parts of [0, size), cut at multiples of `unit`.
-Extent part_of(std::int64_t size, std::int64_t unit, std::int64_t index, std::int64_t parts) {
-  const std::int64_t units = divide_up(size, unit);
-  return {units * index / parts * unit, std::min(size, units * (index + 1) / parts * unit)};
-}
-
 template <class Simd, class T, class Out>
 void tiled_gemm(const Gemm<T, Out>& gemm) {
   // `parallel_for` measures work in elements of an elementwise op. One of those takes about as long
@@ -241,8 +241,8 @@ void tiled_gemm(const Gemm<T, Out>& gemm) {
   }
   parallel_for(gemm.batch * parts, work / parts, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      const Extent rows = part_of(gemm.m, kTileRows, i % parts / across, parts / across);
-      const Extent columns = part_of(gemm.n, Simd::kLanes, i % across, across);
+      const Extent rows = Extent::part_of(gemm.m, kTileRows, i % parts / across, parts / across);
+      const Extent columns = Extent::part_of(gemm.n, Simd::kLanes, i % across, across);
       if (rows.size() > 0) multiply_part<Simd>(gemm[i / parts], rows, columns);
     }
   });

@@ -15,9 +15,10 @@ namespace lockstep::detail::cpu {
 constexpr std::int64_t kTileRows = 6;
 template <class Simd>
 constexpr std::int64_t kTileColumns = Simd::kTileVectors * Simd::kLanes;
+constexpr std::int64_t kWordBytes = 4;
 /// The elements in one word.
 template <class Simd>
-constexpr std::int64_t kPerWord = sizeof(float) / sizeof(typename Simd::Element);
+constexpr std::int64_t kPerWord = kWordBytes / sizeof(typename Simd::Element);
 
 inline std::int64_t divide_up(std::int64_t count, std::int64_t step) {
   return (count + step - 1) / step;
