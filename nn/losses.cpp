@@ -63,7 +63,7 @@ Array class_weights_for(const char* op, const Array& scores, const Tensor& weigh
     fail("[{}] the weight has shape {}; it must be [{}], and need no gradient", op, weights.shape(),
          scores.size(1));
   }
-  return kernels::contiguous(kernels::to(weights, scores.dtype()));
+  return kernels::contiguous(kernels::to(weights, widened(scores.dtype())));
 }
 
 /// Throws unless `labels` has a class index for each item of `scores`. `what` names the scores.
@@ -87,14 +87,16 @@ void require_labels_for(const char* op, const char* what, const Array& scores,
 Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
                              const CrossEntropyOptions& options) {
   const Array scores = kernels::contiguous(array_of(kCrossEntropy, logits));
+  const DType dtype = widened(scores.dtype());
   const CrossEntropyJob job{
       .logits = scores,
       .labels = kernels::contiguous(kernels::to(labels, DType::Int64)),
       .class_weights = class_weights_for(kCrossEntropy, scores, options.weight),
       .ignore_index = options.ignore_index.value_or(kNoLabel),
       .smoothing = options.label_smoothing,
-      .losses = Array::empty({2, labels.numel()}, scores.dtype(), scores.device()),
-      .logit_grads = needs_grad(&logits) ? Array::empty_like(scores) : Array{}};
+      .losses = Array::empty({2, labels.numel()}, dtype, scores.device()),
+      .logit_grads =
+          needs_grad(&logits) ? Array::empty(scores.shape(), dtype, scores.device()) : Array{}};
   if (labels.numel() > 0) backend(scores.device()).cross_entropy(job);
 
   Array result = job.losses.select(0, 0);
@@ -109,11 +111,11 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
   // The gradients are saved as input 0 because they depend on the logits.
   Tensor loss = record(
       kCrossEntropy, result, {&logits}, {save_input(0, job.logit_grads), count},
-      [](BackwardStep& step) {
+      [grad_dtype = scores.dtype()](BackwardStep& step) {
         const Tensor& grad = step.grad();
         step.give(0, fused_backward(kCrossEntropy, {functors::MeanLossBackward{}}, step.saved(0),
                                     grad.dim() == 0 ? grad : grad.unsqueeze(1),
-                                    saved_or(step.saved(1), 1)));
+                                    saved_or(step.saved(1), 1), grad_dtype));
       });
   if (options.reduction == Reduction::None) return loss;
   const bool counts_rows = !options.weight.defined() && !options.ignore_index;
@@ -160,7 +162,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   if (scores.dim() >= 2 && labels.shape() == scores.shape() && is_floating_point(labels.dtype()))
     return like_input(soft_cross_entropy(logits, targets, options), wider_of(logits, targets));
   require_labels_for(kCrossEntropy, "logits", scores, labels);
-  Tensor rows = precise(kCrossEntropy, logits);
+  // A GPU's kernel widens bfloat16 as it reads it, which saves a copy of the logits.
+  const bool is_read_as_is = !scores.device().is_cpu() && options.label_smoothing == 0;
+  Tensor rows = is_read_as_is ? logits : precise(kCrossEntropy, logits);
   if (scores.dim() > 2) rows = rows.flatten(2).transpose(1, 2).flatten(0, 1);
   const Tensor loss =
       cross_entropy_of_rows(rows, kernels::reshape(labels, {labels.numel()}), options);

@@ -20,16 +20,18 @@ inline TensorOrScalar saved_or(const Tensor& saved, double number) {
 }
 
 /// Computes the backward of `op` with one elementwise kernel, as an op of its own. The result has
-/// the shape and dtype of `x`.
+/// the shape and dtype of `x`, unless a GPU is to round it to `result_dtype`.
 inline Tensor fused_backward(const char* op, const Formula& formula, const Tensor& x,
-                             const TensorOrScalar& y, std::optional<TensorOrScalar> z = {}) {
+                             const TensorOrScalar& y, std::optional<TensorOrScalar> z = {},
+                             std::optional<DType> result_dtype = {}) {
   const Array& first = array_of(op, x);
   const Operand second = operand_of(op, y);
-  Array out = empty_result(first.shape(), first.dtype(), first.device(), {&first, &second.array});
+  Array out = empty_result(first.shape(), result_dtype.value_or(first.dtype()), first.device(),
+                           {&first, &second.array});
   if (z) {
-    kernels::map(formula, out.dtype(), {first, second, operand_of(op, *z)}, out);
+    kernels::map(formula, first.dtype(), {first, second, operand_of(op, *z)}, out);
   } else {
-    kernels::map(formula, out.dtype(), {first, second}, out);
+    kernels::map(formula, first.dtype(), {first, second}, out);
   }
   return record_fused_backward(
       op, std::move(out), {&x, TensorAccess::tensor(y), z ? TensorAccess::tensor(*z) : nullptr});

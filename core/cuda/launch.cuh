@@ -1,7 +1,7 @@
 #pragma once
 
 // Helpers that launch kernels and loop inside them. Kernels must keep to the subset of CUDA that
-// the simulator in tests/sim can run: no <<<>>>, no inline PTX, and no waiting between blocks.
+// the simulator in tests/sim can run: no <<<>>>, and no waiting between blocks.
 
 #include <algorithm>
 

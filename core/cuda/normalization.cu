@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include <lockstep/core/cuda/packed_norms.hpp>
 #include <lockstep/core/cuda/row_team.cuh>
 #include <lockstep/core/kernels/normalization_formulas.hpp>
 
@@ -56,7 +57,6 @@ struct ChannelOfTile {
 
 template <class Sum>
 __global__ void channel_sum_kernel(ChannelTiling tiling, Sum formula) {
-  __shared__ norms::TwoSums totals[kBlockThreads];
   const int thread = static_cast<int>(threadIdx.x);
   const auto add = [](norms::TwoSums a, norms::TwoSums b) {
     return norms::TwoSums{a.first + b.first, a.second + b.second};
@@ -65,16 +65,10 @@ __global__ void channel_sum_kernel(ChannelTiling tiling, Sum formula) {
     const ChannelOfTile own(tiling, tile);
     norms::TwoSums total{};
     own.for_each(tiling, [&](norms::Position at) { total = add(total, formula.terms(at)); });
-    totals[thread] = total;
-    __syncthreads();
-    // Add up each column's partial sums in a tree.
-    for (int half = kBlockThreads / 2; half >= tiling.columns; half /= 2) {
-      if (thread < half) totals[thread] = add(totals[thread], totals[thread + half]);
-      __syncthreads();
-    }
+    total = combine_columns<kWarpLanes>(total, add, tiling.columns);
     if (thread < tiling.columns && own.count > 0) {
       formula.store(own.sample_channel * tiling.layout.chunks + own.chunk, own.chunk_offset,
-                    static_cast<double>(own.count), totals[thread]);
+                    static_cast<double>(own.count), total);
     }
   }
 }
@@ -107,7 +101,7 @@ struct NormalizationLaunches {
 }  // namespace
 
 void CudaBackend::normalize(const NormalizationJob& job) {
-  norms::run_step(job, NormalizationLaunches{*this});
+  if (!try_packed_norm(*this, job)) norms::run_step(job, NormalizationLaunches{*this});
 }
 
 }  // namespace lockstep::detail::cuda

@@ -3,6 +3,7 @@
 // Runs a formula of the form that kernels/pixels.hpp describes, with a thread for each element of
 // the output. Neighbouring threads have neighbouring channels, so their reads are coalesced.
 
+#include <lockstep/core/cuda/divisor.hpp>
 #include <lockstep/core/cuda/launch.cuh>
 #include <lockstep/core/kernels/pixels.hpp>
 
@@ -18,19 +19,23 @@ struct OneChannel {
 };
 
 template <class PixelFormula>
-__global__ void pixel_kernel(PixelFormula formula) {
+__global__ void pixel_kernel(PixelFormula formula, Divisor height, Divisor width,
+                             Divisor channels) {
   const auto& out = formula.job.out;
   for (std::int64_t item = first_item(); item < out.numel(); item += item_step()) {
-    const std::int64_t pixel = item / out.channels;
-    const std::int64_t row = pixel / out.width;
-    const PixelIndex at{row / out.height, row % out.height, pixel % out.width, item % out.channels};
+    const auto [pixel, channel] = channels.divide(item);
+    const auto [row, x] = width.divide(pixel);
+    const auto [image, y] = height.divide(row);
+    const PixelIndex at{image, y, x, channel};
     formula.template apply<OneChannel>(at, formula.row(at.y), formula.column(at.x));
   }
 }
 
 template <class PixelFormula>
 void launch_for_pixels(CudaBackend& backend, const PixelFormula& formula) {
-  launch_for_items(backend, formula.job.out.numel(), pixel_kernel<PixelFormula>, formula);
+  const auto& out = formula.job.out;
+  launch_for_items(backend, out.numel(), pixel_kernel<PixelFormula>, formula, Divisor(out.height),
+                   Divisor(out.width), Divisor(out.channels));
 }
 
 }  // namespace lockstep::detail::cuda

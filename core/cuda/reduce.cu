@@ -3,84 +3,159 @@
 
 #include <bit>
 
-#include <lockstep/core/cuda/launch.cuh>
-#include <lockstep/core/kernels/row_formulas.hpp>
+#include <lockstep/core/cuda/divisor.hpp>
+#include <lockstep/core/cuda/pack.cuh>
+#include <lockstep/core/cuda/row_team.cuh>
 
 namespace lockstep::detail::cuda {
 namespace {
+
+/// A thread sums this many adjacent columns, if that divides their number.
+constexpr int kSumPackLength = 4;
+
+/// The terms of a sum, as [outer, n, inner].
+template <class T, int length>
+struct Terms {
+  using Totals = Pack<SumAccumulator<T>, length>;
+
+  explicit Terms(const Array& in)
+      : data(in.data<T>()),
+        n(in.size(1)),
+        inner(in.size(2)),
+        is_aligned(is_aligned_for(length, in)) {}
+
+  /// Sums the rows `first`, `first + step` and so on before `end`, in the columns from `column` on.
+  __device__ Totals sum(std::int64_t outer, std::int64_t column, std::int64_t first,
+                        std::int64_t end, int step) const {
+    Totals totals{};
+#pragma unroll 4
+    for (std::int64_t row = first; row < end; row += step) {
+      const T* start = data + (outer * n + row) * inner + column;
+      Pack<T, length> terms;
+      if (is_aligned) {
+        terms = load_pack<length>(start);
+      } else {
+        for (int i = 0; i < length; ++i) terms.values[i] = start[i];
+      }
+      for (int i = 0; i < length; ++i) totals.values[i] += widen(terms.values[i]);
+    }
+    return totals;
+  }
+
+  template <class Out>
+  __device__ static void store(const Totals& totals, Out* out) {
+    for (int i = 0; i < length; ++i) out[i] = static_cast<Out>(totals.values[i]);
+  }
+
+  const T* data;
+  std::int64_t n, inner;
+  bool is_aligned;
+};
 
 /// Splits [outer, n, inner] into tiles: n into `chunks`, and inner into `bands`. One block sums
 /// each tile, and the results form [outer, chunks, inner].
 ///
 /// A block's threads are arranged in rows of `columns` threads. The threads of a row lie along
-/// inner, so that they read adjacent elements. The rows lie along n.
+/// inner, so that they read adjacent packs. The rows lie along n.
 struct Tiling {
-  static constexpr int kRowsPerThread = 64;
+  static constexpr int kWidestBand = 32, kTileElements = 64 * kBlockThreads;
 
-  explicit Tiling(const Shape& shape)
-      : n(shape[1]),
-        inner(shape[2]),
-        columns(static_cast<int>(
-            std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(inner, 32))))),
-        chunk_rows(std::int64_t{kBlockThreads} / columns * kRowsPerThread),
-        chunks(divide_up(n, chunk_rows)),
-        bands(divide_up(inner, columns)),
-        tiles(shape[0] * chunks * bands) {}
+  Tiling(const Shape& shape, int length)
+      : band(static_cast<int>(
+            std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(shape[2], kWidestBand))))),
+        columns(band / length),
+        chunk_rows(kTileElements / band),
+        chunks(divide_up(shape[1], chunk_rows)),
+        bands(divide_up(shape[2], band)),
+        tiles(shape[0] * chunks.value() * bands.value()) {}
 
-  std::int64_t n, inner;
-  int columns;
-  std::int64_t chunk_rows, chunks, bands, tiles;
+  int band, columns, chunk_rows;
+  Divisor chunks, bands;
+  std::int64_t tiles;
 };
 
-template <class T, class Out>
-__global__ void sum_kernel(Tiling tiling, const T* in, Out* out) {
-  __shared__ SumAccumulator<T> totals[kBlockThreads];
-  const int thread = static_cast<int>(threadIdx.x);
+template <class T, class Out, int length>
+__global__ void sum_kernel(Tiling tiling, Terms<T, length> in, Out* out) {
+  using Totals = typename Terms<T, length>::Totals;
+  const auto add = [](Totals a, const Totals& b) {
+    for (int i = 0; i < length; ++i) a.values[i] += b.values[i];
+    return a;
+  };
+  const int own_row = static_cast<int>(threadIdx.x) / tiling.columns;
+  const int own_column = static_cast<int>(threadIdx.x) % tiling.columns * length;
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
-    const std::int64_t column = tile % tiling.bands * tiling.columns + thread % tiling.columns;
-    const std::int64_t chunk = tile / tiling.bands % tiling.chunks;
-    const std::int64_t outer = tile / tiling.bands / tiling.chunks;
-
-    SumAccumulator<T> total = 0;
-    for (std::int64_t row = chunk * tiling.chunk_rows + thread / tiling.columns;
-         column < tiling.inner && row < tiling.n && row < (chunk + 1) * tiling.chunk_rows;
-         row += kBlockThreads / tiling.columns) {
-      total += widen(in[(outer * tiling.n + row) * tiling.inner + column]);
-    }
-    totals[thread] = total;
-    __syncthreads();
-    // Add up each column's partial sums in a tree, halving the number of rows at each step.
-    for (int half = kBlockThreads / 2; half >= tiling.columns; half /= 2) {
-      if (thread < half) totals[thread] += totals[thread + half];
-      __syncthreads();
-    }
-    if (thread < tiling.columns && column < tiling.inner) {
-      out[(outer * tiling.chunks + chunk) * tiling.inner + column] =
-          static_cast<Out>(totals[thread]);
-    }
+    const auto [out_row, band] = tiling.bands.divide(tile);
+    const auto [outer, chunk] = tiling.chunks.divide(out_row);
+    const std::int64_t column = band * tiling.band + own_column;
+    const std::int64_t first = chunk * tiling.chunk_rows;
+    const std::int64_t end = first + tiling.chunk_rows < in.n ? first + tiling.chunk_rows : in.n;
+    const bool has_column = column < in.inner;
+    const Totals own = in.sum(outer, column, first + own_row, has_column ? end : 0,
+                              kBlockThreads / tiling.columns);
+    const Totals totals = combine_columns<Tiling::kWidestBand / length>(own, add, tiling.columns);
+    if (own_row == 0 && has_column) in.store(totals, out + out_row * in.inner + column);
   }
 }
 
-/// If n spans several chunks, this sums each chunk and then calls itself on the partial sums.
+/// With few rows, a thread sums whole columns.
+template <class T, class Out, int length>
+__global__ void short_sum_kernel(std::int64_t count, Divisor inner, Terms<T, length> in, Out* out) {
+  for (std::int64_t i = first_item() * length; i < count; i += item_step() * length) {
+    const auto [outer, column] = inner.divide(i);
+    in.store(in.sum(outer, column, 0, in.n, 1), out + i);
+  }
+}
+
+/// If inner is 1 and n is too small to keep a block busy, a warp sums each run of n elements.
 template <class T, class Out>
+struct RunSum {
+  template <class Team>
+  __device__ void run(std::int64_t outer) const {
+    const auto total = Team::combine(in.sum(outer, 0, Team::first(), in.n, kWarpLanes).values[0],
+                                     [](auto a, auto b) { return a + b; });
+    if (Team::first() == 0) out[outer] = static_cast<Out>(total);
+  }
+
+  Terms<T, 1> in;
+  Out* out;
+};
+
+/// If n spans several chunks, this sums each chunk and then calls itself on the partial sums.
+template <class T, class Out, int length>
 void launch_sum(CudaBackend& backend, const Array& in, const Array& out) {
-  const Tiling tiling(in.shape());
-  if (tiling.chunks == 1) {
-    return launch_for_tiles(backend, tiling.tiles, sum_kernel<T, Out>, tiling, in.data<T>(),
+  constexpr std::int64_t kMostForThread = 16, kMostForWarp = 1024;
+  const Terms<T, length> terms(in);
+  if (terms.n <= kMostForThread) {
+    return launch_for_items(backend, out.numel() / length, short_sum_kernel<T, Out, length>,
+                            out.numel(), Divisor(terms.inner), terms, out.data<Out>());
+  }
+  if (terms.inner == 1 && terms.n <= kMostForWarp) {
+    return launch_for_items(backend, out.numel() * kWarpLanes, row_kernel<RunSum<T, Out>, OneWarp>,
+                            out.numel(), RunSum<T, Out>{Terms<T, 1>(in), out.data<Out>()});
+  }
+  const Tiling tiling(in.shape(), length);
+  if (tiling.chunks.value() == 1) {
+    return launch_for_tiles(backend, tiling.tiles, sum_kernel<T, Out, length>, tiling, terms,
                             out.data<Out>());
   }
   using Partial = SumAccumulator<T>;
-  const Array partial =
-      Array::empty({in.size(0), tiling.chunks, in.size(2)}, dtype_for<Partial>(), in.device());
-  launch_for_tiles(backend, tiling.tiles, sum_kernel<T, Partial>, tiling, in.data<T>(),
+  const Array partial = Array::empty({in.size(0), tiling.chunks.value(), in.size(2)},
+                                     dtype_for<Partial>(), in.device());
+  launch_for_tiles(backend, tiling.tiles, sum_kernel<T, Partial, length>, tiling, terms,
                    partial.data<Partial>());
-  launch_sum<Partial, Out>(backend, partial, out);
+  launch_sum<Partial, Out, length>(backend, partial, out);
 }
 
 }  // namespace
 
 void CudaBackend::sum(const Array& in, const Array& out) {
-  with_type(in.dtype(), [&]<class T>(T /*zero*/) { launch_sum<T, SumResult<T>>(*this, in, out); });
+  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+    if constexpr (!std::is_integral_v<T>) {
+      if (in.size(2) % kSumPackLength == 0)
+        return launch_sum<T, SumResult<T>, kSumPackLength>(*this, in, out);
+    }
+    launch_sum<T, SumResult<T>, 1>(*this, in, out);
+  });
 }
 
 }  // namespace lockstep::detail::cuda

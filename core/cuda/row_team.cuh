@@ -2,10 +2,21 @@
 
 // How a GPU runs a formula on each row. kernels/row_formulas.hpp explains teams.
 
-#include <lockstep/core/cuda/launch.cuh>
+#include <lockstep/core/cuda/warp.cuh>
 #include <lockstep/core/kernels/row_formulas.hpp>
 
 namespace lockstep::detail::cuda {
+
+/// The team in which a warp's lanes share a row.
+struct OneWarp {
+  __device__ static std::int64_t first() { return own_lane(); }
+  __device__ static std::int64_t step() { return kWarpLanes; }
+
+  template <class T, class Function>
+  __device__ static T combine(T partial, Function op) {
+    return combine_lanes(partial, op);
+  }
+};
 
 /// The team in which all of a block's threads share a row.
 struct WholeBlock {
@@ -14,39 +25,34 @@ struct WholeBlock {
 
   template <class T, class Function>
   __device__ static T combine(T partial, Function op) {
-    __shared__ T values[kBlockThreads];
-    const int thread = static_cast<int>(threadIdx.x);
-    values[thread] = partial;
+    __shared__ T of_warp[kBlockWarps];
+    partial = combine_lanes(partial, op);
+    if (own_lane() == 0) of_warp[own_warp()] = partial;
     __syncthreads();
-    for (int half = kBlockThreads / 2; half > 0; half /= 2) {
-      if (thread < half) values[thread] = op(values[thread], values[thread + half]);
-      __syncthreads();
-    }
-    const T result = values[0];
-    __syncthreads();  // Every thread must read the result before the next call overwrites it.
-    return result;
+    T total = of_warp[0];
+    for (int warp = 1; warp < kBlockWarps; ++warp) total = op(total, of_warp[warp]);
+    __syncthreads();  // Every thread must have read these before the next call overwrites them.
+    return total;
   }
 };
 
-template <class Job>
-__global__ void thread_per_row_kernel(std::int64_t rows, Job job) {
-  for (std::int64_t row = first_item(); row < rows; row += item_step())
-    job.template run<OneThread>(row);
+template <class Job, class Team>
+__global__ void row_kernel(std::int64_t rows, Job job) {
+  for (std::int64_t row = first_item() / Team::step(); row < rows;
+       row += item_step() / Team::step())
+    job.template run<Team>(row);
 }
 
-template <class Job>
-__global__ void block_per_row_kernel(std::int64_t rows, Job job) {
-  for (std::int64_t row = blockIdx.x; row < rows; row += gridDim.x)
-    job.template run<WholeBlock>(row);
-}
-
-/// Launches `job.run<Team>(row)` for each row. A short row gets one thread, and a long row a block.
+/// Launches `job.run<Team>(row)` for each row. The team depends only on the width, so a row's
+/// result does not depend on how many others there are.
 template <class Job>
 void launch_for_rows(CudaBackend& backend, std::int64_t rows, std::int64_t width, const Job& job) {
-  constexpr std::int64_t kLongestShortRow = 32;
-  if (width <= kLongestShortRow)
-    return launch_for_items(backend, rows, thread_per_row_kernel<Job>, rows, job);
-  launch_for_tiles(backend, rows, block_per_row_kernel<Job>, rows, job);
+  constexpr std::int64_t kWidestForThread = 16, kWidestForWarp = 1024;
+  if (width <= kWidestForThread)
+    return launch_for_items(backend, rows, row_kernel<Job, OneThread>, rows, job);
+  if (width <= kWidestForWarp)
+    return launch_for_items(backend, rows * kWarpLanes, row_kernel<Job, OneWarp>, rows, job);
+  launch_for_tiles(backend, rows, row_kernel<Job, WholeBlock>, rows, job);
 }
 
 }  // namespace lockstep::detail::cuda

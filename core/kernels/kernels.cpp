@@ -84,23 +84,29 @@ bool runs_in_bfloat16(const Formula& formula, std::span<const Operand> inputs) {
 /// Does the work of `map`, once the dimensions are in the order in which to walk them.
 void map_operands(const Formula& formula, DType dtype, std::span<const Operand> inputs,
                   const Array& out) {
+  // A GPU converts between bfloat16 and float32 as it loads and stores. The CPU needs copies.
+  const bool converts = !out.device().is_cpu();
   if (dtype == DType::BFloat16 && !runs_in_bfloat16(formula, inputs)) {
-    if (out.dtype() != dtype) return map_operands(formula, DType::Float32, inputs, out);
+    if (out.dtype() != dtype || converts) return map_operands(formula, DType::Float32, inputs, out);
     const Array wide = Array::empty(out.shape(), DType::Float32, out.device());
     map_operands(formula, DType::Float32, inputs, wide);
     return copy(wide, out);
   }
+  const auto dtype_for = [&](const Array& in) {
+    return converts && widened(in.dtype()) == dtype ? in.dtype() : dtype;
+  };
   const auto is_ready = [&](const Operand& input) {
     const Array& in = input.array;
     return input.is_number() ||
-           (in.dtype() == dtype && in.shape() == out.shape() && !partly_overlaps(in, out));
+           (in.dtype() == dtype_for(in) && in.shape() == out.shape() && !partly_overlaps(in, out));
   };
   if (std::ranges::all_of(inputs, is_ready))
     return backend_of(out).map(formula, dtype, inputs, out);
   std::array<Operand, 3> prepared;
   std::size_t count = 0;
   for (const Operand& input : inputs) {
-    prepared.at(count++) = is_ready(input) ? input : broadcast_input(to(input.array, dtype), out);
+    prepared.at(count++) =
+        is_ready(input) ? input : broadcast_input(to(input.array, dtype_for(input.array)), out);
   }
   backend_of(out).map(formula, dtype, {prepared.data(), count}, out);
 }

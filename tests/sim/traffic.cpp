@@ -43,7 +43,7 @@ std::string name_of_kernel(const void* kernel) {
   pclose(output);
   std::string name = line.data();
   for (const char* part : {"void ", "(anonymous namespace)::", "lockstep::detail::", "cuda::",
-                           "functors::", "(Formula::Part)"}) {
+                           "functors::", "(Formula::Part)", "(NormalizationJob::Step)"}) {
     for (std::size_t at = name.find(part); at != std::string::npos; at = name.find(part))
       name.erase(at, std::strlen(part));
   }
