@@ -185,7 +185,8 @@ void attention_rule(BackwardStep& step, const AttentionShapes& shapes,
   std::array<Array, 4> in;
   for (std::size_t i = 0; i < in.size(); ++i)
     in[i] = saved[i].defined() ? array_of(kAttention, saved[i]) : Array{};
-  const DType dtype = widened(in[kQueryInput].dtype());
+  const Attention inputs = kernel_inputs(shapes, settings, in[0], in[1], in[2], in[3]);
+  const DType dtype = kernels::attention_grad_dtype(inputs);
 
   // These have the shapes that the inputs were broadcast to, and `give` sums them.
   std::array<Array, 4> grads;
@@ -203,7 +204,7 @@ void attention_rule(BackwardStep& step, const AttentionShapes& shapes,
                      dtype, mask.device());
     joined[kMaskInput] = shapes.joined_mask(grads[kMaskInput]);
   }
-  kernels::attention_backward(kernel_inputs(shapes, settings, in[0], in[1], in[2], in[3]),
+  kernels::attention_backward(inputs,
                               shapes.joined(array_of(kAttention, step.grad()), shapes.heads),
                               {joined[0], joined[1], joined[2], joined[3]});
   joined = {};

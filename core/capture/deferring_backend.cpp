@@ -177,6 +177,14 @@ class DeferringBackend final : public Backend {
       gpu.attend(filled);
     });
   }
+  void attend_fused(const FusedAttentionJob& job) override {
+    if (!job.inputs.settings.has_dropout) return add_job(job, &Backend::attend_fused);
+    add_job(job, [dynamic_arg = list_.add_dynamic_arg(job.inputs.settings.dropout.value)](
+                     Backend& gpu, FusedAttentionJob& filled) {
+      filled.inputs.settings.dropout = dynamic_arg();
+      gpu.attend_fused(filled);
+    });
+  }
   void sort(const SortJob& job) override { add_job(job, &Backend::sort); }
   void scan(const ScanJob& job) override { add_job(job, &Backend::scan); }
   std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) override {

@@ -262,6 +262,11 @@ void fused_attention_backward(const Attention& inputs, const Array& output_grad,
                });
 }
 
+void CpuBackend::attend_fused(const FusedAttentionJob& job) {
+  if (job.output.defined()) return fused_attention(job.inputs, job.output);
+  fused_attention_backward(job.inputs, job.output_grad, job.grads);
+}
+
 void CpuBackend::attend(const AttentionJob& job) {
   if (job.weights.dtype() == DType::BFloat16) return attend_rows<BFloat16>(job);
   with_float_type(job.weights.dtype(), [&]<class T>(T /*zero*/) { attend_rows<T>(job); });

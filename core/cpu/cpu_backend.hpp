@@ -57,6 +57,7 @@ class CpuBackend final : public Backend {
   void resample(const ResampleJob& job) override;
   void normalize(const NormalizationJob& job) override;
   void attend(const AttentionJob& job) override;
+  void attend_fused(const FusedAttentionJob& job) override;
   void sort(const SortJob& job) override;
   void scan(const ScanJob& job) override;
   std::optional<std::int64_t> convolution_workspace(const ConvolutionJob& job) override;

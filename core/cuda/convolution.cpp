@@ -20,11 +20,7 @@ namespace {
 
 using cudnn::ConvolutionPlan;
 
-bool uses_cudnn() {
-  const std::string off = os::get_env("LOCKSTEP_NO_CUDNN").value_or("0");
-  if (off != "0" && off != "1") fail("[LOCKSTEP_NO_CUDNN] {} is not 0 or 1", quote(off));
-  return off == "0" && cudnn::is_loaded();
-}
+bool uses_cudnn() { return !os::get_env_flag("LOCKSTEP_NO_CUDNN") && cudnn::is_loaded(); }
 
 /// One GPU's cuDNN handle and plans. Building a plan takes milliseconds or more, so the most
 /// recently used ones are kept.

@@ -1,8 +1,10 @@
-// Attention on any device, as batched matrix products around `Backend::attend`.
+// Attention on any device, as batched matrix products around `Backend::attend`. Inputs that suit a
+// device's fused kernel go to that instead.
 
 #include <lockstep/core/kernels/attention.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/os/environment.hpp>
 
 namespace lockstep::detail::kernels {
 namespace {
@@ -90,13 +92,33 @@ struct QueryBlock {
   Array query, key, value;
 };
 
+/// The elements in the 16 bytes that a GPU's fused kernel loads at a time.
+constexpr std::int64_t kFusedPackLength = 8;
+
 bool suits_fused_kernel(const Attention& in) {
-  return in.query.device().is_cpu() && in.query.dtype() != DType::Float64 && in.query.numel() > 0;
+  if (in.query.numel() == 0) return false;
+  if (in.query.device().is_cpu()) return in.query.dtype() != DType::Float64;
+  // The kernel pads rows to 64 elements, which would waste most of its work on short ones.
+  const auto fits = [](const Array& x) {
+    return x.size(3) >= 32 && x.size(3) <= 64 && x.size(3) % kFusedPackLength == 0;
+  };
+  return in.query.dtype() == DType::BFloat16 && !in.mask.defined() && fits(in.query) &&
+         fits(in.value) && !os::get_env_flag("LOCKSTEP_NO_FUSED_ATTENTION");
 }
 
-/// The CPU computes bfloat16 in float32, as it does for matrix products.
-Attention in_float32(Attention in) {
-  for (Array* array : {&in.query, &in.key, &in.value}) *array = to(*array, DType::Float32);
+/// Returns an array as the fused kernel takes it. The CPU computes bfloat16 in float32, as it does
+/// for matrix products.
+Array fused_operand(const Array& x) {
+  if (x.device().is_cpu()) return to(x, DType::Float32);
+  const Strides& strides = x.strides();
+  const bool has_packs =
+      strides[3] == 1 &&
+      (x.layout().offset | strides[0] | strides[1] | strides[2]) % kFusedPackLength == 0;
+  return has_packs ? x : clone(x);
+}
+
+Attention fused_inputs(Attention in) {
+  for (Array* array : {&in.query, &in.key, &in.value}) *array = fused_operand(*array);
   return in;
 }
 
@@ -105,10 +127,11 @@ Attention in_float32(Attention in) {
 void attention(const Attention& inputs, const Array& output) {
   if (output.numel() == 0 || inputs.keys() == 0) return fill(0, output);
   if (suits_fused_kernel(inputs)) {
-    const Array wide =
-        output.dtype() == DType::Float32 ? output : Array::empty(output.shape(), DType::Float32);
-    cpu::fused_attention(in_float32(inputs), wide);
-    return copy(wide, output);
+    FusedAttentionJob job{fused_inputs(inputs), output};
+    if (output.dtype() != job.inputs.query.dtype())
+      job.output = Array::empty(output.shape(), DType::Float32);
+    backend(output.device()).attend_fused(job);
+    return copy(job.output, output);
   }
   const HeadMatrices all(inputs);
   for (std::int64_t first = 0; first < inputs.queries(); first += kQueriesPerBlock) {
@@ -120,14 +143,20 @@ void attention(const Attention& inputs, const Array& output) {
   }
 }
 
+DType attention_grad_dtype(const Attention& inputs) {
+  const bool is_rounded = !inputs.query.device().is_cpu() && suits_fused_kernel(inputs);
+  return is_rounded ? DType::BFloat16 : widened(inputs.query.dtype());
+}
+
 // With weights P and scores S = q kᵀ, the output is P v. So dP = dO vᵀ and dv = Pᵀ dO. The job
 // turns dP into dS, and then dq = dS k and dk = dSᵀ q.
 void attention_backward(const Attention& inputs, const Array& output_grad,
                         const AttentionGrads& grads) {
   const bool is_empty = output_grad.numel() == 0 || inputs.keys() == 0;
-  if (!is_empty && suits_fused_kernel(inputs) && !grads.mask.defined())
-    return cpu::fused_attention_backward(in_float32(inputs), to(output_grad, DType::Float32),
-                                         grads);
+  if (!is_empty && suits_fused_kernel(inputs) && !grads.mask.defined()) {
+    return backend(output_grad.device())
+        .attend_fused({fused_inputs(inputs), {}, fused_operand(output_grad), grads});
+  }
   for (const Array& grad : {is_empty ? grads.query : Array{}, grads.key, grads.value, grads.mask}) {
     if (grad.defined()) fill(0, grad);
   }

@@ -26,6 +26,16 @@ struct AttentionSettings {
   /// If the heads are split over ranks, the rows of all the weights come in runs of `whole`, and
   /// this rank has the same range of each run.
   IndexRange own_rows = {0, 1, 1};
+
+  /// The settings for a graph's signature. The dropout mask is left out, as a dynamic argument.
+  std::vector<std::int64_t> numbers() const {
+    return {std::bit_cast<std::int64_t>(scale),
+            is_causal,
+            has_dropout,
+            own_rows.first,
+            own_rows.length,
+            own_rows.whole};
+  }
 };
 
 /// The inputs of attention. All may be strided.
@@ -48,8 +58,9 @@ struct Attention {
   AttentionSettings settings;
 };
 
-/// Where the gradients of the inputs go. They have the widened dtype, and are undefined if they are
-/// not wanted. The mask's has size 1 in the dimensions along which the mask was broadcast.
+/// Where the gradients of the inputs go. They have the dtype that `attention_grad_dtype` gives, and
+/// are undefined if they are not wanted. The mask's has size 1 in the dimensions along which the
+/// mask was broadcast.
 struct AttentionGrads {
   Array query, key, value, mask;
 };
@@ -71,19 +82,29 @@ struct AttentionJob {
 
   std::vector<Array*> arrays() { return {&mask, &scores, &weights, &weight_grads, &score_grads}; }
   static std::size_t outputs() { return 4; }
-  /// The dropout mask is left out, because it is a dynamic argument.
   std::vector<std::int64_t> settings() const {
-    const auto& [scale, is_causal, has_dropout, dropout, own] = attention;
-    return {std::bit_cast<std::int64_t>(scale),
-            is_causal,
-            has_dropout,
-            own.first,
-            own.length,
-            own.whole,
-            first_query,
-            queries,
-            keys};
+    std::vector<std::int64_t> all = attention.numbers();
+    all.insert(all.end(), {first_query, queries, keys});
+    return all;
   }
+};
+
+/// Attention in one kernel, or its backward. No array is empty, and the mask gets no gradient.
+///
+/// The CPU takes float32. A GPU takes bfloat16 without a mask, in rows of at most 64 elements that
+/// are whole, aligned multiples of 16 bytes.
+struct FusedAttentionJob {
+  Attention inputs;
+  Array output = {};  ///< It is undefined in backward, and the rest are undefined in forward.
+  Array output_grad = {};
+  AttentionGrads grads = {};
+
+  std::vector<Array*> arrays() {
+    return {&inputs.query, &inputs.key,  &inputs.value, &inputs.mask, &output_grad,
+            &output,       &grads.query, &grads.key,    &grads.value};
+  }
+  static std::size_t outputs() { return 4; }
+  std::vector<std::int64_t> settings() const { return inputs.settings.numbers(); }
 };
 
 namespace kernels {
@@ -91,6 +112,8 @@ namespace kernels {
 /// Writes attention's result to `output`, which is [batch, heads, queries, value width] and may be
 /// strided.
 void attention(const Attention& inputs, const Array& output);
+/// The dtype of the gradients that `attention_backward` writes for these inputs.
+DType attention_grad_dtype(const Attention& inputs);
 /// Writes the gradients of the inputs, given that of the result.
 void attention_backward(const Attention& inputs, const Array& output_grad,
                         const AttentionGrads& grads);

@@ -20,6 +20,16 @@ struct AttentionRow {
   T* score_grads;
 };
 
+/// Returns the position in dropout's mask of a query's first weight. `row` counts the queries of
+/// all heads and samples.
+LOCKSTEP_HOST_DEVICE inline std::int64_t dropout_start(const AttentionSettings& settings,
+                                                       const DropoutMask& mask, std::int64_t row,
+                                                       std::int64_t keys) {
+  const IndexRange own = settings.own_rows;
+  const std::int64_t first = (row / own.length * own.whole + own.first + row % own.length) * keys;
+  return mask.start_of(first / mask.sample_elements) + first % mask.sample_elements;
+}
+
 /// Scales and masks a row of scores, and applies softmax and dropout. `Real` is the widened type.
 template <class Real>
 class AttentionFormula {
@@ -100,12 +110,7 @@ class AttentionFormula {
   template <class Team, class T, class Out, class Value>
   LOCKSTEP_HOST_DEVICE void drop(const AttentionRow<T> r, Out* out, Value value) const {
     const DropoutMask mask = settings_.dropout.get();
-    const IndexRange own = settings_.own_rows;
-    const std::int64_t row = r.head * queries_ + r.query;
-    const std::int64_t first =
-        (row / own.length * own.whole + own.first + row % own.length) * keys_;
-    const std::int64_t start =
-        mask.start_of(first / mask.sample_elements) + first % mask.sample_elements;
+    const std::int64_t start = dropout_start(settings_, mask, r.head * queries_ + r.query, keys_);
     row_fill<Team>(out, r.width, [=](std::int64_t j) { return mask.apply(value(j), start + j); });
   }
 

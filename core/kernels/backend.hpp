@@ -18,6 +18,7 @@ namespace lockstep::detail {
 // Each job is defined in the header of its family of kernels, in this folder.
 struct AttentionJob;
 struct ConvolutionJob;
+struct FusedAttentionJob;
 struct NormalizationJob;
 struct PoolJob;
 struct ResampleJob;
@@ -67,7 +68,8 @@ class Backend {
   /// Copies `in` to `out`, converting the dtype. They have the same shape, and may be strided.
   virtual void copy(const Array& in, const Array& out) = 0;
   /// Applies `formula` elementwise. The input arrays have `dtype` and the shape of `out`, and one
-  /// of them may be `out` itself. All may be strided.
+  /// of them may be `out` itself. All may be strided. On a GPU, a bfloat16 array may take the place
+  /// of a float32 one.
   virtual void map(const Formula& formula, DType dtype, std::span<const Operand> inputs,
                    const Array& out) = 0;
 
@@ -95,7 +97,8 @@ class Backend {
   /// The backward of `gather`: out[o, index[o, j, i], i] += in[o, j, i], in order of j. A GPU skips
   /// a bad index here, since `gather` has reported it.
   virtual void scatter_add(const Array& in, const Array& index, const Array& out) = 0;
-  /// Computes each row's loss and, if the job asks for it, the gradient.
+  /// Computes each row's loss and, if the job asks for it, the gradient. On a GPU, the logits may
+  /// be bfloat16 if there is no label smoothing. The other arrays are then float32.
   virtual void cross_entropy(const CrossEntropyJob& job) = 0;
   /// Checks that the float32 or float64 `targets` lie in [0, 1], give or take `tolerance`.
   virtual void check_probabilities(const Array& targets, double tolerance) = 0;
@@ -120,6 +123,8 @@ class Backend {
   virtual void normalize(const NormalizationJob& job) = 0;
   /// Turns a block of attention's scores into weights, and finds their gradients.
   virtual void attend(const AttentionJob& job) = 0;
+  /// Computes all of attention, or its gradients. The job says which inputs a device takes.
+  virtual void attend_fused(const FusedAttentionJob& job) = 0;
   /// Sorts along one dimension.
   virtual void sort(const SortJob& job) = 0;
   /// Computes running sums along one dimension.

@@ -50,6 +50,12 @@ std::optional<int> get_env_count(const char* name, int most) {
   return count;
 }
 
+bool get_env_flag(const char* name) {
+  const std::string value = get_env(name).value_or("0");
+  if (value != "0" && value != "1") fail("[{}] {} is not 0 or 1", name, quote(value));
+  return value == "1";
+}
+
 void set_env(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
 void set_env_default(const char* name, const char* value) { setenv(name, value, 0); }
 void unset_env(const char* name) { unsetenv(name); }

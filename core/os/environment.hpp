@@ -13,6 +13,8 @@ std::optional<std::string> get_env(const char* name);
 /// Returns the variable's value as an integer, or nothing if it is unset or empty. Throws if it
 /// holds anything but an integer from 1 to `most`.
 std::optional<int> get_env_count(const char* name, int most);
+/// Returns whether the variable is 1. Throws if it is set to anything but 0 or 1.
+bool get_env_flag(const char* name);
 /// Sets a variable, replacing any value that it had.
 void set_env(const char* name, const std::string& value);
 /// Sets a variable only if it is unset, so that the user's own value wins.

@@ -96,7 +96,7 @@ set(shared LOCKSTEP_TEST_DEVICE=cuda)
 set(of_ranks */distributed/*,*/gpu/ranks_test.cpp)
 lockstep_add_simulated_test(gpu 1 ${shared} sim-test-gpu --source-file-exclude=${of_ranks})
 lockstep_add_simulated_test(gpu-reversed 1 "${shared};LOCKSTEP_SIM_REVERSE=1"
-  sim-test-gpu --source-file=*/core/*)
+  sim-test-gpu --source-file=*/core/*,*/tuned_kernels_test.cpp,*/fused_attention_test.cpp)
 lockstep_add_simulated_test(8-gpus 8 ${shared} sim-test-gpu --source-file=${of_ranks})
 lockstep_add_simulated_test(blocking-nccl 2 "${shared};NCCL_COMM_BLOCKING=1"
   sim-test-gpu "--source-file=*/gpu/ranks_test.cpp")
