@@ -6,8 +6,8 @@ target_link_libraries(planted-cases PRIVATE test-support lockstep::lockstep)
 lockstep_add_suite(gpu-check LABELS release-only SOURCES gpu/check_test.cpp PROGRAMS planted-cases)
 
 if(LOCKSTEP_USE_CUDA OR LOCKSTEP_BUILD_SIMULATOR)
-  lockstep_add_test_code(gpu-only gpu/cudnn_test.cpp gpu/fused_attention_test.cpp gpu/gpu_test.cpp
-    gpu/ranks_test.cpp gpu/tuned_kernels_test.cpp)
+  lockstep_add_test_code(gpu-only gpu/cublaslt_test.cpp gpu/cudnn_test.cpp
+    gpu/fused_attention_test.cpp gpu/gpu_test.cpp gpu/ranks_test.cpp gpu/tuned_kernels_test.cpp)
   lockstep_add_test_code(gpu-jobs gpu/jobs_test.cpp)
   list(APPEND gpu_test_code $<TARGET_OBJECTS:gpu-only>)
 endif()

@@ -1,32 +1,16 @@
-#include <cublas_v2.h>
+#include <cmath>
 
 #include <lockstep/core/cuda/blas.hpp>
-#include <lockstep/core/kernels/blas_matrix.hpp>
+#include <lockstep/core/cuda/epilogue_plan.hpp>
 #include <lockstep/core/message.hpp>
-#include <lockstep/core/os/library.hpp>
+#include <lockstep/core/os/environment.hpp>
 
 namespace lockstep::detail::cuda {
-namespace {
-
-/// The cuBLAS functions that are used, looked up by name in the loaded library.
-struct Cublas {
-  // Try the library that the build found, and then the system's search path.
-  os::Library library{{LOCKSTEP_CUBLAS_PATH, message("libcublas.so.{}", CUBLAS_VER_MAJOR)}};
-
-// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares `name`.
-#define LOCKSTEP_LOAD(name) decltype(&::name) name = library.find<decltype(::name)>(#name)
-  LOCKSTEP_LOAD(cublasCreate_v2);
-  LOCKSTEP_LOAD(cublasSetStream_v2);
-  LOCKSTEP_LOAD(cublasSetWorkspace_v2);
-  LOCKSTEP_LOAD(cublasSetMathMode);
-  LOCKSTEP_LOAD(cublasGemmEx_64);
-  LOCKSTEP_LOAD(cublasGemmStridedBatchedEx_64);
-  LOCKSTEP_LOAD(cublasGetStatusString);
-#undef LOCKSTEP_LOAD
-};
 
 const Cublas& cublas() {
-  static const Cublas loaded;
+  // Try the library that the build found, and then the system's search path.
+  static const Cublas loaded{
+      os::Library({LOCKSTEP_CUBLAS_PATH, message("libcublas.so.{}", CUBLAS_VER_MAJOR)})};
   return loaded;
 }
 
@@ -46,8 +30,6 @@ cublasComputeType_t precision_for(DType inputs) {
   return inputs == DType::Float32 && allow_tf32() ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                   : CUBLAS_COMPUTE_32F;
 }
-
-}  // namespace
 
 cublasHandle_t Blas::handle_for(CudaStream& stream, Device device) {
   constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises from Hopper on.
@@ -73,31 +55,61 @@ void Blas::multiply(const Array& a, const Array& b, const Array& out, bool accum
                     CudaStream& stream) {
   const std::scoped_lock lock(mutex_);
   cublasHandle_t handle = handle_for(stream, out.device());
-  // cuBLAS is column-major, so it reads a row-major matrix as its transpose. So ask it for
-  // outᵀ = bᵀ aᵀ. A column-major outᵀ has the same memory layout as a row-major out.
   const BlasMatrix<std::byte> first(b);
   const BlasMatrix<std::byte> second(a);
-  const auto flag = [](const auto& matrix) {
-    return matrix.column_major ? CUBLAS_OP_T : CUBLAS_OP_N;
-  };
   const std::int64_t m = out.size(2);
   const std::int64_t n = out.size(1);
   const std::int64_t k = a.size(2);
   with_float_type(widened(a.dtype()), [&]<class T>(T zero) {
     const T one = 1;
     const T* beta = accumulate ? &one : &zero;
-    check_blas(out.size(0) == 1
-                   ? cublas().cublasGemmEx_64(
-                         handle, flag(first), flag(second), m, n, k, &one, first.data, type_of(b),
-                         first.pitch, second.data, type_of(a), second.pitch, beta, out.data(),
-                         type_of(out), m, precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT)
-                   : cublas().cublasGemmStridedBatchedEx_64(
-                         handle, flag(first), flag(second), m, n, k, &one, first.data, type_of(b),
-                         first.pitch, first.batch_stride, second.data, type_of(a), second.pitch,
-                         second.batch_stride, beta, out.data(), type_of(out), m, m * n, out.size(0),
-                         precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT),
-               "multiply");
+    check_blas(
+        out.size(0) == 1
+            ? cublas().cublasGemmEx_64(handle, transpose_flag(first), transpose_flag(second), m, n,
+                                       k, &one, first.data, type_of(b), first.pitch, second.data,
+                                       type_of(a), second.pitch, beta, out.data(), type_of(out), m,
+                                       precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT)
+            : cublas().cublasGemmStridedBatchedEx_64(
+                  handle, transpose_flag(first), transpose_flag(second), m, n, k, &one, first.data,
+                  type_of(b), first.pitch, first.batch_stride, second.data, type_of(a),
+                  second.pitch, second.batch_stride, beta, out.data(), type_of(out), m, m * n,
+                  out.size(0), precision_for(a.dtype()), CUBLAS_GEMM_DEFAULT),
+        "multiply");
   });
+}
+
+bool Blas::try_multiply_with_bias(const Array& a, const Array& b, const Array& bias, bool then_relu,
+                                  const Array& out, CudaStream& stream) {
+  constexpr std::size_t kMaxPlans = 1024;
+  const BiasedProduct product{a, b, bias, then_relu, out};
+  if (!EpiloguePlan::may_suit(product) || os::get_env_flag("LOCKSTEP_NO_CUBLASLT")) return false;
+  const std::scoped_lock lock(mutex_);
+  cublasHandle_t handle = handle_for(stream, out.device());
+  if (plans_.size() > kMaxPlans) plans_.clear();
+  auto& plan = plans_[EpiloguePlan::key_for(product)];
+  if (!plan) plan = std::make_shared<EpiloguePlan>(handle, product, workspace_);
+  return (!then_relu || relu_keeps_nan(*plan, product, stream)) &&
+         plan->run(product, workspace_, stream.use());
+}
+
+// cuBLASLt does not say what its ReLU makes of a NaN, and a 0 would hide that a run has diverged.
+// So the first such product of each precision is tried with a bias of NaNs.
+bool Blas::relu_keeps_nan(const EpiloguePlan& plan, const BiasedProduct& product,
+                          CudaStream& stream) {
+  const Array& out = product.out;
+  const std::pair<DType, int> kind{out.dtype(), precision_for(out.dtype())};
+  if (const auto known = keeps_nan_.find(kind); known != keeps_nan_.end()) return known->second;
+  if (is_capturing()) return false;
+  const Array nans = Array::empty_like(product.bias);
+  check(cudaMemsetAsync(nans.data(), 0xff, nans.bytes(), stream.use()));
+  if (!plan.run({product.a, product.b, nans, true, out}, workspace_, stream.use())) return false;
+  gpu_.wait_for(
+      stream.record());  // The copy would block inside CUDA, where nothing can end a wait.
+  // The first 4 bytes are a float32, or two bfloat16 of which the second is a float32's upper half.
+  float first = 0;
+  check(cudaMemcpyAsync(&first, out.data(), sizeof(first), cudaMemcpyDeviceToHost, stream.use()));
+  gpu_.wait_for(stream.record());
+  return keeps_nan_[kind] = std::isnan(first);
 }
 
 }  // namespace lockstep::detail::cuda

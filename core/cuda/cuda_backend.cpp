@@ -38,7 +38,9 @@ void CudaBackend::download(const Array& in, void* host) {
 
 void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
                          const Array& out) {
-  // The bias needs a kernel of its own. If ReLU follows, one kernel applies both.
+  if (bias.defined() && blas_.try_multiply_with_bias(a, b, bias, then_relu, out, compute_stream()))
+    return;
+  // Without cuBLASLt, the bias needs a kernel of its own. If ReLU follows, one kernel applies both.
   const bool starts_from_bias = bias.defined() && !then_relu;
   if (starts_from_bias) copy(bias.expand(out.shape()), out);
   blas_.multiply(a, b, out, starts_from_bias, compute_stream());

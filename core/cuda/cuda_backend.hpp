@@ -77,7 +77,7 @@ class CudaBackend final : public Backend {
   Uploader uploader_{gpu_};
   BatchUploader batch_uploader_{gpu_};
   KernelErrors errors_{compute_};
-  Blas blas_;
+  Blas blas_{gpu_};
   std::int64_t max_blocks_ = 0;
 };
 

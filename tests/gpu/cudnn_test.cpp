@@ -8,8 +8,8 @@
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/convolve.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
-#include <lockstep/core/os/environment.hpp>
 
+#include "gpu/variable.hpp"
 #include "support/support.hpp"
 
 using namespace lockstep;
@@ -56,17 +56,6 @@ std::vector<ConvolutionCase> convolution_cases() {
   }
   return cases;
 }
-
-/// Sets LOCKSTEP_NO_CUDNN while it lives.
-class NoCudnnVariable : detail::NonCopyable {
- public:
-  explicit NoCudnnVariable(const std::string& value) { detail::os::set_env(kName, value); }
-  ~NoCudnnVariable() { detail::os::set_env(kName, before_); }
-
- private:
-  static constexpr const char* kName = "LOCKSTEP_NO_CUDNN";
-  std::string before_ = detail::os::get_env(kName).value_or("");
-};
 
 /// Returns false, and marks the test case as skipped, if there is no cuDNN to test.
 bool has_cudnn() {
@@ -133,9 +122,9 @@ TEST_CASE("cuDNN is in use, unless LOCKSTEP_NO_CUDNN is 1") {
   const ConvolutionValues values = draw_values(c, [](const Shape& shape) { return ones(shape); });
   const ConvolutionJob job = job_for(c, values, ConvolutionPass::Forward, DType::Float32);
   CHECK(cudnn_takes(job));
-  const NoCudnnVariable off("1");
+  const ScopedVariable off("LOCKSTEP_NO_CUDNN", "1");
   CHECK_FALSE(cudnn_takes(job));
-  const NoCudnnVariable misspelt("yes");
+  const ScopedVariable misspelt("LOCKSTEP_NO_CUDNN", "yes");
   CHECK_ERROR(cudnn_takes(job), "is not 0 or 1");
 }
 
@@ -156,7 +145,7 @@ TEST_CASE("cuDNN and im2col give the same results in each pass and dtype") {
         set_allow_tf32(true);
         const Tensor with_tf32 = result_of(job_for(c, values, pass, dtype));
         set_allow_tf32(false);
-        const NoCudnnVariable off("1");
+        const ScopedVariable off("LOCKSTEP_NO_CUDNN", "1");
         const Tensor by_im2col = result_of(job_for(c, values, pass, dtype));
         CHECK(gap(by_cudnn, by_im2col) == 0);
         CHECK(gap(with_tf32, by_im2col) == 0);

@@ -20,7 +20,8 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin/sim)
 
 add_library(cuda-simulator SHARED kernels.cpp)
 lockstep_add_source_group(cuda-simulator all
-  cublas.cpp graphs.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp topology.cpp traffic.cpp)
+  cublas.cpp cublas_lt.cpp graphs.cpp mailbox.cpp memory.cpp nccl.cpp runtime.cpp topology.cpp
+  traffic.cpp)
 lockstep_compile_like_the_library(cuda-simulator)
 # It must call its own copies of templates, not those that were compiled as device code.
 target_link_options(cuda-simulator PRIVATE LINKER:-Bsymbolic-functions)
@@ -58,6 +59,9 @@ function(lockstep_add_simulated name)
 endfunction()
 
 lockstep_add_simulated(planted-bugs planted_bugs.cu)
+lockstep_add_simulated(planted-cublaslt-bugs planted_cublaslt_bugs.cpp)
+lockstep_add_test_code(simulated-traffic-code traffic_test.cpp)
+lockstep_add_simulated(test-traffic $<TARGET_OBJECTS:simulated-traffic-code>)
 lockstep_add_test_code(gpu-scenarios-code gpu_scenarios.cpp)
 lockstep_add_simulated(gpu-scenarios $<TARGET_OBJECTS:gpu-scenarios-code>)
 foreach(program lockstep-mlp lockstep-mlp-split)
@@ -79,7 +83,7 @@ target_link_libraries(sim-lockstep-gpt PRIVATE gpt-code)
 lockstep_add_simulated(cublas-bench ${PROJECT_SOURCE_DIR}/bench/peers/cublas.cpp)
 lockstep_add_simulated(test-gpu ${gpu_test_code})
 lockstep_add_simulated(test-gpu-jobs $<TARGET_OBJECTS:gpu-jobs>)
-foreach(program test-gpu test-gpu-jobs)
+foreach(program test-gpu test-gpu-jobs test-traffic)
   target_link_libraries(sim-${program} PRIVATE test-support)
 endforeach()
 
@@ -104,6 +108,11 @@ lockstep_add_simulated_test(shared-gpu 1 "" sim-test-gpu-jobs "--test-case-exclu
 # The tests above give their convolutions to the simulated cuDNN. This one runs the im2col kernels.
 lockstep_add_simulated_test(im2col 1 "${shared};LOCKSTEP_NO_CUDNN=1"
   sim-test-gpu --source-file=*/conv*_test.cpp --source-file-exclude=${of_ranks})
+lockstep_add_simulated_test(traffic 1 ${shared} sim-test-traffic)
+foreach(mode no-algorithm drops-nan)
+  lockstep_add_simulated_test(cublaslt-${mode} 1 "${shared};LOCKSTEP_SIM_CUBLASLT=${mode}"
+    sim-test-gpu --source-file=*/cublaslt_test.cpp)
+endforeach()
 set_tests_properties(simulated-8-gpus PROPERTIES TIMEOUT 1200 COST 100)
 set_tests_properties(simulator PROPERTIES COST 50)
 

@@ -1,59 +1,21 @@
 // The simulated cuBLAS. It follows the column-major definition, C = alpha op(A) op(B) + beta C.
 
+#include "cublas.hpp"
+
 #include <algorithm>
 #include <bit>
-
-#include <cublas_v2.h>
+#include <cmath>
 
 #include "bfloat16.hpp"
-#include "machine.hpp"
 #include "traffic.hpp"
-
-struct cublasContext {  // NOLINT(readability-identifier-naming): cuBLAS's header names it.
-  int device;
-  cudaStream_t stream = nullptr;
-  void* workspace = nullptr;
-  std::size_t workspace_bytes = 0;
-};
 
 namespace sim {
 namespace {
 
-/// Describes op(X), which has `rows` and `columns`. Element (i, j) of X in batch b is at data[b *
-/// stride + i + j * ld].
-struct Matrix {
-  const void* data;
-  cudaDataType type;
-  cublasOperation_t op;
-  std::int64_t rows, columns, ld, stride;
-
-  /// Checks the dimensions, and returns how many elements the batches span in memory.
-  std::int64_t checked_elements(std::int64_t batches) const {
-    const std::int64_t stored_rows = op == CUBLAS_OP_N ? rows : columns;
-    const std::int64_t stored_columns = op == CUBLAS_OP_N ? columns : rows;
-    if (rows < 1 || columns < 1 || batches < 1) fault("gemm was given an empty matrix");
-    if (ld < stored_rows) fault("gemm was given an illegal leading dimension");
-    return (batches - 1) * stride + (stored_columns - 1) * ld + stored_rows;
-  }
-  template <class T>
-  T& at(std::int64_t batch, std::int64_t i, std::int64_t j) const {
-    return static_cast<T*>(
-        const_cast<void*>(data))[batch * stride + (op == CUBLAS_OP_N ? i + j * ld : j + i * ld)];
-  }
-};
-
-struct Product {
-  cublasContext context;
-  Matrix a, b, c;
-  std::int64_t batches;
-  cublasComputeType_t precision;
-  double alpha, beta;
-};
-
 /// Computes the product, with its sums in the type `Sum`.
 template <class In, class Out, class Sum>
 void multiply(const Product& product) {
-  const auto& [context, a, b, c, batches, precision, alpha, beta] = product;
+  const auto& [context, a, b, c, batches, precision, alpha, beta, bias, relu] = product;
   const std::int64_t input_bytes =
       batches * a.columns * (c.rows + c.columns) * std::int64_t{sizeof(In)};
   const std::int64_t output_bytes = batches * c.rows * c.columns * std::int64_t{sizeof(Out)};
@@ -63,6 +25,7 @@ void multiply(const Product& product) {
   operation.reads(a.data, a.checked_elements(batches) * sizeof(In));
   operation.reads(b.data, b.checked_elements(batches) * sizeof(In));
   operation.uses(c.data, c.checked_elements(batches) * sizeof(Out), true);
+  if (bias != nullptr) operation.reads(bias, c.rows * sizeof(Out));
   operation.claims(context.workspace, context.workspace_bytes);
   if (batches > 1 && c.stride < c.checked_elements(1))
     fault("the outputs of a batched gemm overlap");
@@ -88,11 +51,17 @@ void multiply(const Product& product) {
       }
       for (std::int64_t i = 0; i < c.rows; ++i) {
         Out& element = c.at<Out>(batch, i, j);
-        element = Sum(alpha) * column[i] + (beta == 0 ? Sum{0} : Sum(beta) * element);
+        Sum result = Sum(alpha) * column[i] + (beta == 0 ? Sum{0} : Sum(beta) * element);
+        if (bias != nullptr) result += static_cast<const Out*>(bias)[i];
+        if (relu == Product::Relu::KeepsNan && result <= 0) result = 0;
+        if (relu == Product::Relu::DropsNan) result = std::fmax(result, Sum{0});
+        element = result;
       }
     }
   }
 }
+
+}  // namespace
 
 cublasStatus_t gemm(const Product& product) {
   const std::scoped_lock lock(machine().mutex);
@@ -125,7 +94,6 @@ cublasStatus_t gemm(const Product& product) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
-}  // namespace
 }  // namespace sim
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)

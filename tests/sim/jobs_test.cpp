@@ -47,9 +47,9 @@ TEST_CASE("the trainer uses every GPU, and saves PyTorch's weights") {
 TEST_CASE(
     "a steady-state step allocates nothing and never waits, and no rank touches another's GPU") {
   CHECK(run_scenario("count", 3).out.lines() ==
-        Strings(3, "0 allocations, 0 waits, 25 launches, 0 graphs, own GPU only"));
+        Strings(3, "0 allocations, 0 waits, 22 launches, 0 graphs, own GPU only"));
   CHECK(run_scenario("count-targets", 3).out.lines() ==
-        Strings(3, "0 allocations, 0 waits, 38 launches, 0 graphs, own GPU only"));
+        Strings(3, "0 allocations, 0 waits, 35 launches, 0 graphs, own GPU only"));
   // The two launches copy the batch into the graph's inputs.
   CHECK(run_scenario("count-graph", 3).out.lines() ==
         Strings(3, "0 allocations, 0 waits, 2 launches, 1 graphs, own GPU only"));

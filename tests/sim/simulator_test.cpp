@@ -73,6 +73,28 @@ TEST_CASE("the simulator stops each planted bug") {
   }
 }
 
+TEST_CASE("the simulated cuBLASLt runs a correct program, and stops each planted bug") {
+  const auto run_with = [](const std::string& bug) {
+    return run({"prlimit", "--core=0", program_path("sim/planted-cublaslt-bugs"), bug},
+               {"CUDA_VISIBLE_DEVICES=all"});
+  };
+  CHECK(run_with("none").out == std::to_string(1 * 4 + 3 * 5 + 3) + "\n");
+  const std::vector<std::pair<std::string, std::string>> bugs{
+      {"attribute_size", "has the wrong size"},
+      {"any_reduction", "round its partial sums"},
+      {"default_alignment", "less alignment"},
+      {"misaligned_bias", "less alignment"},
+      {"no_workspace", "less workspace"},
+      {"wrong_sizes", "do not multiply"},
+      {"other_product", "chosen for another product"},
+      {"no_bias", "given no bias"},
+      {"bias_out_of_bounds", "out of bounds"}};
+  for (const auto& bug : bugs) {
+    INFO(bug.first);
+    CHECK(run_with(bug.first).err == has(bug.second));
+  }
+}
+
 TEST_CASE("the simulator gives wrong values where a real GPU might") {
   CHECK(run_planted("graph_not_launched").out == has("nan"));
   CHECK(run_planted("no_wait").out == has("nan"));
