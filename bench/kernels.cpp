@@ -33,7 +33,7 @@ class KernelTimer {
 
   /// Times only the backward pass from `output`, including the store of the gradient of `input`.
   void time_backward(const char* name, int bytes, const Tensor& output, const Tensor& input) const {
-    const Tensor gradient = ones_like(output);
+    const Tensor gradient = output.detach() + 1;  // It has the output's order in memory.
     time(name, bytes, [&] {
       input.set_grad({});
       output.backward(gradient, {.retain_graph = true});
@@ -102,19 +102,33 @@ void time_optimizers(const KernelTimer& timer, const Tensor& x) {
   timer.time("AdamW", 28, [&] { adamw.step(); });
 }
 
-/// Times attention with the heads and context length of GPT-2, written as separate ops. The bytes
-/// reported are those that a fused kernel would move.
+/// Times batch norm on channels-last images. It needs one pass for the statistics, and another
+/// that writes the result.
+void time_batch_norm(const KernelTimer& timer, const Tensor& x) {
+  constexpr std::int64_t kChannels = 64;
+  const Tensor images = x.to(DType::BFloat16)
+                            .view({x.size(0), 3, 4, kChannels})
+                            .permute({0, 3, 1, 2})
+                            .detach()
+                            .requires_grad_();
+  nn::BatchNorm2d norm(kChannels);
+  norm.to(x.device());
+  timer.time("bfloat16 batch norm", 6, [&] { norm(images); });
+  timer.time_backward("bfloat16 batch norm backward", 10, norm(images), images);
+}
+
+/// Times attention with the heads and context length of GPT-2. Arithmetic limits it, not memory.
 void time_attention(const KernelTimer& timer, const Tensor& x) {
   constexpr std::int64_t kHeads = 12;
   const std::int64_t length = std::min<std::int64_t>(1024, x.size(0));
-  const Tensor heads = x.to(DType::BFloat16).view({-1, kHeads, length, kWidth / kHeads});
-  const Tensor places = arange(length, {.device = x.device()});
-  const Tensor later = places > places.unsqueeze(1);
-  const AutocastGuard mixed;
-  timer.time("bfloat16 causal attention", 8, [&] {
-    const Tensor scores = matmul(heads, heads.transpose(-1, -2)) / 8;
-    matmul(softmax(scores.masked_fill(later, -INFINITY), -1), heads);
-  });
+  const Tensor queries = x.to(DType::BFloat16).view({-1, kHeads, length, kWidth / kHeads}).detach();
+  const Tensor keys = queries.clone().requires_grad_();
+  const Tensor values = queries.clone();
+  const auto attend = [&] {
+    return scaled_dot_product_attention(queries, keys, values, {.is_causal = true});
+  };
+  timer.time("bfloat16 causal attention", 8, attend);
+  timer.time_backward("bfloat16 causal attention backward, to the keys", 10, attend(), keys);
 }
 
 }  // namespace
@@ -129,8 +143,8 @@ int main(int argc, char** argv) {
     const std::int64_t rows = bench::numbers(argc, argv, 2)[0];
     const KernelTimer timer(world.device(), rows);
     const Tensor x = rand({rows, kWidth}, {.device = world.device()});
-    for (const auto family :
-         {time_elementwise, time_rows, time_indexing, time_optimizers, time_attention}) {
+    for (const auto family : {time_elementwise, time_rows, time_indexing, time_optimizers,
+                              time_batch_norm, time_attention}) {
       family(timer, x);
       empty_cache(world.device());
     }

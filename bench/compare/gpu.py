@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from all_reduce import SIZES, bus_bandwidth
 from programs import BenchError, Command
+from real_models import MODELS, Contender, batch_of, layouts, lockstep, torch
 from report import MISSING, Times, digits, show
 from session import Session, timer
 from training import accuracy, has_data
@@ -18,6 +19,11 @@ KERNEL_ROWS = 65536
 
 def gpu_count(session: Session) -> int:
     return int(session.lockstep(1).plus("count").run().output.split()[1])
+
+
+def on_hardware(session: Session, figure: float) -> float:
+    """The simulator's times say nothing about a target, so there it stays unmeasured."""
+    return MISSING if session.is_rehearsal else figure
 
 
 def sharing(command: Command, **settings: str) -> Command:
@@ -42,8 +48,11 @@ def kernels(session: Session) -> None:
         for line in Command([session.programs / "kernel-bench", "cuda", size]).lines():
             name, moved, seconds = line.split("\t")
             rates[name] = int(moved) / float(seconds) / 1e9
-            share = f"{rates[name] / rates['copy']:.0%}"
-            yield [name, Times([float(seconds)]), digits(rates[name]), share]
+            share = rates[name] / rates["copy"]
+            if name != "copy" and "attention" not in name:  # Arithmetic limits attention.
+                what = f"{name}: share of a copy's rate"
+                session.report.at_least(what, on_hardware(session, share), 0.8, "{:.0%}")
+            yield [name, Times([float(seconds)]), digits(rates[name]), f"{share:.0%}"]
 
     header = [f"Kernel, on {size} x 768", "Time", "GB/s", "Share of a copy's rate"]
     session.report.table(header, rows())
@@ -79,7 +88,8 @@ def one_gpu(session: Session) -> None:
     )
     report.at_least("default: the graph's speed over PyTorch eager", torch_eager / graph, 5)
     report.at_least("default: the graph's speed over PyTorch's graph", torch_graph / graph, 1)
-    report.at_least("4096-wide: share of the rate of its products", bare / step, 0.9, "{:.1%}")
+    share = on_hardware(session, bare / step)
+    report.at_least("4096-wide: share of the rate of its products", share, 0.9, "{:.1%}")
 
 
 def transformer(session: Session) -> None:
@@ -90,6 +100,30 @@ def transformer(session: Session) -> None:
         for name, work in (("eager", "transformer"), ("graph", "transformer-graph"))
     )
     session.report.table([f"Transformer step at batch {batch}", "Lockstep", "PyTorch"], rows)
+
+
+def compiled(session: Session) -> None:
+    """Compiling takes PyTorch a minute or so for each model, so this is a section of its own."""
+
+    def rows() -> Iterator[Sequence[object]]:
+        for model in MODELS[1:]:
+            words = ["bf16", model.name, *model.on_gpu]
+            ours = Contender("Lockstep", lockstep(session, "time", "graph", *words))
+            layout = layouts(session, model)[-1]
+            theirs = Contender(layout, torch(session, layout, "time", "compiled", *words))
+            ours.run()
+            try:
+                theirs.run()
+            except BenchError as error:
+                session.peers.skipped.append(f"torch.compile's {model.title}, since {error}")
+            speed = show(theirs.times / ours.times, "{:.2f}x")
+            yield [batch_of(model, model.on_gpu), ours.times, theirs.times, speed]
+
+    header = ["Step in bfloat16, 1 GPU", "Lockstep's graph", "torch.compile", "Lockstep's speed"]
+    if session.peers.has_torch and not session.is_rehearsal:
+        session.report.table(header, rows())
+    else:
+        session.peers.skipped.append("torch.compile, which needs PyTorch and a real GPU")
 
 
 def start_up(session: Session) -> None:

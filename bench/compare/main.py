@@ -48,6 +48,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "start-up": gpu.start_up,
         "all-reduce": gpu.all_gpus,
         "training": gpu.training,
+        "compiled": gpu.compiled,
     },
 }
 

@@ -131,6 +131,8 @@ def on_cpu(session: Session) -> None:
 
 
 def on_gpu(session: Session) -> None:
+    times: dict[tuple[str, str, str], tuple[Times, Times]] = {}
+
     def row(model: Model, precision: str, launch: str) -> Sequence[object]:
         sizes = model.for_rehearsal if session.is_rehearsal else model.on_gpu
         words = ["time", launch, precision, model.name, *sizes]
@@ -145,11 +147,17 @@ def on_gpu(session: Session) -> None:
                     session.peers.skipped.append(f"PyTorch's {model.title}, since {error}")
         finished = [peer for peer in theirs if peer.rounds]
         best = min(finished, key=lambda peer: peer.times.median, default=replace(ours, rounds=[]))
+        times[model.name, precision, launch] = ours.times, best.times
         memory = [show(each.peak, "{:.0f} MB") for each in (ours, best)]
         return [batch_of(model, sizes), f"{precision}, {launch}", ours.times, best.times, *memory]
 
     # The way that people train comes first, in case time runs out.
-    ways = [("bf16", "graph"), ("fp32", "eager"), ("bf16", "eager"), ("fp32", "graph")]
+    ways = [("bf16", "graph"), ("bf16", "eager"), ("fp32", "eager"), ("fp32", "graph")]
     ways = ways[:2] if session.is_rehearsal else ways
     header = ["Step, 1 GPU", "Run as", "Lockstep", "PyTorch", "Lockstep's memory", "PyTorch's"]
     session.report.table(header, (row(model, *way) for way in ways for model in MODELS))
+    for model in MODELS[1:]:
+        graph, _ = times[model.name, "bf16", "graph"]
+        _, torch_eager = times[model.name, "bf16", "eager"]
+        what = f"{model.title} in bfloat16: the graph's speed over PyTorch eager"
+        session.report.at_least(what, MISSING if session.is_rehearsal else torch_eager / graph, 1.2)

@@ -1,6 +1,7 @@
 """The models of models.cpp in PyTorch, with its fused attention and its fused optimizers.
 
 Usage: torch_models.py contiguous|channels-last ARGUMENTS_OF_MODEL_BENCH
+In place of eager or graph, `compiled` passes the model and its loss to torch.compile.
 The weights and the batch are drawn in the same order as there, so they are the same numbers.
 """
 
@@ -124,10 +125,15 @@ def main() -> None:
         else torch.optim.AdamW(model.parameters(), 1e-4, fused=True, capturable=launch == "graph")
     )
 
+    def plain_loss() -> Tensor:
+        return cross_entropy(model(x).flatten(0, -2), y.flatten())
+
+    find_loss = torch.compile(plain_loss) if launch == "compiled" else plain_loss
+
     def step() -> Tensor:
         optimizer.zero_grad()
         with torch.autocast(device, torch.bfloat16, precision == "bf16", cache_enabled=False):
-            loss = cross_entropy(model(x).flatten(0, -2), y.flatten())
+            loss = find_loss()
         loss.backward()
         optimizer.step()
         return loss

@@ -21,7 +21,7 @@ sanitizer_tests() {
   # API errors are not reported, because one test runs out of memory on purpose.
   command=(env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_RANKS=1 "$sanitizer" --tool "$1"
     --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$programs/test-gpu"
-    '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*')
+    '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*,*/tuned_kernels_test.cpp')
   if [[ -n ${simulate?} ]]; then
     skipped_step "$name" "it needs a real GPU"
   elif [[ -z $sanitizer ]]; then
@@ -34,8 +34,11 @@ sanitizer_tests() {
 }
 
 part_correct() {
-  keep=160 shared_tests "the op table and the shared tests" 1 \
-    '--source-file-exclude=*/distributed/*,*/gpu/ranks_test.cpp,*/gpu/cudnn_test.cpp'
+  local tuned='*/gpu/tuned_kernels_test.cpp,*/gpu/fused_attention_test.cpp,*/gpu/cublaslt_test.cpp'
+  keep=175 shared_tests "the op table and the shared tests" 1 \
+    "--source-file-exclude=*/distributed/*,*/gpu/ranks_test.cpp,*/gpu/cudnn_test.cpp,$tuned"
+  keep=160 shared_tests "tuned kernels, fused attention and cuBLASLt against their fallbacks" 1 \
+    "--source-file=$tuned"
   keep=130 shared_tests "cuDNN's version, and its convolutions against im2col" 1 \
     '--source-file=*/gpu/cudnn_test.cpp'
   keep=120 LOCKSTEP_NO_CUDNN=1 shared_tests "convolutions without cuDNN" 1 \
@@ -63,7 +66,7 @@ part_ranks() {
 }
 
 part_speed() {
-  local section sections=(kernels products one-rank transformer start-up all-reduce training models)
+  local section sections=(kernels products one-rank transformer start-up all-reduce training models compiled)
   local later=${#sections[@]}
   echo "A target that is missed is shown, and is no failure.${simulate:+ These simulated times mean nothing.}" | write
   for section in "${sections[@]}"; do
