@@ -1,7 +1,7 @@
 #pragma once
 
-// The simulator replaces the CUDA runtime, cuBLAS, cuDNN and NCCL in tests. docs/gpu.md says what
-// it checks. This header lets a test read its counters and inject failures.
+// The simulator replaces the CUDA runtime, cuBLAS, cuDNN and NCCL in tests. docs/gpu-simulator.md
+// says what it checks. This header lets a test read its counters and inject failures.
 
 #include <cstdint>
 #include <functional>
