@@ -24,8 +24,8 @@ inline void on_access(const MemoryAccess& access);
 }  // namespace sim
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming)
-// NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter,
-// misc-definitions-in-headers)
+// NOLINTBEGIN(bugprone-macro-parentheses, readability-non-const-parameter)
+// NOLINTBEGIN(misc-definitions-in-headers)
 
 #define SIM_HOOKS(bytes)                                                        \
   extern "C" void __tsan_read##bytes(const void* address) {                     \
@@ -73,6 +73,6 @@ extern "C" bool __tsan_atomic32_compare_exchange_weak(std::uint32_t* place, std:
                                      __ATOMIC_SEQ_CST);
 }
 
-// NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter,
-// misc-definitions-in-headers) NOLINTEND(bugprone-reserved-identifier,
-// readability-identifier-naming)
+// NOLINTEND(misc-definitions-in-headers)
+// NOLINTEND(bugprone-macro-parentheses, readability-non-const-parameter)
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
