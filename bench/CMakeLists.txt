@@ -17,6 +17,9 @@ target_link_libraries(model-bench PRIVATE cnn-model gpt-model)
 add_custom_target(bench-programs
   DEPENDS step-bench kernel-bench model-bench strategy-bench lockstep-mlp)
 
+lockstep_add_example(op-bench EXCLUDE_FROM_ALL ops/main.cpp ops/table.cpp)
+add_dependencies(bench-programs op-bench)
+
 function(lockstep_add_peer name source library)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})
   lockstep_compile_like_the_library(${name})

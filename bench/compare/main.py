@@ -18,15 +18,17 @@ import real_models
 import steps
 import training
 from all_reduce import all_reduce
+from ops import ops
 from overlap import overlap
 from peers import BENCH, Peers, say
-from programs import CORES, BenchError
+from programs import AVX2_ONLY, COMMON_SETTINGS, CORES, BenchError
 from report import Report
 from session import Session
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
 SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
     "cpu": {
+        "ops": ops,
         "one-rank": steps.one_rank,
         "bfloat16": steps.bfloat16,
         "transformer": steps.transformer,
@@ -60,6 +62,8 @@ def parse_flags() -> argparse.Namespace:
     add("--rounds", type=int, default=3, help="how often each program has its turn (3)")
     on_gpus = f"cuda has {', '.join(SECTIONS['cuda'])} (cpu)"
     add("--device", choices=SECTIONS, default="cpu", help=on_gpus)
+    add("--op", action="append", default=[], help="with ops: time only this op; may be repeated")
+    add("--avx2", action="store_true", help="keep Lockstep and its peers from using AVX-512")
     add("--rehearse", action="store_true", help="with cuda: tiny sizes, for the simulator")
     add("--allow-misses", action="store_true", help="exit with 0 even if a target is missed")
     add("--install", action="store_true", help="install and compile the peers, and time nothing")
@@ -83,14 +87,24 @@ def describe_machine() -> str:
     info = Path("/proc/cpuinfo").read_text()
     model = re.search(r"model name\s*: (.*)", info)
     vectors = ", AVX-512" if " avx512f" in info else ", AVX2" if " avx2" in info else ""
+    vectors += ", held to AVX2" if COMMON_SETTINGS else ""
     return f"{len(CORES)} cores ({model[1] if model else 'unnamed'}{vectors})"
 
 
 def compare(flags: argparse.Namespace, peers: Peers) -> bool:
     if flags.rehearse:
         os.environ["LOCKSTEP_BENCH_ONCE"] = "1"
+    if flags.avx2:
+        COMMON_SETTINGS.update(AVX2_ONLY)
     session = Session(
-        flags.programs, flags.device, flags.rounds, flags.data, peers, Report(), flags.rehearse
+        flags.programs,
+        flags.device,
+        flags.rounds,
+        flags.data,
+        peers,
+        Report(),
+        flags.rehearse,
+        flags.op,
     )
     for name in flags.sections:
         start = time.monotonic()

@@ -19,6 +19,15 @@ IGNORED = (
     "LOCKSTEP_CPU_ISA",
     "OMP_NUM_THREADS",
 )
+# `--avx2` adds these variables to every program's environment.
+AVX2_ONLY = {
+    "LOCKSTEP_CPU_ISA": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+}
+COMMON_SETTINGS: dict[str, str] = {}
 
 
 class BenchError(Exception):
@@ -60,7 +69,7 @@ class Command:
             stdout=output,
             stderr=log,
             text=True,
-            env={**inherited, **self.settings},
+            env={**inherited, **COMMON_SETTINGS, **self.settings},
             preexec_fn=lambda: os.sched_setaffinity(0, self.cores),
         )
 
@@ -112,14 +121,19 @@ class Server:
     ranks: list["subprocess.Popen[str]"]
     log: IO[str]
 
-    def seconds(self, *words: object) -> float:
+    def numbers(self, *words: object) -> list[float]:
+        """Sends a request to every rank, and returns the first rank's answer."""
         try:
             for rank in self.ranks:
                 print(*words, file=rank.stdin, flush=True)
-            answers = [float(rank.stdout.readline()) for rank in self.ranks if rank.stdout]
+            lines = [rank.stdout.readline() for rank in self.ranks if rank.stdout]
+            answers = [[float(word) for word in line.strip().split(" ")] for line in lines]
         except (BrokenPipeError, ValueError):
             raise self.command.failure(self.log) from None
         return answers[0]
+
+    def seconds(self, *words: object) -> float:
+        return self.numbers(*words)[0]
 
 
 @contextmanager

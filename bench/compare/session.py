@@ -1,6 +1,6 @@
 """The state that all sections of the benchmark share: the programs, rounds and report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -32,6 +32,7 @@ class Session:
     peers: Peers
     report: Report
     is_rehearsal: bool
+    only: Sequence[str] = ()  # The ops to time, or none for all.
 
     def lockstep(self, ranks: int) -> Command:
         cores = ONE_CORE if ranks == 1 and self.device == "cpu" else CORES
