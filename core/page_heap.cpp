@@ -87,6 +87,8 @@ bool PageHeap::reserve(std::int64_t bytes) {
   drop_reservation();
   void* mapped = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapped == MAP_FAILED) return false;
+  // Huge pages save page faults and TLB misses. This is only advice, so it may fail.
+  madvise(mapped, bytes, MADV_HUGEPAGE);
   reserved_ = static_cast<std::byte*>(mapped);
   reserved_bytes_ = bytes;
   return true;
