@@ -86,7 +86,7 @@ void Generator::seed_if_new_thread() {
   new_thread_ = {};
 }
 
-std::mt19937& Generator::engine() {
+Generator::Engine& Generator::engine() {
   if (engine_) return *engine_;
   seed_if_new_thread();
   return engine_.emplace(static_cast<std::uint32_t>(seed_));
@@ -118,6 +118,7 @@ double Generator::draw_normal() {
 
 template <class Draw>
 void Generator::fill(const Array& out, const Rows& rows, std::int64_t words, const Draw& draw) {
+  if (!rows) return fill_by_position(out, rows, [&](std::int64_t /*position*/) { return draw(); });
   std::int64_t passed = 0;
   fill_by_position(out, rows, [&](std::int64_t position) {
     skip((position - std::exchange(passed, position + 1)) * words);
@@ -156,6 +157,8 @@ Array Generator::uniform(const Shape& shape, DType dtype, double low, double hig
   with_float_type(dtype, [&]<class T>(T /*zero*/) {
     const auto from = static_cast<T>(low);
     const T width = static_cast<T>(high) - from;
+    if (low == 0)
+      return fill(out, rows, kWordsPerNumber<T>, [&] { return draw_uniform<T>() * width; });
     // `fma` rounds once, as PyTorch does when it is built for a CPU with fused multiply-add.
     fill(out, rows, kWordsPerNumber<T>, [&] { return std::fma(draw_uniform<T>(), width, from); });
   });
@@ -239,7 +242,7 @@ std::vector<std::int64_t> Generator::state() const {
 
 Generator Generator::from_state(const std::vector<std::int64_t>& state) {
   constexpr std::size_t kHeader = 5;
-  constexpr std::size_t kWords = std::mt19937::state_size;
+  constexpr std::size_t kWords = Engine::state_size;
   const bool has_twister = state.size() == kHeader + kWords + 1 && state.back() >= 0 &&
                            state.back() <= std::int64_t{kWords};
   if (state.size() != kHeader && !has_twister)

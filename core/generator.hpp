@@ -64,8 +64,13 @@ class Generator {
  private:
   friend Generator& default_generator();
 
-  std::mt19937& engine();
-  std::uint32_t draw32() { return engine()(); }
+  /// This is `std::mt19937` with words of 32 bits and not 64, which makes it faster.
+  using Engine =
+      std::mersenne_twister_engine<std::uint32_t, 32, 624, 397, 31, 0x9908b0df, 11, 0xffffffff, 7,
+                                   0x9d2c5680, 15, 0xefc60000, 18, 1812433253>;
+
+  Engine& engine();
+  std::uint32_t draw32() { return (engine_ ? *engine_ : engine())(); }
   /// Moves past `words` draws of 32 bits.
   void skip(std::int64_t words);
   std::uint64_t draw64();
@@ -79,7 +84,7 @@ class Generator {
   void fill(const Array& out, const Rows& rows, std::int64_t words, const Draw& draw);
 
   std::uint64_t seed_;
-  std::optional<std::mt19937> engine_;  ///< Made at the first draw, as seeding takes microseconds.
+  std::optional<Engine> engine_;  ///< Made at the first draw, as seeding takes microseconds.
   std::uint64_t batches_ = 0;
   std::uint64_t dropout_calls_ = 0;
   std::optional<double> spare_normal_;  ///< Box-Muller makes two numbers. This is the unused one.
