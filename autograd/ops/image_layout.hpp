@@ -43,7 +43,7 @@ class ImageLayout {
     if (is_channels_last_) {
       channels_ = shape_[1];
     } else if (input.device().is_cpu() && planes > 0) {
-      channels_ = std::min(planes, kLanes);
+      channels_ = planes % (4 * kLanes) == 0 ? 4 * kLanes : std::min(planes, kLanes);
       while (planes % channels_ != 0) ++channels_;
     }
     images_ = is_channels_last_ ? shape_[0] : planes / channels_;
@@ -86,7 +86,7 @@ class ImageLayout {
   }
 
  private:
-  static constexpr std::int64_t kLanes = 16;  ///< The channels that the CPU computes at a time.
+  static constexpr std::int64_t kLanes = 16;  ///< The CPU computes 16 or 64 channels at a time.
 
   std::size_t height_dim() const { return shape_.size() - 2; }
 

@@ -36,7 +36,7 @@ void compute_pixel_rows(const PixelFormula formula, const Column* columns, Pixel
     PixelIndex at{row / out.height, row % out.height, 0, 0};
     const auto down = formula.row(at.y);
     for (; at.x < out.width; ++at.x) {
-      const Column across = columns[at.x];
+      const Column& across = columns[at.x];
       for (std::int64_t channel = 0; channel < out.channels; channel += Count) {
         at.channel = std::min(channel, out.channels - Count);
         formula.template apply<ChannelLanes<Count>>(at, down, across);
@@ -57,6 +57,10 @@ void for_each_pixel(const PixelFormula& formula) {
   parallel_for(rows, work / rows, [&](std::int64_t begin, std::int64_t end) {
     if (out.channels < 4) return compute_pixel_rows<1>(formula, columns, {begin, end});
     if (out.channels < 16) return compute_pixel_rows<4>(formula, columns, {begin, end});
+    if constexpr (std::is_same_v<decltype(out.data), float*>) {
+      if (out.channels % 64 == 0)
+        return vectorized([=] { compute_pixel_rows<64>(formula, columns, {begin, end}); });
+    }
     vectorized([=] { compute_pixel_rows<16>(formula, columns, {begin, end}); });
   });
 }

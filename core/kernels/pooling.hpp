@@ -16,6 +16,11 @@ struct PoolWindow {
   std::int64_t divisor;     ///< The number of positions that an average counts.
 };
 
+/// The windows that include one position. The first is kept, since finding one may take divisions.
+struct CoveringWindows : PixelRange {
+  PoolWindow first;
+};
+
 /// The windows along the height or the width of an image.
 struct PoolAxis {
   std::int64_t size = 0;   ///< The number of positions in the input.
@@ -45,11 +50,19 @@ struct PoolAxis {
   }
 
   /// Returns the windows whose extent includes that position of the input.
-  LOCKSTEP_HOST_DEVICE PixelRange windows_over(std::int64_t position) const {
-    if (is_adaptive) return {position * count / size, ((position + 1) * count + size - 1) / size};
+  LOCKSTEP_HOST_DEVICE CoveringWindows windows_over(std::int64_t position) const {
     const std::int64_t padded = position + padding;
-    const std::int64_t end = padded / stride + 1;
-    return {padded < extent ? 0 : (padded - extent) / stride + 1, end < count ? end : count};
+    const std::int64_t end =
+        is_adaptive ? ((position + 1) * count + size - 1) / size : padded / stride + 1;
+    const std::int64_t begin = is_adaptive       ? position * count / size
+                               : padded < extent ? 0
+                                                 : (padded - extent) / stride + 1;
+    return {{begin, end < count ? end : count}, window(begin)};
+  }
+
+  /// Returns `window(index)`, for one of those windows.
+  LOCKSTEP_HOST_DEVICE PoolWindow window(std::int64_t index, const CoveringWindows& among) const {
+    return index == among.begin ? among.first : window(index);
   }
 };
 
@@ -144,21 +157,23 @@ struct MaxPool {
 /// Gives each element the gradients of the windows whose maximum it was.
 template <class T>
 struct MaxPoolBackward {
-  LOCKSTEP_HOST_DEVICE PixelRange row(std::int64_t y) const { return job.rows.windows_over(y); }
-  LOCKSTEP_HOST_DEVICE PixelRange column(std::int64_t x) const {
+  LOCKSTEP_HOST_DEVICE CoveringWindows row(std::int64_t y) const {
+    return job.rows.windows_over(y);
+  }
+  LOCKSTEP_HOST_DEVICE CoveringWindows column(std::int64_t x) const {
     return job.columns.windows_over(x);
   }
 
   template <class Lanes>
-  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const PixelRange& down,
-                                  const PixelRange& across) const {
+  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const CoveringWindows& down,
+                                  const CoveringWindows& across) const {
     Wide<T> total[Lanes::kCount] = {};
     for (std::int64_t y = down.begin; y < down.end; ++y) {
       for (std::int64_t x = across.begin; x < across.end; ++x) {
         const std::int64_t offset = job.in.offset(at, y, x);
         const T* gradient = job.in.data + offset;
-        const std::int32_t here =
-            job.position(at.y - job.rows.start(y), at.x - job.columns.start(x));
+        const std::int32_t here = job.position(at.y - job.rows.window(y, down).start,
+                                               at.x - job.columns.window(x, across).start);
         if (job.argmax8 != nullptr) {
           add_where_largest<Lanes>(total, gradient, job.argmax8 + offset, here);
         } else {
@@ -210,20 +225,22 @@ struct AveragePool {
 /// Gives each element its share of the gradient of every window that covers it.
 template <class T>
 struct AveragePoolBackward {
-  LOCKSTEP_HOST_DEVICE PixelRange row(std::int64_t y) const { return job.rows.windows_over(y); }
-  LOCKSTEP_HOST_DEVICE PixelRange column(std::int64_t x) const {
+  LOCKSTEP_HOST_DEVICE CoveringWindows row(std::int64_t y) const {
+    return job.rows.windows_over(y);
+  }
+  LOCKSTEP_HOST_DEVICE CoveringWindows column(std::int64_t x) const {
     return job.columns.windows_over(x);
   }
 
   template <class Lanes>
-  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const PixelRange& down,
-                                  const PixelRange& across) const {
+  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const CoveringWindows& down,
+                                  const CoveringWindows& across) const {
     Wide<T> total[Lanes::kCount] = {};
     for (std::int64_t y = down.begin; y < down.end; ++y) {
-      const std::int64_t height = job.rows.window(y).divisor;
+      const std::int64_t height = job.rows.window(y, down).divisor;
       for (std::int64_t x = across.begin; x < across.end; ++x) {
         const T* gradient = job.in.address(at, y, x);
-        const auto divisor = static_cast<Wide<T>>(height * job.columns.window(x).divisor);
+        const auto divisor = static_cast<Wide<T>>(height * job.columns.window(x, across).divisor);
         Lanes::each([&](int c) { total[c] += widen(gradient[c]) / divisor; });
       }
     }
