@@ -64,8 +64,10 @@ Tensor full_like(const Tensor& like, Scalar value) {
 
 Tensor eye(std::int64_t size, const TensorOptions& options) {
   require_valid("eye", {size, size});
-  const Tensor indices = arange(size, {.device = options.device});
-  return make_leaf(array_of("eye", indices == indices.unsqueeze(1)), DType::Float32, options);
+  const Array flat =
+      kernels::full({size * size}, 0, options.dtype.value_or(DType::Float32), options.device);
+  kernels::fill(1, flat.slice(0, 0, size, size + 1));
+  return make_leaf(flat.with_shape({size, size}), DType::Float32, options);
 }
 
 Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& options) {

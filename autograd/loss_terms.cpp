@@ -139,7 +139,7 @@ LossTerms combined(const Tensor& result, const char* op, const functors::Any& fu
     return count;
   }
   // A clamp or an absolute value usually leaves a loss as it is.
-  return nonlinear(!is_one_of<Relu, Abs, AtLeast, AtMost, Maximum, Minimum>(functor) &&
+  return nonlinear(!is_one_of<Relu, LeakyRelu, Abs, AtLeast, AtMost, Maximum, Minimum>(functor) &&
                    (learns_from_batch(left) || learns_from_batch(right)));
 }
 

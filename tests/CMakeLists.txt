@@ -59,8 +59,8 @@ endfunction()
 lockstep_add_suite(helpers LABELS release-only SOURCES support/support_test.cpp)
 lockstep_add_suite(core
   SOURCES core/allocator_test.cpp core/cpu/cpu_test.cpp core/cpu/cpu_math_test.cpp core/random_test.cpp
-          core/cpu/gemm_test.cpp core/os/system_test.cpp
-  SHARED core/kernels/kernels_test.cpp)
+          core/cpu/cpu_tiles_test.cpp core/cpu/gemm_test.cpp core/os/system_test.cpp
+  SHARED core/kernels/kernels_test.cpp core/kernels/layouts_test.cpp)
 lockstep_add_suite(autograd
   SOURCES autograd/engine_test.cpp autograd/tensor_test.cpp autograd/ops/views_test.cpp
           autograd/ops/view_properties_test.cpp

@@ -20,12 +20,14 @@ Tensor require_bool(const char* op, const Tensor& x) {
   return x;
 }
 
-/// Returns a matrix with the shape of the last two dimensions of `x`. Each element is its column
-/// number minus its row number, which says which diagonal it lies on.
-Tensor diagonals_of(const char* op, const Tensor& x) {
+/// Keeps the elements of `x` on one side of a diagonal, and sets the others to 0.
+Tensor triangle(const char* op, const Tensor& x, std::int64_t diagonal, bool is_lower) {
   if (array_of(op, x).dim() < 2) fail("[{}] shape {} has fewer than two dimensions", op, x.shape());
-  return arange(x.size(-1), {.device = x.device()}) -
-         arange(x.size(-2), {.device = x.device()}).unsqueeze(1);
+  const Tensor columns = arange(x.size(-1), {.device = x.device()});
+  // The column in which each row meets the diagonal.
+  const Tensor edge = arange(x.size(-2), {.device = x.device()}).unsqueeze(1) +
+                      std::clamp(diagonal, -x.size(-2), x.size(-1));
+  return x.masked_fill(is_lower ? columns > edge : columns < edge, 0);
 }
 
 }  // namespace
@@ -42,8 +44,9 @@ Tensor operator~(const Tensor& x) { return require_bool("~", x) == false; }
 Tensor isnan(const Tensor& x) { return x != x; }
 Tensor isfinite(const Tensor& x) { return (x < INFINITY) & (x > -INFINITY); }
 
-Tensor Tensor::any() const { return (*this != 0).sum() != 0; }
-Tensor Tensor::all() const { return (*this == 0).sum() == 0; }
+// Comparing with 0 in place of `false` would convert a bool tensor to int64.
+Tensor Tensor::any() const { return (*this != false).sum() != 0; }
+Tensor Tensor::all() const { return (*this == false).sum() == 0; }
 
 bool equal(const Tensor& a, const Tensor& b) {
   return array_of("equal", a).shape() == array_of("equal", b).shape() && (a != b).sum().item() == 0;
@@ -53,19 +56,10 @@ bool allclose(const Tensor& a, const Tensor& b, const AllcloseOptions& options) 
   const Tensor x = wrap(array_of("allclose", a)).to(DType::Float64);
   const Tensor y = wrap(array_of("allclose", b)).to(DType::Float64);
   broadcast_shapes("allclose", x.shape(), y.shape());
-  Tensor close =
-      (x == y) | (isfinite(x - y) & (abs(x - y) <= options.atol + options.rtol * abs(y)));
+  const Tensor gap = abs(x - y);
+  Tensor close = (x == y) | ((gap < INFINITY) & (gap <= options.atol + options.rtol * abs(y)));
   if (options.equal_nan) close = close | (isnan(x) & isnan(y));
   return close.all().item() != 0;
-}
-
-Tensor silu(const Tensor& x) { return x * sigmoid(x); }
-Tensor leaky_relu(const Tensor& x, double negative_slope) {
-  return where(x > 0, x, x * negative_slope);
-}
-
-Tensor Tensor::clamp(const TensorOrScalar& min, const TensorOrScalar& max) const {
-  return clamp_min(min).clamp_max(max);
 }
 
 Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
@@ -78,11 +72,9 @@ Tensor Tensor::masked_fill(const Tensor& mask, Scalar value) const {
   return where(mask, full({}, value, {array.dtype(), array.device()}), *this);
 }
 
-Tensor Tensor::tril(std::int64_t diagonal) const {
-  return masked_fill(diagonals_of("tril", *this) > diagonal, 0);
-}
+Tensor Tensor::tril(std::int64_t diagonal) const { return triangle("tril", *this, diagonal, true); }
 Tensor Tensor::triu(std::int64_t diagonal) const {
-  return masked_fill(diagonals_of("triu", *this) < diagonal, 0);
+  return triangle("triu", *this, diagonal, false);
 }
 
 Tensor Tensor::squeeze() const {

@@ -228,6 +228,10 @@ Tensor Tensor::tanh() const { return unary(kTraits<Tanh>, *this); }
 Tensor Tensor::sigmoid() const { return unary(kTraits<Sigmoid>, *this); }
 Tensor gelu(const Tensor& x) { return unary(kTraits<Gelu>, x); }
 Tensor gelu_tanh(const Tensor& x) { return unary(kTraits<GeluTanh>, x); }
+Tensor silu(const Tensor& x) { return unary(kTraits<Silu>, x); }
+Tensor leaky_relu(const Tensor& x, double negative_slope) {
+  return binary(kTraits<LeakyRelu>, x, negative_slope);
+}
 Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, widen_under_autocast(x)); }
 
 Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }
@@ -237,12 +241,39 @@ Tensor operator/(Arg a, Arg b) { return binary(kTraits<Div>, a, b); }
 Tensor pow(Arg base, Arg exponent) {
   const Tensor* tensor = TensorAccess::tensor(base);
   if (tensor == nullptr) return binary(kTraits<Pow>, base, exponent);
-  check_exponent(operand_of("pow", base), operand_of("pow", exponent));
-  return binary(kTraits<Pow>, widen_under_autocast(*tensor), exponent);
+  const Operand power = operand_of("pow", exponent);
+  check_exponent(operand_of("pow", base), power);
+  const Tensor x = widen_under_autocast(*tensor);
+  // As in PyTorch, the usual exponents have cheaper formulas.
+  if (power.is_number() && is_floating_point(x.dtype())) {
+    if (power.number.real() == 2) return unary(kTraits<Square>, x);
+    if (power.number.real() == 3) return unary(kTraits<Cube>, x);
+    if (power.number.real() == -0.5) return unary(kTraits<Rsqrt>, x);
+  }
+  return binary(kTraits<Pow>, x, exponent);
 }
 Tensor Tensor::pow(Arg exponent) const { return lockstep::pow(*this, exponent); }
 Tensor Tensor::clamp_min(Arg min) const { return limit(kTraits<AtLeast>, *this, min); }
 Tensor Tensor::clamp_max(Arg max) const { return limit(kTraits<AtMost>, *this, max); }
+Tensor Tensor::clamp(Arg min, Arg max) const {
+  const Array& x = array_of("clamp", *this);
+  const Operand low = operand_of("clamp", min);
+  const Operand high = operand_of("clamp", max);
+  // One kernel does the usual case. A single element may be a loss, whose terms the two ops follow.
+  if (x.dtype() != DType::Float32 || x.numel() == 1 || !low.is_number() || !high.is_number() ||
+      !(low.number.real() <= high.number.real()))
+    return clamp_min(min).clamp_max(max);
+  const Array result = empty_result(x.shape(), x.dtype(), x.device(), {&x});
+  kernels::map({Clamp{}}, x.dtype(), {x, low, high}, result);
+  return record("clamp", result, {this}, {save_input(0, x)},
+                [low = low.number.real(), high = high.number.real()](BackwardStep& step) {
+                  constexpr auto kGrad = Formula::Part::GradA;
+                  const Tensor input = step.saved(0);
+                  const Tensor above =
+                      fused_backward("clamp", {AtLeast{}, kGrad}, step.grad(), input, low);
+                  step.give(0, fused_backward("clamp", {AtMost{}, kGrad}, above, input, high));
+                });
+}
 Tensor maximum(const Tensor& a, const Tensor& b) { return binary(kTraits<Maximum>, a, b); }
 Tensor minimum(const Tensor& a, const Tensor& b) { return binary(kTraits<Minimum>, a, b); }
 

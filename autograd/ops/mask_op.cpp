@@ -33,11 +33,13 @@ void require_mask_for(const Array& x, const Array& mask) {
 
 Array positions_of_true(const Tensor& mask, Device device) {
   const std::vector<std::uint8_t> flags = mask.to_vector<std::uint8_t>();
-  std::vector<std::int64_t> positions;
-  for (std::int64_t i = 0; i < std::ssize(flags); ++i) {
-    if (flags[i] != 0) positions.push_back(i);
-  }
-  return kernels::from_host(positions.data(), {std::ssize(positions)}, DType::Int64, device);
+  const std::int64_t count = std::ssize(flags) - std::ranges::count(flags, 0);
+  const Array positions = Array::empty({count}, DType::Int64);
+  // Each position is written, and kept only if its flag is set. A branch would be mispredicted.
+  auto* const next = positions.data<std::int64_t>();
+  for (std::int64_t i = 0, found = 0; found < count; found += flags[i++] != 0 ? 1 : 0)
+    next[found] = i;
+  return kernels::to(positions, DType::Int64, device);
 }
 
 /// Each chosen row gets its row of the gradient, and every other gets zeros. That is a gather from

@@ -42,8 +42,10 @@ ValuesAndIndices first_in_order(const char* op, const Tensor& x, std::size_t d, 
   const auto dim = static_cast<std::int64_t>(d);
   const Tensor indices = wrap(kernels::sorted_order(values, d, count, descending));
   inherit_rows(indices, &x);
+  // The backward of `gather` scatters. On a GPU, that takes longer than a second sort.
+  const bool inverts_order = count == values.size(d) && !values.device().is_cpu();
   Tensor chosen =
-      count == values.size(d) ? reordered(op, x, d, array_of(op, indices)) : x.gather(dim, indices);
+      inverts_order ? reordered(op, x, d, array_of(op, indices)) : x.gather(dim, indices);
   return {place_reduced(op, std::move(chosen), x, {dim}), indices};
 }
 

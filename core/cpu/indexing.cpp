@@ -4,6 +4,7 @@
 
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/cpu/simd.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
@@ -11,18 +12,32 @@ namespace {
 /// Calls `visit(dense, indexed)` for each element of `index`, with the offsets of [o, j, i] and of
 /// [o, index[o, j, i], i]. Throws if an index is outside [0, limit).
 template <class Visit>
-void for_each_index(const Array& index, std::int64_t limit, const Visit& visit) {
+void for_each_index(const Array& index, std::int64_t limit, Visit visit) {
   const std::int64_t* values = index.data<std::int64_t>();
   const Strides strides = index.strides();
+  const std::int64_t count = index.size(1);
   const std::int64_t inner = index.size(2);
-  std::int64_t dense = 0;
+  const auto at = [=](std::int64_t o, std::int64_t j, std::int64_t i) {
+    const std::int64_t chosen = values[o * strides[0] + j * strides[1] + i * strides[2]];
+    if (chosen < 0 || chosen >= limit) BadIndex{BadIndex::kGather, j, chosen, limit}.raise();
+    return o * limit + chosen;
+  };
   for (std::int64_t o = 0; o < index.size(0); ++o) {
-    for (std::int64_t j = 0; j < index.size(1); ++j) {
-      for (std::int64_t i = 0; i < inner; ++i, ++dense) {
-        const std::int64_t chosen = values[o * strides[0] + j * strides[1] + i * strides[2]];
-        if (chosen < 0 || chosen >= limit) BadIndex{BadIndex::kGather, j, chosen, limit}.raise();
-        visit(dense, (o * limit + chosen) * inner + i);
+    if (inner == 1) {
+      for (std::int64_t j = 0; j < count; ++j) visit(o * count + j, at(o, j, 0));
+      continue;
+    }
+    for (std::int64_t j = 0; j < count; ++j) {
+      const std::int64_t dense = (o * count + j) * inner;
+      if (strides[2] != 0) {
+        for (std::int64_t i = 0; i < inner; ++i) visit(dense + i, at(o, j, i) * inner + i);
+        continue;
       }
+      // A whole slice has the same index, as in the backward of an embedding.
+      vectorized([=, indexed = at(o, j, 0) * inner] {
+#pragma omp simd
+        for (std::int64_t i = 0; i < inner; ++i) visit(dense + i, indexed + i);
+      });
     }
   }
 }
@@ -47,6 +62,14 @@ void CpuBackend::gather_rows(const Array& in, const Array& rows, const Array& ou
   const std::span<const std::int64_t> wanted(rows.data<std::int64_t>(), rows.numel());
   for (std::int64_t i = 0; i < rows.numel(); ++i) {
     if (wanted[i] < 0 || wanted[i] >= in.size(0)) BadIndex{op, i, wanted[i], in.size(0)}.raise();
+  }
+  if (out.numel() == rows.numel()) {
+    return with_type(in.dtype(), [&]<class T>(T /*zero*/) {
+      std::ranges::transform(wanted, out.data<T>(),
+                             [from = in.data<T>(), pitch = in.strides()[0]](std::int64_t row) {
+                               return from[row * pitch];
+                             });
+    });
   }
   if (!in.select(0, 0).is_contiguous()) {
     for (std::int64_t i = 0; i < out.size(0); ++i) copy(in.select(0, wanted[i]), out.select(0, i));

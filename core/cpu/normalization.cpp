@@ -98,7 +98,10 @@ struct NormalizationLoops {
     layout.inner == 1 ? map_channels<true>(layout, formula) : map_channels<false>(layout, formula);
   }
   static void rows(std::int64_t count, std::int64_t width, const auto& formula) {
-    for_each_row(count, width, [formula](std::int64_t row) { formula.template run<Lanes>(row); });
+    for_each_row_with_team<std::remove_pointer_t<decltype(formula.out)>>(
+        count, width, [formula]<class Team>(Team /*team*/, std::int64_t row) {
+          formula.template run<Team>(row);
+        });
   }
 };
 

@@ -1,4 +1,4 @@
-// The CPU's reductions. The order of a sum depends only on the shape, so its bits are the same with
+// The CPU's sums. The order of a sum depends only on the shape, so its bits are the same with
 // any number of threads and any instruction set.
 
 #include <array>
@@ -106,21 +106,6 @@ void CpuBackend::sum(const Array& in, const Array& out) {
     } else {
       sum_columns(in.data<T>(), in.size(0), in.size(1), in.size(2), out.data<SumResult<T>>());
     }
-  });
-}
-
-void CpuBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
-  const std::int64_t n = in.size(1);
-  const std::int64_t inner = in.size(2);
-  auto* indices = out.data<std::int64_t>();
-  with_type(in.dtype(), [&]<class T>(T /*zero*/) {
-    const T* values = in.data<T>();
-    parallel_for(out.numel(), n, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) {
-        indices[i] = index_of_extreme<OneThread>(values + i / inner * n * inner + i % inner, n,
-                                                 inner, largest);
-      }
-    });
   });
 }
 

@@ -12,9 +12,10 @@
 namespace lockstep::detail::cpu {
 
 /// The CPU's team: one thread that handles several elements at a time in SIMD lanes. The number of
-/// lanes is fixed, so every instruction set gives the same bits.
+/// lanes depends only on the row's width, so every instruction set gives the same bits.
+template <int Count>
 struct Lanes : OneThread {
-  static constexpr int kLanes = 8;
+  static constexpr int kLanes = Count;
 
   template <class T, class Term, class Function>
   static T fold(std::int64_t count, T start, Term term, Function op) {
@@ -26,7 +27,11 @@ struct Lanes : OneThread {
       for (int lane = 0; lane < kLanes; ++lane) partial[lane] = op(partial[lane], term(i + lane));
     }
     for (; i < count; ++i) start = op(start, term(i));
-    const auto pair = [&](int lane) { return op(partial[lane], partial[lane + kLanes / 2]); };
+    for (int block = 8; block < kLanes; block += 8) {
+#pragma omp simd
+      for (int lane = 0; lane < 8; ++lane) partial[lane] = op(partial[lane], partial[block + lane]);
+    }
+    const auto pair = [&](int lane) { return op(partial[lane], partial[lane + 4]); };
     return op(start, op(op(pair(0), pair(2)), op(pair(1), pair(3))));
   }
 
@@ -54,6 +59,16 @@ void for_each_row(std::int64_t rows, std::int64_t width, const Body& body) {
       for (std::int64_t row = begin; row < end; ++row) body(row);
     });
   });
+}
+
+/// Like `for_each_row`, but calls `body(team, row)` with the team that suits rows of `T`.
+template <class T, class Body>
+void for_each_row_with_team(std::int64_t rows, std::int64_t width, const Body& body) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (width >= 256)
+      return for_each_row(rows, width, [=](std::int64_t i) { body(Lanes<32>{}, i); });
+  }
+  for_each_row(rows, width, [=](std::int64_t i) { body(Lanes<8>{}, i); });
 }
 
 }  // namespace lockstep::detail::cpu

@@ -31,8 +31,10 @@ void CpuBackend::map_rows(const rows::Any& formula, const Array& x, const Array&
   with_float_type(x.dtype(), [&]<class T>(T /*zero*/) {
     const Row<T> first{x.size(1), x.data<T>(), g.data<T>(), out.data<T>(), factors.data<T>()};
     const auto run = [&](auto chosen) {
-      for_each_row(x.size(0), x.size(1),
-                   [=](std::int64_t row) { chosen.template apply<Lanes>(first.nth(row)); });
+      for_each_row_with_team<T>(x.size(0), x.size(1),
+                                [=]<class Team>(Team /*team*/, std::int64_t row) {
+                                  chosen.template apply<Team>(first.nth(row));
+                                });
     };
     std::visit(run, formula);
   });
@@ -45,7 +47,9 @@ void CpuBackend::cross_entropy(const CrossEntropyJob& job) {
       if (all.has_bad_label(row))
         BadIndex{BadIndex::kLabel, row, all.labels[row], all.classes}.raise();
     }
-    for_each_row(all.rows, all.classes, [=](std::int64_t row) { all.template apply<Lanes>(row); });
+    for_each_row_with_team<T>(
+        all.rows, all.classes,
+        [=]<class Team>(Team /*team*/, std::int64_t row) { all.template apply<Team>(row); });
   });
 }
 

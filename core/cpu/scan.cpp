@@ -15,6 +15,11 @@ constexpr std::int64_t kScanBand = 64;
 /// Sums `columns` adjacent columns of `n` elements, which lie `step` apart.
 template <class T>
 void scan_band(const T* in, T* out, std::int64_t n, std::int64_t step, std::int64_t columns) {
+  if (columns == 1) {
+    SumAccumulator<T> total = 0;  // A single total can stay in a register.
+    for (std::int64_t j = 0; j < n; ++j) out[j * step] = static_cast<T>(total += in[j * step]);
+    return;
+  }
   std::array<SumAccumulator<T>, kScanBand> totals;
   std::fill_n(totals.begin(), columns, 0);
   for (std::int64_t j = 0; j < n; ++j) {

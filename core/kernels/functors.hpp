@@ -109,6 +109,22 @@ struct Square : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return 2 * a * g; }
 };
 
+/// `pow` with an exponent of 3.
+struct Cube : Unary {
+  static constexpr const char* name = "pow";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return a * a * a; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (3 * (a * a)); }
+};
+
+/// `pow` with an exponent of -1/2.
+struct Rsqrt : Unary {
+  static constexpr const char* name = "pow";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return 1 / std::sqrt(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (T(-0.5) / (a * std::sqrt(a))); }
+};
+
 struct Abs : Unary {
   static constexpr const char* name = "abs";
   static constexpr Domain domain = Domain::Numbers;
@@ -121,15 +137,15 @@ struct Abs : Unary {
 struct Sin : Unary {
   static constexpr const char* name = "sin";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T value(T a) { return std::sin(a); }
-  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * std::cos(a); }
+  LOCKSTEP_FORMULA T value(T a) { return math::sin(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * math::cos(a); }
 };
 
 struct Cos : Unary {
   static constexpr const char* name = "cos";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T value(T a) { return std::cos(a); }
-  LOCKSTEP_FORMULA T grad_a(T g, T a) { return -g * std::sin(a); }
+  LOCKSTEP_FORMULA T value(T a) { return math::cos(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return -g * math::sin(a); }
 };
 
 struct Tanh : Unary {
@@ -146,14 +162,23 @@ struct Sigmoid : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T result) { return g * (1 - result) * result; }
 };
 
+struct Silu : Unary {
+  static constexpr const char* name = "silu";
+  static constexpr int grad_a_reads = kA;
+  LOCKSTEP_FORMULA T value(T a) { return a * Sigmoid::value(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) {
+    const T p = Sigmoid::value(a);
+    return g * (p + a * (1 - p) * p);
+  }
+};
+
 /// a times the standard normal distribution's cumulative distribution function at a.
 struct Gelu : Unary {
   static constexpr const char* name = "gelu";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T cdf(T a) { return (1 + math::erf(a * T(0.7071067811865476))) / 2; }
   LOCKSTEP_FORMULA T pdf(T a) { return math::exp(-a * a / 2) * T(0.3989422804014327); }
-  LOCKSTEP_FORMULA T value(T a) { return a * cdf(a); }
-  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (cdf(a) + a * pdf(a)); }
+  LOCKSTEP_FORMULA T value(T a) { return a * math::normal_cdf(a); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * (math::normal_cdf(a) + a * pdf(a)); }
 };
 
 /// GPT-2's approximation of `Gelu`: a (1 + tanh(u)) / 2, where u = sqrt(2 / π) (a + 0.044715 a³).
@@ -173,7 +198,13 @@ struct GeluTanh : Unary {
 struct Add : Binary {
   static constexpr const char* name = "add";
   static constexpr int grad_a_reads = kIsIdentity, grad_b_reads = kIsIdentity;
-  LOCKSTEP_FORMULA T value(T a, T b) { return a + b; }
+  LOCKSTEP_FORMULA T value(T a, T b) {
+    if constexpr (std::is_same_v<T, bool>) {
+      return a || b;
+    } else {
+      return a + b;
+    }
+  }
   LOCKSTEP_FORMULA T grad_a(T g, T /*a*/, T /*b*/) { return g; }
   LOCKSTEP_FORMULA T grad_b(T g, T /*a*/, T /*b*/) { return g; }
 };
@@ -216,7 +247,7 @@ struct Pow : Binary {
   static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA | kB;
   LOCKSTEP_FORMULA T value(T a, T b) {
     if constexpr (std::is_floating_point_v<T>) {
-      return std::pow(a, b);
+      return math::pow(a, b);
     } else {
       // Exponentiation by squaring. It is unsigned, so that an overflow wraps around.
       const std::int64_t exponent = b;
@@ -229,9 +260,9 @@ struct Pow : Binary {
       return T(result);
     }
   }
-  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return b == 0 ? 0 : g * (b * std::pow(a, b - 1)); }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return b == 0 ? 0 : g * (b * math::pow(a, b - 1)); }
   LOCKSTEP_FORMULA T grad_b(T g, T a, T b) {
-    return a == 0 && b >= 0 ? 0 : g * (std::pow(a, b) * std::log(a));
+    return a == 0 && b >= 0 ? 0 : g * (math::pow(a, b) * math::log(a));
   }
 };
 
@@ -267,12 +298,30 @@ struct Minimum : AtMost {
   LOCKSTEP_FORMULA T grad_b(T g, T a, T b) { return Maximum::grad_a(g, a, b); }
 };
 
+/// `b` is the slope for negative inputs.
+struct LeakyRelu : Binary {
+  static constexpr const char* name = "leaky_relu";
+  static constexpr Domain domain = Domain::Floats;
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA;
+  LOCKSTEP_FORMULA T value(T a, T b) { return a > 0 ? a : a * b; }
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) { return a > 0 ? g : g * b; }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T /*b*/) { return a > 0 ? 0 : g * a; }
+};
+
 /// log(1 + exp(a)), in a form that cannot overflow.
 struct Softplus : Unary {
   static constexpr const char* name = "softplus";
   static constexpr int grad_a_reads = kA;
-  LOCKSTEP_FORMULA T value(T a) { return Relu::value(a) + std::log1p(std::exp(-Abs::value(a))); }
+  LOCKSTEP_FORMULA T value(T a) { return Relu::value(a) + math::log1p(math::exp(-Abs::value(a))); }
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * Sigmoid::value(a); }
+};
+
+/// `AtLeast` and then `AtMost`, in one pass over memory.
+struct Clamp : Ternary {
+  static constexpr Domain domain = Domain::Floats;
+  LOCKSTEP_FORMULA T value(T a, T low, T high) {
+    return AtMost::value(AtLeast::value(a, low), high);
+  }
 };
 
 struct Where : Ternary {
@@ -318,10 +367,10 @@ struct LessEqual : Comparison {
 };
 
 /// Every functor. Each backend compiles a kernel for each type in this list.
-using Any =
-    std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Abs, Sin, Cos, Tanh, Sigmoid, Gelu, GeluTanh,
-                 Softplus, Add, Sub, Mul, Div, Pow, AtLeast, AtMost, Maximum, Minimum, Where,
-                 AddRelu, MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
+using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Cube, Rsqrt, Abs, Sin, Cos, Tanh,
+                         Sigmoid, Silu, LeakyRelu, Gelu, GeluTanh, Softplus, Add, Sub, Mul, Div,
+                         Pow, AtLeast, AtMost, Maximum, Minimum, Clamp, Where, AddRelu,
+                         MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
 
 /// Whether `F` compares its operands. Both are then rounded to the op's dtype first, so that a
 /// bfloat16 tensor equals the number that it was filled with.

@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include <lockstep/core/kernels/as_3d.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/channels_last.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -37,19 +38,6 @@ Shape as_image_shape(Shape shape) {
 /// then contiguous, so the kernels take their fastest path.
 Array by_pixels(const Array& array) {
   return array.expand(as_image_shape(array.shape())).permute({0, 2, 3, 1});
-}
-
-/// Collapses `shape` to [outer, n, inner], where n covers the dimensions [first, last).
-Shape shape_as_3d(const Shape& shape, std::size_t first, std::size_t last) {
-  Shape parts{1, 1, 1};
-  for (std::size_t d = 0; d < shape.size(); ++d) parts[(d >= first) + (d >= last)] *= shape[d];
-  return parts;
-}
-
-/// Returns `in` as a contiguous [outer, n, inner], where n covers the dimensions [first, last).
-Array as_3d(const Array& in, std::size_t first, std::size_t last) {
-  const Shape parts = shape_as_3d(in.shape(), first, last);
-  return in.is_contiguous() ? in.with_shape(parts) : clone(in).with_shape(parts);
 }
 
 /// Like `as_3d`, for an index. The kernels accept a strided index, so it is seldom copied.
@@ -212,72 +200,6 @@ void map(const Formula& formula, DType dtype, std::initializer_list<Operand> inp
   map_operands(formula, dtype, {permuted.data(), count}, by_pixels(out));
 }
 
-Array sum_to(const Array& in, const Shape& shape, const Array& destination) {
-  if (in.shape() == shape) return in;
-  if (keeps_channels_last(in)) {
-    // A sum over the pixels of such images needs no copy if it is taken in their own order.
-    const Shape to = as_image_shape(shape);
-    const Shape sums{to[0], 1, 1, to[1]};
-    if (to[2] == 1 && to[3] == 1) {
-      const Array out = destination.defined() ? destination.with_shape(sums) : destination;
-      return sum_to(by_pixels(in), sums, out).with_shape(shape);
-    }
-  }
-  const std::size_t lead = in.dim() - shape.size();
-  const auto is_summed = [&](std::size_t d) { return d < lead || shape[d - lead] != in.size(d); };
-
-  // The kernel sums over adjacent dimensions only. So reorder the dimensions, moving all the summed
-  // ones next to the first of them.
-  Dims order;
-  std::size_t first = 0;
-  for (; first < in.dim() && !is_summed(first); ++first) order.push_back(std::ssize(order));
-  for (std::size_t d = first; d < in.dim(); ++d) {
-    if (is_summed(d)) order.push_back(static_cast<std::int64_t>(d));
-  }
-  const std::size_t last = order.size();
-  for (std::size_t d = first; d < in.dim(); ++d) {
-    if (!is_summed(d)) order.push_back(static_cast<std::int64_t>(d));
-  }
-
-  const DType dtype = is_floating_point(in.dtype()) ? widened(in.dtype()) : DType::Int64;
-  const bool fits =
-      destination.defined() && destination.dtype() == dtype && destination.device() == in.device();
-  Array out = fits ? destination : Array::empty(shape, dtype, in.device());
-  if (in.numel() == 0) {
-    fill(0, out);
-  } else {
-    backend_of(in).sum(std::ranges::is_sorted(order) ? as_3d(in, first, last)
-                                                     : as_3d(in.permute(order), first, last),
-                       out);
-  }
-  return out;
-}
-
-Array arg_extreme(const Array& in, std::size_t dim, bool largest) {
-  Shape shape = in.shape();
-  shape[dim] = 1;
-  Array out = Array::empty(shape, DType::Int64, in.device());
-  if (out.numel() > 0) backend_of(in).arg_extreme(as_3d(in, dim, dim + 1), largest, out);
-  return out;
-}
-
-// The norm of the rows' norms is the norm of the whole, so the elements are cut into rows that can
-// be handled in parallel.
-Array norm(const Array& in, double p) {
-  constexpr std::int64_t kWidth = 4096;
-  const Array all = contiguous(to(in, widened(in.dtype()))).with_shape({in.numel()});
-  if (all.numel() == 0) return full({}, 0, all.dtype(), all.device());
-  const Array norms = Array::empty({(all.numel() - 1) / kWidth + 1}, all.dtype(), all.device());
-  const auto norms_of = [&](std::int64_t first, std::int64_t count, std::int64_t width) {
-    if (count * width == 0) return;
-    const Array matrix = all.slice(0, first * kWidth, count * width).with_shape({count, width});
-    backend_of(all).map_rows(rows::Norm{p}, matrix, {}, {}, norms.slice(0, first, count));
-  };
-  norms_of(0, all.numel() / kWidth, kWidth);
-  norms_of(all.numel() / kWidth, 1, all.numel() % kWidth);
-  return norms.numel() == 1 ? norms.with_shape({}) : norm(norms, p);
-}
-
 Array matmul(const Array& a, const Array& b, const Array& bias, Array out, bool then_relu) {
   const std::size_t last = a.dim() - 1;
   Shape shape = a.shape();
@@ -301,7 +223,11 @@ Array gather_rows(const Array& in, const Array& rows, BadIndex::Kind op) {
   Shape shape = in.shape();
   shape[0] = rows.numel();
   Array out = Array::empty(shape, in.dtype(), in.device());
-  if (out.numel() > 0) backend_of(in).gather_rows(in, contiguous(rows), out, op);
+  if (out.numel() == 0) return out;
+  // Transposing the whole array is faster than copying many of its columns one by one.
+  const bool takes_many = 8 * rows.numel() >= in.size(0) && in.size(0) > 0;
+  const bool transposes = takes_many && !in.is_contiguous() && !in.select(0, 0).is_contiguous();
+  backend_of(in).gather_rows(transposes ? clone(in) : in, contiguous(rows), out, op);
   return out;
 }
 

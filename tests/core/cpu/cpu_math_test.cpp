@@ -2,8 +2,9 @@
 
 #include <bit>
 #include <cmath>
+#include <numbers>
 
-#include <lockstep/core/kernels/float_math.hpp>
+#include <lockstep/core/kernels/functors.hpp>
 
 #include "support/support.hpp"
 
@@ -41,19 +42,55 @@ double worst_error(const std::vector<float>& in, const Tensor& out, double (*exa
 
 }  // namespace
 
-TEST_CASE("float32 exp, log, tanh and erf are within 2 units in the last place") {
+TEST_CASE("float32 exp, log, tanh, sin and cos are within 2 units in the last place") {
   const std::vector<float> in = all_kinds_of_floats();
   const Tensor x = tensor(in);
   CHECK(worst_error(in, exp(x), math::exp<double>) <= 2);
   CHECK(worst_error(in, log(x), math::log<double>) <= 2);
   CHECK(worst_error(in, tanh(x), math::tanh<double>) <= 2);
-  std::vector<float> erfs(in.size());
-  std::ranges::transform(in, erfs.begin(), [](float value) { return math::erf(value); });
-  CHECK(worst_error(in, tensor(erfs), math::erf<double>) <= 2);
+  CHECK(worst_error(in, sin(x), math::sin<double>) <= 1);
+  CHECK(worst_error(in, cos(x), math::cos<double>) <= 1);
 
   CHECK(values(exp(tensor<float>({0, -INFINITY}))) == Numbers{1, 0});
   CHECK(values(tanh(tensor<float>({20, -INFINITY}))) == Numbers{1, -1});
   CHECK(values(gelu(tensor<float>({20, -20, 0}))) == Numbers{20, 0, 0});
+}
+
+TEST_CASE("float32 sin and cos stay accurate beside their zeros") {
+  // Of all floats, 16367173 times 2^72 is closest to a multiple of π / 2.
+  std::vector<float> in{16367173 * 0x1p72F};
+  for (double multiple = 1; multiple < 1e9; multiple = std::ceil(multiple * 1.01))
+    in.push_back(static_cast<float>(multiple * std::numbers::pi / 2));
+  CHECK(worst_error(in, sin(tensor(in)), math::sin<double>) <= 1);
+  CHECK(worst_error(in, cos(tensor(in)), math::cos<double>) <= 1);
+}
+
+TEST_CASE("float32 softplus and the normal distribution are accurate") {
+  const std::vector<float> in = all_kinds_of_floats();
+  CHECK(worst_error(in, softplus(tensor(in)), functors::Softplus::value<double>) <= 3);
+  double worst = 0;
+  for (int i = -80'000; i <= 80'000; ++i) {
+    const float x = static_cast<float>(i) / 10'000;
+    worst = std::max(worst, std::abs(math::normal_cdf(x) - math::normal_cdf<double>(x)));
+  }
+  CHECK(worst < 1.5e-7);
+  CHECK(std::isnan(math::normal_cdf(NAN)));
+}
+
+TEST_CASE("float32 pow agrees with the standard library's, in every special case") {
+  std::vector<float> bases{0, 1, 2, 3, 10, 0.5F, 1 + 0x1p-23F, 0x1p-149F, 3e38F, INFINITY, NAN};
+  for (float base = 1e-30F; base < 1e30F; base *= 7.3F) bases.push_back(base);
+  for (const float base : std::vector(bases)) bases.push_back(-base);
+  for (const float size : {0.0F, 1.0F, 2.0F, 3.0F, 0.5F, 1.7F, 1e-20F, 31.0F, 0x1p23F + 1,
+                           0x1p24F - 1, 0x1p24F, 6e8F, 3e38F, INFINITY, NAN}) {
+    for (const float exponent : {size, -size}) {
+      const std::vector<float> found = pow(tensor(bases), tensor({exponent})).to_vector<float>();
+      for (std::size_t i = 0; i < bases.size(); ++i) {
+        INFO(bases[i], " to the power of ", exponent);
+        REQUIRE(ulps_from(found[i], std::pow(double{bases[i]}, double{exponent})) <= 0.51);
+      }
+    }
+  }
 }
 
 TEST_CASE("threads that start in the middle of a strided run miss nothing") {
