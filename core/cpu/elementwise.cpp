@@ -9,6 +9,7 @@
 #include <lockstep/core/cpu/cpu_backend.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/cpu/strided_loop.hpp>
+#include <lockstep/core/cpu/thread_room.hpp>
 
 namespace lockstep::detail::cpu {
 namespace {
@@ -26,11 +27,15 @@ void dense_kernel(const std::array<std::byte*, 4>& arrays, std::int64_t length) 
       });
 }
 
+struct TileBuffers {
+  alignas(64) std::array<std::array<std::byte, kTileBytes>, 4> of_array;
+};
+
 /// An elementwise job without its types, so that all functors and dtypes share this code.
 struct TiledMap {
   /// Computes the tiles from `begin` up to `end`.
   void run(std::int64_t begin, std::int64_t end) const {
-    alignas(64) std::array<std::array<std::byte, kTileBytes>, 4> buffers;
+    auto& buffers = room_of_this_thread<TileBuffers>().of_array;
     // Where each buffer was filled from, and with how many elements.
     std::array<std::pair<std::byte*, std::int64_t>, 4> filled{};
     loop.for_each_tile(begin, end, [&](const StridedLoop::PerArray& at, TileSize size) {

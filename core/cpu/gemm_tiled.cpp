@@ -12,12 +12,12 @@
 // The order of each element's additions depends only on k, and not on its tile, its thread or the
 // width of the vectors.
 
-#include <memory>
 #include <numeric>
 
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/gemm_tiles.hpp>
 #include <lockstep/core/cpu/parallel.hpp>
+#include <lockstep/core/cpu/thread_room.hpp>
 #include <lockstep/core/threads.hpp>
 
 namespace lockstep::detail::cpu {
@@ -29,14 +29,8 @@ constexpr std::int64_t kSmallBatch = 128;  // With more rows, packing b costs li
 /// An operand that spans at most this many elements stays in the L1 cache without being packed.
 constexpr std::int64_t kSmallOperand = 8 * 1024;
 
-/// A thread's room for packed operands. It is on the heap because it would overflow a small stack.
-/// A thread_local array would too, since it is taken from the thread's stack space.
+/// A thread's room for packed operands.
 struct PackedOperands {
-  static PackedOperands& of_this_thread() {
-    thread_local const auto room = std::make_unique_for_overwrite<PackedOperands>();
-    return *room;
-  }
-
   alignas(64) std::array<float, kStripRows * kBlockDepth> a;
   alignas(64) std::array<float, kMostBlockWords> b;
 };
@@ -84,7 +78,7 @@ std::int64_t prepare_b(const BlasMatrix<T>& b, Extent depth, Extent columns, Til
       return kTileColumns<Simd>;
     }
   }
-  float* panels = PackedOperands::of_this_thread().b.data();
+  float* panels = room_of_this_thread<PackedOperands>().b.data();
   pack_panels<Simd, kTileColumns<Simd>>(b.column_major,
                                         {first, b.pitch, depth.size(), columns.size(), panels});
   job.b = panels;
@@ -106,7 +100,7 @@ void prepare_a(const BlasMatrix<T>& a, Extent rows, Extent depth, TileJob& job) 
     return;
   }
   // The transpose of the strip is packed as one panel.
-  float* panel = PackedOperands::of_this_thread().a.data();
+  float* panel = room_of_this_thread<PackedOperands>().a.data();
   pack_panels<Simd, kStripRows>(!a.column_major,
                                 {first, a.pitch, depth.size(), rows.size(), panel});
   job.a = reinterpret_cast<const std::byte*>(panel);

@@ -56,7 +56,8 @@ void update(const Array& target, const Operand& other) {
 
 /// The backward of broadcasting: sums `in` down to `shape`. Returns `in` itself if it has that
 /// shape already. Otherwise a sum of bfloat16 is float32, and a sum of integers is int64. The sum
-/// is written to `destination` if that is defined and has the right dtype and device.
+/// is written to `destination` if that is defined and has the right dtype and device. The order of
+/// the additions, and so the last bits, may depend on the strides of `in`.
 Array sum_to(const Array& in, const Shape& shape, const Array& destination = {});
 /// Returns the index along `dim` of the largest or the smallest element. The result keeps that
 /// dimension, with size 1.

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <thread>
+
 #include <pthread.h>
 
 #include <lockstep/autograd/graph.hpp>
@@ -226,19 +228,36 @@ TEST_CASE("bfloat16 products work without instructions for them") {
   cpu::use_isa(before);
 }
 
-TEST_CASE("a product runs on a thread with a small stack") {
+TEST_CASE("products and elementwise ops run on a thread with a small stack") {
   const auto multiply = [](void* result) -> void* {
     set_num_threads(1);
-    *static_cast<double*>(result) = matmul(ones({4, 8}), ones({8, 4})).sum().item();
+    const Tensor x = ones({4, 8}).requires_grad_();
+    (matmul(x, ones({8, 4})).transpose(0, 1) * 2).sum().backward();
+    *static_cast<double*>(result) = x.grad().sum().item();
     return nullptr;
   };
   pthread_attr_t small_stack;
   pthread_attr_init(&small_stack);
-  REQUIRE(pthread_attr_setstacksize(&small_stack, 128 << 10) == 0);
+  REQUIRE(pthread_attr_setstacksize(&small_stack, std::max<long>(64 << 10, PTHREAD_STACK_MIN)) == 0);
   pthread_t thread{};
   double result = 0;
   REQUIRE(pthread_create(&thread, &small_stack, multiply, &result) == 0);
   pthread_join(thread, nullptr);
   pthread_attr_destroy(&small_stack);
-  CHECK(result == 128);
+  CHECK(result == 256);
+}
+
+TEST_CASE("an elementwise op runs while its thread's other objects are being destroyed") {
+  struct RunsLast {
+    ~RunsLast() { *result = (*x * 2).sum().item(); }
+    const Tensor* x;
+    double* result;
+  };
+  const Tensor x = ones({4, 8});
+  double result = 0;
+  std::thread([&] {
+    thread_local const RunsLast last{&x, &result};
+    CHECK((x * 3).sum().item() == 96);
+  }).join();
+  CHECK(result == 64);
 }
