@@ -93,18 +93,18 @@ bool Blas::try_multiply_with_bias(const Array& a, const Array& b, const Array& b
 }
 
 // cuBLASLt does not say what its ReLU makes of a NaN, and a 0 would hide that a run has diverged.
-// So the first such product of each precision is tried with a bias of NaNs.
+// So each algorithm is first tried with a bias of NaNs.
 bool Blas::relu_keeps_nan(const EpiloguePlan& plan, const BiasedProduct& product,
                           CudaStream& stream) {
   const Array& out = product.out;
-  const std::pair<DType, int> kind{out.dtype(), precision_for(out.dtype())};
+  const std::vector<std::uint64_t> kind = plan.algorithm();
   if (const auto known = keeps_nan_.find(kind); known != keeps_nan_.end()) return known->second;
   if (is_capturing()) return false;
   const Array nans = Array::empty_like(product.bias);
   check(cudaMemsetAsync(nans.data(), 0xff, nans.bytes(), stream.use()));
   if (!plan.run({product.a, product.b, nans, true, out}, workspace_, stream.use())) return false;
-  gpu_.wait_for(
-      stream.record());  // The copy would block inside CUDA, where nothing can end a wait.
+  // Wait first. The copy would block inside CUDA, where nothing can end a wait.
+  gpu_.wait_for(stream.record());
   // The first 4 bytes are a float32, or two bfloat16 of which the second is a float32's upper half.
   float first = 0;
   check(cudaMemcpyAsync(&first, out.data(), sizeof(first), cudaMemcpyDeviceToHost, stream.use()));

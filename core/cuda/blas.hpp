@@ -39,7 +39,7 @@ class Blas {
   const CudaStream* stream_ = nullptr;
   Array workspace_;
   std::map<std::vector<std::int64_t>, std::shared_ptr<const EpiloguePlan>> plans_;
-  std::map<std::pair<DType, int>, bool> keeps_nan_;  ///< By dtype and cuBLAS's compute type.
+  std::map<std::vector<std::uint64_t>, bool> keeps_nan_;  ///< By cuBLASLt's algorithm.
 };
 
 }  // namespace lockstep::detail::cuda

@@ -17,7 +17,14 @@ bool EpiloguePlan::may_suit(const BiasedProduct& product) {
     return array->dtype() == dtype && array->numel() <= INT32_MAX &&
            reinterpret_cast<std::uintptr_t>(array->data()) % kEpilogueAlignment == 0;
   };
-  return out.dtype() != DType::Float64 && out.size(0) == 1 && out.size(2) > 1 && a.size(2) > 1 &&
+  // cuBLASLt 12.0 has faults with very long dimensions, and with gaps between 16-bit rows.
+  const auto is_safe = [](const Array& matrix) {
+    constexpr std::int64_t kLongDimension = std::int64_t{65535} * 32;
+    return std::max(matrix.size(1), matrix.size(2)) < kLongDimension &&
+           (matrix.dtype() != DType::BFloat16 || matrix.is_contiguous() ||
+            matrix.transpose(1, 2).is_contiguous());
+  };
+  return is_safe(a) && is_safe(b) && out.dtype() != DType::Float64 && out.size(0) == 1 && out.size(2) > 1 && a.size(2) > 1 &&
          std::ranges::all_of(std::initializer_list<const Array*>{&a, &b, &bias, &out}, suits);
 }
 

@@ -27,6 +27,11 @@ class EpiloguePlan {
   /// Takes the first algorithm that cuBLASLt suggests, and times none, so runs repeat their bits.
   EpiloguePlan(cublasHandle_t handle, const BiasedProduct& product, const Array& workspace);
 
+  /// Identifies the chosen algorithm, which plans for other shapes may share.
+  std::vector<std::uint64_t> algorithm() const {
+    return {std::begin(choice_.algo.data), std::end(choice_.algo.data)};
+  }
+
   /// Queues the product on `stream`. Returns false instead if cuBLASLt has no algorithm for it.
   bool run(const BiasedProduct& product, const Array& workspace, cudaStream_t stream) const;
 

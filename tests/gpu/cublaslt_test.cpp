@@ -45,10 +45,12 @@ TEST_CASE("a layer gives the same result with cuBLASLt as without it") {
 
 TEST_CASE("a layer's ReLU keeps a NaN, whatever cuBLASLt's does") {
   for (const DType dtype : {DType::Float32, DType::BFloat16}) {
-    const Tensor x = here(ones({64, 64})).to(dtype);
-    x[3][5].fill_(NAN);
-    const Tensor y = detail::linear_relu(x, ones_like(x), zeros_like(x[0]));
-    CHECK(isnan(y).sum().item() == 64);
-    CHECK(y[0][0].item() == 64);
+    for (const std::int64_t width : {16, 64}) {
+      const Tensor x = here(ones({width, width})).to(dtype);
+      x[3][5].fill_(NAN);
+      const Tensor y = detail::linear_relu(x, ones_like(x), zeros_like(x[0]));
+      CHECK(isnan(y).sum().item() == width);
+      CHECK(y[0][0].item() == width);
+    }
   }
 }

@@ -191,7 +191,9 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   const bool has_relu = own.epilogue == CUBLASLT_EPILOGUE_RELU_BIAS;
   if (c != d || c_layout != d_layout || (!has_relu && own.epilogue != CUBLASLT_EPILOGUE_BIAS))
     return CUBLAS_STATUS_NOT_SUPPORTED;
-  const Relu relu = lt::is_in_mode("drops-nan") ? Relu::DropsNan : Relu::KeepsNan;
+  // A real library has several algorithms, which need not agree. So only some products drop a NaN.
+  const bool drops_nan = lt::is_in_mode("drops-nan") && lt::matrix(d, d_layout, CUBLAS_OP_N).rows > 16;
+  const Relu relu = drops_nan ? Relu::DropsNan : Relu::KeepsNan;
   const sim::Product product{
       {lt::as<cublasContext>(handle).device, stream, workspace, workspace_bytes},
       lt::matrix(a, a_layout, own.op_a),
