@@ -14,7 +14,8 @@ template <class Room>
 Room& room_of_this_thread() {
   static const pthread_key_t key = [] {
     pthread_key_t made{};
-    const int error = pthread_key_create(&made, [](void* room) { delete static_cast<Room*>(room); });
+    const int error =
+        pthread_key_create(&made, [](void* room) { delete static_cast<Room*>(room); });
     if (error != 0) throw std::system_error(error, std::generic_category(), "pthread_key_create");
     return made;
   }();

@@ -24,7 +24,8 @@ bool EpiloguePlan::may_suit(const BiasedProduct& product) {
            (matrix.dtype() != DType::BFloat16 || matrix.is_contiguous() ||
             matrix.transpose(1, 2).is_contiguous());
   };
-  return is_safe(a) && is_safe(b) && out.dtype() != DType::Float64 && out.size(0) == 1 && out.size(2) > 1 && a.size(2) > 1 &&
+  return is_safe(a) && is_safe(b) && out.dtype() != DType::Float64 && out.size(0) == 1 &&
+         out.size(2) > 1 && a.size(2) > 1 &&
          std::ranges::all_of(std::initializer_list<const Array*>{&a, &b, &bias, &out}, suits);
 }
 

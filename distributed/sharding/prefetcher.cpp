@@ -15,6 +15,8 @@
 // order of the uses, and never on timing. The ranks compare a hash of that order before each
 // layer's forward, and start afresh if it differs.
 
+#include <utility>
+
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/hooks.hpp>
 #include <lockstep/core/hash.hpp>

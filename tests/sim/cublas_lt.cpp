@@ -192,7 +192,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   if (c != d || c_layout != d_layout || (!has_relu && own.epilogue != CUBLASLT_EPILOGUE_BIAS))
     return CUBLAS_STATUS_NOT_SUPPORTED;
   // A real library has several algorithms, which need not agree. So only some products drop a NaN.
-  const bool drops_nan = lt::is_in_mode("drops-nan") && lt::matrix(d, d_layout, CUBLAS_OP_N).rows > 16;
+  const bool drops_nan =
+      lt::is_in_mode("drops-nan") && lt::matrix(d, d_layout, CUBLAS_OP_N).rows > 16;
   const Relu relu = drops_nan ? Relu::DropsNan : Relu::KeepsNan;
   const sim::Product product{
       {lt::as<cublasContext>(handle).device, stream, workspace, workspace_bytes},

@@ -1,7 +1,6 @@
 // Compares the CPU's kernels for matrix products with the definition, and with each other.
 
 #include <cmath>
-
 #include <thread>
 
 #include <pthread.h>
@@ -238,7 +237,8 @@ TEST_CASE("products and elementwise ops run on a thread with a small stack") {
   };
   pthread_attr_t small_stack;
   pthread_attr_init(&small_stack);
-  REQUIRE(pthread_attr_setstacksize(&small_stack, std::max<long>(64 << 10, PTHREAD_STACK_MIN)) == 0);
+  REQUIRE(pthread_attr_setstacksize(&small_stack, std::max<long>(64 << 10, PTHREAD_STACK_MIN)) ==
+          0);
   pthread_t thread{};
   double result = 0;
   REQUIRE(pthread_create(&thread, &small_stack, multiply, &result) == 0);
