@@ -18,7 +18,8 @@ add_custom_target(bench-programs
   DEPENDS step-bench kernel-bench model-bench strategy-bench lockstep-mlp)
 
 lockstep_add_example(op-bench EXCLUDE_FROM_ALL ops/main.cpp ops/table.cpp)
-add_dependencies(bench-programs op-bench)
+lockstep_add_example(bare-products-bench EXCLUDE_FROM_ALL bare_products.cpp)
+add_dependencies(bench-programs op-bench bare-products-bench)
 
 function(lockstep_add_peer name source library)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})

@@ -130,7 +130,8 @@ def main() -> int:
         with ExitStack() as stack:
             peers = Peers(flags.programs, flags.device, stack)
             if flags.install:
-                say("the peers are ready" if peers.libtorch else f"skipped {peers.skipped[0]}")
+                is_ready = peers.libtorch and peers.libtorch_models
+                say("the peers are ready" if is_ready else f"skipped {peers.skipped[0]}")
                 return 0
             return 0 if compare(flags, peers) or flags.allow_misses else 1
     except (BenchError, OSError) as error:

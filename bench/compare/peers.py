@@ -127,14 +127,12 @@ class Peers:
         script = [self.python, BENCH / "peers/jax_server.py"]
         return self.serve([Command(script, STEP_SETTINGS, ONE_CORE)])
 
-    @cached_property
-    def libtorch(self) -> Command | None:
-        if not self.has_torch:
-            return None
+    def compile_for_libtorch(self, name: str) -> Path:
+        """Builds a program of bench/peers against PyTorch's wheel, unless it is up to date."""
         wheel = self.ask_python("import importlib.util as u; print(u.find_spec('torch').origin)")
         headers, libraries = Path(wheel).with_name("include"), Path(wheel).with_name("lib")
-        program, stamp = HOME / "libtorch-bench", HOME / "libtorch-bench.txt"
-        source = BENCH / "peers/libtorch_step.cc"
+        program, stamp = HOME / name, HOME / f"{name}.txt"
+        source = BENCH / f"peers/{name}.cc"
         inputs = [wheel, self.versions["PyTorch"], source.read_text()]
         recipe = "\n".join([*inputs, (BENCH / "timing.hpp").read_text()])
         if not stamp.exists() or stamp.read_text() != recipe:
@@ -144,7 +142,26 @@ class Peers:
             linked = [f"-L{libraries}", f"-Wl,-rpath,{libraries}", "-ltorch_cpu", "-lc10"]
             compiler.plus("-isystem", headers, *linked, "-o", program).run()
             stamp.write_text(recipe)
-        return Command([program], STEP_SETTINGS, ONE_CORE)
+        return program
+
+    @cached_property
+    def libtorch(self) -> Command | None:
+        if not self.has_torch:
+            return None
+        return Command([self.compile_for_libtorch("libtorch_step")], STEP_SETTINGS, ONE_CORE)
+
+    @cached_property
+    def libtorch_models(self) -> Command | None:
+        if not self.has_torch:
+            return None
+        return Command([self.compile_for_libtorch("libtorch_models")], KEEP_FREED_MEMORY)
+
+    @cached_property
+    def jax_models(self) -> Command | None:
+        # This peer takes its weights from PyTorch.
+        if not (self.has_torch and self.has("JAX", "jax")):
+            return None
+        return Command([self.python, "-B", BENCH / "peers/jax_models.py"], KEEP_FREED_MEMORY)
 
     @cached_property
     def floor(self) -> Command | None:

@@ -3,6 +3,7 @@
 Every measurement is a fresh process with all the cores, because a process's peak never falls.
 """
 
+import math
 import statistics
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,11 +27,12 @@ class Model:
     on_gpu: Sizes
     for_losses: Sizes  # The whole model on a small batch.
     for_rehearsal: Sizes
+    cpu_target: float = 1.2  # The speed over the fastest peer.
 
 
 GPT2 = (768, 12, 50257)
 MODELS = (
-    Model("CNN", "cnn", (128, 28, 16), (128, 28, 16), (128, 28, 16), (2, 4, 1)),
+    Model("CNN", "cnn", (128, 28, 16), (128, 28, 16), (128, 28, 16), (2, 4, 1), 1.5),
     Model("ResNet-18", "resnet18", (16, 224, 64), (128, 224, 64), (8, 96, 64), (2, 4, 1)),
     Model(
         "GPT-2 small", "gpt2", (4, 256, *GPT2), (4, 1024, *GPT2), (2, 32, *GPT2), (1, 2, 2, 1, 4)
@@ -47,7 +49,8 @@ class Contender:
     rounds: list[list[float]] = field(default_factory=list)
 
     def run(self) -> None:
-        self.rounds.append(self.command.run().numbers())
+        # Some programs print only their time, and no memory.
+        self.rounds.append([*self.command.run().numbers(), MISSING, MISSING][:3])
 
     @property
     def times(self) -> Times:
@@ -84,45 +87,73 @@ def layouts(session: Session, model: Model) -> Sequence[str]:
     return ["contiguous"] if model.name == "gpt2" else ["contiguous", "channels-last"]
 
 
+def other_peers(session: Session) -> dict[str, Command]:
+    """Returns the peers that are not PyTorch's Python, and that are timed on the CPU only."""
+    found = {"LibTorch": session.peers.libtorch_models, "JAX": session.peers.jax_models}
+    return {title: command for title, command in found.items() if command}
+
+
 def loss_gap(session: Session, model: Model) -> float:
-    """Returns the largest gap between the two sides' losses in five steps from the same seed."""
+    """Returns the largest gap from any peer's losses, in five steps from the same seed."""
     if not session.peers.has_torch:
         return MISSING
-    words = ["losses", "eager", "fp32", model.name, *model.for_losses]
-    ours = lockstep(session, *words).run().numbers()
-    theirs = torch(session, layouts(session, model)[-1], *words).run().numbers()
-    gaps = [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
-    if not all(gap < 0.1 for gap in gaps):  # This also catches a NaN, which `max` may drop.
-        raise BenchError(f"{model.title} is another model in PyTorch: {ours} against {theirs}")
+    batch = [model.name, *model.for_losses]
+    words = ["losses", "eager", "fp32", *batch]
+    peers = {"PyTorch": torch(session, layouts(session, model)[-1], *words)}
+    peers |= {title: peer.plus("losses", *batch) for title, peer in other_peers(session).items()}
+    ours, gaps = lockstep(session, *words).run().numbers(), []
+    for title, peer in peers.items():
+        theirs = peer.run().numbers()
+        gaps += [abs(a - b) for a, b in zip(ours, theirs, strict=True)]
+        if not all(gap < 0.1 for gap in gaps):  # This also catches a NaN, which `max` may drop.
+            raise BenchError(f"{model.title} is another model in {title}: {ours} against {theirs}")
     return max(gaps)
+
+
+def peers_on_cpu(session: Session, model: Model) -> Iterator[Contender]:
+    batch = [model.name, *model.on_cpu]
+    ways = layouts(session, model)
+    for layout in ways:
+        plain = torch(session, layout, "time", "eager", "fp32", *batch)
+        title = "PyTorch" if layout == "contiguous" else f"PyTorch, {layout}"
+        yield Contender(title, plain)
+        yield Contender(
+            f"{title}, keeping freed memory", replace(plain, settings=KEEP_FREED_MEMORY)
+        )
+    if ways:
+        compiled = torch(session, ways[-1], "time", "compiled", "fp32", *batch)
+        yield Contender("torch.compile", replace(compiled, settings=KEEP_FREED_MEMORY))
+    for title, peer in other_peers(session).items():
+        yield Contender(title, peer.plus("time", *batch))
 
 
 def on_cpu(session: Session) -> None:
     report = session.report
 
     def rows(model: Model) -> Iterator[Sequence[object]]:
-        words = ["time", "eager", "fp32", model.name, *model.on_cpu]
-        ours, theirs = Contender("Lockstep", lockstep(session, *words)), []
-        for layout in layouts(session, model):
-            plain = torch(session, layout, *words)
-            title = "PyTorch" if layout == "contiguous" else f"PyTorch, {layout}"
-            keeping = replace(plain, settings=KEEP_FREED_MEMORY)
-            theirs += [
-                Contender(title, plain),
-                Contender(f"{title}, keeping freed memory", keeping),
-            ]
-        for _, contender in product(range(session.rounds), [ours, *theirs]):
+        batch = [model.name, *model.on_cpu]
+        ours = Contender("Lockstep", lockstep(session, "time", "eager", "fp32", *batch))
+        bare_products = Command([session.programs / "bare-products-bench", *batch])
+        bare = Contender("Its bare products and convolutions", bare_products)
+        theirs = list(peers_on_cpu(session, model))
+        for _, contender in product(range(session.rounds), [ours, bare, *theirs]):
             contender.run()
-        for each in [ours, *theirs]:
-            yield [each.title, each.times, f"{each.peak:.0f} MB", f"{each.growth:.0f} MB"]
+        for each in [ours, bare, *theirs]:
+            yield [
+                each.title,
+                each.times,
+                *(show(m, "{:.0f} MB") for m in (each.peak, each.growth)),
+            ]
 
         fastest = min((peer.times.median for peer in theirs), default=MISSING)
-        leanest = min((peer.growth for peer in theirs), default=MISSING)
-        name = model.title
-        report.at_least(f"{name}: speed over the fastest PyTorch", fastest / ours.times.median, 1)
+        leanest = min((p.growth for p in theirs if not math.isnan(p.growth)), default=MISSING)
+        name, speed = model.title, fastest / ours.times.median
+        report.at_least(f"{name}: speed over the fastest peer", speed, model.cpu_target)
+        share = bare.times / ours.times
+        report.at_least(f"{name}: share of the bare products' rate", share, 0.75, "{:.0%}")
         report.at_most(f"{name}: memory over the leanest PyTorch", ours.growth / leanest, 1)
         gap = loss_gap(session, model)
-        report.at_most(f"{name}: largest gap from PyTorch's losses", gap, 1e-3, "{:.1e}")
+        report.at_most(f"{name}: largest gap from the peers' losses", gap, 1e-3, "{:.1e}")
 
     session.peers.note_torch_blas()
     for model in MODELS:

@@ -1,6 +1,6 @@
 // Times an MLP's training step in LibTorch. compare/peers.py compiles it against PyTorch's wheel.
 //
-//     libtorch-bench ROWS WIDTH WIDTH...
+//     libtorch_step ROWS WIDTH WIDTH...
 //
 // To be as fast as LibTorch allows, it calls the ops without modules, and uses the fused SGD that
 // torch::optim does not offer. The .cc suffix hides it from clang-tidy, which does not have the
