@@ -4,26 +4,13 @@
 #include <cmath>
 #include <numeric>
 
-#include <lockstep/core/cpu/simd.hpp>
-
+#include "support/instruction_sets.hpp"
 #include "support/support.hpp"
 
 using namespace lockstep;
 using namespace test;
 
 namespace {
-
-/// Calls `check` with each instruction set that this CPU has.
-template <class Check>
-void with_each_instruction_set(const Check& check) {
-  using detail::cpu::Isa;
-  const Isa before = detail::cpu::active_isa();
-  for (const Isa isa : {Isa::Portable, Isa::Avx2, Isa::Avx512}) {
-    detail::cpu::use_isa(isa);
-    check();
-  }
-  detail::cpu::use_isa(before);
-}
 
 /// Returns the positions of `row` in the order of a stable sort, in which a NaN is the largest.
 Numbers stable_order(const Numbers& row, bool descending) {
@@ -40,7 +27,7 @@ Numbers stable_order(const Numbers& row, bool descending) {
 }  // namespace
 
 TEST_CASE("a transposed copy is right for every element size, and around every tile's edge") {
-  with_each_instruction_set([] {
+  with_each_isa(detail::cpu::Isa::Portable, [] {
     for (const Shape& size : {Shape{3, 5}, {4, 9}, {16, 16}, {17, 33}, {135, 141}, {2100, 5}}) {
       const std::int64_t rows = size[0];
       const std::int64_t columns = size[1];
@@ -83,7 +70,7 @@ TEST_CASE("operands that are broadcast or strided meet the right elements in eve
 TEST_CASE("sorts and extremes of long rows treat ties, zeros and NaNs as a stable sort does") {
   const Tensor kinds =
       tensor<double>({-INFINITY, -300, -1e-3, -0.0, 0.0, 1e-3, 2, 300, INFINITY, NAN, -NAN});
-  with_each_instruction_set([&] {
+  with_each_isa(detail::cpu::Isa::Portable, [&] {
     for (const DType dtype : {DType::Int64, DType::BFloat16, DType::Float32, DType::Float64}) {
       for (const std::int64_t count : {5, 8, 11}) {
         // The ends of the range come late, so that a search must get past its first block.

@@ -9,6 +9,7 @@
 #include <lockstep/core/cpu/gemm.hpp>
 #include <lockstep/core/cpu/simd.hpp>
 
+#include "support/instruction_sets.hpp"
 #include "support/support.hpp"
 
 using namespace lockstep;
@@ -35,20 +36,6 @@ template <class T, class Out = T>
 void dots_or_tiled(const cpu::Gemm<T, Out>& gemm) {
   if (!cpu::try_dot_gemm(gemm)) return tiled(gemm);
   ++dot_products_run;
-}
-
-/// Calls `check` under each instruction set that the tiled kernel has for float32.
-void with_each_isa(const std::function<void()>& check) {
-  const cpu::Isa before = cpu::active_isa();
-  for (const cpu::Isa isa : {cpu::Isa::Avx2, cpu::Isa::Avx512}) {
-    if (isa > cpu::best_isa()) {
-      test::skip(isa == cpu::Isa::Avx2 ? "this CPU lacks AVX2" : "this CPU lacks AVX-512");
-      continue;
-    }
-    cpu::use_isa(isa);
-    check();
-  }
-  cpu::use_isa(before);
 }
 
 bool has_bfloat16_instructions() {
@@ -186,7 +173,7 @@ StateDict check_same_bits() {
 TEST_CASE("each kernel for float32 products matches the definition") {
   check_products(cpu::plain_gemm<float>);
   check_products(cpu::tuned_gemm);
-  with_each_isa([] { check_products(tiled<float>); });
+  test::with_each_isa(cpu::Isa::Avx2, [] { check_products(tiled<float>); });
 }
 
 TEST_CASE("the kernel for bfloat16 products matches the definition, and rounds only once") {
@@ -197,7 +184,7 @@ TEST_CASE("the kernel for bfloat16 products matches the definition, and rounds o
 }
 
 TEST_CASE("a matrix times a few vectors matches the definition, on any number of threads") {
-  with_each_isa([] { check_dot_products(dots_or_tiled<float>); });
+  test::with_each_isa(cpu::Isa::Avx2, [] { check_dot_products(dots_or_tiled<float>); });
   if (!has_bfloat16_instructions()) return;
   check_dot_products(dots_or_tiled<BFloat16>);
   check_dot_products(dots_or_tiled<BFloat16, float>);
@@ -205,7 +192,7 @@ TEST_CASE("a matrix times a few vectors matches the definition, on any number of
 
 TEST_CASE("a tiled product's bits depend on neither threads, layout, other rows nor vector width") {
   std::vector<StateDict> results;
-  with_each_isa([&] { results.push_back(check_same_bits<float>()); });
+  test::with_each_isa(cpu::Isa::Avx2, [&] { results.push_back(check_same_bits<float>()); });
   if (results.size() == 2) CHECK(gap(results[0], results[1]) == 0);
 }
 
