@@ -67,7 +67,7 @@ void extremes_of_columns(const T* band, std::int64_t n, std::int64_t pitch, std:
 void CpuBackend::arg_extreme(const Array& in, bool largest, const Array& out) {
   const std::int64_t n = in.size(1);
   const std::int64_t inner = in.size(2);
-  const std::int64_t bands = (inner + kSearchBlock - 1) / kSearchBlock;
+  const std::int64_t bands = divide_up(inner, kSearchBlock);
   auto* positions = out.data<std::int64_t>();
   with_type(in.dtype(), [&]<class T>(T /*zero*/) {
     const T* values = in.data<T>();

@@ -28,7 +28,7 @@ template <class T, class Out>
 struct DotJob {
   Gemm<T, Out> gemm;
   DotOperand<T> many, few;
-  std::int64_t groups() const { return (many.count + kDotGroup - 1) / kDotGroup; }
+  std::int64_t groups() const { return divide_up(many.count, kDotGroup); }
 };
 
 /// Multiplies the group that starts at vector `first` by all of the few, in one product of the

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <lockstep/core/cpu/gemm_vectors.hpp>
+#include <lockstep/core/cpu/parallel.hpp>
 
 namespace lockstep::detail::cpu {
 
@@ -19,10 +20,6 @@ constexpr std::int64_t kWordBytes = 4;
 /// The elements in one word.
 template <class Simd>
 constexpr std::int64_t kPerWord = kWordBytes / sizeof(typename Simd::Element);
-
-inline std::int64_t divide_up(std::int64_t count, std::int64_t step) {
-  return (count + step - 1) / step;
-}
 
 /// A matrix of `depth` by `width` elements that is to be copied into panels. A panel is a row-major
 /// matrix of words, which holds `kPanelWidth` of the columns. The last vector of a row may reach

@@ -19,7 +19,7 @@ struct ChannelTile {
 /// Calls `body(tile)` from several threads, for tiles of up to `band` channels.
 template <class Body>
 void for_each_channel_tile(ChannelLayout layout, std::int64_t band, const Body& body) {
-  const std::int64_t bands = (layout.channels + band - 1) / band;
+  const std::int64_t bands = divide_up(layout.channels, band);
   const std::int64_t elements =
       std::min(layout.rows, layout.chunk_rows) * std::min(layout.channels, band) * layout.inner;
   for_each_row(layout.samples * layout.chunks * bands, elements, [=](std::int64_t i) {

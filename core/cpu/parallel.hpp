@@ -11,6 +11,11 @@ namespace lockstep::detail::cpu {
 /// The least work, in elements of an elementwise op, that is worth waking a thread for.
 constexpr std::int64_t kElementsPerThread = 32768;
 
+/// Returns how many blocks of `size` it takes to cover `count` items.
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t size) {
+  return (count + size - 1) / size;
+}
+
 using RangeBody = std::function<void(std::int64_t begin, std::int64_t end)>;
 /// The part of `parallel_for` that starts the threads.
 void run_in_parallel(std::int64_t count, std::int64_t max_threads, const RangeBody& body);

@@ -36,7 +36,7 @@ SumAccumulator<T> sum_chunk(const T* values, std::int64_t count) {
 template <class T>
 void sum_rows(const T* in, std::int64_t rows, std::int64_t n, SumResult<T>* out) {
   constexpr std::int64_t kChunk = kElementsPerThread;
-  const std::int64_t chunks = (n + kChunk - 1) / kChunk;
+  const std::int64_t chunks = divide_up(n, kChunk);
   if (chunks == 1) {
     return parallel_for(rows, n, [&](std::int64_t begin, std::int64_t end) {
       for (std::int64_t row = begin; row < end; ++row)
@@ -86,7 +86,7 @@ void sum_band(const T* band, std::int64_t rows, std::int64_t pitch, std::int64_t
 template <class T>
 void sum_columns(const T* in, std::int64_t outer, std::int64_t n, std::int64_t inner,
                  SumResult<T>* out) {
-  const std::int64_t bands = (inner + kBand - 1) / kBand;
+  const std::int64_t bands = divide_up(inner, kBand);
   parallel_for(outer * bands, n * std::min(inner, kBand),
                [&](std::int64_t begin, std::int64_t end) {
                  for (std::int64_t i = begin; i < end; ++i) {

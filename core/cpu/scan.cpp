@@ -35,7 +35,7 @@ void scan_band(const T* in, T* out, std::int64_t n, std::int64_t step, std::int6
 void CpuBackend::scan(const ScanJob& job) {
   const std::int64_t n = job.in.size(1);
   const std::int64_t inner = job.in.size(2);
-  const std::int64_t bands = (inner + kScanBand - 1) / kScanBand;
+  const std::int64_t bands = divide_up(inner, kScanBand);
   with_scan_type(job.in.dtype(), [&]<class T>(T /*zero*/) {
     const T* in = job.in.data<T>();
     T* out = job.out.data<T>();

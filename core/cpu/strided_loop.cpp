@@ -21,8 +21,8 @@ StridedLoop::StridedLoop(std::initializer_list<const Array*> arrays, std::int64_
   const std::int64_t least_rows = has_transposed ? std::min(rows, 128 / element_bytes) : 1;
   tile_.columns = std::min(columns, capacity / least_rows);
   tile_.rows = std::min(rows, capacity / tile_.columns);
-  across_ = (columns - 1) / tile_.columns + 1;
-  down_ = (rows - 1) / tile_.rows + 1;
+  across_ = divide_up(columns, tile_.columns);
+  down_ = divide_up(rows, tile_.rows);
   tiles_ = layout_.count / (rows * columns) * down_ * across_;
 }
 

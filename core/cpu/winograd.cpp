@@ -103,8 +103,6 @@ bool transform_square(Transform transform, const Square<kFrom> from, const Squar
   return not_finite == 0;
 }
 
-std::int64_t blocks_of(std::int64_t count, std::int64_t size) { return (count + size - 1) / size; }
-
 /// The shape of 16 matrices that lie one after another, one for each entry of a transformed tile.
 /// Rows and matrices are a cache line further apart than they need be. At a power of two apart,
 /// they would compete for the same few places in the cache.
@@ -139,9 +137,9 @@ struct Images {
         height(array.size(2)),
         width(array.size(3)) {}
 
-  std::int64_t tiles() const { return count * blocks_of(height, 2) * blocks_of(width, 2); }
+  std::int64_t tiles() const { return count * divide_up(height, 2) * divide_up(width, 2); }
   Tile tile(std::int64_t index) const {
-    const std::int64_t down = blocks_of(height, 2), across = blocks_of(width, 2);
+    const std::int64_t down = divide_up(height, 2), across = divide_up(width, 2);
     return {index / across / down, index / across % down * 2, index % across * 2};
   }
 
@@ -295,8 +293,8 @@ class Convolution {
   Images in_, out_;
   Size2 padding_;
   Matrices u_{in_.channels, kFilters, 0}, v_{kTiles, in_.channels}, m_{kTiles, kFilters, 0};
-  std::int64_t filter_blocks_ = blocks_of(out_.channels, kFilters);
-  std::int64_t tile_blocks_ = blocks_of(out_.tiles(), kTiles);
+  std::int64_t filter_blocks_ = divide_up(out_.channels, kFilters);
+  std::int64_t tile_blocks_ = divide_up(out_.tiles(), kTiles);
   std::int64_t tasks_ = tile_blocks_ * filter_blocks_;
   std::int64_t threads_ = std::min<std::int64_t>(tasks_, get_num_threads());
 };
@@ -388,10 +386,10 @@ class WeightGradient {
   Matrices m_{kTiles, std::min(kChannels, out_.channels)};
   Matrices u_{std::min(kChannels, out_.channels), std::min(kChannels, in_.channels), 0};
   std::int64_t floats_per_thread_ = v_.size() + m_.size() + u_.size();
-  std::int64_t channel_blocks_ = blocks_of(in_.channels, kChannels);
-  std::int64_t blocks_ = channel_blocks_ * blocks_of(out_.channels, kChannels);
+  std::int64_t channel_blocks_ = divide_up(in_.channels, kChannels);
+  std::int64_t blocks_ = channel_blocks_ * divide_up(out_.channels, kChannels);
   std::int64_t parts_ =
-      std::min(blocks_of(get_num_threads(), blocks_), blocks_of(out_.tiles(), kTiles));
+      std::min(divide_up(get_num_threads(), blocks_), divide_up(out_.tiles(), kTiles));
   std::int64_t threads_ = std::min<std::int64_t>(parts_ * blocks_, get_num_threads());
 };
 
