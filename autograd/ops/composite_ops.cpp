@@ -44,7 +44,7 @@ Tensor operator~(const Tensor& x) { return require_bool("~", x) == false; }
 Tensor isnan(const Tensor& x) { return x != x; }
 Tensor isfinite(const Tensor& x) { return (x < INFINITY) & (x > -INFINITY); }
 
-// Comparing with 0 in place of `false` would convert a bool tensor to int64.
+// These compare with `false`, because comparing a bool tensor with 0 would convert it to int64.
 Tensor Tensor::any() const { return (*this != false).sum() != 0; }
 Tensor Tensor::all() const { return (*this == false).sum() == 0; }
 
