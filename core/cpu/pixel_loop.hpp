@@ -24,6 +24,15 @@ struct ChannelLanes {
       for (int c = 0; c < Count; ++c) body(c);
     }
   }
+
+  template <class T>
+  static const T* load(const T* first) {
+    return first;
+  }
+  template <class T, class Value>
+  static void store(T* first, const Value& value) {
+    each([&](int c) { first[c] = value(c); });
+  }
 };
 
 /// Computes the output's `rows`, which are numbered through all the images. There must be at least

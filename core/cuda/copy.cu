@@ -3,6 +3,7 @@
 #include <optional>
 
 #include <lockstep/core/cuda/walk.cuh>
+#include <lockstep/core/cuda/warp.cuh>
 
 namespace lockstep::detail::cuda {
 namespace {
@@ -23,6 +24,40 @@ __global__ void copy_kernel(Walk<2> walk, const From* in, To* out) {
   if (const std::int64_t i = walk.leftover(length); i < walk.elements) out[i] = convert<To>(in[i]);
 }
 
+/// A copy of long rows that cannot be moved in packs, such as rows of an odd length. They are cut
+/// into segments, so that a warp finds its offsets only once for many elements.
+struct RowSegments {
+  static constexpr int kThreadElements = 8, kLength = kThreadElements * kWarpLanes;
+
+  static std::optional<RowSegments> of(const JointLayout& layout) {
+    if (layout.sizes[0] < kLength) return std::nullopt;
+    JointLayout segments = layout;
+    segments.sizes[0] = divide_up(layout.sizes[0], kLength);
+    segments.count = layout.count / layout.sizes[0] * segments.sizes[0];
+    segments.strides[0].values[2] = 1;
+    for (std::int64_t& stride : segments.strides[0].values) stride *= kLength;
+    return RowSegments{Walk<3>(segments), layout.sizes[0], layout.strides[0][0],
+                       layout.strides[0][1]};
+  }
+
+  /// Gives a segment's offset in the output and in the input, and its first column.
+  Walk<3> segments;
+  std::int64_t columns, out_stride, in_stride;
+};
+
+template <class T>
+__global__ void copy_segments_kernel(RowSegments copy, const T* in, T* out) {
+  for (std::int64_t s = first_item() / kWarpLanes; s < copy.segments.elements;
+       s += item_step() / kWarpLanes) {
+    const auto at = copy.segments.offsets_of(s);
+    const std::int64_t left = copy.columns - at[2];
+    for_each_loaded<RowSegments::kThreadElements>(
+        own_lane(), left < RowSegments::kLength ? static_cast<int>(left) : RowSegments::kLength,
+        kWarpLanes, [&](int i) { return in[at[1] + i * copy.in_stride]; },
+        [&](int i, T value) { out[at[0] + i * copy.out_stride] = value; });
+  }
+}
+
 /// A copy whose output is contiguous along one dimension, its columns, and whose input is along
 /// another, its rows. Those two dimensions are cut into square tiles.
 struct Transposition {
@@ -32,7 +67,7 @@ struct Transposition {
   static std::optional<Transposition> of(const JointLayout& layout) {
     const auto contiguous_dim = [&](int array) {
       int d = layout.dims - 1;
-      while (d >= 0 && (layout.strides[d][array] != 1 || layout.sizes[d] < kSide / 4)) --d;
+      while (d >= 0 && (layout.strides[d][array] != 1 || layout.sizes[d] < kSide / 2)) --d;
       return d;
     };
     const int across = contiguous_dim(0);
@@ -93,6 +128,13 @@ void launch_copy(CudaBackend& backend, const Array& in, const Array& out) {
   }
   const bool takes_packs =
       lies_in_packs(layout, 0, out, kLength) && lies_in_packs(layout, 1, in, kLength);
+  // Only the common case has this kernel, since every pair of dtypes would take long to compile.
+  if constexpr (std::is_same_v<To, From>) {
+    if (const auto copy = takes_packs ? std::nullopt : RowSegments::of(layout)) {
+      return launch_for_items(backend, copy->segments.elements * kWarpLanes,
+                              copy_segments_kernel<To>, *copy, in.data<To>(), out.data<To>());
+    }
+  }
   const int length = takes_packs ? kLength : 1;
   launch_for_items(backend, divide_up(layout.count, length),
                    takes_packs ? copy_kernel<To, From, kLength> : copy_kernel<To, From, 1>,

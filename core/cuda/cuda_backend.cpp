@@ -2,6 +2,7 @@
 
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/cuda/cuda_backend.hpp>
+#include <lockstep/core/cuda/padded_product.hpp>
 
 namespace lockstep::detail::cuda {
 
@@ -38,6 +39,7 @@ void CudaBackend::download(const Array& in, void* host) {
 
 void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
                          const Array& out) {
+  if (pays_to_pad(a, b)) return multiply_padded(*this, a, b, bias, then_relu, out);
   if (bias.defined() && blas_.try_multiply_with_bias(a, b, bias, then_relu, out, compute_stream()))
     return;
   // Without cuBLASLt, the bias needs a kernel of its own. If ReLU follows, one kernel applies both.

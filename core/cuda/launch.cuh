@@ -22,6 +22,23 @@ __device__ inline std::int64_t first_item() {
 }
 __device__ inline std::int64_t item_step() { return std::int64_t{gridDim.x} * kBlockThreads; }
 
+/// Calls `use(i, load(i))` for i = first, first + step, and so on before `end`. A load from memory
+/// takes hundreds of cycles, so the thread starts `batch` of them before it uses any. The compiler
+/// cannot arrange that itself, since it must assume that a store may change what is loaded next.
+template <int batch, class Index, class Load, class Use>
+__device__ void for_each_loaded(Index first, Index end, Index step, const Load& load,
+                                const Use& use) {
+#pragma unroll 1
+  for (; first + (batch - 1) * step < end; first += batch * step) {
+    decltype(load(first)) loaded[batch];
+#pragma unroll
+    for (int i = 0; i < batch; ++i) loaded[i] = load(first + i * step);
+#pragma unroll
+    for (int i = 0; i < batch; ++i) use(first + i * step, loaded[i]);
+  }
+  if constexpr (batch > 1) for_each_loaded<(batch > 4 ? 4 : 1)>(first, end, step, load, use);
+}
+
 /// Launches a kernel in which each block handles one tile of work at a time. `tiles` must be at
 /// least 1.
 template <class... Parameters, class... Arguments>

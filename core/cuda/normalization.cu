@@ -58,17 +58,18 @@ struct ChannelOfTile {
 template <class Sum>
 __global__ void channel_sum_kernel(ChannelTiling tiling, Sum formula) {
   const int thread = static_cast<int>(threadIdx.x);
-  const auto add = [](norms::TwoSums a, norms::TwoSums b) {
-    return norms::TwoSums{a.first + b.first, a.second + b.second};
-  };
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
     const ChannelOfTile own(tiling, tile);
-    norms::TwoSums total{};
-    own.for_each(tiling, [&](norms::Position at) { total = add(total, formula.terms(at)); });
-    total = combine_columns<kWarpLanes>(total, add, tiling.columns);
+    double totals[2] = {};
+    own.for_each(tiling, [&](norms::Position at) {
+      const norms::TwoSums terms = formula.terms(at);
+      totals[0] += terms.first;
+      totals[1] += terms.second;
+    });
+    sum_columns<kWarpLanes>(totals, tiling.columns);
     if (thread < tiling.columns && own.count > 0) {
       formula.store(own.sample_channel * tiling.layout.chunks + own.chunk, own.chunk_offset,
-                    static_cast<double>(own.count), total);
+                    static_cast<double>(own.count), {totals[0], totals[1]});
     }
   }
 }

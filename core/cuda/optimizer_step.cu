@@ -6,7 +6,8 @@
 namespace lockstep::detail::cuda {
 namespace {
 
-constexpr std::int64_t kTileElements = std::int64_t{4} * kBlockThreads;
+constexpr int kThreadElements = 4;
+constexpr std::int64_t kTileElements = std::int64_t{kThreadElements} * kBlockThreads;
 
 template <class T>
 struct Table {
@@ -23,6 +24,12 @@ struct Table {
   std::int64_t tiles = 0;
 };
 
+/// One element of a parameter, with its gradient and its optimizer state.
+template <class T>
+struct StepValues {
+  T parameter, gradient, first, second;
+};
+
 template <class Rule, class T>
 __global__ void step_kernel(DynamicArg<Rule> dynamic_rule, Table<T> table) {
   const Rule rule = dynamic_rule.get();
@@ -31,10 +38,21 @@ __global__ void step_kernel(DynamicArg<Rule> dynamic_rule, Table<T> table) {
     while (owner + 1 < table.size && table.entries[owner + 1].first_tile <= tile) ++owner;
     const auto entry = table.entries[owner];
     const std::int64_t start = (tile - entry.first_tile) * kTileElements;
-    for (std::int64_t i = start + threadIdx.x; i < entry.count && i < start + kTileElements;
-         i += kBlockThreads) {
-      entry.pointers.step(rule, i);
-    }
+    const std::int64_t end =
+        start + kTileElements < entry.count ? start + kTileElements : entry.count;
+    const StepPointers<T>& at = entry.pointers;
+    const auto load = [&](std::int64_t i) {
+      return StepValues<T>{at.parameter[i], at.gradient[i], Rule::kStates > 0 ? at.first[i] : 0,
+                           Rule::kStates > 1 ? at.second[i] : 0};
+    };
+    const auto update = [&](std::int64_t i, StepValues<T> own) {
+      StepPointers<T>{&own.parameter, &own.gradient, &own.first, &own.second}.step(rule, 0);
+      at.parameter[i] = own.parameter;
+      if (Rule::kStates > 0) at.first[i] = own.first;
+      if (Rule::kStates > 1) at.second[i] = own.second;
+    };
+    for_each_loaded<kThreadElements, std::int64_t>(start + threadIdx.x, end, kBlockThreads, load,
+                                                   update);
   }
 }
 

@@ -14,6 +14,8 @@ constexpr int kPackLength = 16 / sizeof(T);
 /// Adjacent elements, aligned so that one instruction can load or store them all.
 template <class T, int length>
 struct alignas(sizeof(T) * length < 16 ? sizeof(T) * length : 16) Pack {
+  LOCKSTEP_HOST_DEVICE const T& operator[](int i) const { return values[i]; }
+
   T values[length];
 };
 
@@ -25,12 +27,12 @@ inline bool is_aligned_for(int length, const Array& array) {
 }
 
 template <int length, class T>
-__device__ Pack<T, length> load_pack(const T* first) {
+LOCKSTEP_HOST_DEVICE Pack<T, length> load_pack(const T* first) {
   return *reinterpret_cast<const Pack<T, length>*>(first);
 }
 
 template <class T, int length>
-__device__ void store_pack(T* first, const Pack<T, length>& pack) {
+LOCKSTEP_HOST_DEVICE void store_pack(T* first, const Pack<T, length>& pack) {
   *reinterpret_cast<Pack<T, length>*>(first) = pack;
 }
 

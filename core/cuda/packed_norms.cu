@@ -18,7 +18,7 @@ using Step = NormalizationJob::Step;
 
 /// Gives each block a tile: a chunk of one sample's rows, in a band of `columns` packs.
 struct PackTiling {
-  static constexpr int kMostColumns = 8;
+  static constexpr int kMostColumns = 16;
 
   PackTiling(const ChannelLayout& layout, int length)
       : layout(layout),
@@ -42,91 +42,109 @@ struct PackOfTile {
         sample_channel(sample * tiling.layout.channels + channel),
         exists(channel < tiling.layout.channels) {}
 
-  /// Calls `body(row, offset)` for the packs that this thread handles.
-  template <class Body>
-  __device__ void for_each(const PackTiling& tiling, const Body& body) const {
-    const std::int64_t first = tiling.layout.first_row(chunk);
-    const auto rows = static_cast<unsigned>(tiling.layout.first_row(chunk + 1) - first);
-#pragma unroll 4
-    for (unsigned i = threadIdx.x / tiling.columns; i < rows; i += kBlockThreads / tiling.columns)
-      body(first + i, (sample * tiling.layout.rows + first + i) * tiling.layout.channels + channel);
+  /// Calls `use(offset, load(row, offset))` for the packs that this thread handles.
+  template <int batch, class Load, class Use>
+  __device__ void for_each(const PackTiling& tiling, const Load& load, const Use& use) const {
+    const ChannelLayout& layout = tiling.layout;
+    const std::int64_t first = layout.first_row(chunk);
+    const std::int64_t top = (sample * layout.rows + first) * layout.channels + channel;
+    for_each_loaded<batch, int>(
+        static_cast<int>(threadIdx.x) / tiling.columns,
+        static_cast<int>(layout.first_row(chunk + 1) - first), kBlockThreads / tiling.columns,
+        [&](int i) { return load(first + i, top + i * layout.channels); },
+        [&](int i, const auto& loaded) { use(top + i * layout.channels, loaded); });
   }
 
   std::int64_t sample, chunk, channel, sample_channel;
   bool exists;  ///< It is false past the last channel.
 };
 
-template <int length, class T>
-__device__ Pack<Wide<T>, length> load_widened(const T* first) {
-  return convert_pack<Wide<T>>(load_pack<length>(first));
-}
+/// The channels in a thread's pack. More would need too many registers for their statistics.
+constexpr int kNormPackLength = 4;
 
+/// The rows that a thread loads at a time from that many arrays. They fill 16 registers.
+template <class T, int arrays>
+constexpr int kNormBatch = 64 / (sizeof(Pack<T, kNormPackLength>) * arrays);
+
+/// What a thread loads from one row. A step leaves out what it does not need.
+template <class T>
+struct NormInputs {
+  Pack<T, kNormPackLength> x, grad;
+  float row_mean, row_rstd;
+};
+
+/// The registers are limited so that three or four blocks fit on a multiprocessor.
 template <Step step, class T>
-__global__ void norm_sum_kernel(PackTiling tiling, norms::Pointers<T> in, double* out) {
-  constexpr int kLength = kPackLength<T>;
-  using Totals = Pack<norms::TwoSums, kLength>;
-  const auto add = [](Totals a, const Totals& b) {
-    for (int i = 0; i < kLength; ++i) {
-      a.values[i].first += b.values[i].first;
-      a.values[i].second += b.values[i].second;
+__global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
+    norm_sum_kernel(PackTiling tiling, norms::Pointers<T> in, double* out) {
+  constexpr int kLength = kNormPackLength;
+  // A thread's share of a bfloat16 sum loses far less in float32 than its terms have lost already.
+  using Share = std::conditional_t<std::is_same_v<T, BFloat16>, float, double>;
+  const auto load = [&](std::int64_t row, std::int64_t offset) {
+    NormInputs<T> loaded{
+        .x = load_pack<kLength>(in.x + offset), .grad = {}, .row_mean = 0, .row_rstd = 0};
+    if (step != Step::Moments) loaded.grad = load_pack<kLength>(in.grad + offset);
+    if (step == Step::RowGradientSums) {
+      loaded.row_mean = in.mean[row];
+      loaded.row_rstd = in.rstd[row];
     }
-    return a;
+    return loaded;
   };
   const ChannelLayout& layout = tiling.layout;
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
     const PackOfTile<kLength> own(tiling, tile);
     const std::int64_t start = layout.offset(own.sample, layout.first_row(own.chunk), own.channel);
-    Totals totals{};
+    Pack<Share, kLength> firsts{}, seconds{};
     if (own.exists) {
       Pack<float, kLength> shift{}, rstd{};
-      if constexpr (step == Step::Moments) shift = load_widened<kLength>(in.x + start);
-      if constexpr (step == Step::GradientSums) {
+      if (step == Step::Moments) shift = convert_pack<float>(load_pack<kLength>(in.x + start));
+      if (step == Step::GradientSums) {
         shift = load_pack<kLength>(in.mean + own.sample_channel);
         rstd = load_pack<kLength>(in.rstd + own.sample_channel);
       }
-      own.for_each(tiling, [&]([[maybe_unused]] std::int64_t row, std::int64_t offset) {
-        const auto x = load_widened<kLength>(in.x + offset);
-        Totals terms;
-        if constexpr (step == Step::Moments) {
-          for (int i = 0; i < kLength; ++i) {
-            const double shifted = double{x.values[i]} - shift.values[i];
-            terms.values[i] = {shifted, shifted * shifted};
-          }
-        } else {
-          if constexpr (step == Step::RowGradientSums) {
-            shift = repeat<kLength>(in.mean[row]);
-            rstd = repeat<kLength>(in.rstd[row]);
-          }
-          const auto g = load_widened<kLength>(in.grad + offset);
-          for (int i = 0; i < kLength; ++i)
-            terms.values[i] = {g.values[i],
-                               g.values[i] * ((x.values[i] - shift.values[i]) * rstd.values[i])};
+      constexpr int kBatch = kNormBatch < T, step == Step::Moments ? 1 : 2 > ;
+      own.template for_each<kBatch>(tiling, load, [&](auto /*offset*/, const NormInputs<T>& row) {
+        if (step == Step::RowGradientSums) {
+          shift = repeat<kLength>(row.row_mean);
+          rstd = repeat<kLength>(row.row_rstd);
         }
-        totals = add(totals, terms);
+        for (int i = 0; i < kLength; ++i) {
+          const float x = widen(row.x.values[i]), g = widen(row.grad.values[i]);
+          const Share shifted = Share{x} - shift.values[i];
+          firsts.values[i] += step == Step::Moments ? shifted : g;
+          seconds.values[i] += step == Step::Moments ? shifted * shifted
+                                                     : g * ((x - shift.values[i]) * rstd.values[i]);
+        }
       });
     }
-    totals = combine_columns<PackTiling::kMostColumns>(totals, add, tiling.columns);
+    double totals[2 * kLength];
+    for (int i = 0; i < kLength; ++i) {
+      totals[2 * i] = firsts.values[i];
+      totals[2 * i + 1] = seconds.values[i];
+    }
+    sum_columns<PackTiling::kMostColumns>(totals, tiling.columns);
     if (static_cast<int>(threadIdx.x) >= tiling.columns || !own.exists) continue;
 #pragma unroll
     for (int i = 0; i < kLength; ++i) {
       const std::int64_t part = (own.sample_channel + i) * layout.chunks + own.chunk;
       const auto count =
           static_cast<double>(layout.first_row(own.chunk + 1) - layout.first_row(own.chunk));
+      const norms::TwoSums sums{totals[2 * i], totals[2 * i + 1]};
       if constexpr (step == Step::Moments) {
-        norms::Moments<T>{in.x, out}.store(part, start + i, count, totals.values[i]);
+        norms::Moments<T>{in.x, out}.store(part, start + i, count, sums);
       } else {
-        norms::GradientSums<T, false>{in, out}.store(part, start + i, count, totals.values[i]);
+        norms::GradientSums<T, false>{in, out}.store(part, start + i, count, sums);
       }
     }
   }
 }
 
-/// `a` and `b` are the means A and B. __restrict__ lets the next loads start before a store.
+/// `a` and `b` are the means A and B.
 template <Step step, class T>
-__global__ void norm_map_kernel(PackTiling tiling, norms::Pointers<T> in, const float* a,
-                                const float* b, const T* __restrict__ xs,
-                                const T* __restrict__ grads, T* __restrict__ out) {
-  constexpr int kLength = kPackLength<T>;
+__global__ void __launch_bounds__(kBlockThreads, 4)
+    norm_map_kernel(PackTiling tiling, norms::Pointers<T> in, const float* a, const float* b,
+                    T* out) {
+  constexpr int kLength = kNormPackLength;
   constexpr bool kIsForward = step == Step::Output;
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
     const PackOfTile<kLength> own(tiling, tile);
@@ -137,9 +155,14 @@ __global__ void norm_map_kernel(PackTiling tiling, norms::Pointers<T> in, const 
     const auto addend =
         load_pack<kLength>(kIsForward ? in.bias + own.channel : a + own.sample_channel);
     const auto slope = kIsForward ? weight : load_pack<kLength>(b + own.sample_channel);
-    own.for_each(tiling, [&](std::int64_t /*row*/, std::int64_t offset) {
-      auto values = load_widened<kLength>(xs + offset);
-      const auto g = kIsForward ? values : load_widened<kLength>(grads + offset);
+    const auto load = [&](std::int64_t /*row*/, std::int64_t offset) {
+      const auto x = load_pack<kLength>(in.x + offset);
+      return NormInputs<T>{x, kIsForward ? x : load_pack<kLength>(in.grad + offset), 0, 0};
+    };
+    constexpr int kBatch = kNormBatch < T, kIsForward ? 1 : 2 > ;
+    own.template for_each<kBatch>(tiling, load, [&](std::int64_t offset, const NormInputs<T>& row) {
+      auto values = convert_pack<float>(row.x);
+      const auto g = convert_pack<float>(row.grad);
       for (int i = 0; i < kLength; ++i) {
         const float z = (values.values[i] - mean.values[i]) * rstd.values[i];
         values.values[i] =
@@ -154,7 +177,7 @@ __global__ void norm_map_kernel(PackTiling tiling, norms::Pointers<T> in, const 
 
 template <class T>
 bool launch_packed(CudaBackend& backend, const NormalizationJob& job) {
-  constexpr int kLength = kPackLength<T>;
+  constexpr int kLength = kNormPackLength;
   const ChannelLayout layout(job.x.shape());
   const auto is_aligned = [](const Array& array) {
     return is_aligned_for(static_cast<int>(16 / element_size(array.dtype())), array);
@@ -173,8 +196,7 @@ bool launch_packed(CudaBackend& backend, const NormalizationJob& job) {
   const auto map = [&](auto kernel) {
     const float* a = job.totals.data<float>();
     const float* b = a != nullptr ? a + job.mean.numel() : a;
-    launch_for_tiles(backend, tiling.tiles, kernel, tiling, in, a, b, in.x, in.grad,
-                     job.out.data<T>());
+    launch_for_tiles(backend, tiling.tiles, kernel, tiling, in, a, b, job.out.data<T>());
     return true;
   };
   switch (job.step) {

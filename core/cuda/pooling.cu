@@ -6,7 +6,9 @@
 namespace lockstep::detail::cuda {
 
 void CudaBackend::pool(const PoolJob& job) {
-  with_pool_formula(job, [this](const auto& formula) { launch_for_pixels(*this, formula); });
+  with_pool_formula(job, [&](const auto& formula) {
+    launch_for_pixels(*this, formula, {job.in, job.out, job.argmax});
+  });
 }
 
 }  // namespace lockstep::detail::cuda

@@ -26,18 +26,22 @@ struct Terms {
 
   /// Sums the rows `first`, `first + step` and so on before `end`, in the columns from `column` on.
   __device__ Totals sum(std::int64_t outer, std::int64_t column, std::int64_t first,
-                        std::int64_t end, int step) const {
+                        std::int64_t end, std::int64_t step) const {
     Totals totals{};
-#pragma unroll 4
-    for (std::int64_t row = first; row < end; row += step) {
-      const T* start = data + (outer * n + row) * inner + column;
-      Pack<T, length> terms;
-      if (is_aligned) {
-        terms = load_pack<length>(start);
-      } else {
-        for (int i = 0; i < length; ++i) terms.values[i] = start[i];
-      }
+    const T* top = data + outer * n * inner + column;
+    const auto add = [&](std::int64_t /*row*/, const Pack<T, length>& terms) {
       for (int i = 0; i < length; ++i) totals.values[i] += widen(terms.values[i]);
+    };
+    const auto load = [&](std::int64_t row) { return load_pack<length>(top + row * inner); };
+    const auto load_each = [&](std::int64_t row) {
+      Pack<T, length> terms;
+      for (int i = 0; i < length; ++i) terms.values[i] = top[row * inner + i];
+      return terms;
+    };
+    if (length == 1 || is_aligned) {
+      for_each_loaded<sizeof(Pack<T, length>) <= 16 ? 8 : 4>(first, end, step, load, add);
+    } else {
+      for_each_loaded<1>(first, end, step, load_each, add);
     }
     return totals;
   }
@@ -58,11 +62,13 @@ struct Terms {
 /// A block's threads are arranged in rows of `columns` threads. The threads of a row lie along
 /// inner, so that they read adjacent packs. The rows lie along n.
 struct Tiling {
-  static constexpr int kWidestBand = 32, kTileElements = 64 * kBlockThreads;
+  static constexpr int kTileElements = 128 * kBlockThreads;
+
+  static constexpr int widest_band(int length) { return length == 1 ? 32 : 16 * length; }
 
   Tiling(const Shape& shape, int length)
-      : band(static_cast<int>(
-            std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(shape[2], kWidestBand))))),
+      : band(static_cast<int>(std::bit_ceil(
+            static_cast<unsigned>(std::min<std::int64_t>(shape[2], widest_band(length)))))),
         columns(band / length),
         chunk_rows(kTileElements / band),
         chunks(divide_up(shape[1], chunk_rows)),
@@ -76,11 +82,6 @@ struct Tiling {
 
 template <class T, class Out, int length>
 __global__ void sum_kernel(Tiling tiling, Terms<T, length> in, Out* out) {
-  using Totals = typename Terms<T, length>::Totals;
-  const auto add = [](Totals a, const Totals& b) {
-    for (int i = 0; i < length; ++i) a.values[i] += b.values[i];
-    return a;
-  };
   const int own_row = static_cast<int>(threadIdx.x) / tiling.columns;
   const int own_column = static_cast<int>(threadIdx.x) % tiling.columns * length;
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
@@ -90,9 +91,9 @@ __global__ void sum_kernel(Tiling tiling, Terms<T, length> in, Out* out) {
     const std::int64_t first = chunk * tiling.chunk_rows;
     const std::int64_t end = first + tiling.chunk_rows < in.n ? first + tiling.chunk_rows : in.n;
     const bool has_column = column < in.inner;
-    const Totals own = in.sum(outer, column, first + own_row, has_column ? end : 0,
-                              kBlockThreads / tiling.columns);
-    const Totals totals = combine_columns<Tiling::kWidestBand / length>(own, add, tiling.columns);
+    auto totals = in.sum(outer, column, first + own_row, has_column ? end : 0,
+                         kBlockThreads / tiling.columns);
+    sum_columns<kWarpLanes>(totals.values, tiling.columns);
     if (own_row == 0 && has_column) in.store(totals, out + out_row * in.inner + column);
   }
 }

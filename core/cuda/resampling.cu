@@ -6,7 +6,8 @@
 namespace lockstep::detail::cuda {
 
 void CudaBackend::resample(const ResampleJob& job) {
-  with_resample_formula(job, [this](const auto& formula) { launch_for_pixels(*this, formula); });
+  with_resample_formula(
+      job, [&](const auto& formula) { launch_for_pixels(*this, formula, {job.in, job.out}); });
 }
 
 }  // namespace lockstep::detail::cuda

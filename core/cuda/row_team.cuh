@@ -7,11 +7,30 @@
 
 namespace lockstep::detail::cuda {
 
-/// The team in which a warp's lanes share a row.
-struct OneWarp {
-  __device__ static std::int64_t first() { return own_lane(); }
-  __device__ static std::int64_t step() { return kWarpLanes; }
+/// The loops of a team of `threads` threads, each of which loads several elements at a time.
+template <class Team, int threads>
+struct TeamLoops {
+  static constexpr int kLanes = threads, kBatch = 8;
 
+  __device__ static std::int64_t first() { return threadIdx.x % threads; }
+  __device__ static std::int64_t step() { return threads; }
+
+  template <class T, class Term, class Function>
+  __device__ static T fold(std::int64_t count, T start, Term term, Function op) {
+    for_each_loaded<kBatch>(first(), count, step(), term,
+                            [&](std::int64_t /*i*/, auto value) { start = op(start, value); });
+    return Team::combine(start, op);
+  }
+
+  template <class T, class Value>
+  __device__ static void fill(T* out, std::int64_t count, Value value) {
+    for_each_loaded<kBatch>(first(), count, step(), value,
+                            [&](std::int64_t i, auto result) { out[i] = T(result); });
+  }
+};
+
+/// The team in which a warp's lanes share a row.
+struct OneWarp : TeamLoops<OneWarp, kWarpLanes> {
   template <class T, class Function>
   __device__ static T combine(T partial, Function op) {
     return combine_lanes(partial, op);
@@ -19,10 +38,7 @@ struct OneWarp {
 };
 
 /// The team in which all of a block's threads share a row.
-struct WholeBlock {
-  __device__ static std::int64_t first() { return threadIdx.x; }
-  __device__ static std::int64_t step() { return kBlockThreads; }
-
+struct WholeBlock : TeamLoops<WholeBlock, kBlockThreads> {
   template <class T, class Function>
   __device__ static T combine(T partial, Function op) {
     __shared__ T of_warp[kBlockWarps];

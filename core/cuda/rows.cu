@@ -25,13 +25,32 @@ __global__ void check_probabilities_kernel(std::int64_t count, const T* targets,
   }
 }
 
+/// Finds the index of the largest or the smallest value. As in PyTorch, a NaN beats every number,
+/// and the first of equal values wins.
 template <class T>
 struct ExtremeJob {
+  struct Candidate {
+    std::conditional_t<std::is_integral_v<T>, std::int64_t, Wide<T>> value;
+    std::int64_t index;
+  };
+
   template <class Team>
   __device__ void run(std::int64_t i) const {
-    const std::int64_t found =
-        index_of_extreme<Team>(in + i / inner * n * inner + i % inner, n, inner, largest);
-    if (Team::first() == 0) out[i] = found;
+    const T* values = in + i / inner * n * inner + i % inner;
+    const auto candidate = [&](std::int64_t j) { return Candidate{widen(values[j * inner]), j}; };
+    const auto beats = [&](const Candidate& a, const Candidate& b) {
+      return !functors::is_nan(b.value) && !(largest ? a.value <= b.value : a.value >= b.value);
+    };
+    // A thread meets its values in order, so only the team's last step has to break ties by index.
+    Candidate best = candidate(0);
+    for_each_loaded<8>(Team::first(), n, Team::step(), candidate,
+                       [&](std::int64_t /*j*/, Candidate next) {
+                         if (beats(next, best)) best = next;
+                       });
+    best = Team::combine(best, [&](Candidate a, Candidate b) {
+      return beats(a, b) || (!beats(b, a) && a.index < b.index) ? a : b;
+    });
+    if (Team::first() == 0) out[i] = best.index;
   }
 
   const T* in;

@@ -13,7 +13,8 @@ template <class T>
 struct Heads {
   explicit Heads(const Array& array) {
     if (!array.defined()) return;
-    first = {array.data<T>(), array.strides()[2], array.size(2), array.size(3)};
+    first = {array.data<T>(), array.strides()[2], static_cast<int>(array.size(2)),
+             static_cast<int>(array.size(3))};
     count = array.size(1);
     sample_step = array.strides()[0];
     head_step = array.strides()[1];
@@ -48,32 +49,33 @@ struct FusedArguments {
         settings(job.inputs.settings),
         heads(job.inputs.query.size(0) * job.inputs.query.size(1)),
         group_size(job.inputs.group_size()),
-        queries(job.inputs.queries()),
-        keys(job.inputs.keys()),
+        queries(static_cast<int>(job.inputs.queries())),
+        keys(static_cast<int>(job.inputs.keys())),
         scale(static_cast<float>(settings.scale)),
         scale_in_base_2(static_cast<float>(settings.scale * 1.4426950408889634)) {}
 
   /// The number of keys that the queries before number `end` can see.
-  __device__ std::int64_t keys_seen_before(std::int64_t end) const {
+  __device__ int keys_seen_before(int end) const {
     return settings.is_causal && end < keys ? end : keys;
   }
 
   Heads<BFloat16> query, key, value, output_grad, output, query_grad, key_grad, value_grad;
   AttentionSettings settings;
-  std::int64_t heads, group_size, queries, keys;
+  std::int64_t heads, group_size;
+  int queries, keys;  ///< 64 bits would take too many registers.
   float scale;
   float scale_in_base_2;  ///< Scores are scaled by log2(e) too, since a GPU computes powers of 2.
   QuerySummary* summaries = nullptr;
 };
 
 /// A strip of one head's scores. Its rows are queries, or else keys if it is `transposed`.
-template <bool transposed>
+template <bool transposed, bool has_dropout>
 class ScoreStrip {
  public:
-  __device__ ScoreStrip(const FusedArguments& all, std::int64_t head, std::int64_t first_query,
-                        std::int64_t first_key)
+  __device__ ScoreStrip(const FusedArguments& all, std::int64_t head, int first_query,
+                        int first_key)
       : all_(all), first_query_(first_query), first_key_(first_key) {
-    if (!all.settings.has_dropout) return;
+    if (!has_dropout) return;
     const DropoutMask mask = all.settings.dropout.get();
     dropout_scale_ = static_cast<float>(mask.scale);
     // Finding a query's place in the mask takes divisions, so the lanes share that work.
@@ -93,27 +95,31 @@ class ScoreStrip {
 
   /// Returns the scaled scores. A key that a query may not see gets -infinity.
   __device__ Strip scores(const NarrowStrip& rows, const Tile& columns) const {
-    const auto capped = [](std::int64_t count) {
-      return static_cast<int>(count < kTileSide ? count : kTileSide);
-    };
-    // Queries and keys count from the lane's first here, which saves many registers.
-    const int queries = capped(all_.queries - first_query_) - query_of({0});
-    const int keys = capped(all_.keys - first_key_) - key_of({0});
-    const int lead = (all_.settings.is_causal ? capped(first_query_ - first_key_) : kTileSide) +
-                     query_of({0}) - key_of({0});
     Strip result = times_transposed(rows, columns);
+    for_each_place([&](StripPlace at) { result[at] *= all_.scale_in_base_2; });
+    // Most strips lie away from the matrix's edges and its diagonal, and need no mask.
+    const int key_end = first_key_ + (transposed ? kStripRows : kTileSide);
+    if (first_query_ + (transposed ? kTileSide : kStripRows) <= all_.queries &&
+        key_end <= all_.keys_seen_before(first_query_ + 1))
+      return result;
+
+    // Queries and keys count from the lane's first here, which saves many registers.
+    const int queries = all_.queries - first_query_ - query_of({0});
+    const int keys = all_.keys - first_key_ - key_of({0});
+    const int lead = (all_.settings.is_causal ? first_query_ - first_key_ : kTileSide) +
+                     query_of({0}) - key_of({0});
     for_each_place([&](StripPlace at) {
       const int query = transposed ? at.columns_across() : at.rows_down();
       const int key = transposed ? at.rows_down() : at.columns_across();
       const bool is_seen = query < queries && key < keys && key - query <= lead;
-      result[at] = is_seen ? result[at] * all_.scale_in_base_2 : -INFINITY;
+      result[at] = is_seen ? result[at] : -INFINITY;
     });
     return result;
   }
 
   /// Applies dropout to the weights, or to their gradients.
   __device__ Strip drop(Strip strip) const {
-    if (all_.settings.has_dropout) {
+    if (has_dropout) {
       for_each_place([&](StripPlace at) {
         strip[at] *= (dropped_ >> at.number & 1) != 0 ? 0 : dropout_scale_;
       });
@@ -126,10 +132,20 @@ class ScoreStrip {
   __device__ static int key_of(StripPlace at) { return transposed ? at.row() : at.column(); }
 
   const FusedArguments& all_;
-  std::int64_t first_query_, first_key_;
+  int first_query_, first_key_;
   std::uint32_t dropped_ = 0;  ///< One bit for each of the lane's elements.
   float dropout_scale_ = 1;
 };
+
+/// Returns 2^x. Unlike `exp2f`, it is one instruction, because it rounds a denormal result to 0.
+__device__ inline float fast_exp2(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+#else
+  return x < -126 ? 0 : exp2f(x);
+#endif
+}
 
 __device__ inline float sum_along_row(float value) {
   return combine_along_row(value, [](float a, float b) { return a + b; });
@@ -146,11 +162,11 @@ struct RunningSoftmax {
     for (int half = 0; half < 2; ++half) {
       const float before = largest[half];
       largest[half] = combine_along_row(found[half], [](float a, float b) { return fmaxf(a, b); });
-      shrink[half] = exp2f(before - shift(half));
+      shrink[half] = fast_exp2(before - shift(half));
       own_total[half] *= shrink[half];
     }
     for_each_place([&](StripPlace at) {
-      scores[at] = exp2f(scores[at] - shift(at.half()));
+      scores[at] = fast_exp2(scores[at] - shift(at.half()));
       own_total[at.half()] += scores[at];
     });
   }

@@ -6,6 +6,7 @@
 //
 // The loops are unrolled, because an array stays in registers only if its indices are constants.
 
+#include <lockstep/core/cuda/async_copy.cuh>
 #include <lockstep/core/cuda/tensor_cores.cuh>
 
 namespace lockstep::detail::cuda {
@@ -16,7 +17,8 @@ constexpr int kStripRows = 16, kTileSide = 64;
 template <class T>
 struct Matrix {
   T* data;
-  std::int64_t pitch, rows, columns;
+  std::int64_t pitch;
+  int rows, columns;
 };
 
 /// One of a lane's elements of a strip.
@@ -48,9 +50,9 @@ struct Strip {
   }
 
   template <class T>
-  __device__ void store(const Matrix<T>& to, std::int64_t first_row) const {
+  __device__ void store(const Matrix<T>& to, int first_row) const {
     for_each_place<2>([&](StripPlace at) {
-      const std::int64_t row = first_row + at.row();
+      const int row = first_row + at.row();
       if (row >= to.rows || at.column() >= to.columns) return;
       const Pack<float, 2> both{{(*this)[at], (*this)[{at.number + 1}]}};
       store_pack(to.data + row * to.pitch + at.column(), convert_pack<T>(both));
@@ -62,43 +64,25 @@ struct Strip {
 
 /// A tile of bfloat16.
 struct alignas(16) Tile {
-  static constexpr int kRowPacks = kTileSide / 8, kRowsAtOnce = kBlockThreads / kRowPacks;
-
-  /// One thread's share of a tile, on its way from global to shared memory.
-  struct Share {
-    __device__ Share(const Matrix<BFloat16>& from, std::int64_t first_row) {
-#pragma unroll
-      for (int i = 0; i < kTileSide / kRowsAtOnce; ++i) {
-        const std::int64_t own = first_row + row(i);
-        if (own < from.rows && column() < from.columns)
-          packs[i] =
-              load_pack<4>(reinterpret_cast<const Pair*>(from.data + own * from.pitch + column()));
-      }
-    }
-    __device__ static int row(int i) {
-      return i * kRowsAtOnce + static_cast<int>(threadIdx.x / kRowPacks);
-    }
-    __device__ static int column() { return static_cast<int>(threadIdx.x % kRowPacks) * 8; }
-
-    Pack<Pair, 4> packs[kTileSide / kRowsAtOnce] = {};
-  };
-
-  /// The whole block must call it, between two barriers.
-  __device__ void fill(const Share& share) {
-#pragma unroll
-    for (int i = 0; i < kTileSide / kRowsAtOnce; ++i)
-      store_pack(&pairs[Share::row(i)][Share::column() / 2], share.packs[i]);
-  }
-
-  /// These two return the element at that place, paired with its neighbour.
-  __device__ Pair along_row(int row, int column) const { return pairs[row][column / 2]; }
-  __device__ Pair down_column(int row, int column) const {
-    const int shift = column % 2 * 16;
-    return (pairs[row][column / 2] >> shift & 0xffff) | pairs[row + 1][column / 2] >> shift << 16;
-  }
-
   /// The padding puts the lanes' reads in different banks of shared memory.
-  Pair pairs[kTileSide][kTileSide / 2 + 4];
+  static constexpr int kPitch = kTileSide / 2 + 4;
+
+  /// The whole block must call it, and then `finish_copies` before it reads the tile.
+  __device__ void start_loading(const Matrix<BFloat16>& from, int first_row) {
+    constexpr int kRowPacks = kTileSide / 8, kRowsAtOnce = kBlockThreads / kRowPacks;
+    const int column = static_cast<int>(threadIdx.x % kRowPacks) * 8;
+#pragma unroll
+    for (int top = 0; top < kTileSide; top += kRowsAtOnce) {
+      const int row = top + static_cast<int>(threadIdx.x / kRowPacks);
+      const bool exists = first_row + row < from.rows && column < from.columns;
+      start_copy(&pairs[row * kPitch + column / 2],
+                 from.data + (exists ? (first_row + row) * from.pitch + column : 0), exists);
+    }
+  }
+
+  __device__ const Pair* at(int row, int column) const { return &pairs[row * kPitch + column / 2]; }
+
+  Pair pairs[kTileSide * kPitch];
 };
 
 /// A strip of bfloat16. A lane has the same elements as in a `Strip`, so the result of one product
@@ -108,17 +92,13 @@ struct NarrowStrip {
     for_each_place<2>(
         [&](StripPlace at) { pair(at) = round_to_pair(wide[at], wide[{at.number + 1}]); });
   }
-  __device__ NarrowStrip(const Matrix<BFloat16>& from, std::int64_t first_row) {
+  __device__ NarrowStrip(const Matrix<BFloat16>& from, int first_row) {
     for_each_place<2>([&](StripPlace at) {
-      const std::int64_t row = first_row + at.row();
+      const int row = first_row + at.row();
       pair(at) = row < from.rows && at.column() < from.columns
                      ? *reinterpret_cast<const Pair*>(from.data + row * from.pitch + at.column())
                      : 0;
     });
-  }
-  __device__ NarrowStrip(const Tile& from, int first_row) {
-    for_each_place<2>(
-        [&](StripPlace at) { pair(at) = from.along_row(first_row + at.row(), at.column()); });
   }
 
   __device__ Pair& pair(StripPlace at) { return parts[at.number / 8].values[at.number / 2 % 4]; }
@@ -132,13 +112,11 @@ __device__ void add_product(Strip& sums, const NarrowStrip& a, const Tile& b) {
 #pragma unroll
   for (int k = 0; k < kTileSide / 16; ++k) {
 #pragma unroll
-    for (int n = 0; n < kTileSide / 8; ++n) {
-      const int row = 16 * k + 2 * own_member();
-      const int column = 8 * n + own_group();
-      const auto pair = [&](int r) {
-        return transposed ? b.along_row(column, r) : b.down_column(r, column);
-      };
-      multiply_add(sums.parts[n], a.parts[k], {{pair(row), pair(row + 8)}});
+    for (int n = 0; n < kTileSide / 16; ++n) {
+      const Pair* first = transposed ? b.at(16 * n, 16 * k) : b.at(16 * k, 16 * n);
+      const auto both = load_right_operands<transposed>(first, Tile::kPitch);
+      multiply_add(sums.parts[2 * n], a.parts[k], both.values[0]);
+      multiply_add(sums.parts[2 * n + 1], a.parts[k], both.values[1]);
     }
   }
 }

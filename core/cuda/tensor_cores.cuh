@@ -58,6 +58,43 @@ __device__ __attribute__((noinline)) inline Sums multiply_by_shuffles(LeftOperan
   return sums;
 }
 
+/// Returns the two right-hand operands that form a 16 by 16 matrix in shared memory, or its
+/// transpose. The matrix starts at `first`, and its rows are `pitch` pairs apart.
+template <bool transposed>
+__device__ Pack<RightOperand, 2> load_right_operands(const Pair* first, int pitch) {
+  Pack<RightOperand, 2> both;
+  auto& [left, right] = both.values;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  // The instruction loads four 8 by 8 quarters, and each lane gives the address of one row.
+  const int upper_or_lower = own_lane() / 8 % 2, left_or_right = own_lane() / 16;
+  const int row = 8 * (transposed ? left_or_right : upper_or_lower) + own_lane() % 8;
+  const int pair = 4 * (transposed ? upper_or_lower : left_or_right);
+  const auto address = static_cast<unsigned>(__cvta_generic_to_shared(first + row * pitch + pair));
+  if constexpr (transposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(left.values[0]), "=r"(left.values[1]), "=r"(right.values[0]),
+                   "=r"(right.values[1])
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(left.values[0]), "=r"(left.values[1]), "=r"(right.values[0]),
+                   "=r"(right.values[1])
+                 : "r"(address));
+  }
+#else
+  const auto pair_at = [&](int row, int column) {
+    if (transposed) return first[column * pitch + row / 2];
+    const auto element = [&](int r) { return first[r * pitch + column / 2] >> column % 2 * 16; };
+    return (element(row) & 0xffff) | element(row + 1) << 16;
+  };
+  for (int half = 0; half < 2; ++half) {
+    left.values[half] = pair_at(8 * half + 2 * own_member(), own_group());
+    right.values[half] = pair_at(8 * half + 2 * own_member(), 8 + own_group());
+  }
+#endif
+  return both;
+}
+
 /// Adds a b to `sums`.
 __device__ inline void multiply_add(Sums& sums, const LeftOperand& a, const RightOperand& b) {
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800

@@ -43,19 +43,26 @@ __device__ T combine_lanes(T value, Function op, int first_bit = 1, int end_bit 
 }
 
 /// Takes the block's threads to be in rows of `columns`, a power of two up to `max_columns`, and
-/// reduces each column's values. The whole block must call it, but only the first row gets the
-/// results.
-template <int max_columns, class T, class Function>
-__device__ T combine_columns(T value, Function op, int columns) {
-  __shared__ T of_warp[kBlockWarps][max_columns];
-  value = combine_lanes(value, op, columns);
-  if (own_lane() < columns) of_warp[own_warp()][own_lane()] = value;
+/// sums each column's values, one by one. The whole block must call it, but only the first row gets
+/// the sums.
+template <int max_columns, class T, int count>
+__device__ void sum_columns(T (&values)[count], int columns) {
+  __shared__ T of_warp[kBlockWarps][count][max_columns];
+#pragma unroll
+  for (int i = 0; i < count; ++i) {
+    for (int bit = columns; bit < kWarpLanes; bit *= 2)
+      values[i] += shuffle(values[i], own_lane() ^ bit);
+    if (own_lane() < columns) of_warp[own_warp()][i][own_lane()] = values[i];
+  }
   __syncthreads();
   if (static_cast<int>(threadIdx.x) < columns) {
-    for (int warp = 1; warp < kBlockWarps; ++warp) value = op(value, of_warp[warp][threadIdx.x]);
+#pragma unroll 1
+    for (int warp = 1; warp < kBlockWarps; ++warp) {
+#pragma unroll
+      for (int i = 0; i < count; ++i) values[i] += of_warp[warp][i][threadIdx.x];
+    }
   }
   __syncthreads();  // These must have been read before the next call overwrites them.
-  return value;
 }
 
 }  // namespace lockstep::detail::cuda

@@ -98,9 +98,11 @@ constexpr std::int64_t kFusedPackLength = 8;
 bool suits_fused_kernel(const Attention& in) {
   if (in.query.numel() == 0) return false;
   if (in.query.device().is_cpu()) return in.query.dtype() != DType::Float64;
-  // The kernel pads rows to 64 elements, which would waste most of its work on short ones.
+  // The kernel pads rows to 64 elements, which would waste most of its work on short ones. It
+  // counts the rows in 32 bits.
   const auto fits = [](const Array& x) {
-    return x.size(3) >= 32 && x.size(3) <= 64 && x.size(3) % kFusedPackLength == 0;
+    return x.size(2) <= 1 << 30 && x.size(3) >= 32 && x.size(3) <= 64 &&
+           x.size(3) % kFusedPackLength == 0;
   };
   return in.query.dtype() == DType::BFloat16 && !in.mask.defined() && fits(in.query) &&
          fits(in.value) && !os::get_env_flag("LOCKSTEP_NO_FUSED_ATTENTION");

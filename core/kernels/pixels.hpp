@@ -7,7 +7,9 @@
 // of the output, from `at` on.
 //
 // `Lanes::each(body)` calls `body(c)` for each of those channels. The CPU does so in SIMD lanes,
-// and a GPU thread has one channel.
+// and a GPU thread in an unrolled loop. `Lanes::load(first)` returns those channels as something
+// that can be indexed, and `Lanes::store(first, value)` sets each to `value(c)`. A GPU does either
+// with one instruction.
 //
 // A backward formula works the same way: each element of the gradient collects its own terms. No
 // two threads add to one element, so there are no atomics and every run gives the same bits.
@@ -50,8 +52,7 @@ struct Pixels {
   /// Rounds `values` to `T`, and writes them to the channels from `at` on.
   template <class Lanes>
   LOCKSTEP_HOST_DEVICE void store(const PixelIndex& at, const Wide<T>* values) const {
-    T* pixel = address(at, at.y, at.x);
-    Lanes::each([&](int c) { pixel[c] = T(values[c]); });
+    Lanes::store(address(at, at.y, at.x), [&](int c) { return T(values[c]); });
   }
 
   T* data;

@@ -133,7 +133,7 @@ struct MaxPool {
     });
     for (std::int64_t y = down.begin; y < down.end; y += job.rows.dilation) {
       for (std::int64_t x = across.begin; x < across.end; x += job.columns.dilation) {
-        const T* pixel = job.in.address(at, y, x);
+        const auto pixel = Lanes::load(job.in.address(at, y, x));
         const std::int32_t here = job.position(y - down.start, x - across.start);
         Lanes::each([&](int c) {
           const Wide<T> value = widen(pixel[c]);
@@ -146,7 +146,7 @@ struct MaxPool {
     job.out.template store<Lanes>(at, largest);
     const std::int64_t offset = job.out.offset(at, at.y, at.x);
     if (std::uint8_t* saved = job.argmax8)
-      Lanes::each([&](int c) { saved[offset + c] = static_cast<std::uint8_t>(argmax[c]); });
+      Lanes::store(saved + offset, [&](int c) { return static_cast<std::uint8_t>(argmax[c]); });
     if (std::int64_t* saved = job.argmax64)
       Lanes::each([&](int c) { saved[offset + c] = argmax[c]; });
   }
@@ -185,8 +185,10 @@ struct MaxPoolBackward {
   }
 
   template <class Lanes, class Index>
-  LOCKSTEP_HOST_DEVICE static void add_where_largest(Wide<T>* total, const T* gradient,
-                                                     const Index* argmax, std::int32_t here) {
+  LOCKSTEP_HOST_DEVICE static void add_where_largest(Wide<T>* total, const T* gradients,
+                                                     const Index* positions, std::int32_t here) {
+    const auto gradient = Lanes::load(gradients);
+    const auto argmax = Lanes::load(positions);
     Lanes::each([&](int c) {
       const Wide<T> term = widen(gradient[c]);
       total[c] += argmax[c] == here ? term : Wide<T>{0};
@@ -209,7 +211,7 @@ struct AveragePool {
     for (std::int64_t y = down.begin; y < down.end; ++y) {
       Wide<T> row_total[Lanes::kCount] = {};
       for (std::int64_t x = across.begin; x < across.end; ++x) {
-        const T* pixel = job.in.address(at, y, x);
+        const auto pixel = Lanes::load(job.in.address(at, y, x));
         Lanes::each([&](int c) { row_total[c] += widen(pixel[c]); });
       }
       Lanes::each([&](int c) { total[c] += row_total[c]; });
@@ -239,7 +241,7 @@ struct AveragePoolBackward {
     for (std::int64_t y = down.begin; y < down.end; ++y) {
       const std::int64_t height = job.rows.window(y, down).divisor;
       for (std::int64_t x = across.begin; x < across.end; ++x) {
-        const T* gradient = job.in.address(at, y, x);
+        const auto gradient = Lanes::load(job.in.address(at, y, x));
         const auto divisor = static_cast<Wide<T>>(height * job.columns.window(x, across).divisor);
         Lanes::each([&](int c) { total[c] += widen(gradient[c]) / divisor; });
       }

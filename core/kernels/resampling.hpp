@@ -129,18 +129,18 @@ struct Resample {
   LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const Neighbours<Real>& down,
                                   const Neighbours<Real>& across) const {
     T* result = job.out.address(at, at.y, at.x);
-    const T* top_left = job.in.address(at, down.first, across.first);
+    const auto top_left = Lanes::load(job.in.address(at, down.first, across.first));
     if (job.rows.rule == ResampleAxis::Rule::Nearest)
-      return Lanes::each([&](int c) { result[c] = T(widen(top_left[c])); });
-    const T* top_right = job.in.address(at, down.first, across.second);
-    const T* bottom_left = job.in.address(at, down.second, across.first);
-    const T* bottom_right = job.in.address(at, down.second, across.second);
+      return Lanes::store(result, [&](int c) { return T(widen(top_left[c])); });
+    const auto top_right = Lanes::load(job.in.address(at, down.first, across.second));
+    const auto bottom_left = Lanes::load(job.in.address(at, down.second, across.first));
+    const auto bottom_right = Lanes::load(job.in.address(at, down.second, across.second));
     const Real lower = down.fraction;
     const Real right = across.fraction;
-    Lanes::each([&](int c) {
+    Lanes::store(result, [&](int c) {
       const Real top = (1 - right) * widen(top_left[c]) + right * widen(top_right[c]);
       const Real bottom = (1 - right) * widen(bottom_left[c]) + right * widen(bottom_right[c]);
-      result[c] = T((1 - lower) * top + lower * bottom);
+      return T((1 - lower) * top + lower * bottom);
     });
   }
 
@@ -183,7 +183,7 @@ struct ResampleBackward {
       const Real row_weight = down.weight(job.rows, y);
       for (std::int64_t x = across.begin; x < across.end; ++x) {
         const Real weight = row_weight * across.weight(job.columns, x);
-        const T* gradient = job.in.address(at, y, x);
+        const auto gradient = Lanes::load(job.in.address(at, y, x));
         Lanes::each([&](int c) { total[c] += weight * widen(gradient[c]); });
       }
     }

@@ -4,7 +4,7 @@
 //
 // The template parameter `Team` is the group of threads that share a row. Each thread handles the
 // elements first(), first() + step(), and so on. `Team::combine` reduces the threads' partial
-// results, and returns the total to all of them. On a GPU, a team is one thread or a whole block.
+// results, and returns the total to all of them. On a GPU, a team is one thread, a warp or a block.
 // On the CPU it is one thread, which spreads the row over SIMD lanes.
 
 #include <variant>
@@ -24,7 +24,8 @@ struct OneThread {
   }
 };
 
-/// A team that uses SIMD lanes. It supplies its own loops for `row_fold` and `row_fill`.
+/// A team of several SIMD lanes or GPU threads. It supplies its own loops for `row_fold` and
+/// `row_fill`.
 template <class Team>
 concept SimdTeam = Team::kLanes > 1;
 
@@ -72,23 +73,6 @@ template <class Team, class T>
 LOCKSTEP_HOST_DEVICE T row_max(const T* x, std::int64_t count) {
   return row_fold<Team>(
       count, x[0], [=](std::int64_t i) { return x[i]; }, [](T a, T b) { return a > b ? a : b; });
-}
-
-/// Returns the index of the largest or the smallest value. As in PyTorch, a NaN beats every number,
-/// and the first of equal values wins.
-template <class Team, class T>
-LOCKSTEP_HOST_DEVICE std::int64_t index_of_extreme(const T* values, std::int64_t count,
-                                                   std::int64_t stride, bool largest) {
-  const auto better = [=](std::int64_t i, std::int64_t j) {
-    const auto a = widen(values[i * stride]);
-    const auto b = widen(values[j * stride]);
-    if (functors::is_nan(a) != functors::is_nan(b)) return functors::is_nan(a) ? i : j;
-    if (a > b || a < b) return (a > b) == largest ? i : j;
-    return i < j ? i : j;
-  };
-  std::int64_t best = 0;
-  for (std::int64_t i = Team::first(); i < count; i += Team::step()) best = better(best, i);
-  return Team::combine(best, better);
 }
 
 /// Pointers to one row of each array that a formula uses. All but `x` are null if unused.
