@@ -22,6 +22,15 @@ using cudnn::ConvolutionPlan;
 
 bool uses_cudnn() { return !os::get_env_flag("LOCKSTEP_NO_CUDNN") && cudnn::is_loaded(); }
 
+/// cuDNN has the advantage where it may use tensor cores, and for depthwise convolutions, whose
+/// products are tiny. Elsewhere im2col is as fast, and more precise: cuDNN 9.19 has a float32
+/// engine that rounds as coarsely as Winograd's method does, without the note that should say so.
+bool is_for_cudnn(const ConvolutionJob& job) {
+  const DType dtype = job.input.dtype();
+  const bool is_depthwise = job.groups > 1 && job.weight.size(1) == 1;
+  return dtype == DType::BFloat16 || (dtype == DType::Float32 && job.allow_tf32) || is_depthwise;
+}
+
 /// One GPU's cuDNN handle and plans. Building a plan takes milliseconds or more, so the most
 /// recently used ones are kept.
 class PlanCache {
@@ -124,7 +133,7 @@ std::optional<std::int64_t> CudaBackend::convolution_workspace(const Convolution
   // Many of cuDNN's kernels index with 32 bits, and some versions do not check for larger arrays.
   const std::int64_t largest =
       std::max({job.input.numel(), job.weight.numel(), job.output.numel()});
-  if (largest > INT32_MAX || !uses_cudnn()) return std::nullopt;
+  if (largest > INT32_MAX || !is_for_cudnn(job) || !uses_cudnn()) return std::nullopt;
   const auto plan = PlanCache::of(gpu_).plan_for(job, compute_stream());
   if (!plan) return std::nullopt;
   return offset_of_weight(*plan) + job.weight.bytes();

@@ -45,28 +45,17 @@ struct Index {
 };
 
 template <class T>
-struct Gathered {
-  T value;
-  std::int64_t position, chosen;
-};
-
-template <class T>
 __global__ void gather_kernel(Index index, Divisor count, Divisor inner, const T* in, T* out,
                               BadIndex* bad) {
-  const auto load = [&](std::int64_t item) {
+  for (std::int64_t item = first_item(); item < index.outer * index.count * index.inner;
+       item += item_step()) {
     const auto [row, i] = inner.divide(item);
     const auto [o, j] = count.divide(row);
     const std::int64_t chosen = index.at(o, j, i);
     const bool good = chosen >= 0 && chosen < index.limit;
-    return Gathered<T>{good ? in[(o * index.limit + chosen) * index.inner + i] : T{}, j, chosen};
-  };
-  const auto store = [&](std::int64_t item, const Gathered<T>& found) {
-    out[item] = found.value;
-    if (found.chosen < 0 || found.chosen >= index.limit)
-      report(bad, BadIndex::kGather, found.position, found.chosen, index.limit);
-  };
-  for_each_loaded<4>(first_item(), index.outer * index.count * index.inner, item_step(), load,
-                     store);
+    out[item] = good ? in[(o * index.limit + chosen) * index.inner + i] : T{};
+    if (!good) report(bad, BadIndex::kGather, j, chosen, index.limit);
+  }
 }
 
 /// Each element of `out` is written by only one thread, which adds its terms in order of j. That

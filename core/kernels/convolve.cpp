@@ -46,7 +46,7 @@ bool try_convolve_in(DType dtype, ConvolutionJob job) {
     job.workspace = Array::empty({*bytes}, DType::UInt8, result.device());
     device.convolve(job);
   } else if (dtype != DType::BFloat16) {
-    convolve_by_im2col(job);
+    convolve_by_im2col(job, result.device().is_cpu() ? kCpuColumnBytes : kGpuColumnBytes);
   } else {
     return false;
   }

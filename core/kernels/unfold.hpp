@@ -35,9 +35,9 @@ struct UnfoldJob {
   }
 };
 
-/// The formulas of an `UnfoldJob`, for both the CPU and the GPU. Each writes one element of the
-/// result, so no two threads add to the same place. An element is named by its index in the last
-/// dimension, and by `line`, which counts through all the other dimensions.
+/// The formulas of an `UnfoldJob`. Each writes one element of the result, so no two threads add to
+/// the same place. An element is named by its index in the last dimension, and by `line`, which
+/// counts through all the other dimensions. cuda/unfold.cu arranges them for a GPU's threads.
 struct Unfolding {
   /// The sizes along the height or the width.
   struct Axis {
@@ -50,7 +50,7 @@ struct Unfolding {
       return pixel >= 0 && pixel < pixels ? pixel : -1;
     }
     /// Returns the place in which entry `k` of the kernel lies over that pixel, or -1 if none.
-    LOCKSTEP_HOST_DEVICE std::int64_t place_of(std::int64_t pixel, std::int64_t k) const {
+    std::int64_t place_of(std::int64_t pixel, std::int64_t k) const {
       const std::int64_t start = pixel + padding - k * dilation;
       return start >= 0 && start % stride == 0 && start / stride < places ? start / stride : -1;
     }
@@ -68,8 +68,7 @@ struct Unfolding {
 
   /// Writes columns[c, r, s, n, p, q].
   template <class T>
-  LOCKSTEP_HOST_DEVICE void unfold(const T* images, T* columns, std::int64_t line,
-                                   std::int64_t q) const {
+  void unfold(const T* images, T* columns, std::int64_t line, std::int64_t q) const {
     const std::int64_t p = line % y.places;
     const std::int64_t n = line / y.places % batch;
     const std::int64_t row = line / y.places / batch;
@@ -81,8 +80,7 @@ struct Unfolding {
 
   /// Writes images[n, c, h, w], as the sum of all the entries that `unfold` would copy it to.
   template <class T>
-  LOCKSTEP_HOST_DEVICE void fold(const T* columns, T* images, std::int64_t line,
-                                 std::int64_t w) const {
+  void fold(const T* columns, T* images, std::int64_t line, std::int64_t w) const {
     const std::int64_t h = line % y.pixels;
     const std::int64_t c = line / y.pixels % channels;
     const std::int64_t n = line / y.pixels / channels;
@@ -99,8 +97,7 @@ struct Unfolding {
     images[offset(n, c, h, w)] = sum;
   }
 
-  LOCKSTEP_HOST_DEVICE std::int64_t offset(std::int64_t n, std::int64_t c, std::int64_t h,
-                                           std::int64_t w) const {
+  std::int64_t offset(std::int64_t n, std::int64_t c, std::int64_t h, std::int64_t w) const {
     return n * image_pitch + c * channel_pitch + h * y.pitch + w * x.pitch;
   }
 

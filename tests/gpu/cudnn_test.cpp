@@ -51,6 +51,7 @@ std::vector<ConvolutionCase> convolution_cases() {
   if (std::getenv("LOCKSTEP_TEST_LARGE") != nullptr) {
     cases.insert(cases.end(), {{"ResNet's first layer", {8, 3, 224, 224}, {64, 3, 7, 7}, 2, 3},
                                {"ResNet's first stage", {16, 64, 56, 56}, {64, 64, 3, 3}, 1, 1},
+                               {"MobileNet's depthwise", {16, 64, 56, 56}, {64, 1, 3, 3}, 1, 1},
                                {"ResNet's shortcut", {16, 64, 56, 56}, {128, 64, 1, 1}, 2},
                                {"ResNet's last stage", {16, 256, 14, 14}, {512, 256, 3, 3}, 2, 1}});
   }
@@ -120,7 +121,7 @@ TEST_CASE("cuDNN is in use, unless LOCKSTEP_NO_CUDNN is 1") {
   if (!has_cudnn()) return;
   const ConvolutionCase c = convolution_cases().front();
   const ConvolutionValues values = draw_values(c, [](const Shape& shape) { return ones(shape); });
-  const ConvolutionJob job = job_for(c, values, ConvolutionPass::Forward, DType::Float32);
+  const ConvolutionJob job = job_for(c, values, ConvolutionPass::Forward, DType::BFloat16);
   CHECK(cudnn_takes(job));
   const ScopedVariable off("LOCKSTEP_NO_CUDNN", "1");
   CHECK_FALSE(cudnn_takes(job));
@@ -140,7 +141,7 @@ TEST_CASE("cuDNN and im2col give the same results in each pass and dtype") {
       for (const DType dtype : kConvolutionDTypes) {
         INFO(c.name, ", pass ", static_cast<int>(pass), ", ", to_string(dtype));
         const ConvolutionJob job = job_for(c, values, pass, dtype);
-        CHECK(cudnn_takes(job));
+        CHECK(cudnn_takes(job) == (dtype == DType::BFloat16 || c.name.ends_with("depthwise")));
         const Tensor by_cudnn = result_of(job);
         set_allow_tf32(true);
         const Tensor with_tf32 = result_of(job_for(c, values, pass, dtype));
@@ -183,14 +184,17 @@ TEST_CASE("a convolution does not round to TF32 until that is allowed") {
 
 TEST_CASE("a replayed step with convolutions gives the bits of a plain one") {
   on_ranks(1, [](dist::ProcessGroup& world) {
-    const auto train = [&](bool captured) {
+    const auto train = [&](bool captured, bool uses_bfloat16) {
       manual_seed(3);
       nn::Sequential net{nn::Conv2d(3, 8, 3), nn::ReLU(), nn::Conv2d(8, 8, 3, {.stride = 2})};
       net.to(device());
       optim::SGD optimizer(net.parameters(), {.lr = 0.1});
       const auto body = [&](const Tensor& x) {
         optimizer.zero_grad();
-        const Tensor y = net(x);
+        const Tensor y = [&] {
+          const AutocastGuard autocast(uses_bfloat16);
+          return net(x);
+        }();
         (y * y).mean().backward();
         optimizer.step();
       };
@@ -201,6 +205,7 @@ TEST_CASE("a replayed step with convolutions gives the bits of a plain one") {
       CHECK((step.replays() > 0) == captured);
       return net.state_dict();
     };
-    CHECK(gap(train(true), train(false)) == 0);
+    for (const bool uses_bfloat16 : {false, true})
+      CHECK(gap(train(true, uses_bfloat16), train(false, uses_bfloat16)) == 0);
   });
 }

@@ -11,11 +11,16 @@ using namespace test;
 
 namespace {
 
-/// Convolves images of ones with a 1 x 1 kernel of ones, and returns the sum of the result. Each
-/// width needs a plan of its own.
+/// Convolves images of ones with a depthwise 1 x 1 kernel, which cuDNN runs in every dtype, and
+/// returns the sum of a channel. Each width needs a plan of its own.
 double convolve_ones(std::int64_t width, DType dtype = DType::Float32) {
   const TensorOptions options{.dtype = dtype, .device = device()};
-  return conv2d(ones({1, 1, 1, width}, options), ones({1, 1, 1, 1}, options)).sum().item();
+  const Tensor images = ones({1, 2, 1, width}, options);
+  return conv2d(images, ones({2, 1, 1, 1}, options), {}, {.groups = 2}).sum().item() / 2;
+}
+
+Tensor bfloat16_ones(const Shape& shape) {
+  return ones(shape, {.dtype = DType::BFloat16, .device = device()});
 }
 
 /// Returns how much `counter` grows while `body` runs.
@@ -36,8 +41,8 @@ Outcome run_planted_in_cudnn(const std::string& bug) {
 }  // namespace
 
 TEST_CASE("a plan is built once for each pass, shape, dtype and setting") {
-  const Tensor x = here(ones({2, 3, 5, 5})).requires_grad_();
-  const Tensor weight = here(ones({3, 3, 3, 3})).requires_grad_();
+  const Tensor x = bfloat16_ones({2, 3, 5, 5}).requires_grad_();
+  const Tensor weight = bfloat16_ones({3, 3, 3, 3}).requires_grad_();
   const auto step = [&] { conv2d(x, weight).sum().backward(); };
   CHECK(growth_of(kPlans, step) > 0);
   CHECK(growth_of(kPlans, step) == 0);
@@ -48,7 +53,7 @@ TEST_CASE("a plan is built once for each pass, shape, dtype and setting") {
   CHECK(growth_of(kPlans, [] { CHECK(convolve_ones(3, DType::Float64) == 3); }) > 0);
   CHECK(growth_of(kPlans, [] { CHECK(convolve_ones(2) == 2); }) == 0);
   // These two have the same shapes.
-  const Tensor pixel = here(ones({1, 1, 1, 1}));
+  const Tensor pixel = bfloat16_ones({1, 1, 1, 1});
   CHECK(growth_of(kPlans, [&] { conv2d(pixel, pixel, {}, {.stride = 2}); }) > 0);
   CHECK(growth_of(kPlans, [&] { conv2d(pixel, pixel, {}, {.stride = 3}); }) > 0);
 }
@@ -71,10 +76,10 @@ TEST_CASE("a convolution for which cuDNN has no engine runs by im2col") {
   CHECK(growth_of(kConvolutions, [] { CHECK(convolve_ones(7) == 7); }) == 1);
 }
 
-TEST_CASE("a convolution uses tensor cores once TF32 is allowed") {
+TEST_CASE("a convolution uses cuDNN and tensor cores once TF32 is allowed") {
   const Tensor x = here(full({1, 8, 1, 1}, 1 + 0x1p-13));
   const Tensor identity = here(eye(8)).view({8, 8, 1, 1});
-  CHECK(gap(conv2d(x, identity), x) == 0);
+  CHECK(growth_of(kConvolutions, [&] { CHECK(gap(conv2d(x, identity), x) == 0); }) == 0);
   set_allow_tf32(true);
   CHECK(gap(conv2d(x, identity), x) == 0x1p-13);
   set_allow_tf32(false);
@@ -82,8 +87,8 @@ TEST_CASE("a convolution uses tensor cores once TF32 is allowed") {
 
 TEST_CASE("old plans are dropped, except those that a graph uses") {
   on_ranks(1, [](dist::ProcessGroup& world) {
-    const Tensor weight = here(full({1, 1, 1, 1}, 2.0));
-    const Tensor x = here(ones({1, 1, 3, 3}));
+    const Tensor weight = bfloat16_ones({1, 1, 1, 1}) * 2;
+    const Tensor x = bfloat16_ones({1, 1, 3, 3});
     dist::StepGraph step(world, [&](const Tensor& images) { return conv2d(images, weight).sum(); });
     for (int i = 0; i < 5; ++i) step(x);
     const std::int64_t replays = step.replays();
