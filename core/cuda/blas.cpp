@@ -6,6 +6,11 @@
 #include <lockstep/core/os/environment.hpp>
 
 namespace lockstep::detail::cuda {
+namespace {
+
+constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises from Hopper on.
+
+}  // namespace
 
 const Cublas& cublas() {
   // Try the library that the build found, and then the system's search path.
@@ -31,20 +36,28 @@ cublasComputeType_t precision_for(DType inputs) {
                                                   : CUBLAS_COMPUTE_32F;
 }
 
-cublasHandle_t Blas::handle_for(CudaStream& stream, Device device) {
-  constexpr std::int64_t kWorkspaceBytes = 32 << 20;  // What NVIDIA advises from Hopper on.
+// With a workspace, cuBLAS may split the sums of a small product over many blocks. For short sums
+// that never pays, and on an H100 it can take 52 us in place of 4.
+std::int64_t workspace_bytes_for(const Array& a) {
+  constexpr std::int64_t kLongestShortSum = 512;
+  const bool is_plain = a.dtype() == DType::Float32 && !allow_tf32();
+  return is_plain && a.size(2) <= kLongestShortSum ? 0 : kWorkspaceBytes;
+}
+
+cublasHandle_t Blas::handle_for(CudaStream& stream, const Array& a) {
   cudaStream_t raw = stream.use();
   if (handle_ == nullptr) {
-    workspace_ = Array::empty({kWorkspaceBytes}, DType::UInt8, device);
+    workspace_ = Array::empty({kWorkspaceBytes}, DType::UInt8, a.device());
     check_blas(cublas().cublasCreate_v2(&handle_), "start");
     check_blas(
         cublas().cublasSetMathMode(handle_, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
         "keep its sums in float32");
   }
-  if (stream_ != &stream) {
+  if (stream_ != &stream || offered_bytes_ != workspace_bytes_for(a)) {
+    offered_bytes_ = workspace_bytes_for(a);
     // Set the stream first, because doing so discards the workspace.
     check_blas(cublas().cublasSetStream_v2(handle_, raw), "take its stream");
-    check_blas(cublas().cublasSetWorkspace_v2(handle_, workspace_.data(), kWorkspaceBytes),
+    check_blas(cublas().cublasSetWorkspace_v2(handle_, workspace_.data(), offered_bytes_),
                "take its workspace");
     stream_ = &stream;
   }
@@ -54,7 +67,7 @@ cublasHandle_t Blas::handle_for(CudaStream& stream, Device device) {
 void Blas::multiply(const Array& a, const Array& b, const Array& out, bool accumulate,
                     CudaStream& stream) {
   const std::scoped_lock lock(mutex_);
-  cublasHandle_t handle = handle_for(stream, out.device());
+  cublasHandle_t handle = handle_for(stream, a);
   const BlasMatrix<std::byte> first(b);
   const BlasMatrix<std::byte> second(a);
   const std::int64_t m = out.size(2);
@@ -84,7 +97,7 @@ bool Blas::try_multiply_with_bias(const Array& a, const Array& b, const Array& b
   const BiasedProduct product{a, b, bias, then_relu, out};
   if (!EpiloguePlan::may_suit(product) || os::get_env_flag("LOCKSTEP_NO_CUBLASLT")) return false;
   const std::scoped_lock lock(mutex_);
-  cublasHandle_t handle = handle_for(stream, out.device());
+  cublasHandle_t handle = handle_for(stream, a);
   if (plans_.size() > kMaxPlans) plans_.clear();
   auto& plan = plans_[EpiloguePlan::key_for(product)];
   if (!plan) plan = std::make_shared<EpiloguePlan>(handle, product, workspace_);

@@ -15,6 +15,9 @@ namespace lockstep::detail::cuda {
 struct BiasedProduct;
 class EpiloguePlan;
 
+/// The address of every operand must be a multiple of this many bytes.
+constexpr std::uint32_t kBlasAlignment = 16;
+
 /// Matrix products on one GPU, through cuBLAS. The library is loaded at the first product. Linking
 /// to it would cost every process about 0.2 s and 150 MB, even one that uses only the CPU.
 class Blas {
@@ -30,7 +33,7 @@ class Blas {
                               const Array& out, CudaStream& stream);
 
  private:
-  cublasContext* handle_for(CudaStream& stream, Device device);
+  cublasContext* handle_for(CudaStream& stream, const Array& a);
   bool relu_keeps_nan(const EpiloguePlan& plan, const BiasedProduct& product, CudaStream& stream);
 
   const Gpu& gpu_;
@@ -38,6 +41,7 @@ class Blas {
   cublasContext* handle_ = nullptr;
   const CudaStream* stream_ = nullptr;
   Array workspace_;
+  std::int64_t offered_bytes_ = 0;  ///< How much of the workspace the handle may use.
   std::map<std::vector<std::int64_t>, std::shared_ptr<const EpiloguePlan>> plans_;
   std::map<std::vector<std::uint64_t>, bool> keeps_nan_;  ///< By cuBLASLt's algorithm.
 };

@@ -46,6 +46,8 @@ void check_blas(cublasStatus_t status, const char* what);
 
 cudaDataType type_of(const Array& array);
 cublasComputeType_t precision_for(DType inputs);
+/// The bytes of workspace that a product with the left operand `a` may use.
+std::int64_t workspace_bytes_for(const Array& a);
 
 /// cuBLAS is column-major, so it reads a row-major matrix as its transpose. So for out = a b, it is
 /// asked for outᵀ = bᵀ aᵀ. A column-major outᵀ has the same memory layout as a row-major out.

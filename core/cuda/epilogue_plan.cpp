@@ -1,21 +1,14 @@
 #include <algorithm>
 
+#include <lockstep/core/cuda/blas.hpp>
 #include <lockstep/core/cuda/epilogue_plan.hpp>
 
 namespace lockstep::detail::cuda {
-namespace {
-
-/// What every plan is promised. With one figure for all, the algorithm does not vary with
-/// addresses.
-constexpr std::uint32_t kEpilogueAlignment = 16;
-
-}  // namespace
 
 bool EpiloguePlan::may_suit(const BiasedProduct& product) {
   const auto& [a, b, bias, then_relu, out] = product;
   const auto suits = [dtype = out.dtype()](const Array* array) {
-    return array->dtype() == dtype && array->numel() <= INT32_MAX &&
-           reinterpret_cast<std::uintptr_t>(array->data()) % kEpilogueAlignment == 0;
+    return array->dtype() == dtype && array->numel() <= INT32_MAX;
   };
   // cuBLASLt 12.0 has faults with very long dimensions, and with gaps between 16-bit rows.
   const auto is_safe = [](const Array& matrix) {
@@ -74,7 +67,7 @@ EpiloguePlan::EpiloguePlan(cublasHandle_t handle, const BiasedProduct& product,
       product.then_relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
   // The heuristic takes the bias's alignment from its address, so it gets one with no more than
   // that.
-  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, workspace.data() + kEpilogueAlignment);
+  set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, workspace.data() + kBlasAlignment);
 
   cublasLtMatmulPreference_t made = nullptr;
   check_blas(cublas().cublasLtMatmulPreferenceCreate(&made), "start a search");
@@ -84,13 +77,14 @@ EpiloguePlan::EpiloguePlan(cublasHandle_t handle, const BiasedProduct& product,
     check_blas(cublas().cublasLtMatmulPreferenceSetAttribute(made, name, &value, sizeof(value)),
                "limit a search");
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, static_cast<std::uint64_t>(workspace.bytes()));
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES,
+         static_cast<std::uint64_t>(workspace_bytes_for(product.a)));
   // The other schemes keep partial sums in the output's dtype.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
   for (const auto name :
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
-    prefer(name, kEpilogueAlignment);
+    prefer(name, kBlasAlignment);
 
   int found = 0;
   const cublasStatus_t status = cublas().cublasLtMatmulAlgoGetHeuristic(

@@ -19,7 +19,7 @@ struct BiasedProduct {
 /// result, in what it calls an epilogue.
 class EpiloguePlan {
  public:
-  /// Whether the dtypes, the sizes and the addresses are such that a plan may exist.
+  /// Whether the dtypes and the sizes are such that a plan may exist.
   static bool may_suit(const BiasedProduct& product);
   /// Products with equal keys can share a plan.
   static std::vector<std::int64_t> key_for(const BiasedProduct& product);

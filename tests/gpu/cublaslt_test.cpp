@@ -43,6 +43,31 @@ TEST_CASE("a layer gives the same result with cuBLASLt as without it") {
   }
 }
 
+TEST_CASE("a product repeats its bits, wherever its operands start") {
+  std::vector<Shape> sizes{{16, 24, 8}, {5, 3, 7}};
+  if (std::getenv("LOCKSTEP_TEST_LARGE") != nullptr)
+    sizes.insert(sizes.end(), {{128, 784, 256}, {64, 20000, 576}, {1024, 1024, 1024}});
+  manual_seed(0);
+  for (const Shape& size : sizes) {
+    const std::vector drawn{here(randn({size[0], size[1]})), here(randn({size[2], size[1]})),
+                            here(randn({size[2]}))};
+    for (const DType dtype : {DType::Float32, DType::Float64, DType::BFloat16}) {
+      const auto results = [&](std::int64_t offset) {
+        std::vector<Tensor> in;
+        for (const Tensor& values : drawn) {
+          const Tensor block = zeros({offset + values.numel()}, {dtype, device()});
+          in.push_back(block.slice(0, offset).view(values.shape()).copy_(values));
+        }
+        return cat({linear(in[0], in[1], in[2]), linear(in[0], in[1])});
+      };
+      for (const std::int64_t offset : {1, 2, 4, 8, 32}) {
+        INFO(size, " in ", dtype, " from element ", offset);
+        CHECK(gap(results(offset), results(0)) == 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("a layer's ReLU keeps a NaN, whatever cuBLASLt's does") {
   for (const DType dtype : {DType::Float32, DType::BFloat16}) {
     for (const std::int64_t width : {16, 64}) {
