@@ -106,15 +106,25 @@ void time_optimizers(const KernelTimer& timer, const Tensor& x) {
 /// that writes the result.
 void time_batch_norm(const KernelTimer& timer, const Tensor& x) {
   constexpr std::int64_t kChannels = 64;
-  const Tensor images = x.to(DType::BFloat16)
-                            .view({x.size(0), 3, 4, kChannels})
-                            .permute({0, 3, 1, 2})
-                            .detach()
-                            .requires_grad_();
+  const Tensor pixels =
+      x.to(DType::BFloat16).view({x.size(0), 3, 4, kChannels}).detach().requires_grad_();
+  const Tensor images = pixels.permute({0, 3, 1, 2});
   nn::BatchNorm2d norm(kChannels);
   norm.to(x.device());
   timer.time("bfloat16 batch norm", 6, [&] { norm(images); });
-  timer.time_backward("bfloat16 batch norm backward", 10, norm(images), images);
+  timer.time_backward("bfloat16 batch norm backward", 10, norm(images), pixels);
+}
+
+/// Times the pooling of ResNet's first stage.
+void time_pooling(const KernelTimer& timer, const Tensor& x) {
+  constexpr std::int64_t kChannels = 64, kColumns = 4 * kWidth / kChannels;
+  const std::int64_t rows = std::min<std::int64_t>(64, x.size(0) / 4);
+  const Tensor pixels = x.view({-1, rows, kColumns, kChannels}).detach().requires_grad_();
+  const auto pool = [&] {
+    return max_pool2d(pixels.permute({0, 3, 1, 2}), 3, {.stride = 2, .padding = 1});
+  };
+  timer.time("max pooling", 5, pool);
+  timer.time_backward("max pooling backward", 5, pool(), pixels);
 }
 
 /// Times attention with the heads and context length of GPT-2. Arithmetic limits it, not memory.
@@ -144,7 +154,7 @@ int main(int argc, char** argv) {
     const KernelTimer timer(world.device(), rows);
     const Tensor x = rand({rows, kWidth}, {.device = world.device()});
     for (const auto family : {time_elementwise, time_rows, time_indexing, time_optimizers,
-                              time_batch_norm, time_attention}) {
+                              time_batch_norm, time_pooling, time_attention}) {
       family(timer, x);
       empty_cache(world.device());
     }

@@ -3,6 +3,8 @@
 // A thread that moves several adjacent elements with one instruction keeps more bytes in flight,
 // and spends less on indices. A kernel needs both to reach the memory's bandwidth.
 
+#include <cstring>
+
 #include <lockstep/core/cuda/launch.cuh>
 
 namespace lockstep::detail::cuda {
@@ -31,9 +33,18 @@ LOCKSTEP_HOST_DEVICE Pack<T, length> load_pack(const T* first) {
   return *reinterpret_cast<const Pack<T, length>*>(first);
 }
 
+/// `first` must point to global memory.
 template <class T, int length>
 LOCKSTEP_HOST_DEVICE void store_pack(T* first, const Pack<T, length>& pack) {
-  *reinterpret_cast<Pack<T, length>*>(first) = pack;
+#ifdef __CUDA_ARCH__
+  // nvcc splits some assignments of packs into a store for each element. It keeps this one whole.
+  if constexpr (length > 1 && (sizeof(pack) == 8 || sizeof(pack) == 16)) {
+    std::conditional_t<sizeof(pack) == 8, uint2, uint4> words;
+    std::memcpy(&words, &pack, sizeof(pack));
+    __stwb(reinterpret_cast<decltype(words)*>(first), words);
+  } else
+#endif
+    *reinterpret_cast<Pack<T, length>*>(first) = pack;
 }
 
 template <int length, class T>

@@ -63,8 +63,10 @@ struct PackOfTile {
 constexpr int kNormPackLength = 4;
 
 /// The rows that a thread loads at a time from that many arrays. They fill 16 registers.
-template <class T, int arrays>
-constexpr int kNormBatch = 64 / (sizeof(Pack<T, kNormPackLength>) * arrays);
+template <class T>
+__device__ constexpr int norm_batch(int arrays) {
+  return 64 / (sizeof(Pack<T, kNormPackLength>) * arrays);
+}
 
 /// What a thread loads from one row. A step leaves out what it does not need.
 template <class T>
@@ -102,7 +104,7 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
         shift = load_pack<kLength>(in.mean + own.sample_channel);
         rstd = load_pack<kLength>(in.rstd + own.sample_channel);
       }
-      constexpr int kBatch = kNormBatch < T, step == Step::Moments ? 1 : 2 > ;
+      constexpr int kBatch = norm_batch<T>(step == Step::Moments ? 1 : 2);
       own.template for_each<kBatch>(tiling, load, [&](auto /*offset*/, const NormInputs<T>& row) {
         if (step == Step::RowGradientSums) {
           shift = repeat<kLength>(row.row_mean);
@@ -159,7 +161,7 @@ __global__ void __launch_bounds__(kBlockThreads, 4)
       const auto x = load_pack<kLength>(in.x + offset);
       return NormInputs<T>{x, kIsForward ? x : load_pack<kLength>(in.grad + offset), 0, 0};
     };
-    constexpr int kBatch = kNormBatch < T, kIsForward ? 1 : 2 > ;
+    constexpr int kBatch = norm_batch<T>(kIsForward ? 1 : 2);
     own.template for_each<kBatch>(tiling, load, [&](std::int64_t offset, const NormInputs<T>& row) {
       auto values = convert_pack<float>(row.x);
       const auto g = convert_pack<float>(row.grad);

@@ -32,15 +32,24 @@ struct Channels {
   }
 };
 
+/// How the output's pixels are dealt to threads. Finding a pixel's rectangle takes divisions, so in
+/// a large job each thread handles the same pixel of several images.
+struct PixelWork {
+  Divisor height, width, packs;
+  std::int64_t images_each, items;
+};
+
 template <class PixelFormula, int length>
-__global__ void pixel_kernel(PixelFormula formula, Divisor height, Divisor width, Divisor packs) {
-  const auto& out = formula.job.out;
-  for (std::int64_t item = first_item(); item * length < out.numel(); item += item_step()) {
-    const auto [pixel, pack] = packs.divide(item);
-    const auto [row, x] = width.divide(pixel);
-    const auto [image, y] = height.divide(row);
-    const PixelIndex at{image, y, x, pack * length};
-    formula.template apply<Channels<length>>(at, formula.row(at.y), formula.column(at.x));
+__global__ void pixel_kernel(PixelFormula formula, PixelWork work) {
+  for (std::int64_t item = first_item(); item < work.items; item += item_step()) {
+    const auto [pixel, pack] = work.packs.divide(item);
+    const auto [row, x] = work.width.divide(pixel);
+    const auto [group, y] = work.height.divide(row);
+    const auto down = formula.row(y);
+    const auto across = formula.column(x);
+    for (PixelIndex at{group * work.images_each, y, x, pack * length};
+         at.image < (group + 1) * work.images_each && at.image < formula.job.out.images; ++at.image)
+      formula.template apply<Channels<length>>(at, down, across);
   }
 }
 
@@ -53,10 +62,15 @@ void launch_for_pixels(CudaBackend& backend, const PixelFormula& formula,
   const auto is_aligned = [](const Array& array) { return is_aligned_for(kLength, array); };
   const bool takes_packs = out.channels % kLength == 0 && std::ranges::all_of(arrays, is_aligned);
   const int length = takes_packs ? kLength : 1;
+  const std::int64_t image_packs = out.numel() / out.images / length;
+  const std::int64_t images_each = std::clamp<std::int64_t>(
+      out.images * image_packs / (backend.max_blocks() * kBlockThreads), 1, 8);
+  const PixelWork work{Divisor(out.height), Divisor(out.width), Divisor(out.channels / length),
+                       images_each, divide_up(out.images, images_each) * image_packs};
   launch_for_items(
-      backend, out.numel() / length,
+      backend, work.items,
       takes_packs ? pixel_kernel<PixelFormula, kLength> : pixel_kernel<PixelFormula, 1>, formula,
-      Divisor(out.height), Divisor(out.width), Divisor(out.channels / length));
+      work);
 }
 
 }  // namespace lockstep::detail::cuda

@@ -7,6 +7,17 @@
 
 namespace lockstep::detail::cuda {
 
+/// Stores a value that the caches may drop first, so that they keep the row that is being read.
+template <class T>
+__device__ void store_streaming(T* place, T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (std::is_floating_point_v<T>) {
+    __stcs(place, value);
+  } else
+#endif
+    *place = value;
+}
+
 /// The loops of a team of `threads` threads, each of which loads several elements at a time.
 template <class Team, int threads>
 struct TeamLoops {
@@ -24,8 +35,9 @@ struct TeamLoops {
 
   template <class T, class Value>
   __device__ static void fill(T* out, std::int64_t count, Value value) {
-    for_each_loaded<kBatch>(first(), count, step(), value,
-                            [&](std::int64_t i, auto result) { out[i] = T(result); });
+    for_each_loaded<kBatch>(first(), count, step(), value, [&](std::int64_t i, auto result) {
+      store_streaming(out + i, T(result));
+    });
   }
 };
 

@@ -16,6 +16,23 @@ struct FormulaJob {
   Row<T> first;
 };
 
+/// Softmax that computes each exponential twice, which costs a GPU less than storing it.
+struct RecomputingSoftmax {
+  template <class Team, class T>
+  __device__ void apply(Row<T> r) const {
+    const T largest = row_max<Team>(r.x, r.width);
+    const auto shifted_exp = [&](auto i) { return math::exp(r.x[i] - largest); };
+    const T total = T(row_sum<Team>(r.width, shifted_exp));
+    row_fill<Team>(r.out, r.width, [&](auto i) { return shifted_exp(i) / total; });
+  }
+};
+
+template <class RowFormula>
+RowFormula for_gpu(RowFormula formula) {
+  return formula;
+}
+RecomputingSoftmax for_gpu(rows::Softmax /*formula*/) { return {}; }
+
 template <class T>
 __global__ void check_probabilities_kernel(std::int64_t count, const T* targets, double tolerance,
                                            BadIndex* bad) {
@@ -66,7 +83,8 @@ void CudaBackend::map_rows(const rows::Any& formula, const Array& x, const Array
   with_float_type(x.dtype(), [&]<class T>(T /*zero*/) {
     const Row<T> first{x.size(1), x.data<T>(), g.data<T>(), out.data<T>(), factors.data<T>()};
     const auto launch = [&]<class Chosen>(Chosen chosen) {
-      launch_for_rows(*this, x.size(0), x.size(1), FormulaJob<Chosen, T>{chosen, first});
+      launch_for_rows(*this, x.size(0), x.size(1),
+                      FormulaJob<decltype(for_gpu(chosen)), T>{for_gpu(chosen), first});
     };
     std::visit(launch, formula);
   });

@@ -44,7 +44,9 @@ TEST_CASE("fused attention agrees with attention by products, and repeats its bi
                                {1, 1, 1, 131, 3, 32, 32, true, 0},
                                {1, 1, 1, 1, 200, 64, 64, false, 0}};
   if (std::getenv("LOCKSTEP_TEST_LARGE") != nullptr)
-    cases.push_back({2, 12, 1, 1024, 1024, 64, 64, true, 0.1});
+    cases.insert(cases.end(), {{2, 12, 1, 1024, 1024, 64, 64, true, 0},
+                               {40, 6, 2, 700, 333, 48, 64, false, 0},
+                               {2, 12, 1, 1024, 1024, 64, 64, true, 0.1}});
   manual_seed(1);
   for (const FusedCase& c : cases) {
     const std::vector<Tensor> inputs = fused_case_inputs(c);

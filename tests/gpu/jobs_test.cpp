@@ -126,7 +126,7 @@ TEST_CASE("models: ResNet-18 has the CPU's losses") {
 }
 
 TEST_CASE("models: GPT-2 has the CPU's losses") {
-  check_model({"gpt2", "2", "32", "768", "12", "50257"}, {"gpt2", "2", "4", "8", "1", "16"});
+  check_model({"gpt2", "2", "128", "768", "12", "50257"}, {"gpt2", "2", "4", "8", "1", "16"});
 }
 
 TEST_CASE("ranks: DDP gives the CPU's weights, with the same bits in a graph and in both modes") {

@@ -1,9 +1,12 @@
 // Each tuned CUDA kernel against the CPU, on shapes at both sides of the limits that choose it.
 
 #include <cmath>
+#include <cstdlib>
 #include <random>
 
+#include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/cuda/divisor.hpp>
+#include <lockstep/core/cuda/padded_product.hpp>
 
 #include "support/support.hpp"
 
@@ -68,6 +71,7 @@ TEST_CASE("copies, fills and elementwise ops agree with the CPU's for every kind
       [](const Tensor& x) { return x; },
       [](const Tensor& x) { return x.flatten().slice(0, 0, 1003); },
       [](const Tensor& x) { return x.flatten().slice(0, 1, 1003); },
+      [](const Tensor& x) { return x.view({-1, 528}).slice(1, 1, 516); },
       [](const Tensor& x) { return x.slice(2, 16, 32); },
       [](const Tensor& x) { return x.slice(2, 0, 19); },
       [](const Tensor& x) { return x.slice(2, 0, 48, 2); },
@@ -123,6 +127,68 @@ TEST_CASE("ops along rows agree with the CPU's for a thread, a warp and a block"
         },
         1e-5);
   }
+}
+
+TEST_CASE("argmax and argmin take the first NaN, or else the first of equal values") {
+  for (const std::int64_t width : {9, 700, 2100}) {
+    const Tensor x = randint(0, 4, {4, width}).to(DType::Float32);
+    x[1].slice(0, width / 2).fill_(NAN);
+    x[2].fill_(-INFINITY);
+    check_against_cpu({x, randint(0, 4, {width, 3}) + (std::int64_t{1} << 60)},
+                      [](const Tensors& in) {
+                        return Tensors{in[0].argmax(1), in[0].argmin(1), in[1].argmax(0)};
+                      });
+  }
+}
+
+TEST_CASE("pooling and resampling agree with the CPU's, in packs and for many images") {
+  const std::int64_t many = std::getenv("LOCKSTEP_TEST_LARGE") != nullptr ? 20001 : 101;
+  for (const Shape& shape : {Shape{2, 7, 6, 16}, {2, 7, 6, 6}, {many, 7, 6, 16}}) {
+    for (const DType dtype : {DType::Float32, DType::BFloat16}) {
+      check_against_cpu({whole_numbers(shape, dtype)}, [](const Tensors& in) {
+        const Tensor x = in[0].requires_grad_().permute({0, 3, 1, 2});
+        Tensors results;
+        for (const Tensor& y : {max_pool2d(x, 3, {.stride = 2, .padding = 1}), avg_pool2d(x, 2),
+                                interpolate(x, {.size = Size2{5, 9}})}) {
+          in[0].set_grad({});
+          y.backward(y.detach());
+          results.insert(results.end(), {y.detach(), in[0].grad()});
+        }
+        return results;
+      });
+    }
+  }
+}
+
+TEST_CASE("a padded product has the exact result, in every order of its operands") {
+  const auto draw = [](const Shape& shape, bool is_transposed) {
+    const Tensor stored =
+        here(randint(-1, 2, is_transposed ? Shape{shape[0], shape[2], shape[1]} : shape))
+            .to(DType::BFloat16);
+    return is_transposed ? stored.transpose(1, 2) : stored;
+  };
+  const auto array = [](const Tensor& x) { return detail::array_of("test", x); };
+  for (const Shape& size : {Shape{1, 8, 16, 13}, {1, 8, 13, 16}, {1, 13, 8, 8}, {2, 5, 11, 3}}) {
+    for (const int order : {0, 1, 2, 3}) {
+      const Tensor a = draw({size[0], size[1], size[2]}, order % 2 == 1);
+      const Tensor b = draw({size[0], size[2], size[3]}, order / 2 == 1);
+      const Tensor bias = draw({1, 1, size[3]}, false).flatten();
+      const Tensor expected = relu(matmul(a, b) + bias);
+      const Tensor out = full_like(expected, NAN);
+      CHECK_FALSE(detail::cuda::pays_to_pad(array(a), array(b)));
+      detail::cuda::multiply_padded(detail::backend(device()), array(a), array(b), array(bias),
+                                    true, array(out));
+      CHECK(gap(out, expected) == 0);
+    }
+  }
+  const auto pays = [&](std::int64_t words) {
+    const auto matrix = [](std::int64_t rows, std::int64_t columns) {
+      return detail::Array::empty({1, rows, columns}, DType::BFloat16, device());
+    };
+    return detail::cuda::pays_to_pad(matrix(1024, 512), matrix(words, 512).transpose(1, 2));
+  };
+  CHECK(pays(2049));
+  CHECK_FALSE(pays(2048));
 }
 
 TEST_CASE("cross-entropy in two passes agrees with the CPU's") {
