@@ -162,6 +162,7 @@ void expect_parameter_noise(const std::shared_ptr<const std::vector<Shape>>& sha
 
 void begin_micro_batch_noise(std::int64_t index) {
   if (index != micro_batch_start.index + 1) micro_batch_start.generator.reset();
+  if (index == 0) seed_status().masked_entries.clear();
   micro_batch_start.index = index;
   micro_batch_start.has_drawn = false;
 }

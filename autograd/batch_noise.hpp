@@ -11,6 +11,7 @@
 // which is the case.
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -48,6 +49,10 @@ struct SeedStatus {
   std::optional<std::uint64_t> reseeded_at = {};
   bool drew_global_rows = false;  ///< Whether it took its rows from the global batch's noise.
   bool drew_own_rows = false;     ///< Whether it drew its rows of a shared batch by themselves.
+  /// For each call of dropout on `x[mask]` in batch number `masked_batch`, the entries that the
+  /// mask has chosen of every sample. See masked_rows.hpp.
+  std::map<std::uint64_t, std::int64_t> masked_entries = {};
+  std::uint64_t masked_batch = 0;
 
   /// Whether all ranks are known to have this rank's seed.
   bool is_shared() const { return was_shared && !reseeded_at; }

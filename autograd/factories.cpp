@@ -3,6 +3,7 @@
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -26,6 +27,22 @@ Tensor filled(const char* op, const Shape& shape, Scalar value, const TensorOpti
       options.dtype.value_or(is_floating_point(value.dtype()) ? DType::Float32 : value.dtype());
   kernels::require_fits(op, value, dtype);
   return make_leaf(kernels::full(shape, value, dtype, options.device), dtype, options);
+}
+
+/// Notes that `result` has the shape of `like`, which a mask may have set, and returns it.
+Tensor sized_by(const Tensor& like, Tensor result) {
+  DimMarks marks = dim_marks_of(&like);
+  marks.noise = 0;
+  set_dim_marks(result, marks);
+  return result;
+}
+
+/// Draws a random tensor, and marks it as noise.
+Tensor random_leaf(const char* op, const Shape& shape, DType dtype, const TensorOptions& options,
+                   const DrawNoise& draw) {
+  Tensor noise = make_leaf(draw_noise(op, shape, options.per_sample, draw), dtype, options);
+  note_noise(noise, options.per_sample);
+  return noise;
 }
 
 DType random_dtype(const char* op, const Shape& shape, const TensorOptions& options) {
@@ -55,11 +72,15 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   return filled("full", shape, value, options);
 }
 
-Tensor zeros_like(const Tensor& like) { return zeros(like.shape(), {like.dtype(), like.device()}); }
-Tensor ones_like(const Tensor& like) { return ones(like.shape(), {like.dtype(), like.device()}); }
+Tensor zeros_like(const Tensor& like) {
+  return sized_by(like, zeros(like.shape(), {like.dtype(), like.device()}));
+}
+Tensor ones_like(const Tensor& like) {
+  return sized_by(like, ones(like.shape(), {like.dtype(), like.device()}));
+}
 
 Tensor full_like(const Tensor& like, Scalar value) {
-  return full(like.shape(), value, {like.dtype(), like.device()});
+  return sized_by(like, full(like.shape(), value, {like.dtype(), like.device()}));
 }
 
 Tensor eye(std::int64_t size, const TensorOptions& options) {
@@ -121,7 +142,7 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
   const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
     return generator.integers(shape, low, high, rows);
   };
-  return make_leaf(draw_noise("randint", shape, options.per_sample, draw), DType::Int64, options);
+  return random_leaf("randint", shape, DType::Int64, options, draw);
 }
 
 Tensor rand(const Shape& shape, const TensorOptions& options) {
@@ -129,7 +150,7 @@ Tensor rand(const Shape& shape, const TensorOptions& options) {
   const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
     return generator.uniform(shape, dtype, 0, 1, rows);
   };
-  return make_leaf(draw_noise("rand", shape, options.per_sample, draw), dtype, options);
+  return random_leaf("rand", shape, dtype, options, draw);
 }
 
 Tensor randn(const Shape& shape, const TensorOptions& options) {
@@ -137,7 +158,7 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
   const auto draw = [&](Generator& generator, const Generator::Rows& rows) {
     return generator.normal(shape, dtype, rows);
   };
-  return make_leaf(draw_noise("randn", shape, options.per_sample, draw), dtype, options);
+  return random_leaf("randn", shape, dtype, options, draw);
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {

@@ -50,6 +50,7 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
     impl.rows = BatchRows::Unknown;
     impl.moved_rows_dim = -1;
     impl.is_masked = false;
+    impl.dim_marks = {};
     impl.loss_terms = nullptr;
   }
   if (!impl.node->leaf) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <lockstep/autograd/batch_rows.hpp>
+#include <lockstep/autograd/dim_marks.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/saved_tensor.hpp>
 #include <lockstep/autograd/tensor.hpp>
@@ -105,6 +106,7 @@ struct TensorImpl {
   /// Marks a gradient that plain backward has summed over the ranks, where PyTorch would average
   /// it.
   bool is_sum_over_ranks = false;
+  bool may_lack_values = false;  ///< See skipped_parameters.hpp.
 
   // batch_rows.hpp and loss_terms.hpp explain these.
   BatchRows rows = BatchRows::Unknown;
@@ -112,6 +114,7 @@ struct TensorImpl {
   bool is_scaled = false;           ///< Its last op multiplied or divided it by a constant.
   bool is_masked = false;  ///< Its size depends on the values of a mask, as that of `x[mask]` does.
   std::shared_ptr<const LossTerms> loss_terms;
+  DimMarks dim_marks;
 
   // in_place.cpp explains these.
   std::shared_ptr<TensorImpl> base;  ///< For a view, this is the tensor that owns the elements.

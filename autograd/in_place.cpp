@@ -156,6 +156,9 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
          impl.data.shape());
   }
   require_distinct_elements(op, impl.data);
+  // The target's old marks go with its old values.
+  if (!target.is_same(source) && !impl.dim_marks.is_empty()) impl.dim_marks = {};
+  join_dim_marks(op, target, std::array{&source});
   const bool recorded = is_floating_point(target.dtype()) && must_record_write(op, target, &source);
   if (recorded) record_write(op, impl, source);
   // A copy onto itself is no write. A module makes one when it loads its own state dict.

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
@@ -29,35 +30,108 @@ MaskedCounts& masked_counts() {
   return masked;
 }
 
-/// Returns the thread's number of rows, if it trains on a part of a batch and should get the random
-/// numbers of one rank. Ranks that have different seeds do not expect those.
-std::optional<std::int64_t> rows_in_part_of_batch() {
-  const SeedStatus& seeds = seed_status();
-  if (!is_grad_enabled() || (seeds.compared_seed && !seeds.was_shared)) return std::nullopt;
+bool is_in_micro_batch() {
   const std::optional<IndexRange> part = current_batch().rows;
-  if (part && part->length < part->whole) return part->length;
+  return part && part->length < part->whole;
+}
+
+/// Returns the thread's number of rows, if it works on a part of a batch and should get the random
+/// numbers of one rank. Ranks that have different seeds do not expect those. Among the batches of
+/// several loaders, it prefers one of `size` rows.
+std::optional<std::int64_t> rows_in_part_of_batch(std::int64_t size = 0) {
+  const SeedStatus& seeds = seed_status();
+  if (seeds.compared_seed && !seeds.was_shared) return std::nullopt;
+  if (is_in_micro_batch()) return current_batch().rows->length;
   const std::vector<BatchRecord> batches = candidate_batches();
   if (batches.empty() || batches[0].replicas == 1) return std::nullopt;
-  return batches[0].rows;
+  return std::ranges::count(batches, size, &BatchRecord::rows) > 0 ? size : batches[0].rows;
+}
+
+bool trains_on_part_of_batch() { return is_grad_enabled() && rows_in_part_of_batch(); }
+
+/// Returns whether `flags` can be cut into `samples` pieces that have equally many flags set.
+bool is_even(std::span<const std::uint8_t> flags, std::int64_t samples) {
+  if (samples == 0 || std::ssize(flags) % samples != 0) return false;
+  const std::int64_t width = std::ssize(flags) / samples;
+  const auto unset = [&](std::int64_t i) {
+    return std::ranges::count(flags.subspan(i * width, width), 0);
+  };
+  const std::int64_t first = unset(0);
+  for (std::int64_t i = 1; i < samples; ++i) {
+    if (unset(i) != first) return false;
+  }
+  return true;
+}
+
+/// Notes the entries per sample that the next call of dropout has, and returns whether the earlier
+/// micro-batches had as many. The ranks compare theirs in backward.
+bool agrees_with_other_parts(std::int64_t entries) {
+  Generator& generator = default_generator();
+  SeedStatus& status = seed_status();
+  const std::uint64_t batch = generator.training_batches();
+  if (std::exchange(status.masked_batch, batch) != batch) status.masked_entries.clear();
+  return status.masked_entries.emplace(generator.dropout_calls(), entries).first->second == entries;
 }
 
 }  // namespace
 
-void note_masked_rows(const Tensor& x, const Tensor& mask, std::int64_t count) {
-  if (rows_of(&x) < BatchRows::All && !is_share_of_batch(rows_of(&mask))) return;
-  const std::optional<std::int64_t> rows = rows_in_part_of_batch();
-  // A mask that keeps everything, or one entry of each sample, leaves the samples where they were.
-  if (rows && count != *rows && count != mask.numel()) masked_counts().counts.insert(count);
+void note_masked_rows(const Tensor& result, const Tensor& x, const Tensor& mask,
+                      std::span<const std::uint8_t> flags) {
+  const DimMarks paired = dim_marks_of(&x) | dim_marks_of(&mask);
+  require_noise_apart("x[mask]", paired);
+  // The mask's dimensions have become the first.
+  DimMarks marks = paired.moved(
+      [merged = mask.dim()](std::int64_t d) { return std::max<std::int64_t>(d + 1 - merged, 0); });
+  marks.noise &= ~dim_set(0);
+  const bool is_of_batch = rows_of(&x) >= BatchRows::All || is_share_of_batch(rows_of(&mask)) ||
+                           ((marks.samples | marks.chosen) & dim_set(0)) != 0;
+  const std::optional<std::int64_t> rows =
+      is_of_batch && mask.dim() > 0 ? rows_in_part_of_batch(mask.size(0)) : std::nullopt;
+  if (rows && *rows > 0) {
+    const std::int64_t count = result.size(0);
+    const bool has_samples_first = rows_of(&result) != BatchRows::Moved && rows_dim(mask) <= 0;
+    marks.chosen |= dim_set(0);
+    marks.is_uneven |= count != mask.numel() && !(has_samples_first && is_even(flags, *rows));
+    marks.entries_per_sample = static_cast<std::int32_t>(count / *rows);
+    if (is_grad_enabled() && count != *rows && count != mask.numel())
+      masked_counts().counts.insert(count);
+  }
+  set_dim_marks(result, marks);
+}
+
+void note_noise(const Tensor& noise, std::optional<bool> per_sample) {
+  if (per_sample == false || noise.dim() == 0 || GeneratorScope::innermost() != nullptr) return;
+  // Ranks whose seeds have not been found equal draw their own noise.
+  const SeedStatus& seeds = seed_status();
+  if (!seeds.is_shared() && (seeds.compared_seed || !is_in_micro_batch())) return;
+  const std::optional<std::int64_t> rows = rows_in_part_of_batch(noise.size(0));
+  if (!rows) return;
+  DimMarks marks{.is_shared = noise.size(0) != *rows};
+  // A dimension of size 1 is broadcast, so its numbers are for all entries alike.
+  for (std::int64_t d = 0; d < noise.dim(); ++d) {
+    if (noise.size(d) != 1) marks.noise |= dim_set(d);
+  }
+  set_dim_marks(noise, marks);
 }
 
 void require_unmasked_rows(const char* op, const Tensor& input) {
-  if (!impl_of(op, input).is_masked || input.dim() == 0) return;
-  if (!is_share_of_batch(rows_of(&input)) || !rows_in_part_of_batch()) return;
-  if (!masked_counts().counts.contains(input.size(0))) return;
+  const DimMarks marks = dim_marks_of(&input);
+  if (marks.chosen == 0 || !trains_on_part_of_batch()) return;
+  if (!marks.is_uneven && agrees_with_other_parts(marks.entries_per_sample)) return;
   fail(
       "[{}] x[mask] has chosen the input's rows from a part of the batch, so their dropout would "
       "depend on the number of ranks or micro-batches; apply dropout before the mask, or keep all "
       "rows and use masked_fill or ignore_index",
+      op);
+}
+
+void require_noise_apart(const char* op, const DimMarks& paired) {
+  if ((paired.chosen & paired.noise) == 0 || !trains_on_part_of_batch()) return;
+  if (!paired.is_uneven && !paired.is_shared) return;
+  fail(
+      "[{}] random numbers were drawn for the rows that x[mask] has chosen from a part of the "
+      "batch, so they would depend on the number of ranks or micro-batches; draw them for all rows "
+      "and apply the mask to them, as in randn(x.shape())[mask]",
       op);
 }
 

@@ -92,6 +92,7 @@ Tensor record(const char* op, Array result, std::span<const Tensor* const> input
   const bool is_differentiable = is_floating_point(result.dtype());
   Tensor tensor = wrap(std::move(result));
   for (const Tensor* input : inputs) inherit_rows(tensor, input);
+  if (!inputs.empty()) keep_dim_marks(tensor, inputs[0]);
   if (is_differentiable) InputCheck::follow(inputs, tensor);
   if (std::ranges::any_of(inputs, may_have_placement)) place_result(op, tensor, inputs);
   if (is_differentiable && std::ranges::any_of(inputs, needs_grad))

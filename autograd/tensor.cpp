@@ -122,6 +122,7 @@ Tensor Tensor::detach() const {
   impl.rows = source.rows;
   impl.moved_rows_dim = source.moved_rows_dim;
   impl.is_masked = source.is_masked;
+  impl.dim_marks = source.dim_marks;
   impl.loss_terms = source.loss_terms;
   // Only a split tensor keeps its placement. So a rank may subtract the detached maximum of its own
   // features, as a softmax of one's own does.

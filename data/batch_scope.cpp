@@ -3,6 +3,7 @@
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/batch_rows.hpp>
+#include <lockstep/autograd/dim_marks.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/message.hpp>
@@ -79,7 +80,10 @@ Tensor MicroBatch::of(const Tensor& batch) const {
   const auto [first, length, whole] = *frame_->rows;
   if (batch.dim() == 0 || batch.size(0) != whole)
     fail("[MicroBatch] shape {} is not a batch of {} rows", batch.shape(), whole);
-  return length == whole ? batch : batch.slice(0, first, first + length);
+  if (length == whole) return batch;
+  Tensor part = batch.slice(0, first, first + length);
+  if (rows_of(&part) == BatchRows::Unknown) set_dim_marks(part, {.samples = dim_set(0)});
+  return part;
 }
 
 }  // namespace lockstep::data

@@ -5,6 +5,7 @@
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/in_place.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -78,6 +79,7 @@ Array draw_in_memory_order(Generator& generator, const Shape& shape, const Array
 /// and keeps its own part. So the values do not depend on the number of ranks.
 void overwrite(const char* op, const Tensor& tensor, bool is_weight, const DrawValues& draw) {
   const Array target = writable(op, tensor);
+  if (!tensor.requires_grad()) impl_of(op, tensor).may_lack_values = SkipInit::is_active();
   if (SkipInit::is_active()) return kernels::fill(NAN, target);
   const Shape shape = whole_shape(tensor);
   const auto& shard = shard_spec_of(tensor);
@@ -91,6 +93,9 @@ void overwrite(const char* op, const Tensor& tensor, bool is_weight, const DrawV
   std::optional<bool> per_sample;
   if (is_weight || shard || tensor.requires_grad()) per_sample = false;
   kernels::copy(draw_noise(op, shape, per_sample, draw_rows), target);
+  const DimMarks before = dim_marks_of(&tensor);
+  note_noise(tensor, per_sample);
+  require_noise_apart(op, before | dim_marks_of(&tensor));
 }
 
 void fill_uniform(const Tensor& tensor, double low, double high, bool is_weight) {

@@ -51,6 +51,7 @@ Tensor join(const char* op, const std::vector<Tensor>& tensors, std::int64_t dim
           if (step.wants(i)) step.give(i, step.grad().slice(dim, starts[i], starts[i + 1]));
         }
       });
+  join_dim_marks(op, joined, inputs, dim_set(static_cast<std::int64_t>(d)));
   auto placed = std::ranges::find_if(inputs, [](const Tensor* input) {
     const Placement* placement = placement_of(*input);
     return placement != nullptr && !placement->is_part;

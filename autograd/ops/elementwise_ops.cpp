@@ -125,6 +125,7 @@ Tensor binary(const Traits& op, const TensorOrScalar& left, const TensorOrScalar
       record(op.name, result, {tensor_a, tensor_b},
              {save_input(0, a.array, (reads & kA) != 0), save_input(1, b.array, (reads & kB) != 0)},
              backward);
+  join_dim_marks(op.name, output, std::array{tensor_a, tensor_b});
   return note_arithmetic(std::move(output), op.name, op.functor, left, right);
 }
 
@@ -135,8 +136,10 @@ Tensor compare(const Traits& op, const TensorOrScalar& left, const TensorOrScala
   if (dtype == DType::UInt8 && a.dtype() != b.dtype()) dtype = DType::Int64;
   const Array result = allocate_result(op.name, a, b, DType::Bool);
   kernels::map({op.functor}, dtype, {a, b}, result);
-  return mark_rows(wrap(result), std::max(rows_of(TensorAccess::tensor(left)),
-                                          rows_of(TensorAccess::tensor(right))));
+  const std::array inputs{TensorAccess::tensor(left), TensorAccess::tensor(right)};
+  Tensor output = mark_rows(wrap(result), std::max(rows_of(inputs[0]), rows_of(inputs[1])));
+  join_dim_marks(op.name, output, inputs);
+  return output;
 }
 
 /// Computes `target op= other` in place.
@@ -166,6 +169,7 @@ Tensor update(const char* name, const Traits& op, const Tensor& target,
         name);
   }
   if (dtype == a.dtype() && !must_record_write(name, target, source)) {
+    join_dim_marks(name, target, std::array{&target, source});
     kernels::map({op.functor}, dtype, {a, b}, writable(name, target));
     return target;
   }
@@ -306,12 +310,14 @@ Tensor where(const Tensor& condition, Arg a, Arg b) {
   const Array result =
       empty_result(shape, dtype, choice.device(), {&choice, &first.array, &second.array});
   kernels::map({Where{}}, dtype, {choice, first, second}, result);
-  return record("where", result, {TensorAccess::tensor(a), TensorAccess::tensor(b)}, {choice},
-                [](BackwardStep& step) {
-                  const Tensor chose_a = step.saved(0);
-                  if (step.wants(0)) step.give(0, where(chose_a, step.grad(), 0));
-                  if (step.wants(1)) step.give(1, where(chose_a, 0, step.grad()));
-                });
+  const std::array inputs{TensorAccess::tensor(a), TensorAccess::tensor(b), &condition};
+  Tensor output = record("where", result, {inputs[0], inputs[1]}, {choice}, [](BackwardStep& step) {
+    const Tensor chose_a = step.saved(0);
+    if (step.wants(0)) step.give(0, where(chose_a, step.grad(), 0));
+    if (step.wants(1)) step.give(1, where(chose_a, 0, step.grad()));
+  });
+  join_dim_marks("where", output, inputs);
+  return output;
 }
 
 }  // namespace lockstep

@@ -1,6 +1,7 @@
 // Ops that choose elements by index. In backward, each chosen element's gradient is added to the
 // position that the element came from.
 
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/backend.hpp>
@@ -79,6 +80,9 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
                          [op, d](BackwardStep& step) { select_slices_backward(op, d, step); });
   slices = mark_rows_if(d == 0, std::move(slices), BatchRows::Slice);
   if (d == 0) inherit_rows(slices, &index);
+  const auto dim = static_cast<std::int64_t>(d);
+  set_dim_marks(slices, dim_marks_of(&x).without(dim) |
+                            dim_marks_of(&index).moved([dim](std::int64_t) { return dim; }));
   return place_indexed(std::move(slices), x, d);
 }
 
@@ -99,7 +103,9 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
   Shape shape = array_of(kOp, indices).shape();
   shape.push_back(weight.size(1));
   const Tensor rows = select_slices(kOp, BadIndex::kEmbedding, weight, 0, indices);
-  return mark_rows_dim(rows.view(shape), rows_dim(indices));
+  Tensor result = rows.view(shape);
+  set_dim_marks(result, dim_marks_of(&indices));
+  return mark_rows_dim(std::move(result), rows_dim(indices));
 }
 
 Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
@@ -116,8 +122,12 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
     if (i != d && wanted[i] < whole[i])
       part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
   }
-  return place_indexed(gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index)),
-                       part, d);
+  Tensor chosen = gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index));
+  const DimMarks marks =
+      dim_marks_of(this).without(static_cast<std::int64_t>(d)) | dim_marks_of(&index);
+  require_noise_apart(kOp, marks);
+  set_dim_marks(chosen, marks);
+  return place_indexed(std::move(chosen), part, d);
 }
 
 }  // namespace lockstep

@@ -31,8 +31,7 @@ void require_mask_for(const Array& x, const Array& mask) {
   if (!mask.device().is_cpu()) kernels::require_same_device(kMaskOp, x, mask);
 }
 
-Array positions_of_true(const Tensor& mask, Device device) {
-  const std::vector<std::uint8_t> flags = mask.to_vector<std::uint8_t>();
+Array positions_of_true(const std::vector<std::uint8_t>& flags, Device device) {
   const std::int64_t count = std::ssize(flags) - std::ranges::count(flags, 0);
   const Array positions = Array::empty({count}, DType::Int64);
   // Each position is written, and kept only if its flag is set. A branch would be mispredicted.
@@ -61,12 +60,13 @@ MaskedCopy Tensor::operator[](const Tensor& mask) const {
   require_mask_for(x, flags);
   Shape as_rows{flags.numel()};
   for (std::size_t d = flags.dim(); d < x.dim(); ++d) as_rows.push_back(x.size(d));
+  const std::vector<std::uint8_t> on_host = mask.to_vector<std::uint8_t>();
   const Array chosen =
-      kernels::gather_rows(kernels::reshape(x, as_rows), positions_of_true(mask, x.device()));
+      kernels::gather_rows(kernels::reshape(x, as_rows), positions_of_true(on_host, x.device()));
   const Tensor result = record(kMaskOp, chosen, {this}, {flags}, masked_rows_backward);
   inherit_rows(result, &mask);
   impl_of(kMaskOp, result).is_masked = true;
-  note_masked_rows(*this, mask, chosen.size(0));
+  note_masked_rows(result, *this, mask, on_host);
 
   const Placement* placement = placement_of(*this);
   if (!has_split_dim(placement) || placement->dim < flags.dim())

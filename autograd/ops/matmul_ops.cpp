@@ -1,6 +1,7 @@
 // Matrix products, and the linear layer that is built on them.
 
 #include <lockstep/autograd/autocast.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -95,6 +96,10 @@ Tensor affine(const char* op, const Tensor& input, const Tensor& weight, const T
                          needs_grad(&weight)),
               save_input(1, w, needs_grad(&input)), save_result(result, then_relu)},
              [dtype = weight.dtype()](BackwardStep& step) { affine_backward(step, dtype); });
+  const std::int64_t last = input.dim() - 1;
+  set_dim_marks(output, dim_marks_of(&input).without(last) |
+                            dim_marks_of(&weight).moved(
+                                [last](std::int64_t d) { return d == 0 ? last : -1; }));
   return place_product(op, std::move(output), input, weight, /*transposed=*/true);
 }
 
@@ -112,6 +117,16 @@ Tensor broadcast_product(const Tensor& a, const Tensor& b) {
         .reshape({product(batch), x.size(-2), x.size(-1)});
   };
   Tensor output = matrix_product(flat(a), flat(b)).view(of_matrices(a.size(-2), b.size(-1)));
+  const auto marks_of = [&](const Tensor& x, std::int64_t summed) {
+    return dim_marks_of(&x).moved([&](std::int64_t d) {
+      const std::int64_t from_end = d - x.dim();
+      const bool is_kept = from_end != summed && x.size(d) == output.size(from_end);
+      return is_kept ? output.dim() + from_end : -1;
+    });
+  };
+  const DimMarks marks = marks_of(a, -1) | marks_of(b, -2);
+  require_noise_apart("matmul", marks);
+  set_dim_marks(output, marks);
   return place_product("matmul", std::move(output), a, b, /*transposed=*/false);
 }
 

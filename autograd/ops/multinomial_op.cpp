@@ -7,6 +7,7 @@
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -138,6 +139,12 @@ Tensor Tensor::multinomial(std::int64_t count, bool replacement) const {
   if (placement_of(*this) != nullptr) {
     fail("[{}] the weights are split over the ranks; gather them first", kMultinomial);
   }
+  if (DimMarks marks = dim_marks_of(this); dim() == 2 && marks.chosen != 0) {
+    // Each row gets its own random numbers.
+    marks.noise = dim_set(0);
+    marks.is_shared = marks.entries_per_sample != 1;
+    require_noise_apart(kMultinomial, marks);
+  }
   const Array weights = kernels::contiguous(kernels::to(given, given.dtype(), Device::cpu()))
                             .with_shape({dim() == 2 ? size(0) : 1, size(-1)});
   const Array drawn = with_float_type(weights.dtype(), [&]<class T>(T /*zero*/) {
@@ -146,7 +153,10 @@ Tensor Tensor::multinomial(std::int64_t count, bool replacement) const {
                       : draw_from_vector<T>(weights, count, replacement);
   });
   Tensor result = wrap(kernels::to(drawn, DType::Int64, device()));
-  if (dim() == 2) inherit_rows(result, this);
+  if (dim() == 2) {
+    inherit_rows(result, this);
+    set_dim_marks(result, dim_marks_of(this).without(1));
+  }
   return result;
 }
 

@@ -42,6 +42,7 @@ ValuesAndIndices first_in_order(const char* op, const Tensor& x, std::size_t d, 
   const auto dim = static_cast<std::int64_t>(d);
   const Tensor indices = wrap(kernels::sorted_order(values, d, count, descending));
   inherit_rows(indices, &x);
+  keep_dim_marks(indices, &x);
   // The backward of `gather` scatters. On a GPU, that takes longer than a second sort.
   const bool inverts_order = count == values.size(d) && !values.device().is_cpu();
   Tensor chosen =

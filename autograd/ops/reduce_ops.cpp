@@ -39,6 +39,10 @@ Tensor sum_over(const char* op, const Tensor& x, const Dims& dims, bool keepdim)
                          [kept](BackwardStep& step) {
                            step.give(0, step.grad().reshape(kept).expand(step.input_shape(0)));
                          });
+  set_dim_marks(result, dim_marks_of(&x).moved([&](std::int64_t d) -> std::int64_t {
+    if (listed[d] || dims.empty()) return -1;
+    return keepdim ? d : d - std::count(listed.begin(), listed.begin() + d, true);
+  }));
   result = place_reduced(op, std::move(result), x, dims);
   if (result.dim() == 0) return result;
   TensorAccess::impl(result)->is_scaled = TensorAccess::impl(x)->is_scaled;
@@ -52,7 +56,11 @@ Tensor position_of_extreme(const char* op, const Tensor& x, std::int64_t dim, bo
   if (input.size(d) == 0)
     fail("[{}] dimension {} of shape {} has no elements to choose from", op, dim, input.shape());
   const Array indices = kernels::arg_extreme(input, d, largest);
-  return wrap(keepdim ? indices : indices.select(d, 0));
+  Tensor result = wrap(keepdim ? indices : indices.select(d, 0));
+  const auto reduced = static_cast<std::int64_t>(d);
+  const DimMarks marks = dim_marks_of(&x);
+  set_dim_marks(result, keepdim ? marks.without(reduced) : marks.removed(reduced));
+  return result;
 }
 
 ValuesAndIndices extreme_along(const char* op, const Tensor& x, std::int64_t dim, bool largest,

@@ -29,6 +29,7 @@ Tensor reshaped(const char* op, const Tensor& x, const Shape& shape) {
   std::optional<Array> view = array.view(shape);
   Tensor result = view ? record_view(op, *std::move(view), x, reshape_backward)
                        : record(op, kernels::reshape(array, shape), {&x}, {}, reshape_backward);
+  reshape_dim_marks(result, x);
   return note_copy(place_reshaped(std::move(result), x), x);
 }
 
@@ -55,6 +56,7 @@ Tensor Tensor::view(const Shape& shape) const {
          array.shape(), array.strides(), shape);
   }
   Tensor result = record_view("view", *std::move(view), *this, reshape_backward);
+  reshape_dim_marks(result, *this);
   return note_copy(place_reshaped(std::move(result), *this), *this);
 }
 
@@ -90,7 +92,12 @@ Tensor Tensor::squeeze(std::int64_t dim) const {
 Tensor Tensor::unsqueeze(std::int64_t dim) const {
   const Shape& old = array_of("unsqueeze", *this).shape();
   const std::size_t d = resolve_dim("unsqueeze", dim, old.size() + 1);
-  return place_indexed(reshaped("unsqueeze", *this, insert_dim(old, d, 1)), *this, d);
+  Tensor view = reshaped("unsqueeze", *this, insert_dim(old, d, 1));
+  set_dim_marks(view,
+                dim_marks_of(this).moved([added = static_cast<std::int64_t>(d)](std::int64_t from) {
+                  return from < added ? from : from + 1;
+                }));
+  return place_indexed(std::move(view), *this, d);
 }
 
 Tensor Tensor::expand(const Shape& shape) const {
@@ -104,8 +111,10 @@ Tensor Tensor::expand(const Shape& shape) const {
   if (!broadcasts_to(array.shape(), wanted)) {
     fail("[expand] shape {} does not stretch to {}; only sizes of 1 do", array.shape(), shape);
   }
-  return record_view("expand", array.expand(wanted), *this,
-                     [](BackwardStep& step) { step.give(0, step.grad()); });
+  Tensor view = record_view("expand", array.expand(wanted), *this,
+                            [](BackwardStep& step) { step.give(0, step.grad()); });
+  join_dim_marks("expand", view, std::array{this});
+  return view;
 }
 
 Tensor Tensor::permute(const Dims& order) const {
@@ -125,6 +134,7 @@ Tensor Tensor::permute(const Dims& order) const {
   Tensor view =
       record_view("permute", array.permute(forward), *this,
                   [backward](BackwardStep& step) { step.give(0, step.grad().permute(backward)); });
+  set_dim_marks(view, dim_marks_of(this).moved([&](std::int64_t d) { return backward[d]; }));
   view = place_permuted(std::move(view), *this, forward);
   if (const std::int64_t rows = rows_dim(*this); rows >= 0)
     view = mark_rows_dim(std::move(view), backward[rows]);
@@ -138,12 +148,13 @@ Tensor Tensor::transpose(std::int64_t dim0, std::int64_t dim1) const {
   Tensor view = record_view("transpose", array.transpose(a, b), *this, [=](BackwardStep& step) {
     step.give(0, step.grad().transpose(dim0, dim1));
   });
+  const auto swapped = [a, b](std::size_t d) {
+    return static_cast<std::int64_t>(d == a ? b : (d == b ? a : d));
+  };
+  set_dim_marks(view, dim_marks_of(this).moved(swapped));
   view = place_transposed(std::move(view), *this, a, b);
-  if (const std::int64_t rows = rows_dim(*this); rows >= 0) {
-    const auto from = static_cast<std::size_t>(rows);
-    const std::size_t to = from == a ? b : (from == b ? a : from);
-    view = mark_rows_dim(std::move(view), static_cast<std::int64_t>(to));
-  }
+  if (const std::int64_t rows = rows_dim(*this); rows >= 0)
+    view = mark_rows_dim(std::move(view), swapped(rows));
   return mark_rows_if((a == 0) != (b == 0), std::move(view), BatchRows::Moved);
 }
 
@@ -159,6 +170,10 @@ Tensor Tensor::slice(std::int64_t dim, std::int64_t start, std::int64_t end,
   const std::int64_t length = position(end) > first ? (position(end) - first - 1) / step + 1 : 0;
   Tensor part = record_part(
       "slice", *this, [=](const Array& whole) { return whole.slice(d, first, length, step); });
+  // A program that takes a part of some noise has chosen the numbers for its rows itself.
+  DimMarks marks = dim_marks_of(this);
+  marks.noise &= ~dim_set(static_cast<std::int64_t>(d));
+  set_dim_marks(part, marks);
   return mark_rows_if(d == 0, place_indexed(std::move(part), *this, d), BatchRows::Slice);
 }
 
@@ -172,10 +187,10 @@ Tensor Tensor::select(std::int64_t dim, std::int64_t index) const {
   const std::int64_t position = index < 0 ? index + array.size(d) : index;
   Tensor part =
       record_part("select", *this, [=](const Array& whole) { return whole.select(d, position); });
-  if (const std::int64_t rows = rows_dim(*this); rows > 0) {
-    const auto removed = static_cast<std::int64_t>(d);
+  const auto removed = static_cast<std::int64_t>(d);
+  set_dim_marks(part, dim_marks_of(this).removed(removed));
+  if (const std::int64_t rows = rows_dim(*this); rows > 0)
     part = mark_rows_dim(std::move(part), rows == removed ? -1 : rows - (removed < rows ? 1 : 0));
-  }
   return mark_rows_if(d == 0, place_indexed(std::move(part), *this, d), BatchRows::Sample);
 }
 

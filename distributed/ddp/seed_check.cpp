@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <array>
+#include <set>
 #include <utility>
 
 #include <lockstep/autograd/batch_noise.hpp>
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/gather_structs.hpp>
@@ -14,6 +16,7 @@ namespace {
 
 struct GeneratorReport {
   std::uint64_t seed, digest;
+  std::uint64_t masked_entries;  ///< A hash of `SeedStatus::masked_entries`, or 0 if it is empty.
   int job_rank;
   bool has_rows, drew_global_rows, drew_own_rows;
 };
@@ -26,14 +29,30 @@ thread_local std::pair<int, int> seed_group;
 std::vector<GeneratorReport> exchange_seeds(bool has_rows, const dist::ProcessGroup& world) {
   SeedStatus& status = seed_status();
   const std::uint64_t seed = default_generator().seed();
-  auto reports =
-      gather_structs<GeneratorReport>({{seed, default_generator().digest(), thread_role().rank,
-                                        has_rows, status.drew_global_rows, status.drew_own_rows}},
-                                      world);
+  std::uint64_t masked_entries = 0;
+  for (const auto& [call, entries] : status.masked_entries)
+    masked_entries = mix(masked_entries, entries + 1);
+  auto reports = gather_structs<GeneratorReport>(
+      {{seed, default_generator().digest(), masked_entries, thread_role().rank, has_rows,
+        status.drew_global_rows, status.drew_own_rows}},
+      world);
   seed_group = {reports[0].job_rank, world.size()};
   status = {seed, std::ranges::count(reports, seed, &GeneratorReport::seed) == world.size()};
   if (!status.was_shared) reports.clear();
   return reports;
+}
+
+/// Throws unless the masks before dropout have chosen equally many entries of all ranks' samples.
+void require_even_masks(const std::vector<GeneratorReport>& reports) {
+  std::set<std::uint64_t> entries;
+  for (const GeneratorReport& report : reports) {
+    if (report.has_rows && report.masked_entries != 0) entries.insert(report.masked_entries);
+  }
+  if (entries.size() <= 1) return;
+  throw dist::CollectiveError(
+      "[DistributedDataParallel] x[mask] has chosen more rows of some ranks' samples than of "
+      "others', so their dropout would depend on the number of ranks; apply dropout before the "
+      "mask, or keep all rows and use masked_fill or ignore_index");
 }
 
 }  // namespace
@@ -53,7 +72,8 @@ void compare_restored_seeds(const dist::ProcessGroup& world) {
 
 bool generator_needs_check(bool has_rows) {
   const SeedStatus& status = seed_status();
-  return status.reseeded_at || (status.was_shared && (status.drew_global_rows || !has_rows));
+  const bool relies_on_seed = status.drew_global_rows || !status.masked_entries.empty();
+  return status.reseeded_at || (status.was_shared && (relies_on_seed || !has_rows));
 }
 
 void check_generators(bool has_rows, const dist::ProcessGroup& world) {
@@ -65,6 +85,7 @@ void check_generators(bool has_rows, const dist::ProcessGroup& world) {
         "it, or draw the noise with "
         "{.per_sample = true}, or give each rank its own seed");
   }
+  require_even_masks(reports);
   const auto leader = std::ranges::find(reports, true, &GeneratorReport::has_rows);
   if (leader == reports.end()) return;
   const auto root = static_cast<int>(leader - reports.begin());
