@@ -160,7 +160,9 @@ bool gives_scaled_elements(const functors::Any& functor, const Tensor* a, const 
 }  // namespace
 
 bool LossTerm::has_data_divisor() const {
-  return count.defined() || std::ranges::any_of(factors, &Factor::is_count);
+  // The divisor of a sum over `x[mask]` may be the number of chosen elements, as a plain number.
+  return count.defined() || std::ranges::any_of(factors, &Factor::is_count) ||
+         (is_masked && is_divided_sum());
 }
 
 bool LossTerm::is_divided_sum() const {
@@ -184,6 +186,16 @@ Tensor LossTerm::divisor(Device device) const {
       product = product * (float64_on(device, factor.unguarded) != 0);
   }
   return product;
+}
+
+Tensor LossTerm::weight(Device device, double items) const {
+  const auto keeps_value = [](const Factor& factor) {
+    return !factor.divides || (factor.value.is_number() && factor.value.number.real() == 1);
+  };
+  // A sum of nothing over 1 was divided by `max(n, 1)`, unless the part has just one item.
+  const bool is_guarded = is_masked && elements == 0 && items != 1 && is_divided_sum() &&
+                          std::ranges::all_of(factors, keeps_value);
+  return is_guarded ? float64_on(device, Scalar(0)) : divisor(device);
 }
 
 Tensor LossTerm::scale(Device device) const {
@@ -232,6 +244,8 @@ Tensor note_reduction(Tensor result, const Tensor& input, LossTerm::Kind kind, A
        .rows = impl.rows,
        .length = summed.data.dim() > 0 ? summed.data.size(0) : 1,
        .elements = summed.data.numel(),
+       .is_masked = summed.is_masked || impl.is_masked,
+       .is_chosen = dim_marks_of(&input).chosen != 0,
        .reduction = impl.node.get(),
        .top = impl.node.get()});
   attach_terms(result, std::move(loss));

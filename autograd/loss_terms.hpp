@@ -44,6 +44,8 @@ struct LossTerm {
   BatchRows rows = BatchRows::Unknown;
   std::int64_t length = 0;  ///< The size of its first dimension.
   std::int64_t elements = 0;
+  bool is_masked = false;  ///< A mask has set its size.
+  bool is_chosen = false;  ///< That mask is known to have chosen from a part of a batch.
 
   // These are null if the term needs no gradient.
   const Node* reduction = nullptr;  ///< The node of the sum or the mean.
@@ -58,6 +60,9 @@ struct LossTerm {
   bool is_scaled() const;
   /// Returns what the sum of the elements was divided by, in float64 on `device`.
   Tensor divisor(Device device) const;
+  /// Returns the term's weight among the parts of a batch, where this part has `items` items. That
+  /// is its divisor, or 0 if a mask has chosen nothing and the divisor only guards against that.
+  Tensor weight(Device device, double items) const;
   /// Returns the product of all factors, which turns `value` into the term's part of the loss.
   Tensor scale(Device device) const;
 };

@@ -59,7 +59,7 @@ Tensor Mean::add_term(std::size_t index, const LossTerm& term, double count) {
   Tensor total = value * count;
   const std::optional<BatchRecord> batch = current_batch({.evaluation = true}).batch;
   if (term.has_data_divisor()) {
-    weight = term.divisor(device);
+    weight = term.weight(device, count);
     total = where(weight > 0, value * weight, 0);
   } else if (term.is_sum() && !term.is_divided_sum() && is_share_of_batch(term.rows) && batch) {
     // The ranks' sums add up to the global batch's, which weighs as much as all of its rows.

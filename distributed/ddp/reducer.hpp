@@ -34,10 +34,10 @@ class Reducer {
     double least = INFINITY, most = -INFINITY;
 
     void include(double value) { *this = {std::min(least, value), std::max(most, value)}; }
-    bool is_empty() const { return least > most; }
   };
   /// The values that `TermWeights::divisor_ratio` has had in this accumulation.
   Range divisor_ratios;
+  bool compares_ratios = false;  ///< Whether they must all be equal.
   /// Whether the program has sliced the current batch itself for the latest pass.
   bool slices_batch = false;
   /// Whether the latest pass was a plain `loss.backward()` that adds up the ranks' losses.

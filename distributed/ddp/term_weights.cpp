@@ -25,6 +25,8 @@ namespace {
 
 /// Weights that differ by less than this share are equal. They may have been rounded to float32.
 constexpr double kWeightTolerance = 1e-6;
+/// A program may add up to this much to a count, so as not to divide by 0.
+constexpr double kEpsilonInDivisor = 1e-3;
 
 /// Returns whether the term's own divisor says how much of the global batch it stands for.
 bool knows_its_divisor(const LossTerm& term) {
@@ -61,6 +63,42 @@ std::optional<double> scale_on_host(const LossTerm& term) {
   return scale;
 }
 
+/// Returns what a sum over the batch was divided by, if that is only plain numbers.
+std::optional<double> plain_divisor(const LossTerm& term) {
+  if (!is_share_of_batch(term.rows) || !term.is_divided_sum() || term.has_data_divisor())
+    return std::nullopt;
+  double divisor = 1;
+  for (const LossTerm::Factor& factor : term.factors) {
+    if (!factor.divides || !factor.is_scaling) continue;
+    if (!factor.value.is_number()) return std::nullopt;
+    divisor *= std::abs(factor.value.number.real());
+  }
+  return divisor;
+}
+
+/// Returns whether the term was divided by a plain number that is neither the count nor a size of
+/// the summed tensor. The program may have computed it from the batch, as `mask.sum().item()`.
+bool has_foreign_divisor(const LossTerm& term, const Count& count) {
+  if (count.on_gpu.defined() || !plain_divisor(term)) return false;
+  return std::ranges::none_of(term.factors, [&](const LossTerm::Factor& factor) {
+    if (!factor.divides || !factor.is_scaling) return false;
+    const double number = factor.value.number.real();
+    return std::abs(number - count.on_host) <= kEpsilonInDivisor ||
+           number == static_cast<double>(term.length) ||
+           number == static_cast<double>(term.elements);
+  });
+}
+
+/// Turns `sum * (1.0 / n)` into `sum / n`.
+void divide_by_reciprocals(LossTerm& term) {
+  for (LossTerm::Factor& factor : term.factors) {
+    if (!factor.is_scaling || !factor.value.is_number() || factor.value.number.real() == 0)
+      continue;
+    factor.value = Scalar(1 / factor.value.number.real());
+    factor.divides = true;
+  }
+}
+
 }  // namespace
 
 TermWeights::TermWeights(const Tensor& loss) {
@@ -79,7 +117,15 @@ TermWeights::TermWeights(const Tensor& loss) {
   };
   const bool is_sum = std::ranges::any_of(
       terms_, [&](const Term& term) { return sums_batch(term) && !term.is_scaled(); });
-  for (Term& term : terms_) term.is_summed = is_sum && sums_batch(term);
+  for (Term& term : terms_) {
+    term.is_summed = is_sum && sums_batch(term);
+    // A masked sum that is not known to come from the batch may be a penalty on the parameters,
+    // unless it is the whole loss.
+    term.is_masked &=
+        term.is_chosen || is_share_of_batch(term.rows) || (terms_.size() == 1 && !found->has_rest);
+    if (term.is_masked && term.is_sum() && !term.is_summed && !term.is_divided_sum())
+      divide_by_reciprocals(term);
+  }
 }
 
 std::uint32_t TermWeights::signature() const {
@@ -94,14 +140,15 @@ bool TermWeights::follows(const Term& term, double count) const {
   if (term.is_summed) return false;
   if (!knows_its_divisor(term)) return true;
   if (!term.is_sum() && !term.has_data_divisor()) return static_cast<double>(term.length) == count;
-  return device_.is_cpu() && term.divisor(device_).item() == count;
+  return device_.is_cpu() && term.weight(device_, count).item() == count;
 }
 
 bool TermWeights::needs_factors(const Count& count) const {
   // The program has said what the loss is a mean of. Only the loss itself can know better.
   const std::vector<const Term*> of_batch = terms_of_batch();
   const auto knows_better = [&](const Term* term) {
-    return term->is_summed || term->has_data_divisor() || term->length != of_batch[0]->length;
+    return term->is_summed || term->has_data_divisor() || has_foreign_divisor(*term, count) ||
+           term->length != of_batch[0]->length;
   };
   return std::ranges::any_of(of_batch, knows_better) &&
          std::ranges::any_of(terms_, [&](const Term& term) {
@@ -130,8 +177,8 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
   totals[-1].copy_(own);
   std::vector<Tensor> divisors;
   for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
-    divisors.push_back(
-        if_has_items(knows_its_divisor(terms_[i]) ? terms_[i].divisor(layout.device) : own, 0));
+    divisors.push_back(if_has_items(
+        knows_its_divisor(terms_[i]) ? terms_[i].weight(layout.device, count.on_host) : own, 0));
     totals[i].copy_(divisors[i]);
   }
   sum_in_place(totals, "the divisors of the loss", world);
@@ -204,7 +251,7 @@ Count TermWeights::weigh_micro_batch(const Count& count, int ranks) {
   const std::vector<const Term*> of_batch = terms_of_batch();
   if (of_batch.empty() || !std::ranges::all_of(of_batch, &Term::has_data_divisor)) return count;
   const NoGradGuard no_grad;
-  return Count::of(of_batch[0]->divisor(device_));
+  return Count::of(of_batch[0]->weight(device_, count.on_host));
 }
 
 std::optional<double> TermWeights::divisor_ratio(const Count& count) const {
@@ -216,6 +263,19 @@ std::optional<double> TermWeights::divisor_ratio(const Count& count) const {
   for (const Term* term : of_batch) total += term->is_summed ? 0 : term->divisor(device_).item();
   if (total == 0) return std::nullopt;
   return total / count.to_tensor(device_).item();
+}
+
+std::optional<double> TermWeights::plain_divisor_ratio(const Count& count) const {
+  if (count.on_gpu.defined() || std::ranges::any_of(terms_, &Term::has_data_divisor))
+    return std::nullopt;
+  double total = 0;
+  for (const Term& term : terms_) total += plain_divisor(term).value_or(0);
+  return total > 0 ? std::optional(total / count.on_host) : std::nullopt;
+}
+
+bool TermWeights::has_foreign_divisors(const Count& count) const {
+  return std::ranges::any_of(terms_,
+                             [&](const Term& term) { return has_foreign_divisor(term, count); });
 }
 
 /// Returns the terms that are known to be sums or means over the batch.

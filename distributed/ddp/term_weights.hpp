@@ -55,6 +55,12 @@ class TermWeights {
   /// Returns the terms' divisors in units of `count`, added up. Passes can share one sum of
   /// gradients only if this is the same in all of them. It is empty if any passes can.
   std::optional<double> divisor_ratio(const Count& count) const;
+  /// Returns the same for a loss whose sums were divided by plain numbers, and else nothing. These
+  /// ratios matter only if some pass has answered true to `has_foreign_divisors`.
+  std::optional<double> plain_divisor_ratio(const Count& count) const;
+  /// Returns whether a sum was divided by a plain number that neither `count` nor its shape
+  /// explains.
+  bool has_foreign_divisors(const Count& count) const;
 
  private:
   bool follows(const Term& term, double count) const;

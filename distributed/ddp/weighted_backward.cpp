@@ -11,6 +11,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/summed_gradient.hpp>
+#include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
@@ -40,9 +41,25 @@ void require_one_ratio(const Reducer::Range& ratios, const dist::ProcessGroup& w
   world.all_reduce(bounds, dist::ReduceOp::Max);
   if (bounds[1].item() <= -bounds[0].item() * (1 + 1e-6)) return;
   fail(
-      "[backward] the terms of the loss have different divisors, such as tokens and rows, so one "
-      "count cannot accumulate them; use a single pass, or multiply each term's sum by "
-      "world.size() over its divisor in the global batch, and call loss.backward()");
+      "[backward] the terms of the loss have different divisors, such as tokens and rows, or one "
+      "that is not in proportion to the count, so that count cannot accumulate them; give the "
+      "divisor as the count, use a single pass, or multiply each term's sum by world.size() over "
+      "its divisor in the global batch, and call loss.backward()");
+}
+
+/// Notes how the divisors of one pass of an accumulation relate to its count.
+void note_divisor_ratio(const TermWeights& terms, const Count& count, Reducer& reducer) {
+  // On one rank, only micro-batches stand for a larger batch. A captured step cannot read the
+  // divisors, but the steps before it have.
+  const std::optional<IndexRange> part = current_batch().rows;
+  if (reducer.world.size() == 1 && (!part || GraphCapture::current() != nullptr)) return;
+  if (const auto ratio = terms.divisor_ratio(count)) {
+    reducer.divisor_ratios.include(*ratio);
+    reducer.compares_ratios = true;
+  } else if (const auto plain = part ? terms.plain_divisor_ratio(count) : std::nullopt) {
+    reducer.divisor_ratios.include(*plain);
+    reducer.compares_ratios |= terms.has_foreign_divisors(count);
+  }
 }
 
 /// Returns whether the loss covers only a part of the current batch, which no MicroBatch explains.
@@ -130,13 +147,19 @@ void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
   const auto weigh_as_micro_batch = [&] {
     const bool has_items = weight_.on_host > 0;
     count_ = weight_ = terms_.weigh_micro_batch(weight_, world.size());
-    if (world.size() == 1 || !has_items) return;
-    if (const auto ratio = terms_.divisor_ratio(weight_)) reducer.divisor_ratios.include(*ratio);
+    if (has_items) note_divisor_ratio(terms_, weight_, reducer);
   };
-  if (!reducer.is_accumulating()) reducer.divisor_ratios = {};
+  if (!reducer.is_accumulating()) {
+    reducer.divisor_ratios = {};
+    reducer.compares_ratios = false;
+  }
   const bool is_partial = !reducer.is_syncing() || reducer.is_accumulating();
   if (is_partial) weigh_as_micro_batch();
-  if (!reducer.is_syncing() || world.size() == 1) return;
+  if (!reducer.is_syncing()) return;
+  if (world.size() == 1) {
+    if (reducer.compares_ratios) require_one_ratio(reducer.divisor_ratios, world);
+    return;
+  }
 
   const std::optional<BatchRecord> batch = current_training_batch(world.size());
   Summary own(loss, terms_);
@@ -144,7 +167,7 @@ void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
   own.is_unweighed = !batch || batch->rows > 0;
   own.is_partial = is_partial;
   own.needs_factors = own.has_items != 0 && !is_partial && terms_.needs_factors(weight_);
-  own.has_ratios = !reducer.divisor_ratios.is_empty();
+  own.has_ratios = reducer.compares_ratios;
   const Summary all = own.among(world, true);
 
   if (all.is_plain != 0) {

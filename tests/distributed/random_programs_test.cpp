@@ -13,7 +13,16 @@ using namespace test;
 
 namespace {
 
-enum class Loss : std::uint8_t { Mean, ClassWeights, Ignored, Masked, Sum, Gathered, TwoTerms };
+enum class Loss : std::uint8_t {
+  Mean,
+  ClassWeights,
+  Ignored,
+  Masked,
+  Chosen,
+  Sum,
+  Gathered,
+  TwoTerms
+};
 enum class Backward : std::uint8_t { Plain, Counted, Accumulated };
 enum class Sharding : std::uint8_t { None, Optimizer, Full };
 /// A learned temperature is in the wrapped module, or outside it and averaged by hand.
@@ -41,7 +50,7 @@ struct Program {
   std::mt19937 random;
   int ranks = pick(2, 4), ranks_after_resume = pick(1, 4);
   std::int64_t samples = pick(5, 12), batch_size = pick(1, 8), micro_batches = pick(2, 3);
-  Loss loss = static_cast<Loss>(pick(0, 6));
+  Loss loss = static_cast<Loss>(pick(0, 7));
   Backward backward = static_cast<Backward>(pick(0, 2));
   Sharding sharding = static_cast<Sharding>(pick(0, 2));
   Temperature temperature = static_cast<Temperature>(pick(0, 2));
@@ -110,6 +119,7 @@ Tensor loss_of(Loss kind, const Tensor& z, const Tensor& y, const dist::ProcessG
     case Loss::ClassWeights: return weighted();
     case Loss::Ignored: return cross_entropy(z, y, {.ignore_index = 0});
     case Loss::Masked: return (z.square().mean(1) * (y > 0)).sum() / (y > 0).sum();
+    case Loss::Chosen: return z[y > 0].square().sum() / z[y > 0].numel();
     case Loss::Sum:
       return cross_entropy(z, y, {.reduction = Reduction::Sum}) + 0.1 * z.square().sum();
     case Loss::Gathered:

@@ -171,6 +171,33 @@ TEST_CASE("each term of a loss keeps its own divisor") {
   });
 }
 
+TEST_CASE("a plain divisor that differs from the count is used, or refused in micro-batches") {
+  const Loss over_number = [](const Share& s) {
+    const Tensor mask = s.x > 1;
+    return (s.each() * mask).sum() / mask.sum().item();
+  };
+  check_gradient(over_number, 5, kPlain | kCounted);
+  check_gradient([](const Share& s) { return s.each().sum() / (2 * s.rows()); }, 2);
+  const Loss two_terms = [](const Share& s) {
+    return s.each()[s.x > 1].sum() / s.x[s.x > 1].numel() + s.each().mean();
+  };
+  check_gradient(two_terms, 9, kPlain | kCounted);
+  on_shares(1, [&](const Share& share) {
+    const auto accumulate = [&](const Loss& loss, bool counts_chosen) {
+      share.model.module().zero_grad();
+      for (int i = 0; i < 2; ++i) {
+        const data::MicroBatch part(4, i, 2);
+        const auto guard = share.model.no_sync(i == 0);
+        share.model.backward(loss(share[part]), counts_chosen ? i + 1 : 2);
+      }
+      return gradient_of(share);
+    };
+    CHECK(accumulate(over_number, true) == doctest::Approx(5));
+    CHECK_ERROR(accumulate(over_number, false), "give the divisor as the count");
+    CHECK_ERROR(accumulate(two_terms, false), "the terms of the loss have different divisors");
+  });
+}
+
 TEST_CASE("a summed loss gives the gradient of the whole batch's sum") {
   const Loss summed = [](const Share& s) {
     return l1_loss(s.each(), zeros_like(s.x), {.reduction = Reduction::Sum});

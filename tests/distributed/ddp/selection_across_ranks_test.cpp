@@ -55,6 +55,44 @@ void check_loss_on_ranks(const std::vector<ScoresLoss>& losses, bool has_scope =
   }
 }
 
+/// A random function of the features, [rows, 4], and of a mask that keeps some of the rows.
+using MaskedProgram = std::function<Tensor(const Tensor& z, const Tensor& mask)>;
+
+/// Trains on 12 rows for one step, and returns the gradient of the sum of the program's squares.
+/// The mask keeps 3 rows of the first half, and 4 of the second.
+Tensor masked_gradient(const MaskedProgram& program, int ranks, int parts) {
+  Tensor gradient;
+  on_ranks(ranks, [&](dist::ProcessGroup& world) {
+    manual_seed(3);
+    nn::Linear net(2, 4, {.device = device()});
+    const Tensor all = here(randn({12, 2}));
+    const Tensor kept = here(tensor({1, 0, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1})) > 0;
+    dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(12, ranks, world.rank());
+    for (int i = 0; i < parts; ++i) {
+      const data::MicroBatch part(scope.rows(), i, parts);
+      const auto guard = model.no_sync(!part.is_last());
+      const Tensor result = program(model(part.of(scope.of(all))), part.of(scope.of(kept)));
+      model.backward(result.square().sum(), part.rows());
+    }
+    if (world.rank() == 0) gradient = net.weight.grad().clone();
+  });
+  return gradient;
+}
+
+/// Checks that each program runs on one rank, and fails in its first step if the batch is divided.
+void check_refused(const std::vector<MaskedProgram>& programs, const char* words) {
+  for (std::size_t i = 0; i < programs.size(); ++i) {
+    INFO("program ", i);
+    CHECK_NOTHROW(masked_gradient(programs[i], 1, 1));
+    CHECK_ERROR(masked_gradient(programs[i], 2, 1), words);
+    CHECK_ERROR(masked_gradient(programs[i], 1, 2), words);
+  }
+}
+
+Tensor normal(const Shape& shape) { return here(randn(shape)); }
+Tensor uniform(const Shape& shape) { return here(rand(shape)); }
+
 }  // namespace
 
 TEST_CASE("a mean over masked rows gives the one-rank gradient, though some ranks choose none") {
@@ -68,6 +106,44 @@ TEST_CASE("a mean over masked rows gives the one-rank gradient, though some rank
       [](Z z, Z y) { return cross_entropy(z[y < 2], y[y < 2], {.ignore_index = std::nullopt}); }};
   check_loss_on_ranks(losses);
   check_loss_on_ranks(losses, /*has_scope=*/false);
+}
+
+TEST_CASE("a masked sum over a plain number gives the one-rank gradient") {
+  using Z = const Tensor&;
+  check_loss_on_ranks({[](Z z, Z y) { return z[y > 0].square().sum() / z[y > 0].numel(); },
+                       [](Z z, Z y) { return 2 * z[y < 2].square().sum() / z[y < 2].size(0); },
+                       [](Z z, Z /*y*/) { return z[z > 0].sum() / (z > 0).sum().item(); },
+                       [](Z z, Z y) { return z[y < 2].square().sum() * (1.0 / z[y < 2].numel()); },
+                       [](Z z, Z y) { return z[y > 0].square().sum() / z.size(0); },
+                       [](Z z, Z y) { return z[y > 1].square().sum() / z.size(0) / 1; },
+                       [](Z z, Z y) {
+                         const Tensor total =
+                             cross_entropy(z[y < 2], y[y < 2], {.reduction = Reduction::Sum});
+                         return total / y[y < 2].numel();
+                       }});
+  check_loss_on_ranks({[](Z z, Z y) { return z[y > 0].square().sum() / z[y > 0].numel(); }},
+                      /*has_scope=*/false);
+}
+
+TEST_CASE("a part in which a mask has chosen nothing has no weight, though it divides by 1") {
+  const auto gradient = [](int ranks, int parts) {
+    double result = 0;
+    on_ranks(ranks, [&](dist::ProcessGroup& world) {
+      nn::Linear net(here(ones({1, 1})));
+      dist::DistributedDataParallel model(net, world);
+      const data::BatchScope scope(4, ranks, world.rank());
+      const Tensor x = scope.of(here(tensor({1.0F, 2.0F, 3.0F, 10.0F}, {4, 1})));
+      for (int i = 0; i < parts; ++i) {
+        const data::MicroBatch part(x.size(0), i, parts);
+        const auto guard = model.no_sync(!part.is_last());
+        const Tensor chosen = model(part.of(x))[part.of(x) > 2];
+        model.backward(chosen.sum() / std::max<std::int64_t>(chosen.numel(), 1), part.rows());
+      }
+      if (world.rank() == 0) result = net.weight.grad().item();
+    });
+    return result;
+  };
+  CHECK(Numbers{gradient(1, 1), gradient(2, 1), gradient(1, 2)} == Numbers{6.5, 6.5, 6.5});
 }
 
 TEST_CASE("nll_loss and soft targets give the one-rank gradient") {
@@ -202,4 +278,110 @@ TEST_CASE("noise for rows that a mask chose is refused, but not a draw of that s
     CHECK_NOTHROW(steps([](In rows, In) { randn(rows.shape(), {.per_sample = false}); }));
     CHECK_NOTHROW(steps([](In, In) { cat({rand({1}), rand({2}), rand({3})}); }));
   });
+}
+
+TEST_CASE("noise that meets the rows that a mask chose is refused in the first step") {
+  using In = const Tensor&;
+  check_refused(
+      {[](In z, In m) { return z[m] + normal(z[m].shape()); },
+       [](In z, In m) { return z[m] + 0.1 * normal({z[m].size(0), 4}).tanh(); },
+       [](In z, In m) { return z[m] * (uniform({z[m].size(0), 1}) > 0.5); },
+       [](In z, In m) { return z[m].masked_fill(uniform(z[m].shape()) < 0.5, 0); },
+       [](In z, In m) { return z[m].flatten() * here(randint(0, 9, {z[m].numel()})); },
+       [](In z, In m) { return z[m].transpose(0, 1) + normal({4, z[m].size(0)}); },
+       [](In z, In m) { return cat({z[m], normal({z[m].size(0), 2})}, 1); },
+       [](In z, In m) { return z[m] + linear(normal({z[m].size(0), 2}), here(ones({4, 2}))); },
+       [](In z, In m) { return z[m][uniform({z[m].size(0)}) < 0.5]; },
+       [](In z, In m) { return z[m].gather(1, here(randint(0, 4, {z[m].size(0), 1}))); },
+       [](In z, In m) { return z[m].unsqueeze(1).matmul(normal({z[m].size(0), 4, 2})); },
+       [](In z, In m) { return z[m].clone() += normal(z[m].shape()); },
+       [](In z, In m) { return z[m].gather(1, z[m].detach().softmax(1).multinomial(1)); },
+       [](In z, In m) {
+         const Tensor noise = zeros_like(z[m]);
+         nn::init::normal_(noise);
+         return z[m] + noise;
+       }},
+      "as in randn(x.shape())[mask]");
+}
+
+TEST_CASE("dropout is refused wherever the rows that a mask chose have gone") {
+  using In = const Tensor&;
+  check_refused(
+      {[](In z, In m) { return dropout(z[m].reshape({-1, 2})); },
+       [](In z, In m) { return dropout(z[m].flatten().tanh()); },
+       [](In z, In m) { return dropout(z[m].unsqueeze(0)); },
+       [](In z, In m) { return dropout(z[m].view({1, -1, 4}).permute({2, 0, 1})); },
+       [](In z, In m) { return dropout(z[m].expand({2, -1, 4}).sum(0)); },
+       [](In z, In m) { return dropout(cat({z[m], z[m]})); },
+       [](In z, In m) { return dropout(stack({z[m], z[m]})); },
+       [](In z, In m) { return z[m] * dropout(embedding(z[m].argmax(1), here(eye(4)))); },
+       [](In z, In m) { return dropout(here(ones({5, 4})).matmul(z[m].transpose(0, 1))); },
+       [](In z, In m) { return z[m] * dropout(ones_like(z[m])); }},
+      "apply dropout before the mask");
+
+  // A micro-batch's rows need no loader or scope.
+  const data::MicroBatch part(4, 0, 2);
+  const Tensor x = part.of(here(tensor({1.0F, 2.0F, 3.0F, 4.0F}))).tanh();
+  CHECK_ERROR(dropout(x[x > 0.9]), "apply dropout before the mask");
+}
+
+TEST_CASE("dropout and noise beside a mask give the one-rank gradient where they can") {
+  using In = const Tensor&;
+  const auto first_two = [](In z) { return z[(z * 0 + here(arange(4))) < 2]; };
+  const std::vector<MaskedProgram> programs{
+      [](In z, In m) { return dropout(z)[m] + normal(z.shape())[m]; },
+      [](In z, In m) { return (z + normal(z.shape()))[m].flatten() * z[m].flatten(); },
+      // This noise is for all rows alike, also where the mask has chosen 4 of them, or 1.
+      [](In z, In m) { return z[m] + here(randn({4}, {.per_sample = false})); },
+      [](In z, In m) { return z[m] * uniform({}) + uniform({1, 1}); },
+      // The chosen rows go back to their places in the batch.
+      [](In z, In m) {
+        return dropout(cat({here(zeros({1, 4})), z[m].tanh()}).index_select(0, m.cumsum(0) * m));
+      },
+      [](In z, In m) {
+        const Tensor rows = here(arange(z.size(0)));
+        const Tensor places = (rows.unsqueeze(1) == rows[m]).to(z.dtype());
+        return dropout(places.matmul(z[m])) + normal(z.shape());
+      },
+      // Every sample gives equally many entries.
+      [&](In z, In) { return dropout(first_two(z)); },
+      [&](In z, In) { return dropout(first_two(z).view({-1, 2})) + normal({z.size(0), 2}); }};
+  for (std::size_t i = 0; i < programs.size(); ++i) {
+    const Tensor expected = masked_gradient(programs[i], 1, 1);
+    for (const auto& [ranks, parts] : {std::pair{2, 1}, {1, 2}, {3, 2}}) {
+      INFO("program ", i, " on ", ranks, " ranks, in ", parts, " parts");
+      CHECK(gap(masked_gradient(programs[i], ranks, parts), expected) < 1e-4);
+    }
+  }
+}
+
+TEST_CASE("noise for the features is no error if a mask has chosen as many rows") {
+  on_ranks(2, [](dist::ProcessGroup& world) {
+    manual_seed(0);
+    nn::Linear net(1, 1, {.device = device()});
+    const dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(10, 2, world.rank());
+    const Tensor chosen = scope.of(here(ones({10, 3})))[here(arange(5)) < 3];
+    CHECK_NOTHROW(chosen + normal({3}) + normal({1, 3}).expand({3, 3}));
+    CHECK_NOTHROW(linear(chosen, normal({3, 3}), normal({3})) + chosen);
+    CHECK_NOTHROW(chosen + here(randn({3, 3}, {.per_sample = false})));
+  });
+}
+
+TEST_CASE("parts of one row compare how many entries the mask before a dropout has chosen") {
+  // Some samples keep all their entries, and the others one.
+  const MaskedProgram program = [](const Tensor& z, const Tensor& m) {
+    return dropout(z[m.unsqueeze(1) | (here(arange(4)) == 0)]);
+  };
+  CHECK_ERROR(masked_gradient(program, 1, 12), "apply dropout before the mask");
+  CHECK_ERROR(on_ranks(2,
+                       [&](dist::ProcessGroup& world) {
+                         manual_seed(0);
+                         nn::Linear net(1, 4, {.device = device()});
+                         dist::DistributedDataParallel model(net, world);
+                         const data::BatchScope scope(2, 2, world.rank());
+                         const Tensor x = scope.of(here(tensor({0.0F, 1.0F}, {2, 1})));
+                         program(model(x), x.flatten() > 0).mean().backward();
+                       }),
+              "x[mask] has chosen more rows of some ranks' samples");
 }
