@@ -1,4 +1,5 @@
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep::detail {
@@ -15,6 +16,7 @@ const Tensor& gradient_holder(const Tensor& parameter) {
 Tensor wrap_like(Array array, const Tensor& like) {
   Tensor tensor = wrap(std::move(array));
   impl_of("wrap_like", tensor).shard_spec = shard_spec_of(like);
+  note_values_copied(tensor, like);
   return tensor;
 }
 

@@ -70,7 +70,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   claim_name("add_parameter", name);
   leaf.requires_grad = true;
   ++leaf.registrations;
-  if (SkipInit::is_active()) expect_values(name, tensor);
+  if (SkipInit::is_active() || lacks_values(tensor)) expect_values(name, tensor);
   parameters_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }
@@ -148,7 +148,12 @@ void Module::load_state_dict(const StateDict& state, LoadOptions options) {
   const NoGradGuard no_grad;
   for (const auto& [target, source] : copies) target.copy_(source);
   for (const auto& [name, tensor] : found) {
-    if (state.contains(name)) note_values_loaded(tensor);
+    if (!state.contains(name)) continue;
+    if (lacks_values(state.at(name))) {
+      expect_values(name, tensor);
+    } else {
+      note_values_loaded(tensor);
+    }
   }
 }
 

@@ -3,6 +3,7 @@
 #include <set>
 
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -68,6 +69,7 @@ StateDict load_npz(const std::filesystem::path& path) {
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   const Array& array = array_of("save_npy", tensor);
   check_kernels_of_all_ranks("save_npy");
+  require_values_to_save("save_npy", {{path.filename().string(), tensor}});
   // NumPy has no bfloat16. float32 holds every bfloat16 value exactly.
   const DType dtype = element_size(array.dtype()) == 2 ? DType::Float32 : array.dtype();
   const std::string header = npy_header_bytes(dtype, array.shape());

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -193,6 +194,7 @@ void require_savable(const char* op, const StateDict& tensors, const char* colle
       fail("[{}] {} is spread over the ranks; call {} on all of them", op, quote(name), collective);
   }
   require_as_kept(op, tensors);
+  require_values_to_save(op, tensors);
   check_kernels_of_all_ranks(op);
 }
 

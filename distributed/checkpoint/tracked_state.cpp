@@ -1,6 +1,7 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/checkpoint/tracked_state.hpp>
@@ -16,12 +17,14 @@ StateDict collect_state(const TrackedObjects& objects, int rank) {
       fail("[Checkpoint] {} of {} is not finite on rank {}, so the last checkpoint was kept",
            quote(key), quote(entry.first), rank);
     };
+    const StateDict own = tracked.get();
+    require_values_to_save("Checkpoint", own);
     for (const auto& [key, weight] :
          tracked.weights ? tracked.weights() : std::vector<NamedTensor>{}) {
       if (isfinite(weight).all().item() == 0) refuse(key);
     }
     // Only NaN is refused here, because a buffer such as a mask may hold infinities on purpose.
-    for (const auto& [key, tensor] : tracked.get()) {
+    for (const auto& [key, tensor] : own) {
       if (tracked.parameters && isnan(tensor).any().item() != 0) refuse(key);
       state.insert(message("{}/{}", entry.first, key), tensor);
     }

@@ -1,5 +1,6 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/autograd/state_watch.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -49,6 +50,7 @@ void require_state_as_trained(const nn::Module& module, const ProcessGroup& worl
   all_or_none(world, [&] {
     check_kernels();
     require_trained_members_registered(module);
+    require_values_to_save("save_weights", module.state_dict());
   });
   DriftCheck::compare_registered(module.named_parameters());
   require_one_version(module, world);
@@ -104,8 +106,11 @@ void load_weights(const std::filesystem::path& path, nn::Module& module, const P
 StateDict gather_state_dict(const StateDict& state) {
   require_as_kept("gather_state_dict", state);
   StateDict wholes;
-  for (const auto& [name, tensor] : state)
-    wholes.insert(name, wrap(kernels::clone(gather_to_cpu(tensor))));
+  for (const auto& [name, tensor] : state) {
+    const Tensor whole = wrap(kernels::clone(gather_to_cpu(tensor)));
+    note_values_copied(whole, tensor);
+    wholes.insert(name, whole);
+  }
   return wholes;
 }
 

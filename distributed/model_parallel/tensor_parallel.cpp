@@ -1,5 +1,6 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/skipped_parameters.hpp>
 #include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -34,6 +35,7 @@ Tensor copy_shard(const char* op, const Tensor& whole, std::optional<int> dim,
                 op, difference->of_rank_0, difference->of_other));
   }
   Tensor shard = wrap(kernels::clone(array_of(op, whole)));
+  note_values_copied(shard, whole);
   if (dim) MeshShardSpec::split(shard, *dim, mesh);
   return shard;
 }

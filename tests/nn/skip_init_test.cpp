@@ -1,3 +1,4 @@
+#include <cmath>
 #include <thread>
 
 #include "support/support.hpp"
@@ -65,4 +66,41 @@ TEST_CASE("a model that skipped its initialisation works only once it has all it
     nn::init::zeros_(net.state_dict().at("2.bias"));
     CHECK(isfinite(net(tokens)).all().item() == 1);
   }
+}
+
+TEST_CASE("a model that has never got its values cannot be saved") {
+  const TempFolder folder;
+  const std::string path = folder / "net.safetensors";
+  const char* words = "'0.weight' was made under a SkipInit";
+  nn::Sequential net = skipped_model();
+  CHECK_ERROR(data::save_safetensors(path, net.state_dict()), words);
+  CHECK_ERROR(data::save_safetensors(path, net.state_dict().clone()), words);
+  CHECK_ERROR(data::save_sharded_safetensors(folder / "shards", net.state_dict()), words);
+  CHECK_ERROR(data::save_npy(folder / "weight.npy", net.parameters()[0]), "under a SkipInit");
+  nn::Sequential copy = lookup_model();
+  copy.load_state_dict(net.state_dict());
+  CHECK_ERROR(data::save_safetensors(path, copy.state_dict()), words);
+  CHECK_FALSE(std::filesystem::exists(path));
+
+  SUBCASE("it is initialised") {
+    for (const Tensor& parameter : net.parameters()) nn::init::normal_(parameter);
+  }
+  SUBCASE("it is loaded, and then diverges") {
+    net.load_state_dict(lookup_model().state_dict());
+    nn::init::constant_(net.parameters()[0], NAN);
+  }
+  CHECK_NOTHROW(data::save_safetensors(path, net.state_dict()));
+}
+
+TEST_CASE("a buffer that skipped its initialisation cannot be saved") {
+  struct Projection : nn::Module {
+    Tensor matrix = add_buffer("matrix", here(zeros({2, 2})));
+    Projection() { nn::init::normal_(matrix); }
+  };
+  const TempFolder folder;
+  const nn::SkipInit skip;
+  Projection net;
+  CHECK_ERROR(data::save_safetensors(folder / "net", net.state_dict()), "under a SkipInit");
+  net.load_state_dict({{"matrix", ones({2, 2})}});
+  CHECK_NOTHROW(data::save_safetensors(folder / "net", net.state_dict()));
 }

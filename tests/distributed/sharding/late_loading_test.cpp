@@ -29,3 +29,19 @@ TEST_CASE("evaluating a sharded layer that has no values yet is an error") {
     CHECK_ERROR(layer(here(ones({1, 2}))), "'weight' was made under a SkipInit");
   });
 }
+
+TEST_CASE("the ranks refuse to save a model that has no values yet") {
+  const TempFolder folder;
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    const nn::SkipInit skip;
+    dist::FullySharded net(nn::Linear(2, 4, {.device = device()}), world);
+    const char* words = "'weight' was made under a SkipInit";
+    CHECK_ERROR(dist::save_weights(folder / "net", net, world), words);
+    CHECK_ERROR(dist::save_sharded_weights(folder / "shards", net, world), words);
+    const StateDict whole = dist::gather_state_dict(net.state_dict());
+    CHECK_ERROR(data::save_safetensors(folder / "net", whole), words);
+    dist::Checkpoint checkpoint(folder / "run", world);
+    checkpoint.track("model", net);
+    CHECK_ERROR(checkpoint.save(), words);
+  });
+}
