@@ -129,7 +129,8 @@ std::optional<Flags> parse_flags(int argc, const char* const* argv) {
   CommandLine cli(kProgram,
                   "Trains a convolutional network to classify pictures, or fine-tunes ResNet-18.\n"
                   "Defaults are in parentheses. A folder of pictures gets --batch-size 16 and\n"
-                  "--epochs 30 instead, and with --load it gets --epochs 10 --lr 0.002.");
+                  "--epochs 30 instead, and with --load it gets --epochs 10 --lr 0.002.\n"
+                  "Batch norm sees one micro-batch at a time, so --accumulate changes the result.");
   add_data_and_model_flags(cli, flags);
   add_prediction_flags(cli, flags);
   common::add_rank_flags(cli, flags);

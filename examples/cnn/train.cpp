@@ -2,6 +2,8 @@
 
 #include "train.hpp"
 
+#include <iostream>
+
 #include <lockstep/lockstep.hpp>
 
 #include "../common/steps.hpp"
@@ -40,6 +42,7 @@ void train(const Flags& flags, const Data& data, nn::Layer& net, const dist::Pro
   run.resume(net, *optimizer, [&](dist::Checkpoint& checkpoint) {
     checkpoint.require_same("the training set", data.fingerprint);
     checkpoint.require_same("the model", description.model);
+    run.settings().add("--accumulate", concat(flags.accumulate));
     run.settings().add("--augment", name_of(flags.augmentation));
     run.settings().add("--label-smoothing", concat(flags.label_smoothing));
     run.settings().add("--weight-decay", concat(flags.decay()));
@@ -52,6 +55,10 @@ void train(const Flags& flags, const Data& data, nn::Layer& net, const dist::Pro
                                         : optim::CosineAnnealingOptions{.eta_min = flags.lr()});
   for (auto i = run.schedule_position(); i > 0; --i) schedule.step();
   common::Reporter reporter(flags, description, loader, run.steps(), world);
+  if (flags.accumulate > 1 && world.rank() == 0) {
+    std::cerr << kProgram << ": batch norm sees one micro-batch at a time, so the result depends "
+              << "on --accumulate, and may depend on --ranks\n";
+  }
 
   const auto loss_of = [&](const Tensor& logits, const Tensor& labels) {
     return cross_entropy(logits, labels,

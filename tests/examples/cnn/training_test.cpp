@@ -33,6 +33,14 @@ TEST_CASE("several ranks train the CNN that one rank trains") {
         1e-5);
 }
 
+TEST_CASE("the CNN says that --accumulate changes its result") {
+  const CnnRuns runs;
+  CHECK(gap(runs.weights({"--accumulate=2"}), runs.weights()) > 1e-3);
+  CHECK(runs.succeed({"--help"}).out == has("--accumulate changes the result"));
+  CHECK(runs.succeed({"--data", runs.idx, "--width=4", "--epochs=1", "--accumulate=2"}).err ==
+        has("the result depends on --accumulate"));
+}
+
 TEST_CASE("the CNN trains in bfloat16") {
   const CnnRuns runs;
   const double difference = gap(runs.weights({"--precision=bf16"}), runs.weights());
