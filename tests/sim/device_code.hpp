@@ -23,6 +23,9 @@ std::uint64_t shuffle(unsigned mask, std::uint64_t value, unsigned source);
 #undef __global__
 #define __global__ __attribute__((flatten))
 
+#undef __launch_bounds__
+#define __launch_bounds__(...)
+
 // Blocks run one at a time, so they can all use the same static variable as shared memory.
 #undef __shared__
 #define __shared__ static
