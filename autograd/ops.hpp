@@ -242,6 +242,8 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 namespace detail {
 /// Computes `relu(linear(...))` as one fused op, which saves a pass over the result.
 Tensor linear_relu(const Tensor& input, const Tensor& weight, const Tensor& bias);
+/// Returns the binary cross-entropy of each logit and its target, without any checks.
+Tensor bce_of_logits(const Tensor& logits, const Tensor& targets);
 }  // namespace detail
 
 }  // namespace lockstep

@@ -214,8 +214,9 @@ Tensor binary_cross_entropy_with_logits(const Tensor& input, const Tensor& targe
   }
   const Tensor y = as_probabilities(target, options.weight, x.dtype());
   // The loss uses -log(sigmoid(x)) = softplus(-x), which cannot overflow.
-  Tensor losses = (options.pos_weight.defined() ? y * options.pos_weight : y) * softplus(-x) +
-                  (1 - y) * softplus(x);
+  Tensor losses = options.pos_weight.defined()
+                      ? y * options.pos_weight * softplus(-x) + (1 - y) * softplus(x)
+                      : bce_of_logits(x, y);
   if (options.weight.defined()) losses = losses * options.weight;
   return like_input(reduce(losses, options.reduction), wider_of(input, target));
 }

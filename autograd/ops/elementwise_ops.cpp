@@ -237,6 +237,9 @@ Tensor leaky_relu(const Tensor& x, double negative_slope) {
   return binary(kTraits<LeakyRelu>, x, negative_slope);
 }
 Tensor softplus(const Tensor& x) { return unary(kTraits<Softplus>, widen_under_autocast(x)); }
+Tensor detail::bce_of_logits(const Tensor& logits, const Tensor& targets) {
+  return binary(kTraits<BceWithLogits>, logits, targets);
+}
 
 Tensor operator+(Arg a, Arg b) { return binary(kTraits<Add>, a, b); }
 Tensor operator-(Arg a, Arg b) { return binary(kTraits<Sub>, a, b); }

@@ -113,6 +113,30 @@ Tensor average_over_windows(const char* op, const Tensor& input, const Pooling& 
   return pooling.layout.place(std::move(result), input);
 }
 
+/// Global average pooling, which ends many networks. A sum is faster than one window that large.
+Tensor average_of_each_channel(const char* op, const Tensor& input, const ImageLayout& layout) {
+  const Array& images = array_of(op, input);
+  const auto share_of = [pixels = layout.height() * layout.width(),
+                         dtype = images.dtype()](const Array& totals) {
+    const Array shares = Array::empty_like(totals);
+    kernels::map({functors::Div{}}, totals.dtype(), {totals, Scalar(pixels)}, shares);
+    return kernels::to(shares, dtype);
+  };
+  const auto average = [share_of](const Array& x) {
+    Shape shape = x.shape();
+    shape[x.dim() - 2] = shape[x.dim() - 1] = 1;
+    return share_of(kernels::sum_to(x, shape));
+  };
+  const auto spread = [share_of, shape = images.shape(),
+                       is_channels_last = has_adjacent_channels(images)](const Array& g) {
+    Array out = is_channels_last ? empty_channels_last(shape, g.dtype(), g.device())
+                                 : Array::empty(shape, g.dtype(), g.device());
+    kernels::copy(share_of(g), out);
+    return out;
+  };
+  return layout.place(record_linear(op, input, average, spread), input);
+}
+
 }  // namespace
 
 Tensor max_pool2d(const Tensor& input, Size2 kernel_size, const MaxPool2dOptions& options) {
@@ -136,7 +160,10 @@ Tensor adaptive_max_pool2d(const Tensor& input, Size2 output_size) {
 
 Tensor adaptive_avg_pool2d(const Tensor& input, Size2 output_size) {
   constexpr const char* kOp = "adaptive_avg_pool2d";
-  return average_over_windows(kOp, input, adaptive_pooling(kOp, input, output_size));
+  const Pooling pooling = adaptive_pooling(kOp, input, output_size);
+  if (output_size.height == 1 && output_size.width == 1)
+    return average_of_each_channel(kOp, input, pooling.layout);
+  return average_over_windows(kOp, input, pooling);
 }
 
 }  // namespace lockstep

@@ -100,7 +100,8 @@ Tensor variance_of(const char* op, const Tensor& input, const Dims& dims,
   const Tensor x = precise(op, input).to(DType::Float64);
   const Tensor total = sum_over(op, x, dims, true);
   const auto count = static_cast<double>(reduced_count(x, total));
-  const Tensor squares = (x - total / count).square().sum(dims, options.keepdim);
+  // The mean passes on no gradient, because the deviations from it add up to 0.
+  const Tensor squares = (x - total.detach() / count).square().sum(dims, options.keepdim);
   Tensor variance = squares / std::max(count - options.correction, 0.0);
   const bool is_over_rows = rows_of(&variance) == BatchRows::Moved;
   return mark_rows_if(is_over_rows, std::move(variance), BatchRows::Mixed);

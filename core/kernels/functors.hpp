@@ -316,6 +316,23 @@ struct Softplus : Unary {
   LOCKSTEP_FORMULA T grad_a(T g, T a) { return g * Sigmoid::value(a); }
 };
 
+/// The binary cross-entropy of the logit `a` and the target `b`, which is b softplus(-a) +
+/// (1 - b) softplus(a). The two terms share one exponential.
+struct BceWithLogits : Binary {
+  static constexpr const char* name = "binary_cross_entropy_with_logits";
+  static constexpr Domain domain = Domain::Floats;
+  static constexpr int grad_a_reads = kA | kB, grad_b_reads = kA;
+  LOCKSTEP_FORMULA T value(T a, T b) {
+    return b * Relu::value(-a) + (1 - b) * Relu::value(a) + math::log1p(math::exp(-Abs::value(a)));
+  }
+  // This is sigmoid(a) - b, in a form that keeps its digits where the two are close to 1.
+  LOCKSTEP_FORMULA T grad_a(T g, T a, T b) {
+    const T small = math::exp(-Abs::value(a));
+    return g * (a > 0 ? (1 - b) - b * small : (1 - b) * small - b) / (1 + small);
+  }
+  LOCKSTEP_FORMULA T grad_b(T g, T a, T /*b*/) { return -g * a; }
+};
+
 /// `AtLeast` and then `AtMost`, in one pass over memory.
 struct Clamp : Ternary {
   static constexpr Domain domain = Domain::Floats;
@@ -370,7 +387,7 @@ struct LessEqual : Comparison {
 using Any = std::variant<Neg, Relu, Exp, Log, Sqrt, Square, Cube, Rsqrt, Abs, Sin, Cos, Tanh,
                          Sigmoid, Silu, LeakyRelu, Gelu, GeluTanh, Softplus, Add, Sub, Mul, Div,
                          Pow, AtLeast, AtMost, Maximum, Minimum, Clamp, Where, AddRelu,
-                         MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
+                         BceWithLogits, MeanLossBackward, Equal, NotEqual, Less, LessEqual>;
 
 /// Whether `F` compares its operands. Both are then rounded to the op's dtype first, so that a
 /// bfloat16 tensor equals the number that it was filled with.
