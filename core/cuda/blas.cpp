@@ -36,12 +36,13 @@ cublasComputeType_t precision_for(DType inputs) {
                                                   : CUBLAS_COMPUTE_32F;
 }
 
-// With a workspace, cuBLAS may split the sums of a small product over many blocks. For short sums
-// that never pays, and on an H100 it can take 52 us in place of 4.
+// With a large workspace, cuBLAS may split the sums of a small product over many blocks. For short
+// sums that never pays, and on an H100 it can take 52 us in place of 4.
 std::int64_t workspace_bytes_for(const Array& a) {
   constexpr std::int64_t kLongestShortSum = 512;
-  const bool is_plain = a.dtype() == DType::Float32 && !allow_tf32();
-  return is_plain && a.size(2) <= kLongestShortSum ? 0 : kWorkspaceBytes;
+  constexpr std::int64_t kFewestBytes = 16 << 10;  // NVIDIA says that calls may fail with less.
+  const bool is_strict_float32 = a.dtype() == DType::Float32 && !allow_tf32();
+  return is_strict_float32 && a.size(2) <= kLongestShortSum ? kFewestBytes : kWorkspaceBytes;
 }
 
 cublasHandle_t Blas::handle_for(CudaStream& stream, const Array& a) {

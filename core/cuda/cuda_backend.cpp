@@ -2,26 +2,9 @@
 
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/cuda/cuda_backend.hpp>
-#include <lockstep/core/cuda/padded_product.hpp>
+#include <lockstep/core/cuda/staged_product.hpp>
 
 namespace lockstep::detail::cuda {
-namespace {
-
-bool is_aligned_for_blas(const Array& array) {
-  return reinterpret_cast<std::uintptr_t>(array.data()) % kBlasAlignment == 0;
-}
-
-/// Returns `array`, or else a copy with the same strides that starts at an aligned address.
-Array aligned_for_blas(Backend& backend, const Array& array) {
-  if (is_aligned_for_blas(array)) return array;
-  const Layout& layout = array.layout();
-  const Array span = array.with_shape({layout.end() - layout.offset});
-  const Array copy = Array::empty_like(span);
-  backend.copy(span, copy);
-  return copy.with_layout({layout.shape, layout.strides});
-}
-
-}  // namespace
 
 CudaBackend::CudaBackend(int index) : gpu_(index) {
   constexpr int kBlocksPerMultiprocessor = 16;
@@ -56,16 +39,8 @@ void CudaBackend::download(const Array& in, void* host) {
 
 void CudaBackend::matmul(const Array& a, const Array& b, const Array& bias, bool then_relu,
                          const Array& out) {
-  if (pays_to_pad(a, b)) return multiply_padded(*this, a, b, bias, then_relu, out);
-  // cuBLAS chooses its kernel by the addresses too, which would change the result's last bits.
-  if (!is_aligned_for_blas(a) || !is_aligned_for_blas(b) || !is_aligned_for_blas(bias) ||
-      !is_aligned_for_blas(out)) {
-    const Array result = is_aligned_for_blas(out) ? out : Array::empty_like(out);
-    matmul(aligned_for_blas(*this, a), aligned_for_blas(*this, b), aligned_for_blas(*this, bias),
-           then_relu, result);
-    if (!result.is_same_view(out)) copy(result, out);
-    return;
-  }
+  if (const bool pads = pays_to_pad(a, b); pads || needs_staging(a, b, bias, out))
+    return multiply_staged(*this, a, b, bias, then_relu, out, pads);
   if (bias.defined() && blas_.try_multiply_with_bias(a, b, bias, then_relu, out, compute_stream()))
     return;
   // Without cuBLASLt, the bias needs a kernel of its own. If ReLU follows, one kernel applies both.

@@ -12,7 +12,8 @@ namespace {
 
 constexpr int kBlockRows = kBlockWarps * kStripRows;
 
-/// Tiles take turns in two buffers, so that the next one loads while the warps compute.
+/// Tiles take turns in two buffers, so that the next one loads while the warps compute. The
+/// barrier in `finish_copies` also ensures that all warps are done with the other buffer.
 __device__ int buffer_of(int first_row) { return (first_row & kTileSide) != 0 ? 1 : 0; }
 
 struct KeyTiles {
@@ -40,7 +41,7 @@ struct QueryStrip {
       tiles.keys[buffer_of(key)].start_loading(keys, key);
       tiles.values[buffer_of(key)].start_loading(values, key);
     };
-    __syncthreads();
+    __syncthreads();  // Slower warps may still be reading the last pass's tiles.
     start_loading(0);
     for (int key = 0; key < keys.rows; key += kTileSide) {
       finish_copies();
@@ -149,7 +150,7 @@ __global__ void key_grad_kernel(std::int64_t blocks, FusedArguments all) {
         }
       };
       const int first_query = all.settings.is_causal ? block_first : 0;
-      __syncthreads();
+      __syncthreads();  // Slower warps may still be reading the last pass's tiles.
       start_loading(first_query);
       for (int query = first_query; query < all.queries; query += kTileSide) {
         finish_copies();

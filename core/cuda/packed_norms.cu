@@ -75,13 +75,11 @@ struct NormInputs {
   float row_mean, row_rstd;
 };
 
-/// The registers are limited so that three or four blocks fit on a multiprocessor.
+/// The registers are limited so that four blocks fit on a multiprocessor.
 template <Step step, class T>
-__global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
+__global__ void __launch_bounds__(kBlockThreads, 4)
     norm_sum_kernel(PackTiling tiling, norms::Pointers<T> in, double* out) {
   constexpr int kLength = kNormPackLength;
-  // A thread's share of a bfloat16 sum loses far less in float32 than its terms have lost already.
-  using Share = std::conditional_t<std::is_same_v<T, BFloat16>, float, double>;
   const auto load = [&](std::int64_t row, std::int64_t offset) {
     NormInputs<T> loaded{
         .x = load_pack<kLength>(in.x + offset), .grad = {}, .row_mean = 0, .row_rstd = 0};
@@ -96,7 +94,7 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
   for (std::int64_t tile = blockIdx.x; tile < tiling.tiles; tile += gridDim.x) {
     const PackOfTile<kLength> own(tiling, tile);
     const std::int64_t start = layout.offset(own.sample, layout.first_row(own.chunk), own.channel);
-    Pack<Share, kLength> firsts{}, seconds{};
+    double totals[2 * kLength] = {};
     if (own.exists) {
       Pack<float, kLength> shift{}, rstd{};
       if (step == Step::Moments) shift = convert_pack<float>(load_pack<kLength>(in.x + start));
@@ -104,7 +102,7 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
         shift = load_pack<kLength>(in.mean + own.sample_channel);
         rstd = load_pack<kLength>(in.rstd + own.sample_channel);
       }
-      constexpr int kBatch = norm_batch<T>(step == Step::Moments ? 1 : 2);
+      constexpr int kBatch = norm_batch<T>(step == Step::Moments && sizeof(T) == 2 ? 1 : 2);
       own.template for_each<kBatch>(tiling, load, [&](auto /*offset*/, const NormInputs<T>& row) {
         if (step == Step::RowGradientSums) {
           shift = repeat<kLength>(row.row_mean);
@@ -112,17 +110,12 @@ __global__ void __launch_bounds__(kBlockThreads, sizeof(T) == 2 ? 4 : 3)
         }
         for (int i = 0; i < kLength; ++i) {
           const float x = widen(row.x.values[i]), g = widen(row.grad.values[i]);
-          const Share shifted = Share{x} - shift.values[i];
-          firsts.values[i] += step == Step::Moments ? shifted : g;
-          seconds.values[i] += step == Step::Moments ? shifted * shifted
+          const double shifted = double{x} - shift.values[i];
+          totals[2 * i] += step == Step::Moments ? shifted : g;
+          totals[2 * i + 1] += step == Step::Moments ? shifted * shifted
                                                      : g * ((x - shift.values[i]) * rstd.values[i]);
         }
       });
-    }
-    double totals[2 * kLength];
-    for (int i = 0; i < kLength; ++i) {
-      totals[2 * i] = firsts.values[i];
-      totals[2 * i + 1] = seconds.values[i];
     }
     sum_columns<PackTiling::kMostColumns>(totals, tiling.columns);
     if (static_cast<int>(threadIdx.x) >= tiling.columns || !own.exists) continue;
@@ -182,7 +175,7 @@ bool launch_packed(CudaBackend& backend, const NormalizationJob& job) {
   constexpr int kLength = kNormPackLength;
   const ChannelLayout layout(job.x.shape());
   const auto is_aligned = [](const Array& array) {
-    return is_aligned_for(static_cast<int>(16 / element_size(array.dtype())), array);
+    return is_aligned_for(array.dtype() == DType::Float64 ? 1 : kLength, array);
   };
   const std::array arrays{job.x,      job.grad, job.weight, job.bias,
                           job.totals, job.mean, job.rstd,   job.out};

@@ -60,7 +60,8 @@ void launch_for_pixels(CudaBackend& backend, const PixelFormula& formula,
   const auto& out = formula.job.out;
   constexpr int kLength = kPackLength<decltype(*out.data)>;
   const auto is_aligned = [](const Array& array) { return is_aligned_for(kLength, array); };
-  const bool takes_packs = out.channels % kLength == 0 && std::ranges::all_of(arrays, is_aligned);
+  const bool takes_packs =
+      out.channels % kLength == 0 && std::all_of(arrays.begin(), arrays.end(), is_aligned);
   const int length = takes_packs ? kLength : 1;
   const std::int64_t image_packs = out.numel() / out.images / length;
   const std::int64_t images_each = std::clamp<std::int64_t>(

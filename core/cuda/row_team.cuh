@@ -7,7 +7,8 @@
 
 namespace lockstep::detail::cuda {
 
-/// Stores a value that the caches may drop first, so that they keep the row that is being read.
+/// Stores a value that the caches may drop first. That leaves more room for the input's row, which
+/// most formulas read several times.
 template <class T>
 __device__ void store_streaming(T* place, T value) {
 #ifdef __CUDA_ARCH__

@@ -70,6 +70,7 @@ __device__ Pack<RightOperand, 2> load_right_operands(const Pair* first, int pitc
   const int row = 8 * (transposed ? left_or_right : upper_or_lower) + own_lane() % 8;
   const int pair = 4 * (transposed ? upper_or_lower : left_or_right);
   const auto address = static_cast<unsigned>(__cvta_generic_to_shared(first + row * pitch + pair));
+  // A right-hand operand is held by columns, so it is the plain matrix that needs `.trans`.
   if constexpr (transposed) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(left.values[0]), "=r"(left.values[1]), "=r"(right.values[0]),

@@ -24,8 +24,8 @@ void convolve(ConvolutionJob job);
 /// The memory for unfolded images. A GPU needs larger products than the CPU to keep busy.
 constexpr std::int64_t kCpuColumnBytes = 32 << 20, kGpuColumnBytes = 256 << 20;
 
-/// Runs a float32 or float64 job with matrix products. It unfolds as many images at a time as fit
-/// in `max_bytes`, but at least one.
+/// Runs a float32 or float64 job with matrix products. It unfolds as much at a time as fits
+/// in `max_bytes`, but at least one row of the output.
 void convolve_by_im2col(const ConvolutionJob& job, std::int64_t max_bytes = kCpuColumnBytes);
 
 }  // namespace lockstep::detail::kernels

@@ -64,6 +64,10 @@ TEST_CASE("a product repeats its bits, wherever its operands start") {
         INFO(size, " in ", dtype, " from element ", offset);
         CHECK(gap(results(offset), results(0)) == 0);
       }
+      const Tensor weight = drawn[1].to(dtype);
+      const Tensor wide = cat({drawn[0], drawn[0].slice(1, 0, 1)}, 1).to(dtype);
+      for (const Tensor& x : {wide.slice(1, 0, -1), wide.slice(1, 1)})
+        CHECK(gap(linear(x, weight), linear(x.clone(), weight)) == 0);
     }
   }
 }

@@ -176,6 +176,7 @@ TEST_CASE("a convolution does not round to TF32 until that is allowed") {
   const Tensor identity = here(eye(64)).view({64, 64, 1, 1}).requires_grad_();
   const Tensor y = conv2d(x, identity);
   CHECK(gap(y, x) == 0);
+  CHECK(gap(conv2d(x, here(ones({64, 1, 1, 1})), {}, {.groups = 64}), x) == 0);
   (y * x.detach()).sum().backward();
   CHECK(gap(x.grad(), x) == 0);
   // The 64 products are each (1 + 2^-13)^2, which float32 rounds to 1 + 2^-12, and TF32 to 1.

@@ -6,7 +6,7 @@
 
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/core/cuda/divisor.hpp>
-#include <lockstep/core/cuda/padded_product.hpp>
+#include <lockstep/core/cuda/staged_product.hpp>
 
 #include "support/support.hpp"
 
@@ -171,13 +171,13 @@ TEST_CASE("a padded product has the exact result, in every order of its operands
   for (const Shape& size : {Shape{1, 8, 16, 13}, {1, 8, 13, 16}, {1, 13, 8, 8}, {2, 5, 11, 3}}) {
     for (const int order : {0, 1, 2, 3}) {
       const Tensor a = draw({size[0], size[1], size[2]}, order % 2 == 1);
-      const Tensor b = draw({size[0], size[2], size[3]}, order / 2 == 1);
+      const Tensor b = draw({1, size[2], size[3]}, order / 2 == 1).expand({size[0], -1, -1});
       const Tensor bias = draw({1, 1, size[3]}, false).flatten();
       const Tensor expected = relu(matmul(a, b) + bias);
       const Tensor out = full_like(expected, NAN);
       CHECK_FALSE(detail::cuda::pays_to_pad(array(a), array(b)));
-      detail::cuda::multiply_padded(detail::backend(device()), array(a), array(b), array(bias),
-                                    true, array(out));
+      detail::cuda::multiply_staged(detail::backend(device()), array(a), array(b), array(bias),
+                                    true, array(out), /*pads=*/true);
       CHECK(gap(out, expected) == 0);
     }
   }

@@ -55,8 +55,7 @@ StateDict arrays_of(const ConvolutionJob& job) {
 
 }  // namespace
 
-TEST_CASE(
-    "the convolution library agrees with im2col, however many images that unfolds at a time") {
+TEST_CASE("the convolution library agrees with im2col, however much that unfolds at a time") {
   for (std::size_t i = 0; i < kLayerShapes.size(); ++i) {
     for (const ConvolvePass pass :
          {ConvolvePass::Forward, ConvolvePass::InputGradient, ConvolvePass::WeightGradient}) {
@@ -65,12 +64,15 @@ TEST_CASE(
       const ConvolutionJob expected = job(DType::Float64);
       kernels::convolve_by_im2col(expected);
 
-      const ConvolutionJob in_parts = job(DType::Float32);
-      const std::int64_t two_images = 2 * in_parts.weight.bytes() * in_parts.groups *
-                                      in_parts.output.size(2) * in_parts.output.size(3) /
-                                      in_parts.weight.size(0);
-      kernels::convolve_by_im2col(in_parts, i % 2 == 0 ? two_images : 1);
-      CHECK(gap(arrays_of(in_parts), arrays_of(expected)) == 0);
+      // These are single rows of the output, bands of three, and two images at a time.
+      for (const std::int64_t rows :
+           {std::int64_t{0}, std::int64_t{3}, 2 * expected.output.size(2)}) {
+        const ConvolutionJob in_parts = job(DType::Float32);
+        const std::int64_t row_bytes = in_parts.weight.bytes() * in_parts.groups *
+                                       in_parts.output.size(3) / in_parts.weight.size(0);
+        kernels::convolve_by_im2col(in_parts, rows * row_bytes);
+        CHECK(gap(arrays_of(in_parts), arrays_of(expected)) == 0);
+      }
 
       for (const DType dtype : {DType::Float32, DType::BFloat16}) {
         const ConvolutionJob chosen = job(dtype);
