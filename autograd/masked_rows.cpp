@@ -16,6 +16,7 @@ namespace {
 struct MaskedCounts {
   std::pair<std::uint64_t, std::int64_t> part = {};  ///< The batch's number, and the first row.
   std::set<std::int64_t> counts = {};
+  std::set<std::int64_t> whole_sizes = {};  ///< The part's rows, and the masks' numbers of flags.
   std::size_t draws = 0;  ///< The number of random tensors that have been drawn for this part.
   /// The draws whose first dimension was one of the counts, as the draw's number and that count.
   std::map<std::size_t, std::int64_t> matches = {};
@@ -93,10 +94,23 @@ void note_masked_rows(const Tensor& result, const Tensor& x, const Tensor& mask,
     marks.chosen |= dim_set(0);
     marks.is_uneven |= count != mask.numel() && !(has_samples_first && is_even(flags, *rows));
     marks.entries_per_sample = static_cast<std::int32_t>(count / *rows);
+    masked_counts().whole_sizes.insert({*rows, mask.numel()});
     if (is_grad_enabled() && count != *rows && count != mask.numel())
       masked_counts().counts.insert(count);
   }
   set_dim_marks(result, marks);
+}
+
+DimMarks marks_after_index(const Tensor& x, std::int64_t dim, const Tensor& index,
+                           std::int64_t count) {
+  DimMarks marks = dim_marks_of(&x);
+  // An index that comes from the batch brings its own marks. Of any other, only the size is known.
+  const DimMarks own = dim_marks_of(&index);
+  const bool is_of_batch = is_share_of_batch(rows_of(&index)) || (own.chosen | own.samples) != 0;
+  const bool stays_chosen = (marks.chosen & dim_set(dim)) != 0 && !is_of_batch &&
+                            !masked_counts().whole_sizes.contains(count);
+  marks = marks.without(dim);
+  return stays_chosen ? marks | DimMarks{.chosen = dim_set(dim), .is_uneven = true} : marks;
 }
 
 void note_noise(const Tensor& noise, std::optional<bool> per_sample) {

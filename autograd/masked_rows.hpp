@@ -16,6 +16,10 @@ namespace lockstep::detail {
 /// Marks `result`, which is `x[mask]`. `flags` are the mask's elements.
 void note_masked_rows(const Tensor& result, const Tensor& x, const Tensor& mask,
                       std::span<const std::uint8_t> flags);
+/// Returns the marks that are left of those of `x`, when `index` picks `count` of its slices along
+/// `dim`. Chosen entries stay marked, unless the index puts them back into the batch's rows.
+DimMarks marks_after_index(const Tensor& x, std::int64_t dim, const Tensor& index,
+                           std::int64_t count);
 /// Marks a tensor that has just been filled with random numbers.
 void note_noise(const Tensor& noise, std::optional<bool> per_sample);
 

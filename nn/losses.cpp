@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include <lockstep/autograd/loss_terms.hpp>
+#include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
@@ -119,7 +120,9 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
       });
   if (options.reduction == Reduction::None) return loss;
   const bool counts_rows = !options.weight.defined() && !options.ignore_index;
-  return note_reduction(std::move(loss), wrap(job.labels),
+  const Tensor items = wrap(job.labels);
+  keep_dim_marks(items, &logits);
+  return note_reduction(std::move(loss), items,
                         count.defined() ? LossTerm::Kind::Mean : LossTerm::Kind::LossSum,
                         counts_rows ? Array{} : count);
 }
@@ -162,14 +165,18 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets,
   if (scores.dim() >= 2 && labels.shape() == scores.shape() && is_floating_point(labels.dtype()))
     return like_input(soft_cross_entropy(logits, targets, options), wider_of(logits, targets));
   require_labels_for(kCrossEntropy, "logits", scores, labels);
+  const DimMarks marks = dim_marks_of(&logits).removed(1) | dim_marks_of(&targets);
+  require_noise_apart(kCrossEntropy, marks);
   // A GPU's kernel widens bfloat16 as it reads it, which saves a copy of the logits.
   const bool is_read_as_is = !scores.device().is_cpu() && options.label_smoothing == 0;
   Tensor rows = is_read_as_is ? logits : precise(kCrossEntropy, logits);
   if (scores.dim() > 2) rows = rows.flatten(2).transpose(1, 2).flatten(0, 1);
   const Tensor loss =
       cross_entropy_of_rows(rows, kernels::reshape(labels, {labels.numel()}), options);
-  return like_input(options.reduction == Reduction::None ? loss.view(labels.shape()) : loss,
-                    logits);
+  if (options.reduction != Reduction::None) return like_input(loss, logits);
+  const Tensor each = loss.view(labels.shape());
+  set_dim_marks(each, marks);
+  return like_input(each, logits);
 }
 
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& targets,

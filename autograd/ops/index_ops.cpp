@@ -81,7 +81,7 @@ Tensor select_slices(const char* op, BadIndex::Kind kind, const Tensor& x, std::
   slices = mark_rows_if(d == 0, std::move(slices), BatchRows::Slice);
   if (d == 0) inherit_rows(slices, &index);
   const auto dim = static_cast<std::int64_t>(d);
-  set_dim_marks(slices, dim_marks_of(&x).without(dim) |
+  set_dim_marks(slices, marks_after_index(x, dim, index, index.numel()) |
                             dim_marks_of(&index).moved([dim](std::int64_t) { return dim; }));
   return place_indexed(std::move(slices), x, d);
 }
@@ -104,7 +104,8 @@ Tensor embedding(const Tensor& indices, const Tensor& weight) {
   shape.push_back(weight.size(1));
   const Tensor rows = select_slices(kOp, BadIndex::kEmbedding, weight, 0, indices);
   Tensor result = rows.view(shape);
-  set_dim_marks(result, dim_marks_of(&indices));
+  const DimMarks of_table = marks_after_index(weight, 0, indices, indices.numel()).without(1);
+  set_dim_marks(result, of_table | dim_marks_of(&indices));
   return mark_rows_dim(std::move(result), rows_dim(indices));
 }
 
@@ -123,8 +124,8 @@ Tensor Tensor::gather(std::int64_t dim, const Tensor& index) const {
       part = part.slice(static_cast<std::int64_t>(i), 0, wanted[i]);
   }
   Tensor chosen = gather_along(kOp, part, d, indices_into(kOp, array_of(kOp, part), d, index));
-  const DimMarks marks =
-      dim_marks_of(this).without(static_cast<std::int64_t>(d)) | dim_marks_of(&index);
+  const DimMarks marks = marks_after_index(*this, static_cast<std::int64_t>(d), index, wanted[d]) |
+                         dim_marks_of(&index);
   require_noise_apart(kOp, marks);
   set_dim_marks(chosen, marks);
   return place_indexed(std::move(chosen), part, d);

@@ -92,6 +92,18 @@ void check_refused(const std::vector<MaskedProgram>& programs, const char* words
 
 Tensor normal(const Shape& shape) { return here(randn(shape)); }
 Tensor uniform(const Shape& shape) { return here(rand(shape)); }
+Tensor backwards(std::int64_t count) { return here(count - 1 - arange(count)); }
+
+/// Puts `x[mask]` back into the mask's places, by an index that is built on the host.
+Tensor scattered(const Tensor& chosen, const Tensor& mask) {
+  std::vector<std::int64_t> places;
+  std::int64_t next = 0;
+  for (const std::uint8_t flag : mask.to_vector<std::uint8_t>())
+    places.push_back(flag != 0 ? ++next : 0);
+  Shape one_row = chosen.shape();
+  one_row[0] = 1;
+  return cat({here(zeros(one_row)), chosen}).index_select(0, here(tensor(places)));
+}
 
 }  // namespace
 
@@ -294,6 +306,7 @@ TEST_CASE("noise that meets the rows that a mask chose is refused in the first s
        [](In z, In m) { return z[m][uniform({z[m].size(0)}) < 0.5]; },
        [](In z, In m) { return z[m].gather(1, here(randint(0, 4, {z[m].size(0), 1}))); },
        [](In z, In m) { return z[m].unsqueeze(1).matmul(normal({z[m].size(0), 4, 2})); },
+       [](In z, In m) { return cross_entropy(z[m], here(randint(0, 4, {z[m].size(0)}))); },
        [](In z, In m) { return z[m].clone() += normal(z[m].shape()); },
        [](In z, In m) { return z[m].gather(1, z[m].detach().softmax(1).multinomial(1)); },
        [](In z, In m) {
@@ -313,6 +326,14 @@ TEST_CASE("dropout is refused wherever the rows that a mask chose have gone") {
        [](In z, In m) { return dropout(z[m].view({1, -1, 4}).permute({2, 0, 1})); },
        [](In z, In m) { return dropout(z[m].expand({2, -1, 4}).sum(0)); },
        [](In z, In m) { return dropout(cat({z[m], z[m]})); },
+       [](In z, In m) { return dropout(z[m].index_select(0, backwards(z[m].size(0)))); },
+       [](In z, In m) { return dropout(z[m].index_select(0, backwards(z[m].size(0) - 1))); },
+       [](In z, In m) { return dropout(z[m].gather(0, backwards(z[m].size(0)).unsqueeze(1))); },
+       [](In z, In m) { return dropout(embedding(backwards(z[m].size(0)), z[m])); },
+       [](In z, In m) {
+         const Tensor scores = z.slice(0, 0, z[m].size(0));
+         return dropout(cross_entropy(scores, z[m].argmax(1), {.reduction = Reduction::None}));
+       },
        [](In z, In m) { return dropout(stack({z[m], z[m]})); },
        [](In z, In m) { return z[m] * dropout(embedding(z[m].argmax(1), here(eye(4)))); },
        [](In z, In m) { return dropout(here(ones({5, 4})).matmul(z[m].transpose(0, 1))); },
@@ -334,7 +355,13 @@ TEST_CASE("dropout and noise beside a mask give the one-rank gradient where they
       // This noise is for all rows alike, also where the mask has chosen 4 of them, or 1.
       [](In z, In m) { return z[m] + here(randn({4}, {.per_sample = false})); },
       [](In z, In m) { return z[m] * uniform({}) + uniform({1, 1}); },
+      [](In z, In m) {
+        const Tensor labels = here(randint(0, 4, {z.size(0)}));
+        return cross_entropy(z[m], labels[m], {.reduction = Reduction::None});
+      },
       // The chosen rows go back to their places in the batch.
+      [](In z, In m) { return dropout(scattered(z[m].tanh(), m)) + normal(z.shape()); },
+      [](In z, In) { return dropout(scattered(z[z > 0], z > 0).view(z.shape())); },
       [](In z, In m) {
         return dropout(cat({here(zeros({1, 4})), z[m].tanh()}).index_select(0, m.cumsum(0) * m));
       },
