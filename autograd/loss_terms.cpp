@@ -161,8 +161,9 @@ bool gives_scaled_elements(const functors::Any& functor, const Tensor* a, const 
 
 bool LossTerm::has_data_divisor() const {
   // The divisor of a sum over `x[mask]` may be the number of chosen elements, as a plain number.
+  // Scaled elements may have been divided by it already, so then the ranks must compare.
   return count.defined() || std::ranges::any_of(factors, &Factor::is_count) ||
-         (is_masked && is_divided_sum());
+         (is_masked && kind != Kind::ScaledSum && is_divided_sum());
 }
 
 bool LossTerm::is_divided_sum() const {

@@ -37,7 +37,8 @@ class Reducer {
   };
   /// The values that `TermWeights::divisor_ratio` has had in this accumulation.
   Range divisor_ratios;
-  bool compares_ratios = false;  ///< Whether they must all be equal.
+  Range mean_scales;             ///< The same for `TermWeights::scale_of_means`.
+  bool compares_ratios = false;  ///< Whether one of the two must hold a single value.
   /// Whether the program has sliced the current batch itself for the latest pass.
   bool slices_batch = false;
   /// Whether the latest pass was a plain `loss.backward()` that adds up the ranks' losses.

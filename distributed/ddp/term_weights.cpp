@@ -9,6 +9,10 @@
 //
 // To recognise the last kind, the ranks compare the weight that one element has in their losses. In
 // the means of 3 rows and of 1 row, that is 1/3 and 1. In `sum * ranks / 4`, it is 1/2 on both.
+//
+// A plain divisor may be only a constant, as in `sum * (1.0 / n_r) / 2`. The term is then a mean
+// over its count after all, which shows in that an element's weight times n_r is the same on all
+// ranks. In `(x / n_r).sum() / 2`, the elements hide n_r, so there the weight itself is the same.
 
 #include <algorithm>
 #include <cmath>
@@ -63,10 +67,18 @@ std::optional<double> scale_on_host(const LossTerm& term) {
   return scale;
 }
 
+bool is_of_batch(const LossTerm& term) { return is_share_of_batch(term.rows) || term.is_masked; }
+
+bool may_hide_divisor(const LossTerm& term) { return term.kind == LossTerm::Kind::ScaledSum; }
+
+/// Returns whether the term is a sum that was divided, but by no tensor that comes from the batch.
+bool may_have_constant_divisor(const LossTerm& term) {
+  return term.is_divided_sum() && std::ranges::none_of(term.factors, &LossTerm::Factor::is_count);
+}
+
 /// Returns what a sum over the batch was divided by, if that is only plain numbers.
 std::optional<double> plain_divisor(const LossTerm& term) {
-  if (!is_share_of_batch(term.rows) || !term.is_divided_sum() || term.has_data_divisor())
-    return std::nullopt;
+  if (!is_of_batch(term) || !term.is_divided_sum() || term.has_data_divisor()) return std::nullopt;
   double divisor = 1;
   for (const LossTerm::Factor& factor : term.factors) {
     if (!factor.divides || !factor.is_scaling) continue;
@@ -76,16 +88,16 @@ std::optional<double> plain_divisor(const LossTerm& term) {
   return divisor;
 }
 
-/// Returns whether the term was divided by a plain number that is neither the count nor a size of
-/// the summed tensor. The program may have computed it from the batch, as `mask.sum().item()`.
+/// Returns whether the term was divided by a plain number that is neither the count nor a size that
+/// follows from it. The program may have computed it from the batch, as `mask.sum().item()`.
 bool has_foreign_divisor(const LossTerm& term, const Count& count) {
   if (count.on_gpu.defined() || !plain_divisor(term)) return false;
   return std::ranges::none_of(term.factors, [&](const LossTerm::Factor& factor) {
     if (!factor.divides || !factor.is_scaling) return false;
     const double number = factor.value.number.real();
-    return std::abs(number - count.on_host) <= kEpsilonInDivisor ||
-           number == static_cast<double>(term.length) ||
-           number == static_cast<double>(term.elements);
+    const bool is_size =
+        number == static_cast<double>(term.length) || number == static_cast<double>(term.elements);
+    return std::abs(number - count.on_host) <= kEpsilonInDivisor || (is_size && !term.is_masked);
   });
 }
 
@@ -123,7 +135,8 @@ TermWeights::TermWeights(const Tensor& loss) {
     // unless it is the whole loss.
     term.is_masked &=
         term.is_chosen || is_share_of_batch(term.rows) || (terms_.size() == 1 && !found->has_rest);
-    if (term.is_masked && term.is_sum() && !term.is_summed && !term.is_divided_sum())
+    if (term.is_masked && term.is_sum() && !term.is_summed && !term.is_divided_sum() &&
+        !may_hide_divisor(term))
       divide_by_reciprocals(term);
   }
 }
@@ -183,11 +196,13 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
   }
   sum_in_place(totals, "the divisors of the loss", world);
 
-  // Each rank fills in one row of this table, with the weight of an element of each term.
+  // Each rank fills in one row of this table, with the weight of an element of each term and its
+  // count.
   Tensor weights;
   if (layout.compares_weights) {
-    weights = zeros({world.size(), layout.terms}, {DType::Float64, layout.device});
+    weights = zeros({world.size(), 1 + layout.terms}, {DType::Float64, layout.device});
     const Tensor row = weights[world.rank()].fill_(INFINITY);
+    row[-1].copy_(own);
     for (std::int64_t i = 0; layout.is_own && i < layout.terms; ++i) {
       // A rank without items adds nothing. If its term has elements all the same, as a penalty on
       // the parameters does, the others must make up for it. So it reports a weight unlike theirs.
@@ -206,6 +221,11 @@ void TermWeights::exchange(const Count& count, const Layout& layout,
     if (!term.is_summed && term.can_divide_by_zero()) factor = where(divisors[i] > 0, factor, 0);
     if (!term.is_summed && has_own_scale(term))
       factor = where(are_equal(weights.select(1, i)), totals[-1] / (own * world.size()), factor);
+    if (layout.is_counted && may_have_constant_divisor(term)) {
+      Tensor is_mean = are_equal(weights.select(1, i) * weights.select(1, -1));
+      if (may_hide_divisor(term)) is_mean = is_mean | are_equal(weights.select(1, i));
+      factor = where(is_mean, 1, factor);
+    }
     term.factor = if_has_items(factor, 0);
   }
 }
@@ -268,9 +288,23 @@ std::optional<double> TermWeights::divisor_ratio(const Count& count) const {
 std::optional<double> TermWeights::plain_divisor_ratio(const Count& count) const {
   if (count.on_gpu.defined() || std::ranges::any_of(terms_, &Term::has_data_divisor))
     return std::nullopt;
+  std::optional<double> total;
+  for (const Term& term : terms_) {
+    if (const auto divisor = plain_divisor(term))
+      total = total.value_or(0) + *divisor / count.on_host;
+  }
+  return total;
+}
+
+double TermWeights::scale_of_means(const Count& count) const {
   double total = 0;
-  for (const Term& term : terms_) total += plain_divisor(term).value_or(0);
-  return total > 0 ? std::optional(total / count.on_host) : std::nullopt;
+  for (const Term& term : terms_) {
+    const std::optional<double> divisor = plain_divisor(term);
+    if (!divisor) continue;
+    const double scale = scale_on_host(term).value_or(1 / *divisor);
+    total += std::abs(scale) * (may_hide_divisor(term) ? 1 : count.on_host);
+  }
+  return total;
 }
 
 bool TermWeights::has_foreign_divisors(const Count& count) const {
@@ -282,7 +316,7 @@ bool TermWeights::has_foreign_divisors(const Count& count) const {
 std::vector<const TermWeights::Term*> TermWeights::terms_of_batch() const {
   std::vector<const Term*> found;
   for (const Term& term : terms_) {
-    const bool is_mean = is_share_of_batch(term.rows) && knows_its_divisor(term);
+    const bool is_mean = is_of_batch(term) && knows_its_divisor(term);
     if (term.is_summed || term.has_data_divisor() || is_mean) found.push_back(&term);
   }
   return found;

@@ -40,6 +40,7 @@ class TermWeights {
     std::int64_t terms;
     bool is_own;            ///< These are this rank's terms. If they are not, it has no items.
     bool compares_weights;  ///< Some rank has answered true to `may_weigh_itself`.
+    bool is_counted;        ///< The program has given the counts.
     Device device;
   };
   /// Finds the factors by comparing the ranks' terms. This is a collective.
@@ -58,6 +59,9 @@ class TermWeights {
   /// Returns the same for a loss whose sums were divided by plain numbers, and else nothing. These
   /// ratios matter only if some pass has answered true to `has_foreign_divisors`.
   std::optional<double> plain_divisor_ratio(const Count& count) const;
+  /// Returns another number for those sums. If it is the same in all passes, their divisors are
+  /// only constants, as in `(x / count).sum() / 2`, and the ratios do not matter.
+  double scale_of_means(const Count& count) const;
   /// Returns whether a sum was divided by a plain number that neither `count` nor its shape
   /// explains.
   bool has_foreign_divisors(const Count& count) const;

@@ -36,10 +36,15 @@ void require_linear_loss(const Tensor& loss, const dist::ProcessGroup& world) {
 }
 
 /// Throws on all ranks unless every pass of an accumulation has had the same ratio of divisors.
-void require_one_ratio(const Reducer::Range& ratios, const dist::ProcessGroup& world) {
-  const Tensor bounds = tensor({-ratios.least, ratios.most});
-  world.all_reduce(bounds, dist::ReduceOp::Max);
-  if (bounds[1].item() <= -bounds[0].item() * (1 + 1e-6)) return;
+void require_one_ratio(const Reducer& reducer) {
+  const Reducer::Range& ratios = reducer.divisor_ratios;
+  const Reducer::Range& scales = reducer.mean_scales;
+  const Tensor bounds = tensor({-ratios.least, ratios.most, -scales.least, scales.most});
+  reducer.world.all_reduce(bounds, dist::ReduceOp::Max);
+  const auto is_one_value = [&](std::int64_t i) {
+    return bounds[i + 1].item() <= -bounds[i].item() * (1 + 1e-6);
+  };
+  if (is_one_value(0) || is_one_value(2)) return;
   fail(
       "[backward] the terms of the loss have different divisors, such as tokens and rows, or one "
       "that is not in proportion to the count, so that count cannot accumulate them; give the "
@@ -55,9 +60,11 @@ void note_divisor_ratio(const TermWeights& terms, const Count& count, Reducer& r
   if (reducer.world.size() == 1 && (!part || GraphCapture::current() != nullptr)) return;
   if (const auto ratio = terms.divisor_ratio(count)) {
     reducer.divisor_ratios.include(*ratio);
+    reducer.mean_scales.include(*ratio);
     reducer.compares_ratios = true;
   } else if (const auto plain = part ? terms.plain_divisor_ratio(count) : std::nullopt) {
     reducer.divisor_ratios.include(*plain);
+    reducer.mean_scales.include(terms.scale_of_means(count));
     reducer.compares_ratios |= terms.has_foreign_divisors(count);
   }
 }
@@ -150,14 +157,14 @@ void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
     if (has_items) note_divisor_ratio(terms_, weight_, reducer);
   };
   if (!reducer.is_accumulating()) {
-    reducer.divisor_ratios = {};
+    reducer.divisor_ratios = reducer.mean_scales = {};
     reducer.compares_ratios = false;
   }
   const bool is_partial = !reducer.is_syncing() || reducer.is_accumulating();
   if (is_partial) weigh_as_micro_batch();
   if (!reducer.is_syncing()) return;
   if (world.size() == 1) {
-    if (reducer.compares_ratios) require_one_ratio(reducer.divisor_ratios, world);
+    if (reducer.compares_ratios) require_one_ratio(reducer);
     return;
   }
 
@@ -177,7 +184,7 @@ void WeightedBackward::weigh_counted(const Tensor& loss, Reducer& reducer) {
     count_.reset();
   } else if (all.is_partial != 0) {
     if (!is_partial) weigh_as_micro_batch();
-    if (all.has_ratios != 0) require_one_ratio(reducer.divisor_ratios, world);
+    if (all.has_ratios != 0) require_one_ratio(reducer);
   }
   if (all.is_partial == 0) exchange_divisors(weight_, all, world);
 }
@@ -226,6 +233,7 @@ void WeightedBackward::exchange_divisors(const Count& own, const Summary& all,
                   {.terms = all.terms,
                    .is_own = mine.terms == all.terms && mine.signature == all.signature,
                    .compares_weights = all.may_weigh_itself != 0,
+                   .is_counted = all.is_counted != 0,
                    .device = all.is_on_gpu != 0 ? world.device() : Device::cpu()},
                   world);
 }

@@ -198,6 +198,23 @@ TEST_CASE("a plain divisor that differs from the count is used, or refused in mi
   });
 }
 
+TEST_CASE("a constant divisor does not take the place of the count that a mean has hidden") {
+  using S = const Share&;
+  const int counted = kCounted | kAccumulated;
+  check_gradient([](S s) { return (s.each() / s.rows()).sum() / 8; }, 0.5, counted);
+  check_gradient([](S s) { return s.each().sum() * (1.0 / s.rows()) / 8; }, 0.5, counted);
+  check_gradient([](S s) { return (s.each()[s.x > 1] / s.rows()).sum() / 5; }, 0.75, counted);
+  check_gradient([](S s) { return (s.each()[s.x > 1] / s.rows()).sum() * 2; }, 7.5, counted);
+  check_gradient([](S s) { return s.each()[s.x > 1].sum() * (1.0 / s.rows()) / 5; }, 0.75,
+                 kCounted);
+
+  const Loss hides_nothing = [](S s) {
+    return (2 * s.each()[s.x > 2]).sum() / s.x[s.x > 2].numel();
+  };
+  check_gradient(hides_nothing, 13, kPlain | kCounted);
+  CHECK_ERROR(check_gradient(hides_nothing, 13, kAccumulated), "give the divisor as the count");
+}
+
 TEST_CASE("a summed loss gives the gradient of the whole batch's sum") {
   const Loss summed = [](const Share& s) {
     return l1_loss(s.each(), zeros_like(s.x), {.reduction = Reduction::Sum});
