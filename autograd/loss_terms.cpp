@@ -179,7 +179,14 @@ bool LossTerm::is_scaled() const {
 Tensor LossTerm::divisor(Device device) const {
   Tensor product =
       float64_on(device, count.defined() ? Operand(count) : Scalar(is_sum() ? 1 : elements));
+  // In `x[mask].sum() * (1.0 / n) / 2`, either number may be the one that differs between the parts
+  // of a batch. So all of them count as divisors. A constant changes every part's weight alike.
+  const bool inverts_numbers = is_masked && kind != Kind::ScaledSum && is_divided_sum() &&
+                               std::ranges::none_of(factors, &Factor::is_count);
   for (const Factor& factor : factors) {
+    if (inverts_numbers && factor.is_scaling && !factor.divides && factor.value.is_number() &&
+        factor.value.number.real() != 0)
+      product = product / std::abs(factor.value.number.real());
     // Dividing a mean by a constant only weighs it. Dividing a sum makes it a mean.
     if (factor.is_count || (is_sum() && factor.divides && factor.is_scaling))
       product = product * abs(float64_on(device, factor.value));

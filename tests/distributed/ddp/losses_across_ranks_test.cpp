@@ -205,14 +205,22 @@ TEST_CASE("a constant divisor does not take the place of the count that a mean h
   check_gradient([](S s) { return s.each().sum() * (1.0 / s.rows()) / 8; }, 0.5, counted);
   check_gradient([](S s) { return (s.each()[s.x > 1] / s.rows()).sum() / 5; }, 0.75, counted);
   check_gradient([](S s) { return (s.each()[s.x > 1] / s.rows()).sum() * 2; }, 7.5, counted);
-  check_gradient([](S s) { return s.each()[s.x > 1].sum() * (1.0 / s.rows()) / 5; }, 0.75,
-                 kCounted);
+  check_gradient([](S s) { return s.each()[s.x > 1].sum() * (1.0 / s.rows()) / 5; }, 0.75, counted);
 
   const Loss hides_nothing = [](S s) {
     return (2 * s.each()[s.x > 2]).sum() / s.x[s.x > 2].numel();
   };
   check_gradient(hides_nothing, 13, kPlain | kCounted);
-  CHECK_ERROR(check_gradient(hides_nothing, 13, kAccumulated), "give the divisor as the count");
+  on_shares(1, [&](S share) {
+    const auto accumulate = [&] {
+      for (int i = 0; i < 3; ++i) {
+        const data::MicroBatch part(share.rows(), i, 3);
+        const auto guard = share.model.no_sync(!part.is_last());
+        share.model.backward(hides_nothing(share[part]), part.rows());
+      }
+    };
+    CHECK_ERROR(accumulate(), "give the divisor as the count");
+  });
 }
 
 TEST_CASE("a summed loss gives the gradient of the whole batch's sum") {

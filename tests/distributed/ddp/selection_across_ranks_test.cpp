@@ -60,34 +60,33 @@ using MaskedProgram = std::function<Tensor(const Tensor& z, const Tensor& mask)>
 
 /// Trains on 12 rows for one step, and returns the gradient of the sum of the program's squares.
 /// The mask keeps 3 rows of the first half, and 4 of the second.
-Tensor masked_gradient(const MaskedProgram& program, int ranks, int parts) {
-  Tensor gradient;
-  on_ranks(ranks, [&](dist::ProcessGroup& world) {
-    manual_seed(3);
-    nn::Linear net(2, 4, {.device = device()});
-    const Tensor all = here(randn({12, 2}));
-    const Tensor kept = here(tensor({1, 0, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1})) > 0;
-    dist::DistributedDataParallel model(net, world);
-    const data::BatchScope scope(12, ranks, world.rank());
-    for (int i = 0; i < parts; ++i) {
-      const data::MicroBatch part(scope.rows(), i, parts);
-      const auto guard = model.no_sync(!part.is_last());
-      const Tensor result = program(model(part.of(scope.of(all))), part.of(scope.of(kept)));
-      model.backward(result.square().sum(), part.rows());
-    }
-    if (world.rank() == 0) gradient = net.weight.grad().clone();
-  });
-  return gradient;
+Tensor masked_gradient(const MaskedProgram& program, const dist::ProcessGroup& world, int parts) {
+  manual_seed(3);
+  nn::Linear net(2, 4, {.device = device()});
+  const Tensor all = here(randn({12, 2}));
+  const Tensor kept = here(tensor({1, 0, 1, 0, 1, 0, 1, 1, 0, 1, 0, 1})) > 0;
+  dist::DistributedDataParallel model(net, world);
+  const data::BatchScope scope(12, world.size(), world.rank());
+  for (int i = 0; i < parts; ++i) {
+    const data::MicroBatch part(scope.rows(), i, parts);
+    const auto guard = model.no_sync(!part.is_last());
+    const Tensor result = program(model(part.of(scope.of(all))), part.of(scope.of(kept)));
+    model.backward(result.square().sum(), part.rows());
+  }
+  return net.weight.grad().clone();
 }
 
 /// Checks that each program runs on one rank, and fails in its first step if the batch is divided.
 void check_refused(const std::vector<MaskedProgram>& programs, const char* words) {
-  for (std::size_t i = 0; i < programs.size(); ++i) {
-    INFO("program ", i);
-    CHECK_NOTHROW(masked_gradient(programs[i], 1, 1));
-    CHECK_ERROR(masked_gradient(programs[i], 2, 1), words);
-    CHECK_ERROR(masked_gradient(programs[i], 1, 2), words);
-  }
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    const dist::ProcessGroup alone = world.split(world.rank());
+    for (std::size_t i = 0; i < programs.size(); ++i) {
+      INFO("program ", i);
+      CHECK_NOTHROW(masked_gradient(programs[i], alone, 1));
+      CHECK_ERROR(masked_gradient(programs[i], world, 1), words);
+      CHECK_ERROR(masked_gradient(programs[i], alone, 2), words);
+    }
+  });
 }
 
 Tensor normal(const Shape& shape) { return here(randn(shape)); }
@@ -138,8 +137,8 @@ TEST_CASE("a masked sum over a plain number gives the one-rank gradient") {
 }
 
 TEST_CASE("a part in which a mask has chosen nothing has no weight, though it divides by 1") {
-  const auto gradient = [](int ranks, int parts) {
-    double result = 0;
+  for (const auto& split : {std::pair{1, 1}, {2, 1}, {1, 2}}) {
+    const int ranks = split.first, parts = split.second;
     on_ranks(ranks, [&](dist::ProcessGroup& world) {
       nn::Linear net(here(ones({1, 1})));
       dist::DistributedDataParallel model(net, world);
@@ -151,11 +150,9 @@ TEST_CASE("a part in which a mask has chosen nothing has no weight, though it di
         const Tensor chosen = model(part.of(x))[part.of(x) > 2];
         model.backward(chosen.sum() / std::max<std::int64_t>(chosen.numel(), 1), part.rows());
       }
-      if (world.rank() == 0) result = net.weight.grad().item();
+      CHECK(net.weight.grad().item() == 6.5);
     });
-    return result;
-  };
-  CHECK(Numbers{gradient(1, 1), gradient(2, 1), gradient(1, 2)} == Numbers{6.5, 6.5, 6.5});
+  }
 }
 
 TEST_CASE("nll_loss and soft targets give the one-rank gradient") {
@@ -373,12 +370,15 @@ TEST_CASE("dropout and noise beside a mask give the one-rank gradient where they
       // Every sample gives equally many entries.
       [&](In z, In) { return dropout(first_two(z)); },
       [&](In z, In) { return dropout(first_two(z).view({-1, 2})) + normal({z.size(0), 2}); }};
-  for (std::size_t i = 0; i < programs.size(); ++i) {
-    const Tensor expected = masked_gradient(programs[i], 1, 1);
-    for (const auto& [ranks, parts] : {std::pair{2, 1}, {1, 2}, {3, 2}}) {
-      INFO("program ", i, " on ", ranks, " ranks, in ", parts, " parts");
-      CHECK(gap(masked_gradient(programs[i], ranks, parts), expected) < 1e-4);
-    }
+  for (const auto& split : {std::pair{2, 1}, {1, 2}, {3, 2}}) {
+    on_ranks(split.first, [&](dist::ProcessGroup& world) {
+      const dist::ProcessGroup alone = world.split(world.rank());
+      for (std::size_t i = 0; i < programs.size(); ++i) {
+        INFO("program ", i, " on ", split.first, " ranks, in ", split.second, " parts");
+        const Tensor expected = masked_gradient(programs[i], alone, 1);
+        CHECK(gap(masked_gradient(programs[i], world, split.second), expected) < 1e-4);
+      }
+    });
   }
 }
 
@@ -400,15 +400,16 @@ TEST_CASE("parts of one row compare how many entries the mask before a dropout h
   const MaskedProgram program = [](const Tensor& z, const Tensor& m) {
     return dropout(z[m.unsqueeze(1) | (here(arange(4)) == 0)]);
   };
-  CHECK_ERROR(masked_gradient(program, 1, 12), "apply dropout before the mask");
-  CHECK_ERROR(on_ranks(2,
-                       [&](dist::ProcessGroup& world) {
-                         manual_seed(0);
-                         nn::Linear net(1, 4, {.device = device()});
-                         dist::DistributedDataParallel model(net, world);
-                         const data::BatchScope scope(2, 2, world.rank());
-                         const Tensor x = scope.of(here(tensor({0.0F, 1.0F}, {2, 1})));
-                         program(model(x), x.flatten() > 0).mean().backward();
-                       }),
-              "x[mask] has chosen more rows of some ranks' samples");
+  on_ranks(1, [&](dist::ProcessGroup& world) {
+    CHECK_ERROR(masked_gradient(program, world, 12), "apply dropout before the mask");
+  });
+  on_ranks(2, [&](dist::ProcessGroup& world) {
+    manual_seed(0);
+    nn::Linear net(1, 4, {.device = device()});
+    dist::DistributedDataParallel model(net, world);
+    const data::BatchScope scope(2, 2, world.rank());
+    const Tensor x = scope.of(here(tensor({0.0F, 1.0F}, {2, 1})));
+    CHECK_ERROR(program(model(x), x.flatten() > 0).mean().backward(),
+                "x[mask] has chosen more rows of some ranks' samples");
+  });
 }
