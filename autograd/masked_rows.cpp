@@ -116,8 +116,7 @@ DimMarks marks_after_index(const Tensor& x, std::int64_t dim, const Tensor& inde
 void note_noise(const Tensor& noise, std::optional<bool> per_sample) {
   if (per_sample == false || noise.dim() == 0 || GeneratorScope::innermost() != nullptr) return;
   // Ranks whose seeds have not been found equal draw their own noise.
-  const SeedStatus& seeds = seed_status();
-  if (!seeds.is_shared() && (seeds.compared_seed || !is_in_micro_batch())) return;
+  if (!seed_status().is_shared() && !is_in_micro_batch()) return;
   const std::optional<std::int64_t> rows = rows_in_part_of_batch(noise.size(0));
   if (!rows) return;
   DimMarks marks{.is_shared = noise.size(0) != *rows};

@@ -338,9 +338,11 @@ TEST_CASE("dropout is refused wherever the rows that a mask chose have gone") {
       "apply dropout before the mask");
 
   // A micro-batch's rows need no loader or scope.
-  const data::MicroBatch part(4, 0, 2);
-  const Tensor x = part.of(here(tensor({1.0F, 2.0F, 3.0F, 4.0F}))).tanh();
-  CHECK_ERROR(dropout(x[x > 0.9]), "apply dropout before the mask");
+  on_ranks(2, [](dist::ProcessGroup& /*world*/) {
+    const data::MicroBatch part(4, 0, 2);
+    const Tensor x = part.of(here(tensor({1.0F, 2.0F, 3.0F, 4.0F}))).tanh();
+    CHECK_ERROR(dropout(x[x > 0.9]), "apply dropout before the mask");
+  });
 }
 
 TEST_CASE("dropout and noise beside a mask give the one-rank gradient where they can") {
@@ -375,7 +377,9 @@ TEST_CASE("dropout and noise beside a mask give the one-rank gradient where they
       const dist::ProcessGroup alone = world.split(world.rank());
       for (std::size_t i = 0; i < programs.size(); ++i) {
         INFO("program ", i, " on ", split.first, " ranks, in ", split.second, " parts");
+        // Every group has its own dropout masks, and those of rank 0 are the whole job's.
         const Tensor expected = masked_gradient(programs[i], alone, 1);
+        world.broadcast(expected, 0);
         CHECK(gap(masked_gradient(programs[i], world, split.second), expected) < 1e-4);
       }
     });
