@@ -18,9 +18,10 @@ job_tests() {
 sanitizer_tests() {
   local name="compute-sanitizer's $1" sanitizer command
   sanitizer=$(PATH=$PATH:$(dirname "$(find_nvcc)") command -v compute-sanitizer) || true
-  # API errors are not reported, because one test runs out of memory on purpose.
+  # API errors are not reported, because one test runs out of memory on purpose. The libraries'
+  # kernels are not filtered out, because racecheck then crashes in cuBLAS's bfloat16 products.
   command=(env LOCKSTEP_TEST_DEVICE=cuda LOCKSTEP_RANKS=1 "$sanitizer" --tool "$1"
-    --kernel-name kns=lockstep --error-exitcode 1 --report-api-errors no "$programs/test-gpu"
+    --error-exitcode 1 --report-api-errors no "$programs/test-gpu"
     '--source-file=*/core/*,*/surface_test.cpp,*/nn/*,*/optim/*,*/tuned_kernels_test.cpp')
   if [[ -n ${simulate?} ]]; then
     skipped_step "$name" "it needs a real GPU"
