@@ -105,7 +105,7 @@ lockstep_add_simulated_test(8-gpus 8 ${shared} sim-test-gpu --source-file=${of_r
 lockstep_add_simulated_test(blocking-nccl 2 "${shared};NCCL_COMM_BLOCKING=1"
   sim-test-gpu "--source-file=*/gpu/ranks_test.cpp")
 lockstep_add_simulated_test(shared-gpu 1 "" sim-test-gpu-jobs "--test-case-exclude=main job*")
-# The tests above give their convolutions to the simulated cuDNN. This one runs the im2col kernels.
+# The tests above give some convolutions to the simulated cuDNN. This one gives them all to im2col.
 lockstep_add_simulated_test(im2col 1 "${shared};LOCKSTEP_NO_CUDNN=1"
   sim-test-gpu --source-file=*/conv*_test.cpp --source-file-exclude=${of_ranks})
 lockstep_add_simulated_test(traffic 1 ${shared} sim-test-traffic)
