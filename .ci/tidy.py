@@ -4,8 +4,8 @@
 First configure the test preset with CUDA and the simulator, as .ci/run does.
 
 clang-tidy spends most of its time on headers, so related sources are checked as one unit: those
-of a unity group, the tests of a folder, or the lessons. A unit's sources are pasted into one file.
-Including them would not do, because some checks look only at the main file.
+of a unity group, the tests or programs of a folder, or the CUDA kernels. A unit's sources are pasted
+into one file. Including them would not do, because some checks look only at the main file.
 """
 
 import hashlib
@@ -65,7 +65,14 @@ def built_units() -> list[Unit]:
 
 def stands_alone(source: Path) -> bool:
     """Returns whether no other file uses its names, so that it can go into any namespace."""
-    return source.name.endswith("_test.cpp") or source.parent.name == "lessons"
+    is_whole_program = not source.stem.endswith("main") and "\nint main(" in source.read_text()
+    return source.name.endswith("_test.cpp") or is_whole_program
+
+
+def folder_of(source: Path) -> Path:
+    """Returns the folder by which sources are joined. A folder of tests includes its subfolders."""
+    parts = source.parent.relative_to(ROOT).parts
+    return Path(*parts[:2]) if parts[0] == "tests" else source.parent
 
 
 def text_of(source: Path) -> str:
@@ -75,16 +82,16 @@ def text_of(source: Path) -> str:
         return SEPARATOR + text
     head = re.split(r"^(?:using|namespace|TEST_CASE)\b", text, maxsplit=1, flags=re.MULTILINE)[0]
     start = text.index("\n", head.rindex("#include")) + 1
-    name = re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}")
+    name = re.sub(r"\W", "_", f"{source.parent.relative_to(ROOT)}_{source.stem}")
     return f"{SEPARATOR}{text[:start]}namespace {name} {{{text[start:]}}}\n"
 
 
 def merge(units: list[Unit]) -> list[Unit]:
-    """Joins stand-alone files into one unit if they have the same folder and the same flags."""
+    """Joins kernels, and stand-alone files, if they have the same folder and the same flags."""
     merged: dict[object, Unit] = {}
     for unit in units:
-        key = (unit.sources[0].parent, *unit.flags)
-        joins = all(map(stands_alone, unit.sources))
+        key = (folder_of(unit.sources[0]), *unit.flags)
+        joins = all(map(stands_alone, unit.sources)) or unit.sources[0].suffix == ".cu"
         merged.setdefault(key if joins else id(unit), Unit([], unit.flags)).sources.extend(
             unit.sources
         )
@@ -116,7 +123,7 @@ def all_units() -> list[Unit]:
         if left.intersection(unit.sources):  # Some sources are built twice.
             units.append(unit)
             left.difference_update(unit.sources)
-    return merge(units) + [unbuilt_unit(source) for source in sorted(left)]
+    return merge(units + [unbuilt_unit(source) for source in sorted(left)])
 
 
 def check(unit: Unit, version: str) -> str:

@@ -21,7 +21,7 @@ __device__ void store_streaming(T* place, T value) {
 
 /// The loops of a team of `threads` threads, each of which loads several elements at a time.
 template <class Team, int threads>
-struct TeamLoops {
+struct TeamLoops {  // NOLINT(bugprone-crtp-constructor-accessibility): teams have no objects.
   static constexpr int kLanes = threads, kBatch = 8;
 
   __device__ static std::int64_t first() { return threadIdx.x % threads; }
