@@ -4,8 +4,8 @@
 First configure the test preset with CUDA and the simulator, as .ci/run does.
 
 clang-tidy spends most of its time on headers, so related sources are checked as one unit: those
-of a unity group, the tests or programs of a folder, or the CUDA kernels. A unit's sources are pasted
-into one file. Including them would not do, because some checks look only at the main file.
+of a unity group, the tests or programs of a folder, or the CUDA kernels. A unit's sources are
+pasted into one file. Including them would not do, because some checks look only at the main file.
 """
 
 import hashlib
