@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 
-from programs import CORES, BenchError, Command, Server, serving
+from programs import COMMON_SETTINGS, CORES, BenchError, Command, Server, serving
 
 BENCH = Path(__file__).resolve().parent.parent
 HOME = BENCH.parent / "build/bench"
@@ -120,8 +120,16 @@ class Peers:
         return Command([*start, *loopback, BENCH / "peers/torch_mlp.py"], STEP_SETTINGS)
 
     @cached_property
+    def has_jax(self) -> bool:
+        if COMMON_SETTINGS:
+            # Its products use AVX-512 even under --xla_cpu_max_isa=AVX2, as a profile shows.
+            self.skipped.append("JAX, which cannot be held to AVX2")
+            return False
+        return self.has("JAX", "jax")
+
+    @cached_property
     def jax(self) -> Server | None:
-        if not self.has("JAX", "jax"):
+        if not self.has_jax:
             return None
         # XLA sizes its thread pools by the cores that it may use.
         script = [self.python, BENCH / "peers/jax_server.py"]
@@ -159,7 +167,7 @@ class Peers:
     @cached_property
     def jax_models(self) -> Command | None:
         # This peer takes its weights from PyTorch.
-        if not (self.has_torch and self.has("JAX", "jax")):
+        if not (self.has_torch and self.has_jax):
             return None
         return Command([self.python, "-B", BENCH / "peers/jax_models.py"], KEEP_FREED_MEMORY)
 
