@@ -1,6 +1,7 @@
 #include <utility>
 
 #include <lockstep/core/error.hpp>
+#include <lockstep/core/os/scheduling.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/collectives/work_queue.hpp>
 
@@ -68,6 +69,7 @@ void WorkQueue::start_helper() {
   helper_ = std::thread([this] {
     helper_queue = this;
     set_num_threads(1);
+    os::prefer_short_time_slices();  // Otherwise each transfer starts late if all cores are busy.
     std::unique_lock helper_lock(mutex_);
     while (!closing_) {
       run_until(helper_lock, [this] { return queue_.empty(); });

@@ -1,0 +1,10 @@
+#pragma once
+
+namespace lockstep::detail::os {
+
+/// Asks for short time slices for the calling thread. When it wakes, it then interrupts a thread
+/// that is computing, instead of waiting until that one's slice has ended. Its share of the CPU
+/// stays the same. Linux before 6.12 ignores the request.
+void prefer_short_time_slices();
+
+}  // namespace lockstep::detail::os
