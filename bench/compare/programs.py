@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO
 
 CORES = sorted(os.sched_getaffinity(0))
@@ -25,6 +26,10 @@ AVX2_ONLY = {
     "ONEDNN_MAX_CPU_ISA": "AVX2",
     "ATEN_CPU_CAPABILITY": "avx2",
     "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    # torch.compile would otherwise reuse the code that it has generated for AVX-512, and fail.
+    "TORCHINDUCTOR_CACHE_DIR": str(
+        Path(__file__).resolve().parents[2] / "build/bench/inductor-avx2"
+    ),
 }
 COMMON_SETTINGS: dict[str, str] = {}
 
