@@ -115,7 +115,7 @@ void time_batch_norm(const KernelTimer& timer, const Tensor& x) {
   timer.time_backward("bfloat16 batch norm backward", 10, norm(images), pixels);
 }
 
-/// Times the pooling of ResNet's first stage.
+/// Times max pooling of channels-last images, with the window and stride that ResNet has.
 void time_pooling(const KernelTimer& timer, const Tensor& x) {
   constexpr std::int64_t kChannels = 64, kColumns = 4 * kWidth / kChannels;
   const std::int64_t rows = std::min<std::int64_t>(64, x.size(0) / 4);

@@ -24,6 +24,7 @@ bool is_aligned_like_copy(const Array& operand) {
   const Array matrices = is_column_major(operand) ? operand.transpose(1, 2) : operand;
   const Strides& strides = matrices.strides();
   const bool is_dense = (strides[0] == 0 ? matrices.select(0, 0) : matrices).is_contiguous();
+  // The bitwise or of these three is a multiple of a power of two only if each of them is.
   const std::int64_t steps =
       (matrices.size(0) > 1 ? strides[0] : 0) | strides[1] | matrices.size(2);
   return starts_aligned(matrices) && (is_dense || padded_size(steps, matrices.dtype()) == steps);
