@@ -1,10 +1,10 @@
-// Ops that are made of other ops, and so need no backward of their own.
+// Ops that are made of other ops or kernels, and need no backward rule of their own.
 
 #include <cmath>
 
 #include <lockstep/autograd/factories.hpp>
-#include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 
@@ -23,11 +23,22 @@ Tensor require_bool(const char* op, const Tensor& x) {
 /// Keeps the elements of `x` on one side of a diagonal, and sets the others to 0.
 Tensor triangle(const char* op, const Tensor& x, std::int64_t diagonal, bool is_lower) {
   if (array_of(op, x).dim() < 2) fail("[{}] shape {} has fewer than two dimensions", op, x.shape());
-  const Tensor columns = arange(x.size(-1), {.device = x.device()});
-  // The column in which each row meets the diagonal.
-  const Tensor edge = arange(x.size(-2), {.device = x.device()}).unsqueeze(1) +
-                      std::clamp(diagonal, -x.size(-2), x.size(-1));
-  return x.masked_fill(is_lower ? columns > edge : columns < edge, 0);
+  if (x.numel() == 0) return x.clone();
+  // The mask is constant along each diagonal, so one number for each diagonal is enough. Each row
+  // of the mask views those numbers from one position earlier than the row above.
+  const std::int64_t rows = x.size(-2);
+  const std::int64_t columns = x.size(-1);
+  const std::int64_t first_upper = std::clamp(
+      std::clamp(diagonal, -rows, columns) + rows - (is_lower ? 0 : 1), std::int64_t{0},
+      rows + columns - 1);
+  const Array keeps = kernels::full({rows + columns - 1}, !is_lower, x.dtype(), x.device());
+  kernels::fill(is_lower, keeps.slice(0, 0, first_upper));
+  const auto keep = [mask = keeps.with_layout({{rows, columns}, {-1, 1}, rows - 1})](const Array& all) {
+    Array kept = Array::empty_like(all);
+    kernels::map({functors::Where{}}, all.dtype(), {mask, all, Scalar(0)}, kept);
+    return kept;
+  };
+  return record_linear(op, x, keep, keep);
 }
 
 }  // namespace

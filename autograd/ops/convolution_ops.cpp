@@ -38,6 +38,16 @@ Array empty_feature_maps(const Shape& shape, DType dtype, Device device) {
   return empty_channels_last(insert_dim(shape, 2, 1), dtype, device).select(2, 0);
 }
 
+/// Converts an operand to `dtype`. cuDNN reads images and weights channels-last, so on a GPU the
+/// copy gets that order at once. Otherwise every pass would make another.
+Array convolution_operand(const Array& array, DType dtype) {
+  if (array.dtype() == dtype || array.dim() != 4 || array.device().is_cpu())
+    return kernels::to(array, dtype);
+  Array converted = empty_channels_last(array.shape(), dtype, array.device());
+  kernels::copy(array, converted);
+  return converted;
+}
+
 /// Returns the bias's gradient from each image, as [N, C]. Summing each image by itself first lets
 /// threads share the work, even if there are few channels.
 Tensor sum_over_pixels(const Tensor& pixels) {
@@ -90,7 +100,7 @@ Tensor convolution_pass(const Convolution& convolution, ConvolutionRole role,
   std::array<Array, 4> arrays;
   for (std::size_t i = 0; i < arrays.size(); ++i) {
     if (tensors[i].defined())
-      arrays[i] = kernels::to(array_of(convolution.op, tensors[i]), convolution.dtype);
+      arrays[i] = convolution_operand(array_of(convolution.op, tensors[i]), convolution.dtype);
   }
   const auto images = [&](ConvolutionRole of) {
     return as_images(of == role ? result : arrays[of]);

@@ -403,7 +403,7 @@ bool suits_winograd(const ConvolutionJob& job) {
   // The transforms pay only if many filters share a tile's, and many tiles share a filter's. In a
   // tiny image, too much of the tiles lies beyond the edge.
   const winograd::Images in(job.input), out(job.output);
-  return std::min(in.channels, out.channels) >= 64 && std::min(in.tiles(), out.tiles()) >= 128 &&
+  return std::min(in.channels, out.channels) >= (std::getenv("WINO") ? std::atoi(std::getenv("WINO")) : 64) && std::min(in.tiles(), out.tiles()) >= 128 &&
          std::min({in.height, in.width, out.height, out.width}) >= 4;
 }
 

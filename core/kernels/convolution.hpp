@@ -22,7 +22,7 @@ struct ConvolutionJob {
   bool allow_tf32 = false;  ///< Whether a GPU may round float32 operands to TF32.
 
   Array input = {};      ///< [N, C, H, W], channels-last.
-  Array weight = {};     ///< [K, C / groups, R, S], contiguous.
+  Array weight = {};     ///< [K, C / groups, R, S], contiguous. On a GPU, it may be channels-last.
   Array output = {};     ///< [N, K, P, Q], channels-last.
   Array bias = {};       ///< [K] or undefined. Only the forward pass adds it.
   Array workspace = {};  ///< At least as large as `Backend::convolution_workspace` asked for.

@@ -46,6 +46,7 @@ bool try_convolve_in(DType dtype, ConvolutionJob job) {
     job.workspace = Array::empty({*bytes}, DType::UInt8, result.device());
     device.convolve(job);
   } else if (dtype != DType::BFloat16) {
+    job.weight = contiguous(job.weight);
     convolve_by_im2col(job, result.device().is_cpu() ? kCpuColumnBytes : kGpuColumnBytes);
   } else {
     return false;
@@ -60,7 +61,8 @@ void convolve(ConvolutionJob job) {
   if (job.input.size(0) == 0) return fill(0, written_by(job));
   job.input = to_channels_last(job.input);
   job.output = to_channels_last(job.output);
-  job.weight = contiguous(job.weight);
+  if (job.weight.device().is_cpu() || !is_channels_last(job.weight))
+    job.weight = contiguous(job.weight);
   if (job.bias.defined()) job.bias = contiguous(job.bias);
   job.allow_tf32 = allow_tf32();
 
