@@ -403,7 +403,10 @@ bool suits_winograd(const ConvolutionJob& job) {
   // The transforms pay only if many filters share a tile's, and many tiles share a filter's. In a
   // tiny image, too much of the tiles lies beyond the edge.
   const winograd::Images in(job.input), out(job.output);
-  return std::min(in.channels, out.channels) >= (std::getenv("WINO") ? std::atoi(std::getenv("WINO")) : 64) && std::min(in.tiles(), out.tiles()) >= 128 &&
+  // Narrower vectors make the products dearer, so fewer filters are enough.
+  const std::int64_t least_channels = active_isa() == Isa::Avx2 ? 16 : 64;
+  return std::min(in.channels, out.channels) >= least_channels &&
+         std::min(in.tiles(), out.tiles()) >= 128 &&
          std::min({in.height, in.width, out.height, out.width}) >= 4;
 }
 
