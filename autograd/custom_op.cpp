@@ -2,7 +2,6 @@
 #include <set>
 
 #include <lockstep/autograd/custom_op.hpp>
-#include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/input_check.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
@@ -27,37 +26,61 @@ const char* intern(const std::string& name) {
 Tensor run_user_forward(const char* op, const OpForward& forward, const std::vector<Tensor>& inputs,
                         OpContext& context) {
   if (!is_grad_enabled()) return forward(context);
+  // The op as a whole is recorded, so what it does inside loses no history.
+  const std::uint64_t uses_before = unrecorded_uses();
   const NoGradGuard no_grad;
   InputCheck check(inputs);
   Tensor result = forward(context);
+  unrecorded_uses() = uses_before;
   if (is_floating_point(array_of(op, result).dtype())) check.require_complete(op, result);
   return result;
 }
 
-/// Calls the user's backward, and checks and gives the gradients that it returns.
+/// Returns where a value that the user saved comes from, as `SavedTensor::source` has it.
+int source_of(const Tensor& saved, const std::vector<Tensor>& inputs, const Tensor& result) {
+  const auto input = std::ranges::find_if(inputs, std::bind_front(&Tensor::is_same, saved));
+  if (input != inputs.end()) return static_cast<int>(input - inputs.begin());
+  return saved.is_same(result) ? SavedTensor::kResult : SavedTensor::kConstant;
+}
+
+/// Calls the user's backward, and checks and gives the gradients that it returns. They can be
+/// differentiated again only if the saved values have their history, and if the function has made
+/// them by recorded ops. Otherwise a second derivative would silently lack terms.
 void run_user_backward(const char* op, const OpBackward& backward, std::size_t inputs,
-                       std::size_t saved, BackwardStep& step) {
-  // The values that the user saved have no history, so a second derivative would lack terms.
-  if (is_grad_enabled()) fail("[backward] the backward of {} cannot be differentiated again", op);
+                       std::size_t saved, bool saved_have_history, BackwardStep& step) {
   OpContext context;
   for (std::size_t i = 0; i < saved; ++i) context.saved.push_back(step.saved(i));
   for (std::size_t i = 0; i < inputs; ++i) context.needs_input_grad.push_back(step.wants(i));
   // The user's code may write to the gradient, so it must not be one that another node shares.
   const Tensor& grad = step.grad();
+  const std::uint64_t uses_before = unrecorded_uses();
   const std::vector<Tensor> gradients =
       backward(context, is_sole_owner(grad) ? grad : grad.clone());
+  const bool was_recorded = unrecorded_uses() == uses_before;
   if (gradients.size() != inputs)
     fail("[{}] backward returned {} gradients for {} inputs", op, gradients.size(), inputs);
   for (std::size_t i = 0; i < inputs; ++i) {
     if (!step.wants(i)) continue;
     const Shape& shape = step.input_shape(i);
     if (!gradients[i].defined()) {
-      step.give(i, zeros(shape, {grad.dtype(), grad.device()}));
-    } else if (broadcasts_to(shape, gradients[i].shape())) {
-      step.give(i, gradients[i].detach());
-    } else {
+      step.give_zeros(i);
+    } else if (!broadcasts_to(shape, gradients[i].shape())) {
       fail("[{}] backward returned shape {} for input {}, of shape {}", op, gradients[i].shape(), i,
            shape);
+    } else if (!is_grad_enabled()) {
+      step.give(i, gradients[i].detach());
+    } else if (!saved_have_history) {
+      step.give_without_derivative(
+          i, gradients[i],
+          "its forward saved a tensor that is neither an input nor the result, so compute that one "
+          "in backward, or make it an input");
+    } else if (!was_recorded) {
+      step.give_without_derivative(
+          i, gradients[i],
+          "its backward reads a tensor's values, detaches one or uses a NoGradGuard, so write that "
+          "part with tensor ops, or as another custom_op");
+    } else {
+      step.give(i, gradients[i]);
     }
   }
 }
@@ -83,11 +106,16 @@ Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
   const Array nothing;
   std::vector<ToSave> saved;
   saved.reserve(context.saved.size());
-  for (const Tensor& tensor : context.saved)
-    saved.emplace_back(tensor.defined() ? array_of(op, tensor) : nothing);
-  Tensor output = record(
-      op, result, pointers, saved,
-      std::bind_front(run_user_backward, op, std::move(backward), inputs.size(), saved.size()));
+  bool saved_have_history = true;
+  for (const Tensor& tensor : context.saved) {
+    const int source = source_of(tensor, inputs, value);
+    saved.emplace_back(tensor.defined() ? array_of(op, tensor) : nothing, source);
+    if (source == SavedTensor::kConstant && tensor.defined() && is_floating_point(tensor.dtype()))
+      saved_have_history = false;
+  }
+  Tensor output = record(op, result, pointers, saved,
+                         std::bind_front(run_user_backward, op, std::move(backward), inputs.size(),
+                                         saved.size(), saved_have_history));
   return with_placement(std::move(output), placement_of(value));
 }
 

@@ -41,11 +41,15 @@ using OpBackward = std::function<std::vector<Tensor>(const OpContext& context, c
 /// its result from a tensor that requires a gradient and is not among `inputs`; `detach()` one that
 /// should get no gradient. The backward pass throws if `backward` returns the wrong number of
 /// gradients, or one of the wrong shape.
+///
+/// The op has higher derivatives if it saves only its inputs, its result and tensors that are not
+/// floating-point, and if `backward` is made of tensor ops and other custom ops. Otherwise an
+/// attempt to take one throws.
 Tensor custom_op(const std::string& name, const std::vector<Tensor>& inputs,
                  const OpForward& forward, OpBackward backward);
 
-/// Options for `gradcheck`. A derivative passes if it is within `atol + rtol * abs(estimate)` of
-/// the numerical estimate.
+/// Options for `gradcheck` and `gradgradcheck`. A derivative passes if it is within `atol + rtol *
+/// abs(estimate)` of the numerical estimate.
 struct GradcheckOptions {
   double eps = 1e-6;            ///< How far each input element is moved in each direction.
   double atol = 1e-5;           ///< The absolute tolerance.
@@ -61,5 +65,11 @@ struct GradcheckOptions {
 /// `NoGradGuard` is active.
 bool gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
                const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
+
+/// Does what `gradcheck` does for the gradients of `function`, and so checks its second
+/// derivatives. It checks them with respect to the output's gradient too, which counts as the last
+/// input.
+bool gradgradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function,
+                   const std::vector<Tensor>& inputs, const GradcheckOptions& options = {});
 
 }  // namespace lockstep

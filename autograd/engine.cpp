@@ -35,6 +35,7 @@ void require_saved_values(const Node& node) {
         node.op);
   }
   for (const SavedTensor& saved : node.saved) {
+    if (saved.source == SavedTensor::kForCreateGraph && !is_grad_enabled()) continue;
     if (saved.array.defined() && saved.array.storage().version() != saved.version) {
       fail(
           "[backward] {} saved a tensor of shape {}, which {} then changed in place; change a "
@@ -115,6 +116,8 @@ class BackwardPass {
     postponed_.push_back({std::exchange(in_rule_, nullptr), std::move(rest), bytes});
   }
 
+  const PassOptions& options() const { return options_; }
+
   /// The calling thread's innermost pass. A hook may start a pass inside another.
   static inline thread_local BackwardPass* running = nullptr;
   std::vector<std::function<void()>> at_end;
@@ -141,15 +144,22 @@ class BackwardPass {
       NodeState& state = *stack.back();
       stack.pop_back();
       const Node& node = *state.node;
-      require_saved_values(node);
-      if (node.leaf) leaves.push_back(node.leaf.get());
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (!node.inputs[i] || !node.inputs[i]->requires_grad()) continue;
+        if (options_.only != nullptr && !options_.only->contains(node.inputs[i].get())) continue;
         state.inputs[i] = &add_dependency(node.inputs[i]);
         if (state.inputs[i]->dependencies == 1) stack.push_back(state.inputs[i]);
       }
+      if (stops_at(state)) continue;
+      require_saved_values(node);
+      if (node.leaf) leaves.push_back(node.leaf.get());
     }
     return leaves;
+  }
+
+  /// Returns whether a pass of `autograd::grad` has nothing left to do beyond this node.
+  bool stops_at(const NodeState& state) const {
+    return options_.only != nullptr && std::ranges::none_of(state.inputs, std::identity());
   }
 
   /// Runs a node whose gradient is complete.
@@ -158,6 +168,7 @@ class BackwardPass {
     if (!node.hooks.empty()) run_hooks(node.hooks, state.gradient);
     // A policy may replace the gradient, or return false so that a leaf does not accumulate it.
     const bool keep = options_.policy == nullptr || options_.policy->filter(node, state.gradient);
+    if (stops_at(state)) return;
     if (node.leaf) {
       if (Tensor gradient = std::move(state.gradient); keep)
         accumulate(*node.leaf, std::move(gradient));
@@ -217,6 +228,7 @@ class BackwardPass {
 void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
   const TraceScope traced("backward");
   require_whole_loss(root);
+  const EnableGradGuard recording;
   std::optional<NoGradGuard> no_grad;
   if (!options.create_graph) no_grad.emplace();
   const AutocastGuard no_autocast(false);
@@ -234,6 +246,10 @@ void on_failed_backward(std::function<void()> callback) {
 }
 
 bool is_backward_running() { return BackwardPass::running != nullptr; }
+
+bool is_grad_call_running() {
+  return is_backward_running() && BackwardPass::running->options().only != nullptr;
+}
 
 void postpone_rule(std::function<void(BackwardStep&)> rest, std::int64_t most_bytes) {
   BackwardPass::running->postpone(std::move(rest), most_bytes);

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unordered_set>
+
 #include <lockstep/autograd/graph.hpp>
 
 namespace lockstep::detail {
@@ -19,6 +21,9 @@ struct PassOptions {
   bool create_graph = false;      ///< Records the ops of the backward rules themselves.
   bool has_default_seed = false;  ///< The seed is 1, because the program has given no gradient.
   std::shared_ptr<BackwardPolicy> policy = nullptr;
+  /// If this is set, the pass visits only these nodes, and neither changes a leaf's gradient nor
+  /// calls its observer. `autograd::grad` sets it, and collects the gradients with its policy.
+  const std::unordered_set<const Node*>* only = nullptr;
 };
 
 /// A pass that has not run its first node yet. An observer may still change its seed and options.
@@ -37,6 +42,9 @@ void on_failed_backward(std::function<void()> callback);
 
 /// Returns whether the calling thread is inside a backward pass.
 bool is_backward_running();
+
+/// Returns whether the calling thread's innermost pass is that of `autograd::grad`.
+bool is_grad_call_running();
 
 /// Lets the running backward rule finish later, so that other nodes can run while work that it has
 /// started goes on in the background. The rule gives no gradient itself, and `rest` gives them all.

@@ -60,6 +60,11 @@ Tensor detail::copy_from_host(const void* values, std::int64_t count, DType dtyp
   return wrap(kernels::from_host(values, resolve_shape("tensor", shape, {count}), dtype));
 }
 
+Tensor empty(const Shape& shape, const TensorOptions& options) {
+  const DType dtype = options.dtype.value_or(DType::Float32);
+  return make_leaf(Array::empty(shape, dtype, options.device), dtype, options);
+}
+
 Tensor zeros(const Shape& shape, const TensorOptions& options) {
   return filled("zeros", shape, 0.0, options);
 }
@@ -72,6 +77,9 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
   return filled("full", shape, value, options);
 }
 
+Tensor empty_like(const Tensor& like) {
+  return sized_by(like, empty(like.shape(), {like.dtype(), like.device()}));
+}
 Tensor zeros_like(const Tensor& like) {
   return sized_by(like, zeros(like.shape(), {like.dtype(), like.device()}));
 }

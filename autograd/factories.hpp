@@ -59,6 +59,8 @@ Tensor tensor(std::initializer_list<T> values, const Shape& shape = {-1}) {
   return tensor(std::vector<T>(values), shape);
 }
 
+/// Returns a tensor whose elements have no particular values, for the program to fill.
+Tensor empty(const Shape& shape, const TensorOptions& options = {});
 /// Returns a tensor filled with 0.
 Tensor zeros(const Shape& shape, const TensorOptions& options = {});
 /// Returns a tensor filled with 1.
@@ -66,6 +68,8 @@ Tensor ones(const Shape& shape, const TensorOptions& options = {});
 /// Returns a tensor filled with `value`. By default the dtype follows the value: bool, int64 or
 /// float32.
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {});
+/// Returns a contiguous `empty` tensor that has the shape, dtype and device of `like`.
+Tensor empty_like(const Tensor& like);
 /// Returns a tensor filled with 0 that has the shape, dtype and device of `like`.
 Tensor zeros_like(const Tensor& like);
 /// Returns a tensor filled with 1 that has the shape, dtype and device of `like`.

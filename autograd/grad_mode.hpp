@@ -1,7 +1,9 @@
 #pragma once
 
 /// \file
-/// Turning off the recording of ops for backward.
+/// Turning the recording of ops for backward off and on.
+
+#include <cstdint>
 
 #include <lockstep/core/non_copyable.hpp>
 
@@ -20,11 +22,27 @@ class NoGradGuard : detail::NonCopyable {
   ~NoGradGuard();
 };
 
+/// Records ops on the calling thread while the guard exists, even inside a `NoGradGuard`. Use it
+/// where an evaluation needs `autograd::grad`, as the residual of a differential equation does.
+class EnableGradGuard : detail::NonCopyable {
+ public:
+  /// Turns recording on.
+  EnableGradGuard();
+  /// Restores the previous setting.
+  ~EnableGradGuard();
+
+ private:
+  int outer_guards_;
+};
+
 namespace detail {
 /// Returns how many `NoGradGuard`s the calling thread holds.
 int no_grad_guards();
 /// Sets how many `NoGradGuard`s the calling thread counts as holding, and returns the old number.
 int exchange_no_grad_guards(int count);
+/// Counts how often the calling thread has left the graph while it was recording: by starting a
+/// `NoGradGuard`, or by detaching or reading a tensor that requires a gradient.
+std::uint64_t& unrecorded_uses();
 }  // namespace detail
 
 }  // namespace lockstep

@@ -2,7 +2,9 @@
 
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/grad.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
+#include <lockstep/autograd/ops.hpp>
 #include <lockstep/core/message.hpp>
 
 namespace lockstep {
@@ -45,17 +47,18 @@ std::vector<double> numeric_column(const Function& function, const std::vector<T
   return derivatives;
 }
 
-}  // namespace
-
-bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
-               const GradcheckOptions& options) {
-  if (!is_grad_enabled()) fail("[gradcheck] it was called under a NoGradGuard");
+void require_something_to_check(const char* op, const std::vector<Tensor>& inputs) {
+  if (!is_grad_enabled()) fail("[{}] it was called under a NoGradGuard", op);
   if (std::ranges::none_of(inputs, &Tensor::requires_grad))
-    fail("[gradcheck] no input requires a gradient, so there is nothing to check");
+    fail("[{}] no input requires a gradient, so there is nothing to check", op);
+}
+
+bool compare_with_differences(const char* op, const Function& function,
+                              const std::vector<Tensor>& inputs, const GradcheckOptions& options) {
   std::vector<Tensor> copies;
   for (const Tensor& input : inputs) {
     if (input.requires_grad() && input.dtype() != DType::Float64) {
-      fail("[gradcheck] input {} is {}; differences need float64", copies.size(), input.dtype());
+      fail("[{}] input {} is {}; differences need float64", op, copies.size(), input.dtype());
     }
     copies.push_back(input.detach().clone());
   }
@@ -73,13 +76,50 @@ bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
           continue;
         if (!options.raise_exception) return false;
         fail(
-            "[gradcheck] the derivative of output element {} by element {} of input {} is {} by "
+            "[{}] the derivative of output element {} by element {} of input {} is {} by "
             "backward, but {} by differences",
-            row, column, i, found[row][column], expected[row]);
+            op, row, column, i, found[row][column], expected[row]);
       }
     }
   }
   return true;
+}
+
+}  // namespace
+
+bool gradcheck(const Function& function, const std::vector<Tensor>& inputs,
+               const GradcheckOptions& options) {
+  require_something_to_check("gradcheck", inputs);
+  return compare_with_differences("gradcheck", function, inputs, options);
+}
+
+bool gradgradcheck(const Function& function, const std::vector<Tensor>& inputs,
+                   const GradcheckOptions& options) {
+  require_something_to_check("gradgradcheck", inputs);
+  // This returns all the gradients in one vector. The last of its arguments is the output's.
+  const auto gradients = [&](std::vector<Tensor> arguments) {
+    const EnableGradGuard recording;
+    const Tensor grad_output = arguments.back();
+    arguments.pop_back();
+    std::vector<Tensor> variables;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (!inputs[i].requires_grad()) continue;
+      if (!arguments[i].requires_grad()) arguments[i] = arguments[i].detach().requires_grad_();
+      variables.push_back(arguments[i]);
+    }
+    std::vector<Tensor> found =
+        autograd::grad(function(arguments), variables,
+                       {.grad_output = grad_output, .create_graph = true, .allow_unused = true});
+    for (std::size_t i = 0; i < found.size(); ++i)
+      found[i] = (found[i].defined() ? found[i] : zeros_like(variables[i])).flatten();
+    return cat(found);
+  };
+  // Any numbers without a pattern will do as the output's gradient.
+  const Tensor output = function(inputs);
+  const Tensor numbers = cos(arange(output.numel(), {DType::Float64, output.device()}) * 2.4);
+  std::vector<Tensor> arguments = inputs;
+  arguments.push_back(numbers.view(output.shape()).detach().requires_grad_());
+  return compare_with_differences("gradgradcheck", gradients, arguments, options);
 }
 
 }  // namespace lockstep

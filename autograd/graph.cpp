@@ -47,10 +47,8 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
     impl.node->leaf = std::make_unique<Leaf>();
     impl.node->leaf->tensor = TensorAccess::impl(tensor);
     impl.base = nullptr;
-    impl.rows = BatchRows::Unknown;
-    impl.moved_rows_dim = -1;
-    impl.is_masked = false;
-    impl.dim_marks = {};
+    // A batch's rows stay what they are when a program asks for their gradient.
+    if (impl.rows < BatchRows::All) forget_batch(tensor);
     impl.loss_terms = nullptr;
   }
   if (!impl.node->leaf) {
@@ -58,6 +56,14 @@ Leaf& leaf_of(const char* op, const Tensor& tensor) {
          impl.node->op);
   }
   return *impl.node->leaf;
+}
+
+void forget_batch(const Tensor& leaf) {
+  TensorImpl& impl = *TensorAccess::impl(leaf);
+  impl.rows = BatchRows::Unknown;
+  impl.moved_rows_dim = -1;
+  impl.is_masked = false;
+  impl.dim_marks = {};
 }
 
 void move_leaf(const char* op, const Tensor& tensor, Device device, DType dtype) {

@@ -45,6 +45,9 @@ class LeafObserver {
   virtual bool grad_is_partial() const = 0;
   /// Returns the tensor that ends up with the gradient. That is the leaf, or a shard of it.
   virtual const Tensor& grad_holder() const = 0;
+  /// Calls `run_passes`, and returns the loss whose gradient its backward passes have computed. All
+  /// ranks get the same number, as they get the same gradient.
+  virtual double loss_over_ranks(const std::function<void()>& run_passes) const = 0;
 
  protected:
   ~LeafObserver() = default;
@@ -153,6 +156,9 @@ inline const Array& array_of(const char* op, const Tensor& tensor) {
 }
 /// Makes the tensor a leaf if it has no node yet. Throws if a recorded op made it.
 Leaf& leaf_of(const char* op, const Tensor& tensor);
+/// Removes the marks of the batch from a leaf that becomes a parameter or a buffer. It may have
+/// been made from a batch, but it outlives that.
+void forget_batch(const Tensor& leaf);
 
 /// Returns a tensor that views `array` and has no history.
 inline Tensor wrap(Array array) {
@@ -176,5 +182,9 @@ std::shared_ptr<Node> make_node(const char* op, const Array& result);
 
 /// Returns whether an op on this tensor must be recorded. It is false for a null or undefined one.
 bool needs_grad(const Tensor* tensor);
+/// Adds to `unrecorded_uses` if `tensor` needs a gradient. Its values are about to leave the graph.
+inline void note_unrecorded_use(const Tensor& tensor) {
+  if (needs_grad(&tensor)) ++unrecorded_uses();
+}
 
 }  // namespace lockstep::detail

@@ -5,6 +5,7 @@
 // When a view is next used, it notices that and gets a node which means "this region of the new
 // base". So a write through one view is seen through all of them, in backward as in forward.
 
+#include <lockstep/autograd/exposed_memory.hpp>
 #include <lockstep/autograd/in_place.hpp>
 #include <lockstep/autograd/input_check.hpp>
 #include <lockstep/autograd/record.hpp>
@@ -75,11 +76,12 @@ class Region {
   Shape view_shape_;
 };
 
-void require_distinct_elements(const char* op, const Array& array) {
+void require_writable_memory(const char* op, const Array& array) {
   if (array.layout().repeats_elements()) {
     fail("[{}] cannot write to an expanded tensor, whose elements share memory; clone() it first",
          op);
   }
+  require_not_read_only(op, array);
 }
 
 /// Returns the base of a view, and otherwise the tensor itself. A view no longer counts as one once
@@ -97,7 +99,7 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
         "under a NoGradGuard",
         op);
   }
-  require_distinct_elements(op, base.data);
+  require_writable_memory(op, base.data);
 
   auto node = make_node(op, base.data);
   node->inputs = {base_requires_grad ? base.node : nullptr,
@@ -105,10 +107,8 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
   if (target.data.is_same_view(base.data)) {
     // The source replaces every element, so the gradient passes to it with no copy.
     node->backward = [](BackwardStep& step) {
-      const Tensor& grad = step.grad();
-      step.give(1, grad);
-      if (step.wants(0))
-        step.give(0, wrap(kernels::full({}, 0, grad.dtype(), grad.device()).expand(grad.shape())));
+      step.give(1, step.grad());
+      step.give_zeros(0);
     };
   } else {
     node->backward = [op, region = Region(base.data, target.data)](BackwardStep& step) {
@@ -126,7 +126,7 @@ void record_write(const char* op, TensorImpl& target, const Tensor& source) {
 
 const Array& writable(const char* op, const Tensor& tensor) {
   const Array& array = array_of(op, tensor);
-  require_distinct_elements(op, array);
+  require_writable_memory(op, array);
   if (const auto& watch = impl_of(op, tensor).watch) watch->count_own_write(array);
   array.storage().bump_version(op);
   return array;
@@ -155,7 +155,7 @@ void assign(const char* op, const Tensor& target, const Tensor& source) {
     fail("[{}] shape {} does not broadcast to the target's {}", op, values.shape(),
          impl.data.shape());
   }
-  require_distinct_elements(op, impl.data);
+  require_writable_memory(op, impl.data);
   // The target's old marks go with its old values.
   if (!target.is_same(source) && !impl.dim_marks.is_empty()) impl.dim_marks = {};
   join_dim_marks(op, target, std::array{&source});

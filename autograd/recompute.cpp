@@ -52,7 +52,7 @@ class KeptInput {
   Tensor restore() const {
     require_unchanged();
     const auto impl = std::make_shared<TensorImpl>(notes_);
-    impl->data = saved_.unpack ? saved_.unpack(saved_.array) : saved_.array;
+    impl->data = saved_.value();
     return TensorAccess::handle(impl);
   }
 

@@ -25,21 +25,14 @@ Node& attach_node(const char* op, const Tensor& result, std::span<const Tensor* 
   return node;
 }
 
-Tensor record_fused_backward(const char* op, Array result,
-                             std::initializer_list<const Tensor*> inputs) {
-  return record(op, std::move(result), inputs, {}, [op](BackwardStep& /*step*/) {
-    fail("[backward] the backward of {} cannot be differentiated again", op);
-  });
-}
-
 Tensor BackwardStep::saved(std::size_t index) const {
   if (state_.node->saved.empty()) return {};
-  const auto& [array, unpack, source, version] = state_.node->saved[index];
-  if (!array.defined() && !unpack) return {};
-  Tensor value = unpack ? wrap(unpack(array)) : wrap(array);
-  if (source != SavedTensor::kConstant && is_grad_enabled()) {
+  const SavedTensor& saved = state_.node->saved[index];
+  if (!saved.array.defined() && !saved.unpack) return {};
+  Tensor value = wrap(saved.value());
+  if (is_grad_enabled() && (saved.source >= 0 || saved.source == SavedTensor::kResult)) {
     TensorAccess::impl(value)->node =
-        source == SavedTensor::kResult ? state_.node : state_.node->inputs[source];
+        saved.source == SavedTensor::kResult ? state_.node : state_.node->inputs[saved.source];
   }
   return value;
 }
@@ -64,8 +57,27 @@ void BackwardStep::give(std::size_t input, Tensor gradient) {
   if (!total.defined()) {
     total = std::move(gradient);
   } else {
-    total = is_sole_owner(total) ? total += gradient : total + gradient;
+    total = is_sole_owner(total) && !needs_grad(&gradient) ? total += gradient : total + gradient;
   }
+}
+
+void BackwardStep::give_zeros(std::size_t input) {
+  if (!wants(input)) return;
+  const Node& target = input_node(input);
+  give(input, wrap(kernels::full({}, 0, target.dtype, target.device).expand(target.shape)));
+}
+
+void BackwardStep::give_without_derivative(std::size_t input, Tensor gradient, const char* remedy) {
+  if (!is_grad_enabled()) return give(input, std::move(gradient));
+  // The gradient may depend on all of the op's inputs, which the op's own node leads to.
+  const char* op = state_.node->op;
+  const Tensor result = wrap(array_of(op, gradient));
+  Node& node = attach_node(op, result, std::array{&grad()}, {});
+  node.inputs.push_back(state_.node);
+  node.backward = [op, remedy](BackwardStep& /*step*/) {
+    fail("[backward] the backward of {} cannot be differentiated again; {}", op, remedy);
+  };
+  give(input, result);
 }
 
 Array BackwardStep::destination(std::size_t input) const {

@@ -45,6 +45,11 @@ class BackwardStep {
   /// Adds to the gradient of that input. `gradient` may still have the shape that the input was
   /// broadcast to, or another dtype or device.
   void give(std::size_t input, Tensor gradient);
+  /// Gives that input a gradient of 0.
+  void give_zeros(std::size_t input);
+  /// Does what `give` does, for a gradient that was not computed by recorded ops. A pass that tries
+  /// to differentiate it throws an error that names the op, and ends with `remedy`.
+  void give_without_derivative(std::size_t input, Tensor gradient, const char* remedy);
 
   /// Returns the memory where the gradient of that input will end up, such as its part of a
   /// gradient bucket. Computing it there saves a copy. The result is undefined if there is none.
@@ -75,6 +80,11 @@ inline ToSave save_input(int input, const Array& value, bool needed = true) {
 /// Saves the op's result, if `needed`.
 inline ToSave save_result(const Array& result, bool needed = true) {
   return {result, SavedTensor::kResult, needed};
+}
+/// Saves a constant that the rule reads only in a pass with `create_graph`. Other passes do not
+/// mind if it has been changed.
+inline ToSave save_for_create_graph(const Array& value) {
+  return {value, SavedTensor::kForCreateGraph};
 }
 
 /// Gives `result` a node for `op`, which has no rule yet. Ops call `record` instead.
@@ -120,10 +130,5 @@ Tensor record_linear(const char* op, const Tensor& x, const Map& map, const Tran
   if (communicates) place_communicated(op, result, x);
   return result;
 }
-
-/// Records the result of a fused kernel that computes the backward of `op` from `inputs`. The
-/// kernel has no rule of its own, so differentiating the result throws an error that names `op`.
-Tensor record_fused_backward(const char* op, Array result,
-                             std::initializer_list<const Tensor*> inputs);
 
 }  // namespace lockstep::detail

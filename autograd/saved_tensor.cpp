@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <lockstep/autograd/exposed_memory.hpp>
 #include <lockstep/autograd/saved_tensor.hpp>
 
 namespace lockstep::detail {
@@ -8,6 +9,13 @@ namespace {
 thread_local const SavedTensorHooks* innermost_hooks = nullptr;
 
 }  // namespace
+
+Array SavedTensor::value() const {
+  Array kept = array.defined() && array.storage().snapshot
+                   ? Array(array.storage().snapshot, array.layout(), array.dtype())
+                   : array;
+  return unpack ? unpack(kept) : std::move(kept);
+}
 
 SavedTensorHooks::SavedTensorHooks(Pack pack)
     : pack_(std::move(pack)), outer_(std::exchange(innermost_hooks, this)) {}
@@ -20,7 +28,10 @@ void SavedTensorHooks::save(const Array& value, int source, SavedTensor& saved) 
   }
   if (!saved.unpack) saved.array = value;
   saved.source = source;
-  if (saved.array.defined()) saved.version = saved.array.storage().version();
+  if (!saved.array.defined()) return;
+  if (saved.array.storage().exposure() == Exposure::Writes) saved.array = private_copy(saved.array);
+  saved.version = saved.array.storage().version();
+  saved.count = SavedValueCount(&saved.array.storage());
 }
 
 }  // namespace lockstep::detail

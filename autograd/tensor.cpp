@@ -1,5 +1,7 @@
 // The methods of Tensor that read it or concern its gradient. The ops are in ops/.
 
+#include <utility>
+
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/graph.hpp>
 #include <lockstep/autograd/placement.hpp>
@@ -27,6 +29,7 @@ std::int64_t Tensor::numel() const { return array_of("numel", *this).numel(); }
 DType Tensor::dtype() const { return array_of("dtype", *this).dtype(); }
 Device Tensor::device() const { return array_of("device", *this).device(); }
 bool Tensor::is_contiguous() const { return array_of("is_contiguous", *this).is_contiguous(); }
+Shape Tensor::strides() const { return array_of("strides", *this).strides(); }
 
 std::int64_t Tensor::size(std::int64_t dim) const {
   const Array& array = array_of("size", *this);
@@ -42,7 +45,17 @@ double Tensor::item() const {
   return value;
 }
 
+std::int64_t Tensor::whole_item(std::int64_t least, std::uint64_t most) const {
+  const double real = item();
+  if (!is_floating_point(dtype()) || (real >= -0x1p63 && real < 0x1p63)) {
+    const std::int64_t whole = to_vector<std::int64_t>()[0];
+    if (whole >= least && std::cmp_less_equal(whole, most)) return whole;
+  }
+  fail("[item] the element is {}, but the type asked for holds only {} to {}", real, least, most);
+}
+
 void Tensor::copy_to_host(void* host, DType dtype) const {
+  note_unrecorded_use(*this);
   kernels::to_host(kernels::to(array_of("to_vector", *this), dtype, Device::cpu()), host);
 }
 
@@ -82,7 +95,10 @@ void Tensor::set_grad(const Tensor& gradient) const {
       fail("[set_grad] the gradient is {} {} on {}, but the tensor is {} {} on {}",
            gradient.dtype(), gradient.shape(), gradient.device(), dtype(), shape(), device());
     }
-    stored = wrap(kernels::contiguous(array_of("set_grad", gradient)));
+    // Backward adds to the gradient, so it must be writable.
+    const Array& values = array_of("set_grad", gradient);
+    stored = wrap(values.storage().is_read_only() ? kernels::clone(values)
+                                                  : kernels::contiguous(values));
   }
   Leaf& leaf = leaf_of("set_grad", *this);
   leaf.grad = std::move(stored);
@@ -115,6 +131,7 @@ void Tensor::backward(const Tensor& gradient, BackwardOptions options) const {
 
 Tensor Tensor::detach() const {
   const TensorImpl& source = impl_of("detach", *this);
+  note_unrecorded_use(*this);
   Tensor result = wrap(source.data);
   TensorImpl& impl = *result.impl_;
   impl.loan = source.base ? source.base->loan : source.loan;

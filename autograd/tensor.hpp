@@ -7,7 +7,10 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <limits>
 #include <memory>
+#include <optional>
+#include <span>
 #include <vector>
 
 #include <lockstep/autograd/hooks.hpp>
@@ -122,14 +125,51 @@ class Tensor {
   Device device() const;
   /// Returns whether the elements lie in memory in row-major order, with no gaps.
   bool is_contiguous() const;
+  /// Returns, for each dimension, the distance in elements from one index to the next.
+  Shape strides() const;
 
   // Reading values.
 
   /// Waits for the device and returns the only element. Throws unless there is exactly one.
   double item() const;
+  /// Does the same, and converts the element to `T`. An int64 stays exact. Throws if `T` is an
+  /// integer type and the element is outside its range.
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  T item() const {
+    if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
+      return static_cast<T>(
+          whole_item(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+    } else {
+      return static_cast<T>(item());
+    }
+  }
   /// Waits for the device and returns all elements in row-major order, converted to `T`.
   template <class T>
   std::vector<T> to_vector() const;
+
+  // The elements' memory. It stays valid for as long as this tensor or a view of it lives.
+
+  /// Returns the address of the first element, on the tensor's device. `strides()` says where the
+  /// others are. Throws unless `T` is the dtype's type or `void`, which suits any dtype.
+  ///
+  /// Make `T` const if you only read. Otherwise backward has to keep its own copy of the values
+  /// that it needs, in case they are overwritten. A write through the pointer is not recorded. On a
+  /// GPU, this does not wait, so queue your kernel on `current_cuda_stream`.
+  template <class T>
+  T* data() const {
+    std::optional<DType> wanted;
+    if constexpr (!std::is_void_v<T>) wanted = detail::dtype_stored_as<T>();
+    return static_cast<T*>(expose("data", wanted, std::is_const_v<T>, /*as_span=*/false));
+  }
+  /// Returns the elements of a contiguous CPU tensor, and throws for any other. The rules for `T`
+  /// are those of `data`.
+  template <class T>
+  std::span<T> span() const {
+    void* first =
+        expose("span", detail::dtype_stored_as<T>(), std::is_const_v<T>, /*as_span=*/true);
+    return {static_cast<T*>(first), static_cast<std::size_t>(numel())};
+  }
 
   // Gradients.
 
@@ -408,6 +448,8 @@ class Tensor {
   friend struct detail::TensorAccess;
 
   void copy_to_host(void* host, DType dtype) const;
+  std::int64_t whole_item(std::int64_t least, std::uint64_t most) const;
+  void* expose(const char* op, std::optional<DType> wanted, bool is_const, bool as_span) const;
   HookHandle add_gradient_hook(std::function<Tensor(const Tensor&)> hook) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;

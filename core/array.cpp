@@ -26,8 +26,18 @@ bool Array::is_contiguous() const {
 }
 
 bool Array::may_overlap(const Array& other) const {
-  return storage_ == other.storage_ && layout_.offset < other.layout_.end() &&
-         other.layout_.offset < layout_.end();
+  if (storage_ == other.storage_)
+    return layout_.offset < other.layout_.end() && other.layout_.offset < layout_.end();
+  // Two storages can have the same memory only if `from_blob` has made one of them.
+  const auto range_of = [](const Array& array) {
+    const auto start = reinterpret_cast<std::intptr_t>(array.storage_->data());
+    const std::int64_t width = element_size(array.dtype_);
+    return std::pair(start + array.layout_.offset * width, start + array.layout_.end() * width);
+  };
+  if (!defined() || !other.defined() || !(storage_->is_external() || other.storage_->is_external()))
+    return false;
+  return range_of(*this).first < range_of(other).second &&
+         range_of(other).first < range_of(*this).second;
 }
 
 Array Array::expand(const Shape& shape) const {

@@ -16,6 +16,9 @@
 
 namespace lockstep::detail {
 
+/// What code outside the library can do to a storage, through a pointer that it may have kept.
+enum class Exposure : std::uint8_t { None, Reads, Writes };
+
 /// A block of device memory, shared by all the arrays that view it.
 class Storage : NonCopyable {
  public:
@@ -27,15 +30,28 @@ class Storage : NonCopyable {
   /// and a graph may run in their place.
   Storage(std::int64_t bytes, Device device, Unallocated /*tag*/)
       : bytes_(bytes), device_(device) {}
-  /// Uses `bytes` of CPU memory that the allocator does not own, and keeps `memory` alive.
-  Storage(std::shared_ptr<std::byte> memory, std::int64_t bytes)
-      : data_(memory.get()), bytes_(bytes), external_(std::move(memory)) {}
+  /// Uses `bytes` of memory that the allocator does not own, and keeps `memory` alive.
+  Storage(std::shared_ptr<std::byte> memory, std::int64_t bytes, Device device = {})
+      : data_(memory.get()), bytes_(bytes), device_(device), external_(std::move(memory)) {}
   ~Storage();
 
   /// The first byte's address on the device. Null if the storage is empty or has no memory yet.
   std::byte* data() const { return data_; }
   std::int64_t bytes() const { return bytes_; }
   Device device() const { return device_; }
+
+  /// Whether the memory belongs to someone else, and not to the allocator.
+  bool is_external() const { return external_ != nullptr; }
+  bool is_read_only() const { return is_read_only_; }
+  void mark_read_only() { is_read_only_ = true; }
+
+  // autograd/exposed_memory.hpp explains the next four.
+  Exposure exposure() const { return exposure_.load(std::memory_order_relaxed); }
+  void expose(Exposure exposure) { exposure_ = std::max(exposure, this->exposure()); }
+  /// The number of values in this storage that ops have saved for backward.
+  std::atomic<int> saved_values = 0;
+  /// A copy of the storage from before it was exposed to writes, for those values.
+  std::shared_ptr<Storage> snapshot;
 
   /// Whether it was allocated for channels-last images; see kernels/channels_last.hpp.
   bool holds_channels_last() const { return holds_channels_last_; }
@@ -66,6 +82,8 @@ class Storage : NonCopyable {
   Device device_;
   std::shared_ptr<std::byte> external_;
   bool holds_channels_last_ = false;
+  bool is_read_only_ = false;
+  std::atomic<Exposure> exposure_ = Exposure::None;
   std::atomic<bool> is_pending_ = false;
   std::atomic<int> background_writes_ = 0;
   std::atomic<std::uint64_t> version_ = 0;
@@ -131,7 +149,8 @@ class Array {
   /// Whether this array covers its whole storage and is the only owner. If so, the caller may
   /// overwrite it or keep it without making a copy.
   bool owns_storage_alone() const {
-    return storage_.use_count() == 1 && is_contiguous() && bytes() == storage_->bytes();
+    return storage_.use_count() == 1 && !storage_->is_external() && is_contiguous() &&
+           bytes() == storage_->bytes();
   }
 
   /// Waits for the asynchronous collectives that this thread has started to write these elements.
@@ -147,9 +166,13 @@ class Array {
     if (!defined()) return nullptr;
     wait_for_background_writes();
     if (storage_->is_pending()) run_deferred_kernels();
+    if (storage_->exposure() != Exposure::None) keep_out_of_graphs();
     if (storage_->data() == nullptr) return nullptr;
     return reinterpret_cast<T*>(storage_->data() + layout_.offset * element_size(dtype_));
   }
+  /// Tells a step that is being captured that code outside the library uses this array. That code
+  /// launches its kernels at once, so the library's must not be deferred past them.
+  void keep_out_of_graphs() const;
   /// The memory of a contiguous CPU array.
   std::span<std::byte> host_bytes() const { return {data(), static_cast<std::size_t>(bytes())}; }
 

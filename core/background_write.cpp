@@ -34,7 +34,8 @@ std::pair<std::int64_t, std::int64_t> columns_reached(const Layout& view, std::i
 /// Unlike `Array::may_overlap`, this tells the columns of a matrix apart. A rank may receive into
 /// one column while it works on another, and a needless wait could deadlock it.
 bool may_share_elements(const Array& a, const Array& b) {
-  if (a.dtype() != b.dtype()) return a.as_bytes().may_overlap(b.as_bytes());
+  if (a.dtype() != b.dtype() || &a.storage() != &b.storage())
+    return a.as_bytes().may_overlap(b.as_bytes());
   return a.may_overlap(b) && std::ranges::none_of(a.strides(), [&](std::int64_t width) {
            if (width == 0) return false;
            const auto [a_first, a_last] = columns_reached(a.layout(), width);

@@ -9,6 +9,11 @@
 #include <string>
 #include <string_view>
 
+/// \cond
+// NOLINTNEXTLINE(readability-identifier-naming): CUDA's `cudaStream_t` points to this type.
+struct CUstream_st;
+/// \endcond
+
 namespace lockstep {
 
 /// The kinds of device.
@@ -60,6 +65,11 @@ int cuda_device_count();
 /// Waits until the device has finished the kernels queued on it. Only timing needs this, since
 /// reading a tensor waits by itself. Throws `Error` if the GPU is not available or has failed.
 void synchronize(Device device = {});
+
+/// Returns the `cudaStream_t` on which Lockstep queues that GPU's kernels, and makes the GPU the
+/// calling thread's current one. A kernel that you queue there runs in order with Lockstep's ops.
+/// Throws `Error` if `device` is the CPU or is not available.
+CUstream_st* current_cuda_stream(Device device);
 
 /// Sets whether GPUs may use TF32 for float32 matrix products. TF32 rounds the inputs to 10 bits of
 /// fraction, and is several times faster on Ampere and later GPUs. The setting applies to the whole

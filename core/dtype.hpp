@@ -71,5 +71,17 @@ constexpr DType dtype_for() {
   return std::is_same_v<T, float> ? DType::Float32 : DType::Float64;
 }
 
+/// The dtype whose elements lie in memory exactly as values of `T` do.
+template <class T>
+constexpr DType dtype_stored_as() {
+  using Plain = std::remove_const_t<T>;
+  constexpr DType kDType = dtype_for<Plain>();
+  static_assert(std::is_arithmetic_v<Plain> && sizeof(Plain) == element_size(kDType) &&
+                    (kDType != DType::Int64 || std::is_signed_v<Plain>),
+                "a tensor's elements are float, double, int64_t, uint8_t or bool; tensor(vector) "
+                "and to_vector<T>() copy any other type");
+  return kDType;
+}
+
 }  // namespace detail
 }  // namespace lockstep

@@ -3,10 +3,10 @@
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/masked_rows.hpp>
 #include <lockstep/autograd/ops.hpp>
-#include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/nn/cross_entropy_rule.hpp>
 #include <lockstep/nn/losses.hpp>
 
 namespace lockstep {
@@ -109,15 +109,7 @@ Tensor cross_entropy_of_rows(const Tensor& logits, const Array& labels,
     result = Array::empty_like(count);
     kernels::map({functors::Div{}}, result.dtype(), {totals.select(0, 0), count}, result);
   }
-  // The gradients are saved as input 0 because they depend on the logits.
-  Tensor loss = record(
-      kCrossEntropy, result, {&logits}, {save_input(0, job.logit_grads), count},
-      [grad_dtype = scores.dtype()](BackwardStep& step) {
-        const Tensor& grad = step.grad();
-        step.give(0, fused_backward(kCrossEntropy, {functors::MeanLossBackward{}}, step.saved(0),
-                                    grad.dim() == 0 ? grad : grad.unsqueeze(1),
-                                    saved_or(step.saved(1), 1), grad_dtype));
-      });
+  Tensor loss = record_cross_entropy(result, logits, job, count);
   if (options.reduction == Reduction::None) return loss;
   const bool counts_rows = !options.weight.defined() && !options.ignore_index;
   const Tensor items = wrap(job.labels);

@@ -68,6 +68,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
   if (!is_floating_point(tensor.dtype()))
     fail("[add_parameter] a tensor of {} has no gradient; use add_buffer for it", tensor.dtype());
   claim_name("add_parameter", name);
+  forget_batch(tensor);
   leaf.requires_grad = true;
   ++leaf.registrations;
   if (SkipInit::is_active() || lacks_values(tensor)) expect_values(name, tensor);
@@ -78,6 +79,7 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& tensor) {
 Tensor Module::add_buffer(const std::string& name, const Tensor& tensor) {
   leaf_of("add_buffer", tensor);
   claim_name("add_buffer", name);
+  forget_batch(tensor);
   buffers_.emplace_back(name, tensor);
   return TensorAccess::registered(tensor);
 }

@@ -66,6 +66,7 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, double lr) {
       fail("[Optimizer] a parameter is {}; it must be floating-point", parameter.dtype());
     if (leaves.insert(leaf).second) added.push_back(parameter);
   }
+  std::ranges::for_each(added, forget_batch);
   state_->leaves.merge(leaves);
   state_->parameters.insert(state_->parameters.end(), added.begin(), added.end());
   state_->progress.resize(state_->parameters.size(), {.group = num_groups()});

@@ -210,8 +210,8 @@ void attention_rule(BackwardStep& step, const AttentionShapes& shapes,
   joined = {};
   for (std::size_t i = 0; i < grads.size(); ++i) {
     if (!step.wants(i)) continue;
-    step.give(i, record_fused_backward(kAttention, std::move(grads[i]),
-                                       {&step.grad(), &saved[0], &saved[1], &saved[2], &saved[3]}));
+    step.give_without_derivative(i, wrap(std::move(grads[i])),
+                                 "write it with matmul and softmax instead");
   }
 }
 

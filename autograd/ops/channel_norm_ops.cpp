@@ -6,6 +6,7 @@
 #include <lockstep/autograd/normalization.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/normalization_steps.hpp>
+#include <lockstep/autograd/ops/plain_norm_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/channels_last.hpp>
 
@@ -20,13 +21,16 @@ class ChannelView {
  public:
   /// `per_sample` says whether each sample has statistics of its own.
   ChannelView(const Array& x, bool per_sample)
-      : shape_(x.shape()), channels_last_(!x.is_contiguous() && is_channels_last(x)) {
+      : per_sample_(per_sample),
+        shape_(x.shape()),
+        channels_last_(!x.is_contiguous() && is_channels_last(x)) {
     const std::int64_t pixels = product(remove_dim(remove_dim(shape_, 0), 0));
     const std::int64_t rows = per_sample ? 1 : shape_[0];
     layout_ = {per_sample ? shape_[0] : 1, channels_last_ ? rows * pixels : rows, shape_[1],
                channels_last_ ? 1 : pixels};
   }
 
+  bool is_per_sample() const { return per_sample_; }
   /// Returns `array` in the input's order in memory. It is copied only if it has another.
   Array ordered(const Array& array) const {
     return channels_last_ ? to_channels_last(array) : kernels::contiguous(array);
@@ -46,6 +50,7 @@ class ChannelView {
   }
 
  private:
+  bool per_sample_;
   Shape shape_;
   bool channels_last_;
   Shape layout_;
@@ -57,6 +62,7 @@ struct ChannelStatistics {
   /// The number of elements in a group, over all ranks. It stays on the device, so that the host
   /// never waits for it. It is undefined for the running statistics, which are constants.
   Array count = {};
+  double eps = 0;
 };
 
 /// Returns every rank's `moments`, which are [groups, 1, 3], as [groups, ranks, 3]. Each rank puts
@@ -88,7 +94,7 @@ ChannelStatistics measure_channels(const Array& x, std::int64_t groups, const Ba
   merge.rstd = Array::empty_like(merge.mean);
   merge.out = new_moments(1);
   const Array counts = run_norm_step(merge).slice(2, 0, 1);
-  return {merge.mean, merge.rstd, groups, counts};
+  return {merge.mean, merge.rstd, groups, counts, merge.eps};
 }
 
 /// Turns the sums of g and g z into the means A and B, as `NormStep::InputGradient` takes them.
@@ -123,7 +129,7 @@ void channel_norm_backward(const char* op, BackwardStep& step, const ChannelView
   if (input.defined()) {
     job.x = view.of(array_of(op, input));
     sums = norm_gradient_sums(job);
-    give_affine_gradients(op, step, sums, input);
+    give_affine_gradients(step, sums);
   }
   if (!step.wants(0)) return;
   const Tensor weight = step.saved(1);
@@ -137,7 +143,38 @@ void channel_norm_backward(const char* op, BackwardStep& step, const ChannelView
     job.x = job.grad;
     job.mean = job.bias = norm_parameter_or({}, 0, job.grad);
   }
-  step.give(0, record_fused_backward(op, view.map(job), {&input, &weight, &step.grad()}));
+  step.give(0, wrap(view.map(job)));
+}
+
+/// Describes the norm of a running rule to `plain_norm_backward`.
+PlainNorm plain_channel_norm(const char* op, const BackwardStep& step, bool per_sample,
+                             std::int64_t groups, double eps, const BatchRanks& ranks) {
+  const Shape shape = step.grad().shape();
+  PlainNorm norm{.group_mean = {}, .eps = eps, .channel_shape = {shape[1]}};
+  Dims others{0};
+  for (std::int64_t dim = 2; dim < std::ssize(shape); ++dim) {
+    others.push_back(dim);
+    norm.channel_shape.push_back(1);
+  }
+  if (per_sample) {
+    const Shape grouped{shape[0], groups, product(remove_dim(shape, 0)) / groups};
+    norm.group_mean = [=](const Tensor& x) {
+      return x.reshape(grouped).mean(2, true).expand(grouped).reshape(shape);
+    };
+  } else if (const Tensor count = step.saved(4); count.defined()) {
+    // A sum over the ranks is its own backward.
+    const auto add_up = [ranks](const Array& own) {
+      Array total = kernels::clone(own);
+      ranks.all_reduce(wrap(total), "a derivative of a batch norm, which all ranks must take");
+      return total;
+    };
+    norm.group_mean = [=, count = count.reshape(norm.channel_shape).clamp_min(1)](const Tensor& x) {
+      Tensor sums = x.sum(others, true);
+      if (ranks.size > 1) sums = record_linear(op, sums, add_up, add_up, /*communicates=*/true);
+      return (sums / count).to(x.dtype());
+    };
+  }
+  return norm;
 }
 
 /// Normalises `input` with `statistics`, and records that. `x` is its array, from `view.ordered`.
@@ -151,13 +188,17 @@ Tensor normalize_channels(const char* op, const Tensor& input, const Array& x,
                              .mean = statistics.mean,
                              .rstd = statistics.rstd};
   const bool needs_input = statistics.count.defined() || needs_grad(&weight) || needs_grad(&bias);
+  const auto backward = [op, view, groups = statistics.groups, eps = statistics.eps,
+                         ranks](BackwardStep& step) {
+    if (!is_grad_enabled()) return channel_norm_backward(op, step, view, groups, ranks);
+    plain_norm_backward(step,
+                        plain_channel_norm(op, step, view.is_per_sample(), groups, eps, ranks));
+  };
   Tensor y = record(op, view.map(job), {&input, &weight, &bias},
                     {save_input(0, x, needs_input),
                      save_input(1, job.weight, weight.defined() && needs_grad(&input)),
                      statistics.mean, statistics.rstd, statistics.count},
-                    [op, view, groups = statistics.groups, ranks](BackwardStep& step) {
-                      channel_norm_backward(op, step, view, groups, ranks);
-                    });
+                    backward);
   if (ranks.size > 1 && needs_grad(&input)) impl_of(op, y).node->communicates = true;
   return y;
 }

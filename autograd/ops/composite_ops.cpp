@@ -28,16 +28,17 @@ Tensor triangle(const char* op, const Tensor& x, std::int64_t diagonal, bool is_
   // of the mask views those numbers from one position earlier than the row above.
   const std::int64_t rows = x.size(-2);
   const std::int64_t columns = x.size(-1);
-  const std::int64_t first_upper = std::clamp(
-      std::clamp(diagonal, -rows, columns) + rows - (is_lower ? 0 : 1), std::int64_t{0},
-      rows + columns - 1);
+  const std::int64_t boundary =
+      std::clamp(std::clamp(diagonal, -rows, columns) + rows - (is_lower ? 0 : 1), std::int64_t{0},
+                 rows + columns - 1);
   const Array keeps = kernels::full({rows + columns - 1}, !is_lower, x.dtype(), x.device());
-  kernels::fill(is_lower, keeps.slice(0, 0, first_upper));
-  const auto keep = [mask = keeps.with_layout({{rows, columns}, {-1, 1}, rows - 1})](const Array& all) {
-    Array kept = Array::empty_like(all);
-    kernels::map({functors::Where{}}, all.dtype(), {mask, all, Scalar(0)}, kept);
-    return kept;
-  };
+  kernels::fill(is_lower, keeps.slice(0, 0, boundary));
+  const auto keep =
+      [mask = keeps.with_layout({{rows, columns}, {-1, 1}, rows - 1})](const Array& all) {
+        Array kept = Array::empty_like(all);
+        kernels::map({functors::Where{}}, all.dtype(), {mask, all, Scalar(0)}, kept);
+        return kept;
+      };
   return record_linear(op, x, keep, keep);
 }
 

@@ -3,8 +3,7 @@
 #include <optional>
 
 #include <lockstep/autograd/record.hpp>
-#include <lockstep/core/kernels/channels_last.hpp>
-#include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/kernels/formula.hpp>
 
 namespace lockstep::detail {
 
@@ -19,22 +18,9 @@ inline TensorOrScalar saved_or(const Tensor& saved, double number) {
   return saved.defined() ? TensorOrScalar(saved) : TensorOrScalar(number);
 }
 
-/// Computes the backward of `op` with one elementwise kernel, as an op of its own. The result has
-/// the shape and dtype of `x`, unless a GPU is to round it to `result_dtype`.
-inline Tensor fused_backward(const char* op, const Formula& formula, const Tensor& x,
-                             const TensorOrScalar& y, std::optional<TensorOrScalar> z = {},
-                             std::optional<DType> result_dtype = {}) {
-  const Array& first = array_of(op, x);
-  const Operand second = operand_of(op, y);
-  Array out = empty_result(first.shape(), result_dtype.value_or(first.dtype()), first.device(),
-                           {&first, &second.array});
-  if (z) {
-    kernels::map(formula, first.dtype(), {first, second, operand_of(op, *z)}, out);
-  } else {
-    kernels::map(formula, first.dtype(), {first, second}, out);
-  }
-  return record_fused_backward(
-      op, std::move(out), {&x, TensorAccess::tensor(y), z ? TensorAccess::tensor(*z) : nullptr});
-}
+/// Runs a functor's `grad_a` or `grad_b` as one kernel, and records that as an op with a rule of
+/// its own. `a` and `b` are the values that the functor takes after `grad`. A unary one has no `b`.
+Tensor fused_backward(const char* op, const Formula& derivative, const Tensor& grad,
+                      const TensorOrScalar& a, std::optional<TensorOrScalar> b = {});
 
 }  // namespace lockstep::detail

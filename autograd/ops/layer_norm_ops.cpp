@@ -6,6 +6,7 @@
 #include <lockstep/autograd/normalization.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/ops/normalization_steps.hpp>
+#include <lockstep/autograd/ops/plain_norm_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 
 namespace lockstep {
@@ -24,15 +25,20 @@ void row_norm_backward(const char* op, BackwardStep& step, const Shape& layout,
                        .mean = array_of(op, step.saved(2)),
                        .rstd = array_of(op, step.saved(3)),
                        .subtracts_mean = subtracts_mean};
-  if (step.wants(1) || step.wants(2))
-    give_affine_gradients(op, step, norm_gradient_sums(job), input);
+  if (step.wants(1) || step.wants(2)) give_affine_gradients(step, norm_gradient_sums(job));
   if (!step.wants(0)) return;
   const Tensor weight = step.saved(1);
   job.step = NormStep::RowInputGradient;
   job.weight = norm_parameter_or(weight, 1, job.x);
   job.out = Array::empty_like(job.x);
-  step.give(0, record_fused_backward(op, run_norm_step(job).with_shape(input.shape()),
-                                     {&input, &weight, &step.grad()}));
+  step.give(0, wrap(run_norm_step(job).with_shape(input.shape())));
+}
+
+/// Describes a norm over the last `count` dimensions to `plain_norm_backward`.
+PlainNorm plain_row_norm(std::int64_t count, double eps, bool subtracts_mean) {
+  Dims last;
+  for (std::int64_t dim = -count; dim < 0; ++dim) last.push_back(dim);
+  return {[last](const Tensor& x) { return x.mean(last, true); }, eps, subtracts_mean};
 }
 
 Tensor row_norm(const char* op, const Tensor& input, const Shape& normalized_shape,
@@ -58,11 +64,16 @@ Tensor row_norm(const char* op, const Tensor& input, const Shape& normalized_sha
                              .out = Array::empty_like(x),
                              .eps = eps,
                              .subtracts_mean = subtracts_mean};
+  const auto backward = [=, dims = std::ssize(normalized_shape)](BackwardStep& step) {
+    if (is_grad_enabled())
+      return plain_norm_backward(step, plain_row_norm(dims, eps, subtracts_mean));
+    row_norm_backward(op, step, layout, subtracts_mean);
+  };
   Tensor y =
       record(op, run_norm_step(job), {&wide, &weight, &bias},
              {save_input(0, x), save_input(1, job.weight, weight.defined() && needs_grad(&wide)),
               job.mean, job.rstd},
-             [=](BackwardStep& step) { row_norm_backward(op, step, layout, subtracts_mean); });
+             backward);
   y = place_normalized(op, std::move(y), wide, shape.size() - normalized_shape.size());
   return like_input(y, input);
 }

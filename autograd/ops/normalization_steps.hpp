@@ -59,8 +59,7 @@ inline Array norm_gradient_sums(NormalizationJob job) {
 }
 
 /// Gives the weight and the bias, which are inputs 1 and 2, their gradients from those `sums`.
-inline void give_affine_gradients(const char* op, BackwardStep& step, const Array& sums,
-                                  const Tensor& x) {
+inline void give_affine_gradients(BackwardStep& step, const Array& sums) {
   if (!step.wants(1) && !step.wants(2)) return;
   const Array totals = kernels::sum_to(sums, {1, sums.size(1), 2}).select(0, 0);
   for (const std::size_t input : {1, 2}) {
@@ -71,7 +70,7 @@ inline void give_affine_gradients(const char* op, BackwardStep& step, const Arra
       kernels::copy(gradient, destination);
       gradient = destination;
     }
-    step.give(input, record_fused_backward(op, gradient, {&x, &step.grad()}));
+    step.give(input, wrap(gradient));
   }
 }
 

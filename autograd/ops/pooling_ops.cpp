@@ -23,7 +23,8 @@ struct Pooling {
     const auto kernel = [&](const Array& in, const Array& out) {
       backend(in.device()).pool({pass, rows, columns, in, out, argmax});
     };
-    const bool is_forward = pass == PoolJob::Pass::Max || pass == PoolJob::Pass::Average;
+    const bool is_forward =
+        pass != PoolJob::Pass::MaxBackward && pass != PoolJob::Pass::AverageBackward;
     return is_forward ? layout.compute(images, rows.count, columns.count, kernel)
                       : layout.compute(images, rows.size, columns.size, kernel);
   }
@@ -84,6 +85,19 @@ Pooling adaptive_pooling(const char* op, const Tensor& input, Size2 output_size)
           windows(layout.width(), output_size.width)};
 }
 
+/// Once the maxima's positions are known, max pooling is linear: it selects those elements, and its
+/// backward puts them back. Each of the two passes is the other's backward.
+void max_pool_backward(BackwardStep& step, const char* op, const Pooling& pooling,
+                       PoolJob::Pass pass) {
+  using enum PoolJob::Pass;
+  const Array argmax = array_of(op, step.saved(0));
+  step.give(0, record(op, pooling.run(pass, array_of(op, step.grad()), argmax), {&step.grad()},
+                      {argmax}, [=](BackwardStep& next) {
+                        max_pool_backward(next, op, pooling,
+                                          pass == MaxBackward ? MaxSelect : MaxBackward);
+                      }));
+}
+
 /// Backward needs neither the input nor the result, but only where in its window each maximum was.
 /// That takes one byte, unless the window has more than 256 positions.
 Tensor max_over_windows(const char* op, const Tensor& input, const Pooling& pooling) {
@@ -98,9 +112,7 @@ Tensor max_over_windows(const char* op, const Tensor& input, const Pooling& pool
     argmax = Array::empty(layout.pixel_shape(rows.count, columns.count), dtype, input.device());
   }
   const auto backward = [op, pooling](BackwardStep& step) {
-    const Array gradient = pooling.run(PoolJob::Pass::MaxBackward, array_of(op, step.grad()),
-                                       array_of(op, step.saved(0)));
-    step.give(0, record_fused_backward(op, gradient, {&step.grad()}));
+    max_pool_backward(step, op, pooling, PoolJob::Pass::MaxBackward);
   };
   const Array result = pooling.run(PoolJob::Pass::Max, array_of(op, input), argmax);
   return layout.place(record(op, result, {&input}, {argmax}, backward), input);

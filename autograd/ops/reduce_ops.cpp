@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/loss_terms.hpp>
 #include <lockstep/autograd/ops.hpp>
+#include <lockstep/autograd/ops/fused_backward.hpp>
 #include <lockstep/autograd/ops/precision.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 
@@ -94,14 +95,33 @@ std::int64_t reduced_count(const Tensor& input, const Tensor& total) {
   return input.numel() / std::max<std::int64_t>(total.numel(), 1);
 }
 
+/// Returns the squares of the deviations of `x` from its mean over `dims`. Its rule holds only if
+/// the squares are then summed over `dims`. In that sum the mean has no effect on the gradient,
+/// because the deviations from it add up to 0.
+Tensor squared_deviations(const char* op, const Tensor& x, const Dims& dims) {
+  const Tensor values = wrap(array_of(op, x));
+  const Tensor total = sum_over(op, values, dims, true);
+  const Tensor deviations = values - total / reduced_count(values, total);
+  // The deviations are saved as input 0 because they depend on it.
+  return record(op, array_of(op, deviations.square()), {&x},
+                {save_input(0, array_of(op, deviations))}, [op, dims](BackwardStep& step) {
+                  // The mean does have an effect on the deviations, and so on higher derivatives.
+                  const Tensor saved = step.saved(0);
+                  const Tensor centered =
+                      record(op, array_of(op, saved), {&saved}, {}, [dims](BackwardStep& next) {
+                        next.give(0, next.grad() - next.grad().mean(dims, true));
+                      });
+                  step.give(0, fused_backward(op, {functors::Square{}, Formula::Part::GradA},
+                                              step.grad(), centered));
+                });
+}
+
 /// Returns the variance in float64, because the squares of float32 numbers may not fit in float32.
 Tensor variance_of(const char* op, const Tensor& input, const Dims& dims,
                    const VarianceOptions& options) {
   const Tensor x = precise(op, input).to(DType::Float64);
-  const Tensor total = sum_over(op, x, dims, true);
-  const auto count = static_cast<double>(reduced_count(x, total));
-  // The mean passes on no gradient, because the deviations from it add up to 0.
-  const Tensor squares = (x - total.detach() / count).square().sum(dims, options.keepdim);
+  const Tensor squares = squared_deviations(op, x, dims).sum(dims, options.keepdim);
+  const auto count = static_cast<double>(reduced_count(x, squares));
   Tensor variance = squares / std::max(count - options.correction, 0.0);
   const bool is_over_rows = rows_of(&variance) == BatchRows::Moved;
   return mark_rows_if(is_over_rows, std::move(variance), BatchRows::Mixed);

@@ -21,13 +21,32 @@ Array map_rows(const rows::Any& formula, std::int64_t width, const Array& x, con
   return out;
 }
 
+/// Runs the backward kernel of softmax or log-softmax, as an op of its own. From the result y and
+/// its gradient g, the first computes y (g - sum(g y)), and the second g - exp(y) sum(g).
+Tensor row_backward(const char* op, const rows::Any& backward, const Tensor& y, const Tensor& g) {
+  const Array& values = array_of(op, y);
+  return record(op, map_rows(backward, y.size(-1), values, array_of(op, g)), {&y, &g},
+                {save_input(0, values), save_input(1, array_of(op, g))}, [=](BackwardStep& step) {
+                  const Tensor result = step.saved(0);
+                  const Tensor grad = step.saved(1);
+                  const Tensor& v = step.grad();
+                  if (std::holds_alternative<rows::SoftmaxBackward>(backward)) {
+                    step.give(0, v * (grad - (grad * result).sum(-1, true)) -
+                                     grad * (v * result).sum(-1, true));
+                    if (step.wants(1)) step.give(1, row_backward(op, backward, result, v));
+                  } else {
+                    const Tensor weighted = v * exp(result);
+                    step.give(0, -weighted * grad.sum(-1, true));
+                    if (step.wants(1)) step.give(1, v - weighted.sum(-1, true));
+                  }
+                });
+}
+
 Tensor row_op(const char* op, const rows::Any& forward, const rows::Any& backward, const Tensor& x,
               std::int64_t width) {
   const Array result = map_rows(forward, width, array_of(op, x), {});
   return record(op, result, {&x}, {save_result(result)}, [=](BackwardStep& step) {
-    const Tensor y = step.saved(0);
-    const Array gradient = map_rows(backward, width, array_of(op, y), array_of(op, step.grad()));
-    step.give(0, record_fused_backward(op, gradient, {&y, &step.grad()}));
+    step.give(0, row_backward(op, backward, step.saved(0), step.grad()));
   });
 }
 

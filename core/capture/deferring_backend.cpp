@@ -200,6 +200,10 @@ class DeferringBackend final : public Backend {
   void add(const std::vector<std::int64_t>& settings, const std::vector<Array>& arrays,
            const Launch& launch, std::size_t outputs = 1) {
     list_.add(settings, arrays, outputs, [&gpu = gpu_, launch](Arrays a) { launch(gpu, a); });
+    for (const Array& array : arrays) {
+      if (array.defined() && array.storage().exposure() != Exposure::None)
+        return array.keep_out_of_graphs();
+    }
   }
 
   /// Appends a command that runs `kernel` on `job`. A job lists its own arguments: `arrays()`

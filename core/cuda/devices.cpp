@@ -1,5 +1,6 @@
 // Finds the GPUs, which creates no CUDA context, and makes each GPU's backend at its first use.
 
+#include <algorithm>
 #include <array>
 #include <cstdio>
 #include <filesystem>
@@ -66,6 +67,23 @@ detail::Backend& detail::cuda_backend(int index) {
     if (backends[index] == nullptr) backends[index] = new cuda::CudaBackend(index);
   }
   return *backends[index];
+}
+
+CUstream_st* detail::cuda_stream(int index) {
+  cuda_backend(index);
+  return backends[index].load()->compute_stream().use();
+}
+
+std::optional<Device> detail::device_of_address(const void* address) {
+  const auto used = std::ranges::find_if(backends, [](const auto& gpu) { return gpu != nullptr; });
+  if (used == backends.end()) return std::nullopt;
+  // A thread that has selected no GPU would otherwise get a context on GPU 0.
+  used->load()->compute_stream().use();
+  cudaPointerAttributes attributes{};
+  cuda::check(cudaPointerGetAttributes(&attributes, address));
+  if (attributes.type == cudaMemoryTypeDevice) return Device::cuda(attributes.device);
+  if (attributes.type == cudaMemoryTypeUnregistered) return Device::cpu();
+  return std::nullopt;
 }
 
 void detail::check_kernels() {

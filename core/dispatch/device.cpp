@@ -40,6 +40,12 @@ std::ostream& operator<<(std::ostream& out, Device device) { return out << to_st
 
 void synchronize(Device device) { backend(device).compute_stream().synchronize(); }
 
+CUstream_st* current_cuda_stream(Device device) {
+  if (device.is_cpu()) fail("[current_cuda_stream] the device is the CPU, which has no stream");
+  refuse_capture("queues work of its own on current_cuda_stream");
+  return cuda_stream(device.index());
+}
+
 void set_allow_tf32(bool allowed) {
   // Run any deferred matrix products first, since they must use the old setting.
   if (allowed != tf32_allowed) refuse_capture("turns TF32 on or off");

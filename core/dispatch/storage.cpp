@@ -35,6 +35,10 @@ Array Array::empty(const Shape& shape, DType dtype, Device device) {
           shape, dtype, 0};
 }
 
+void Array::keep_out_of_graphs() const {
+  if (!device().is_cpu()) refuse_capture("uses GPU memory to which the program has a pointer");
+}
+
 void Array::run_deferred_kernels() const {
   if (GraphCapture::list_for(device()) == nullptr) {
     fail(

@@ -144,6 +144,11 @@ Backend& cpu_backend();
 Backend& cuda_backend(int index);
 /// Throws, with the reason, if that GPU cannot be used. It creates no CUDA context.
 void require_gpu(int index);
+/// Selects that GPU, and returns the CUDA handle of its compute stream.
+CUstream_st* cuda_stream(int index);
+/// Returns the only device that can use the memory at `address`. It returns nothing for memory that
+/// several can use, and if this process has not used a GPU yet.
+std::optional<Device> device_of_address(const void* address);
 
 /// Returns `cuda_backend` for that GPU. But while this thread's `GraphCapture` is deferring the
 /// GPU's kernels, returns the backend that defers them.

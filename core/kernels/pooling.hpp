@@ -69,13 +69,15 @@ struct PoolAxis {
 /// The inputs and outputs of `Backend::pool`. The arrays are contiguous and [N, H, W, C].
 struct PoolJob {
   /// A backward pass reads the result's gradient in `in`, and writes the input's to `out`.
-  enum class Pass : std::uint8_t { Max, MaxBackward, Average, AverageBackward };
+  /// `MaxSelect` takes the element at `argmax` from each window, and is the backward of
+  /// `MaxBackward`.
+  enum class Pass : std::uint8_t { Max, MaxBackward, MaxSelect, Average, AverageBackward };
 
   Pass pass = Pass::Max;
   PoolAxis rows = {}, columns = {};
   Array in = {}, out = {};
   /// For each result of max pooling, the position of the maximum within its window, row by row. It
-  /// is uint8 or int64. `Max` writes it if it is defined, and `MaxBackward` reads it.
+  /// is uint8 or int64. `Max` writes it if it is defined, and the two passes after it read it.
   Array argmax = {};
 
   // Graph capture reads the job's arguments through these three.
@@ -198,6 +200,30 @@ struct MaxPoolBackward {
   PoolArguments<T> job;
 };
 
+/// Takes from each window the element whose position is in `argmax`.
+template <class T>
+struct MaxPoolSelect {
+  LOCKSTEP_HOST_DEVICE PoolWindow row(std::int64_t y) const { return job.rows.window(y); }
+  LOCKSTEP_HOST_DEVICE PoolWindow column(std::int64_t x) const { return job.columns.window(x); }
+
+  template <class Lanes>
+  LOCKSTEP_HOST_DEVICE void apply(const PixelIndex& at, const PoolWindow& down,
+                                  const PoolWindow& across) const {
+    const std::int64_t offset = job.out.offset(at, at.y, at.x);
+    Lanes::store(job.out.data + offset, [&](int c) {
+      const auto position = static_cast<std::int32_t>(
+          job.argmax8 != nullptr ? job.argmax8[offset + c] : job.argmax64[offset + c]);
+      const auto width = static_cast<std::int32_t>(job.columns.extent);
+      const std::int64_t y = down.start + position / width;
+      const std::int64_t x = across.start + position % width;
+      // A dilated window may have no position inside the image.
+      return y < down.end && x < across.end ? job.in.address(at, y, x)[c] : T(0);
+    });
+  }
+
+  PoolArguments<T> job;
+};
+
 /// Averages each window. Its rows are summed one by one, which keeps a large window accurate.
 template <class T>
 struct AveragePool {
@@ -260,6 +286,7 @@ void with_pool_formula(const PoolJob& job, const Run& run) {
     switch (job.pass) {
       case PoolJob::Pass::Max: return run(MaxPool<T>{arguments});
       case PoolJob::Pass::MaxBackward: return run(MaxPoolBackward<T>{arguments});
+      case PoolJob::Pass::MaxSelect: return run(MaxPoolSelect<T>{arguments});
       case PoolJob::Pass::Average: return run(AveragePool<T>{arguments});
       case PoolJob::Pass::AverageBackward: return run(AveragePoolBackward<T>{arguments});
     }

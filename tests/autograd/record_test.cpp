@@ -1,6 +1,6 @@
 // What the backward rules and the saved tensors offer to the rest of the library.
 
-#include <lockstep/autograd/engine.hpp>
+#include <lockstep/autograd/graph.hpp>
 
 #include "support/support.hpp"
 
@@ -9,24 +9,9 @@ using namespace test;
 
 namespace {
 
-/// Takes the gradient of one leaf out of a pass, and lets no leaf accumulate.
-struct TakeGradient final : detail::BackwardPolicy {
-  explicit TakeGradient(const Tensor& leaf) : wanted(detail::impl_of("test", leaf).node.get()) {}
-  bool filter(const detail::Node& node, Tensor& grad) override {
-    if (&node == wanted) gradient = grad;
-    return false;
-  }
-
-  const detail::Node* wanted;
-  Tensor gradient;
-};
-
 /// Returns the derivative of `y` by `x`, with its history.
 Tensor derivative(const Tensor& y, const Tensor& x) {
-  const auto policy = std::make_shared<TakeGradient>(x);
-  detail::run_backward(y, ones_like(y),
-                       {.retain_graph = true, .create_graph = true, .policy = policy});
-  return policy->gradient;
+  return autograd::grad(y, {x}, {.grad_output = ones_like(y), .create_graph = true})[0];
 }
 
 Tensor random_variable(const Shape& shape) {
@@ -85,20 +70,6 @@ TEST_CASE("the derivatives of the rules agree with finite differences") {
     CHECK(exact.abs().max().item() > 0.01);
     CHECK(gap(exact, estimate) < 1e-6 * exact.abs().max().item());
   }
-}
-
-TEST_CASE("a rule that cannot be differentiated again says so, and never gives zeros") {
-  const Tensor x = random_variable({2, 3});
-  const auto twice = [&](const Tensor& y) { return derivative(derivative(y.sum(), x).sum(), x); };
-  CHECK_ERROR(twice(tanh(x)), "the backward of tanh cannot be differentiated again");
-  CHECK_ERROR(twice(1 / x), "the backward of div cannot");
-  CHECK_ERROR(twice(x.softmax(1)), "the backward of softmax cannot");
-  CHECK_ERROR(twice(cross_entropy(x, here(tensor({0, 2})))),
-              "the backward of cross_entropy cannot");
-  const Tensor custom = custom_op(
-      "mine", {x}, [&](OpContext&) { return x * 2; },
-      [](const OpContext&, const Tensor& grad) { return std::vector{grad * 2}; });
-  CHECK_ERROR(twice(custom), "the backward of mine cannot");
 }
 
 TEST_CASE("pack hooks choose what is saved, and the innermost that accepts a value wins") {

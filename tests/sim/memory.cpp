@@ -236,6 +236,17 @@ cudaError_t cudaMemGetInfo(std::size_t* free_bytes, std::size_t* total_bytes) {
   return cudaSuccess;
 }
 
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
+  const std::scoped_lock lock(machine().mutex);
+  const Block* block = arena().find(address);
+  *attributes = {};
+  attributes->type = block == nullptr    ? cudaMemoryTypeUnregistered
+                     : block->device < 0 ? cudaMemoryTypeHost
+                                         : cudaMemoryTypeDevice;
+  if (block != nullptr) attributes->device = block->device;
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemsetAsync(void* start, int value, std::size_t bytes, cudaStream_t stream) {
   const std::scoped_lock lock(machine().mutex);
   if (captured(stream, [=](cudaStream_t other) { cudaMemsetAsync(start, value, bytes, other); }))

@@ -108,6 +108,58 @@ void check_finite_differences(const OpTable& table, const StateDict& all) {
   }
 }
 
+/// Returns the derivative of `order` along `directions`, of a sum that is not linear in the output.
+Tensor along(const std::function<Tensor(In)>& op, In at, In directions, int order) {
+  for (const Tensor& input : at) input.requires_grad_();
+  Tensor value = sin(op(at)).sum();
+  for (int done = 0; done < order; ++done) {
+    const Inputs gradients =
+        autograd::grad(value, at, {.create_graph = true, .allow_unused = true});
+    value = zeros_like(value);
+    for (std::size_t i = 0; i < at.size(); ++i) {
+      if (gradients[i].defined()) value = value + (gradients[i] * directions[i]).sum();
+    }
+  }
+  return value;
+}
+
+/// Checks the second and third derivatives along a random line against finite differences. On the
+/// CPU, it also runs `gradgradcheck` on each row that is small enough.
+void check_higher_derivatives(const OpTable& table, const StateDict& all,
+                              const std::string& lacks_second) {
+  for (const auto& entry : table) {
+    INFO(entry.first);
+    const StateDict row = section(all, entry.first + "/");
+    const Inputs inputs = inputs_of(row, DType::Float64, false);
+    Inputs directions;
+    std::int64_t elements = row.at("output").numel();
+    manual_seed(5);
+    for (const Tensor& input : inputs) {
+      directions.push_back(here(randn(input.shape(), {.dtype = DType::Float64})));
+      elements += input.numel();
+    }
+    const auto derivative = [&](int order, double distance) {
+      Inputs at;
+      for (std::size_t i = 0; i < inputs.size(); ++i)
+        at.push_back(inputs[i].detach() + distance * directions[i]);
+      return along(entry.second, at, directions, order).item();
+    };
+    if (!lacks_second.empty()) {
+      CHECK_ERROR(derivative(2, 0), lacks_second);
+      continue;
+    }
+    for (const int order : {2, 3}) {
+      INFO("order ", order);
+      const double exact = derivative(order, 0);
+      const double estimate = (derivative(order - 1, 1e-7) - derivative(order - 1, -1e-7)) / 2e-7;
+      CHECK(std::abs(exact - estimate) <= 1e-5 * (1 + std::abs(estimate)));
+    }
+    if (!device().is_cpu() || elements > 200) continue;
+    for (const Tensor& input : inputs) input.requires_grad_();
+    CHECK(gradgradcheck(entry.second, inputs, {.atol = 1e-6, .rtol = 1e-6}));
+  }
+}
+
 /// Checks that every op runs in bfloat16, forward and backward, near its float32 result.
 void check_bfloat16(const OpTable& table, const StateDict& all) {
   for (const auto& entry : table) {
@@ -127,12 +179,14 @@ void check_bfloat16(const OpTable& table, const StateDict& all) {
 
 }  // namespace
 
-void check_op_table(const std::string& reference_name, const OpTable& table) {
+void check_op_table(const std::string& reference_name, const OpTable& table,
+                    const std::string& lacks_second) {
   const StateDict all = reference(reference_name);
   check_same_rows(table, all);
   check_values_and_gradients(table, all);
   check_non_finite_inputs(table, all);
   check_finite_differences(table, all);
+  check_higher_derivatives(table, all, lacks_second);
   check_bfloat16(table, all);
 }
 

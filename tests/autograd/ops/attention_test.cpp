@@ -103,7 +103,8 @@ TEST_CASE("attention agrees with PyTorch") {
        {"grouped", [](In x) { return attend(x, {.enable_gqa = true}); }},
        {"broadcast", attend_with_bias},
        {"no_rows", [](In x) { return attend(x); }},
-       {"no_keys", [](In x) { return attend({x[1], x[0], x[2]}); }}});
+       {"no_keys", [](In x) { return attend({x[1], x[0], x[2]}); }}},
+      "the backward of scaled_dot_product_attention cannot be differentiated again");
 }
 
 TEST_CASE("attention over several blocks of queries follows the formula, with dropout's mask") {
