@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX
 
 option(LOCKSTEP_BUILD_EXAMPLES "Build lockstep-mlp and the examples" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_TESTS "Build the tests" OFF)
+option(LOCKSTEP_BUILD_SHARED "Build liblockstep.so too" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_USE_CUDA "Build the CUDA backend, for CMAKE_CUDA_ARCHITECTURES" OFF)
 option(LOCKSTEP_USE_ONEDNN "Multiply matrices with oneDNN, if it is found" ON)
 option(LOCKSTEP_BUILD_SIMULATOR "With the tests: run the CUDA code on a simulator too" OFF)
@@ -47,7 +48,7 @@ set(LOCKSTEP_LIBRARIES Threads::Threads OpenMP::OpenMP_CXX lockstep::zip ZLIB::Z
 # Headers sit beside their sources. These symbolic links let code include them as
 # <lockstep/core/...>, and keep bare names such as core/ and data/ off the user's include path.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/include/lockstep)
-foreach(entry core autograd nn optim data distributed lockstep.hpp)
+foreach(entry core autograd nn optim data distributed lockstep.hpp dlpack.hpp mpi.hpp)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${PROJECT_BINARY_DIR}/include/lockstep/${entry}
        SYMBOLIC)
 endforeach()
@@ -56,6 +57,7 @@ endforeach()
 include(LockstepOneDNN)
 include(LockstepPictures)
 include(LockstepMpi)
+include(LockstepTensorBoard)
 
 lockstep_make_library_part(lockstep-common)
 
@@ -63,6 +65,8 @@ add_library(lockstep STATIC $<TARGET_OBJECTS:lockstep-common>)
 add_library(lockstep::lockstep ALIAS lockstep)
 lockstep_make_library_part(lockstep)
 include(LockstepCuda)
+include(LockstepPublicHeaders)
+include(LockstepShared)
 
 if(LOCKSTEP_BUILD_EXAMPLES OR LOCKSTEP_BUILD_TESTS)
   add_subdirectory(examples)

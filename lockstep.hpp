@@ -1,7 +1,8 @@
 #pragma once
 
 /// \file
-/// The whole public API.
+/// The whole public API, except for <lockstep/dlpack.hpp> and <lockstep/mpi.hpp>, which need other
+/// projects' headers.
 
 #include <lockstep/autograd/attention.hpp>
 #include <lockstep/autograd/autocast.hpp>
@@ -9,6 +10,8 @@
 #include <lockstep/autograd/convolution.hpp>
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/factories.hpp>
+#include <lockstep/autograd/from_blob.hpp>
+#include <lockstep/autograd/grad.hpp>
 #include <lockstep/autograd/grad_mode.hpp>
 #include <lockstep/autograd/hooks.hpp>
 #include <lockstep/autograd/interpolate.hpp>
@@ -36,6 +39,8 @@
 #include <lockstep/data/mapped_array.hpp>
 #include <lockstep/data/micro_batch.hpp>
 #include <lockstep/data/sampler.hpp>
+#include <lockstep/data/stream_dataset.hpp>
+#include <lockstep/data/summary_writer.hpp>
 #include <lockstep/data/transforms.hpp>
 #include <lockstep/distributed/checkpoint.hpp>
 #include <lockstep/distributed/comm_hook.hpp>
@@ -44,6 +49,7 @@
 #include <lockstep/distributed/differentiable.hpp>
 #include <lockstep/distributed/fully_sharded.hpp>
 #include <lockstep/distributed/host_data.hpp>
+#include <lockstep/distributed/init.hpp>
 #include <lockstep/distributed/local_parameter.hpp>
 #include <lockstep/distributed/mean.hpp>
 #include <lockstep/distributed/pipeline.hpp>
@@ -52,6 +58,7 @@
 #include <lockstep/distributed/run.hpp>
 #include <lockstep/distributed/sharded_optimizer.hpp>
 #include <lockstep/distributed/step_graph.hpp>
+#include <lockstep/distributed/stream_loader.hpp>
 #include <lockstep/distributed/sync_batch_norm.hpp>
 #include <lockstep/distributed/tensor_parallel.hpp>
 #include <lockstep/distributed/weights.hpp>
@@ -71,6 +78,7 @@
 #include <lockstep/optim/adam.hpp>
 #include <lockstep/optim/clip.hpp>
 #include <lockstep/optim/ema.hpp>
+#include <lockstep/optim/lbfgs.hpp>
 #include <lockstep/optim/optimizer.hpp>
 #include <lockstep/optim/schedules.hpp>
 #include <lockstep/optim/sgd.hpp>

@@ -18,9 +18,9 @@ def library_path(name: str) -> str | None:
 
 
 def public_headers(root: Path) -> set[str]:
-    """Returns the headers that lockstep.hpp reaches, and itself, as paths relative to `root`."""
+    """Returns the headers in `root` and those that they reach, as paths relative to `root`."""
     found: set[str] = set()
-    pending = ["lockstep.hpp"]
+    pending = [header.name for header in root.glob("*.hpp")]
     while pending:
         header = pending.pop()
         if header not in found:

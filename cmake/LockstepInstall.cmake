@@ -1,5 +1,5 @@
-# Installs liblockstep.a, the public headers and the files that find_package reads. The installed
-# folder may be moved afterwards.
+# Installs the libraries, the public headers, and the files that find_package and pkg-config read.
+# The installed folder may be moved afterwards.
 
 option(LOCKSTEP_INSTALL "Install Lockstep with the project that builds it" ${PROJECT_IS_TOP_LEVEL})
 if(NOT LOCKSTEP_INSTALL)
@@ -8,22 +8,17 @@ endif()
 
 include(CMakePackageConfigHelpers)
 
-# The public headers are those that lockstep.hpp includes, directly or through other headers.
-set(pending lockstep.hpp)
-set(public_headers "")
-while(pending)
-  list(POP_FRONT pending header)
-  if(header IN_LIST public_headers)
-    continue()
-  endif()
-  list(APPEND public_headers ${header})
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+foreach(header IN LISTS LOCKSTEP_PUBLIC_HEADERS)
   get_filename_component(folder ${header} DIRECTORY)
   install(FILES ${header} DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/lockstep/${folder})
-  file(STRINGS ${header} included REGEX "^#include <lockstep/")
-  list(TRANSFORM included REPLACE "^#include <lockstep/(.*)>$" "\\1")
-  list(APPEND pending ${included})
-endwhile()
+endforeach()
+
+if(LOCKSTEP_BUILD_SHARED)
+  install(TARGETS lockstep-shared EXPORT lockstepTargets)
+  file(RELATIVE_PATH LOCKSTEP_PREFIX_FROM_PC ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+  configure_file(cmake/lockstep.pc.in lockstep.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/lockstep.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endif()
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 get_filename_component(LOCKSTEP_ONEDNN_FOLDER "${LOCKSTEP_ONEDNN_LIBRARY}" DIRECTORY)

@@ -12,6 +12,7 @@
 #include <lockstep/autograd/factories.hpp>
 #include <lockstep/autograd/state_dict.hpp>
 #include <lockstep/data/loader.hpp>
+#include <lockstep/data/stream_dataset.hpp>
 #include <lockstep/distributed/process_group.hpp>
 #include <lockstep/optim/optimizer.hpp>
 
@@ -70,7 +71,8 @@ class Checkpoint {
              const CheckpointOptions& options = {}, CallSite site = CallSite::current());
 
   /// Tracks a module, optimizer, schedule or loader, or any other object that has `state_dict` and
-  /// `load_state_dict`.
+  /// `load_state_dict`. It throws for a `data::StreamLoader` whose stream cannot be resumed. A run
+  /// with a stream can resume only on the same number of ranks.
   template <class T>
     requires requires(T& object) { object.load_state_dict(object.state_dict()); }
   void track(const std::string& name, T& object) {
@@ -85,6 +87,10 @@ class Checkpoint {
       entry.memory = {reinterpret_cast<const std::byte*>(&object), sizeof(T)};
     }
     if constexpr (std::is_convertible_v<T*, const detail::LoaderBase*>) entry.loader = &object;
+    if constexpr (std::is_convertible_v<T*, const detail::RankStream*>) {
+      entry.set(entry.get());  // This throws unless the stream has overridden both.
+      require_same("ranks with a stream", std::to_string(world_.size()));
+    }
     add(name, std::move(entry));
   }
 

@@ -3,6 +3,7 @@
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/distributed/checkpoint/hidden_state.hpp>
 #include <lockstep/optim/adam.hpp>
+#include <lockstep/optim/lbfgs.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
 #include <lockstep/optim/sgd.hpp>
 
@@ -11,7 +12,8 @@ namespace {
 
 bool can_be_tried(const optim::Optimizer& optimizer, const TrackedTensors& tensors) {
   const std::type_info& rule = OptimizerAccess::rule_type(optimizer);
-  if (rule == typeid(optim::SGD) || rule == typeid(optim::Adam) || rule == typeid(optim::AdamW))
+  if (rule == typeid(optim::SGD) || rule == typeid(optim::Adam) || rule == typeid(optim::AdamW) ||
+      rule == typeid(optim::LBFGS))
     return false;
   // A step on a shard also writes the whole parameter, which can be put back only if it is tracked.
   return std::ranges::none_of(

@@ -67,8 +67,12 @@ void record_gather(const Tensor& whole, const std::shared_ptr<Node>& input, std:
   impl.node->communicates = true;
   impl.node->backward = [=, ranks =
                                 GroupAccess::handle(group.shared_from_this())](BackwardStep& step) {
-    const Tensor total = step.grad().detach().clone();
-    ranks.all_reduce(total, ReduceOp::Sum, site);
+    const auto sum = [ranks, site](const Array& term) {
+      Array total = kernels::clone(term);
+      ranks.all_reduce(wrap(total), ReduceOp::Sum, site);
+      return total;
+    };
+    const Tensor total = record_linear("all_gather", step.grad(), sum, sum, /*communicates=*/true);
     step.give(0, total.slice(0, first, first + rows).reshape(step.input_shape(0)));
   };
 }

@@ -5,7 +5,7 @@
 
 namespace lockstep::detail {
 
-/// The state that all groups of one rank share. launch/run.cpp fills it in, and so chooses the
+/// The state that all groups of one rank share. launch/rank.cpp fills it in, and so chooses the
 /// backends. That is why this folder does not depend on any of them.
 struct RankContext {
   using CloseHook = std::function<void()>;

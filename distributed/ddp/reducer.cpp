@@ -22,10 +22,13 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/ddp/batch_check.hpp>
+#include <lockstep/distributed/ddp/loss_tally.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
 
 namespace lockstep::detail {
 namespace {
+
+thread_local std::vector<std::weak_ptr<const Reducer*>> made_reducers;
 
 [[noreturn]] void refuse_mixed_forms(const char* where) {
   fail("[{}] loss.backward() and backward(loss, count) were mixed {}; use one of them", kDdp,
@@ -41,6 +44,8 @@ Reducer::Reducer(nn::Module& module, const dist::ProcessGroup& group)
   }
   // Frozen parameters are observed too, in case they are unfrozen later.
   for (Parameter& parameter : parameters_) parameter.leaf().observer = &parameter;
+  std::erase_if(made_reducers, [](const auto& made) { return made.expired(); });
+  made_reducers.emplace_back(self_);
 }
 
 Reducer::~Reducer() {
@@ -48,6 +53,18 @@ Reducer::~Reducer() {
     parameter.leaf().observer = nullptr;
     parameter.leaf().destination = {};
   }
+}
+
+bool Reducer::spans(const dist::ProcessGroup& group) const {
+  return std::ranges::is_permutation(GroupAccess::group(world).control().members.job_ranks,
+                                     GroupAccess::group(group).control().members.job_ranks);
+}
+
+bool Reducer::any_spans(const dist::ProcessGroup& group) {
+  return std::ranges::any_of(made_reducers, [&](const auto& made) {
+    const auto reducer = made.lock();
+    return reducer && (*reducer)->spans(group);
+  });
 }
 
 // Step 1: the start of a pass.
@@ -230,6 +247,12 @@ void Reducer::read_gpu_count() {
   const double items = is_accumulating() ? gpu_count_.read() : 0;
   for (Parameter& parameter : parameters_) parameter.items += parameter.is_partial ? items : 0;
   gpu_count_.clear();
+}
+
+double Reducer::Parameter::loss_over_ranks(const std::function<void()>& run_passes) const {
+  LossTally tally;  // NOLINT(misc-const-correctness): the passes add to it.
+  run_passes();
+  return tally.over(reducer.world);
 }
 
 void Reducer::Parameter::label_grad() const {

@@ -21,6 +21,11 @@ class Reducer {
   Reducer& operator=(const Reducer&) = delete;
   virtual ~Reducer();
 
+  /// Returns whether the reducer averages over exactly the ranks of `group`.
+  bool spans(const dist::ProcessGroup& group) const;
+  /// Returns whether that is true of any reducer that the calling thread has made.
+  static bool any_spans(const dist::ProcessGroup& group);
+
   /// Returns how many backward passes the reducer has taken part in.
   std::int64_t passes() const { return passes_; }
   /// Takes part in the other ranks' pass, although no gradient has been computed on this rank.
@@ -61,6 +66,7 @@ class Reducer {
     void on_cleared() override;
     bool grad_is_partial() const override { return is_partial; }
     const Tensor& grad_holder() const override { return holder; }
+    double loss_over_ranks(const std::function<void()>& run_passes) const override;
 
     Leaf& leaf() const { return *TensorAccess::impl(tensor)->node->leaf; }
     /// Writes this rank's term of the sum to `out`. Usually the engine has put it there already.
@@ -121,6 +127,7 @@ class Reducer {
   bool syncing_ = false;        ///< The running pass is outside no_sync.
   std::size_t unlaunched_ = 0;  ///< The parameters before this index have not been launched.
   GpuCount gpu_count_;
+  const std::shared_ptr<const Reducer*> self_ = std::make_shared<const Reducer*>(this);
 };
 
 /// Returns the reducer that gives every rank all of the averaged gradients.

@@ -14,6 +14,7 @@
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
+#include <lockstep/distributed/ddp/loss_tally.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
 
 namespace lockstep::detail {
@@ -143,6 +144,7 @@ WeightedBackward::WeightedBackward(const Tensor& loss, std::optional<Count> coun
     has_items_ = weight_.to_tensor(loss.device()) > 0;
     find_nodes_after_collectives(loss);
   }
+  LossTally::add(loss, weight_, count_.has_value(), terms_);
   outer_ = std::exchange(running_policy, this);
 }
 
@@ -248,18 +250,14 @@ const WeightedBackward& WeightedBackward::join(const PassStart& pass, Reducer& r
     pass.options.policy = plain;
   }
   auto& policy = dynamic_cast<WeightedBackward&>(*pass.options.policy);
-  policy.groups_.push_back(&reducer.world);
+  policy.reducers_.push_back(&reducer);
   return policy;
 }
 
 bool WeightedBackward::is_averaged_over(const dist::ProcessGroup& group) {
-  const auto members = [](const dist::ProcessGroup& of) -> auto& {
-    return GroupAccess::group(of).control().members.job_ranks;
-  };
   return running_policy != nullptr &&
-         std::ranges::any_of(running_policy->groups_, [&](const dist::ProcessGroup* wrapper) {
-           return std::ranges::is_permutation(members(*wrapper), members(group));
-         });
+         std::ranges::any_of(running_policy->reducers_,
+                             [&](const Reducer* reducer) { return reducer->spans(group); });
 }
 
 Tensor WeightedBackward::seed(const Tensor& loss) const {

@@ -49,7 +49,7 @@ class WeightedBackward final : public BackwardPolicy, NonCopyable {
   Tensor has_items_;  ///< Undefined if this rank is known to have items.
   /// The nodes whose gradient has come through a differentiable collective.
   std::unordered_set<const Node*> after_collective_;
-  std::vector<const dist::ProcessGroup*> groups_;  ///< Those of the wrappers that the pass reaches.
+  std::vector<const Reducer*> reducers_;  ///< Those of the wrappers that the pass reaches.
   WeightedBackward* outer_ = nullptr;
 };
 

@@ -1,14 +1,22 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 namespace lockstep::detail {
 
 /// This process's place in a job that a launcher, such as torchrun or mpirun, has started.
 struct LaunchInfo {
-  enum class Kind : std::uint8_t { Torchrun, OpenMpi, Mpich, Slurm };
+  enum class Kind : std::uint8_t { Torchrun, OpenMpi, Mpich, Slurm, Communicator };
+  /// An MPI communicator of the program's, which may hold only some of the launcher's tasks.
+  struct Communicator {
+    int fortran_handle;
+    int handle_bytes;
+    int host_rank, host_size;  ///< These count all of the launcher's tasks on this host.
+  };
 
+  const char* op = "dist::run";  ///< The function that the program has called, for error messages.
   Kind kind = Kind::Torchrun;
   int rank = 0;
   int size = 0;
@@ -20,6 +28,7 @@ struct LaunchInfo {
   int process = 0;
   /// The environment variables that these fields were read from, for error messages.
   std::string variables;
+  std::optional<Communicator> communicator = {};  ///< Set if its members are the job.
 };
 
 }  // namespace lockstep::detail

@@ -7,7 +7,8 @@
 
 namespace lockstep::detail {
 
-/// Connects this process's signals and StopRequests to its job. A process makes at most one.
+/// Connects this process's signals and StopRequests to its job. A process has at most one at a
+/// time.
 class RankSignals {
  public:
   /// What happens to a signal that the job does not treat as a request to stop.

@@ -133,11 +133,11 @@ void JobMonitor::check_startup_timeout() {
                                                                 : "the other ranks on this host";
   if (waited >= timeout_) {
     job_->mark_failed(launch_.rank,
-                      message("failed: [dist::run] the timeout of {} s passed while waiting for {}",
-                              in_seconds(timeout_), whom));
+                      message("failed: [{}] the timeout of {} s passed while waiting for {}",
+                              launch_.op, in_seconds(timeout_), whom));
   } else if (!std::exchange(stall_reported_, true)) {
-    report(message("rank {} has waited {} s for {} in dist::run; the variables are {}",
-                   launch_.rank, in_seconds(warn_after(timeout_)), whom, launch_.variables));
+    report(message("rank {} has waited {} s for {} in {}; the variables are {}", launch_.rank,
+                   in_seconds(warn_after(timeout_)), whom, launch_.op, launch_.variables));
   }
 }
 

@@ -68,7 +68,7 @@ std::string show(const std::array<const char*, 4>& names) {
 /// inherited from a rank.
 class LauncherDetector {
  public:
-  LauncherDetector() {
+  explicit LauncherDetector(const char* op) : op_(op) {
     for (const LauncherVariables& launcher : kLaunchers) {
       if (!os::get_env(launcher.rank) || !os::get_env(launcher.size) || !claim(launcher)) continue;
       present_.push_back(&launcher);
@@ -80,6 +80,7 @@ class LauncherDetector {
     if (present_.empty()) return std::nullopt;
     const LauncherVariables& launcher = choose_launcher();
     LaunchInfo launch;
+    launch.op = op_;
     launch.kind = launcher.kind;
     launch.variables = variables_.substr(1);
     launch.size = number(launcher.size, 1, JobStore::kMaxRanks);
@@ -131,8 +132,7 @@ class LauncherDetector {
   }
 
   [[noreturn]] void refuse(const std::string& problem) const {
-    fail("[dist::run] cannot join the launcher's job: {}; the variables are{}", problem,
-         variables_);
+    fail("[{}] cannot join the launcher's job: {}; the variables are{}", op_, problem, variables_);
   }
 
   int number(const char* name, int least = 0, int most = INT32_MAX) const {
@@ -188,6 +188,7 @@ class LauncherDetector {
     refuse(message("{} gives no count for node {}", slurm.local_size, number("SLURM_NODEID")));
   }
 
+  const char* op_;
   std::vector<const LauncherVariables*> present_;
   std::string variables_;
 };
@@ -206,7 +207,7 @@ class LauncherDetector {
 
 }  // namespace
 
-std::optional<LaunchInfo> find_launch() { return LauncherDetector().read(); }
+std::optional<LaunchInfo> find_launch(const char* op) { return LauncherDetector(op).read(); }
 
 /// NCCL's kernels wait for their peers, so other GPU work that waits for them could deadlock. The
 /// first two settings remove two such waits: loading a kernel at its first launch, and sharing a

@@ -23,7 +23,7 @@ LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::millisec
     } else if (const std::optional<int> descriptor = os::FdServer::fetch(name)) {
       job_ = std::make_shared<JobStore>(JobStore::Inherited{*descriptor});
     } else if (std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start) > timeout) {
-      fail("[dist::run] the timeout passed, and the first rank on this host has not answered");
+      fail("[{}] the timeout passed, and the first rank on this host has not answered", launch.op);
     } else {
       std::this_thread::sleep_for(kPollEvery);
     }
@@ -31,11 +31,12 @@ LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::millisec
   JobStore::RankSlot& slot = job_->slot(launch.rank);
   if (job_->size() != launch.size || slot.is_local || !job_->memory().hold(launch.rank)) {
     fail(
-        "[dist::run] the job at{} has {} ranks, and no place for this one; give each job its own "
+        "[{}] the job at{} has {} ranks, and no place for this one; give each job its own "
         "MASTER_PORT and each task its own rank; the variables are {}",
-        launch.identity, job_->size(), launch.variables);
+        launch.op, launch.identity, job_->size(), launch.variables);
   }
-  slot.resources = own_resources(launch.local_rank);
+  slot.resources =
+      own_resources(launch.communicator ? launch.communicator->host_rank : launch.local_rank);
   job_->mark_running(launch.rank);
   slot.is_local = true;
 }

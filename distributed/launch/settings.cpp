@@ -52,7 +52,8 @@ std::chrono::milliseconds default_timeout() {
 Settings::Settings(const char* op, const dist::RunOptions& options,
                    const std::optional<LaunchInfo>& launch)
     // Count the GPUs only if no device was chosen, because counting starts CUDA, which is slow.
-    : on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
+    : op(op),
+      on_gpus(options.device ? options.device == DeviceType::CUDA : cuda_device_count() > 0),
       timeout(options.timeout ? *options.timeout : default_timeout()),
       threads(options.threads),
       link(Link::parse(options.link ? *options.link : os::get_env("LOCKSTEP_LINK").value_or(""))) {
@@ -78,7 +79,7 @@ bool uses_mpi(const Settings& settings, const std::optional<LaunchInfo>& launch)
   const bool on_several_hosts = launch && launch->local_size < launch->size;
   if (settings.ranks == 1 || (choice == "auto" && !on_several_hosts)) return false;
   if (!launch || launch->kind == LaunchInfo::Kind::Torchrun) {
-    fail("[dist::run] {} needs MPI, so start it with mpirun or srun{}",
+    fail("[{}] {} needs MPI, so start it with mpirun or srun{}", settings.op,
          on_several_hosts ? "a job on several hosts" : "a job with LOCKSTEP_BACKEND=mpi",
          launch ? "; the variables are " + launch->variables : "");
   }

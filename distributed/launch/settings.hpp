@@ -13,6 +13,7 @@ struct Settings {
   Settings(const char* op, const dist::RunOptions& options,
            const std::optional<LaunchInfo>& launch);
 
+  const char* op;
   bool on_gpus;
   int ranks;
   std::chrono::milliseconds timeout;

@@ -13,6 +13,7 @@
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/batch_record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
+#include <lockstep/core/message.hpp>
 #include <lockstep/distributed/ddp/weighted_backward.hpp>
 #include <lockstep/distributed/differentiable.hpp>
 
@@ -65,6 +66,12 @@ auto by_kind_of_loss(const ProcessGroup& group, const auto& of_one_loss,
                      const auto& of_own_losses) {
   return [=](const Array& grad) -> Array {
     if (WeightedBackward::is_averaged_over(group)) return of_own_losses(grad);
+    if (is_grad_call_running() && group.size() > 1 && Reducer::any_spans(group)) {
+      fail(
+          "[autograd::grad] the pass has reached a dist::differentiable collective among the ranks "
+          "of a DistributedDataParallel, and cannot tell whether they have one output or one each; "
+          "differentiate before the collective");
+    }
     return of_one_loss(grad);
   };
 }

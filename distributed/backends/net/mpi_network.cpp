@@ -109,6 +109,12 @@ class MpiNetwork final : public Network {
  public:
   explicit MpiNetwork(const LaunchInfo& launch) {
     int threads = 0;
+    int has_ended = 0;
+    MPI_Finalized(&has_ended);
+    if (has_ended != 0) {
+      fail("[{}] MPI has ended, and cannot start again; for several jobs, start it in the program",
+           launch.op);
+    }
     MPI_Initialized(&started_by_program_);
     if (started_by_program_ != 0) {
       MPI_Query_thread(&threads);
@@ -117,22 +123,24 @@ class MpiNetwork final : public Network {
     }
     if (threads < (started_by_program_ != 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED)) {
       fail(
-          "[dist::run] {} does not allow threads; a program that starts MPI itself must ask for "
+          "[{}] {} does not allow threads; a program that starts MPI itself must ask for "
           "MPI_THREAD_MULTIPLE",
-          library_name());
+          launch.op, library_name());
     }
+    MPI_Comm members =
+        launch.communicator ? MPI_Comm_f2c(launch.communicator->fortran_handle) : MPI_COMM_WORLD;
     int rank = 0;
     int size = 0;
-    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-    MPI_Comm_size(MPI_COMM_WORLD, &size);
+    MPI_Comm_rank(members, &rank);
+    MPI_Comm_size(members, &size);
     if (rank != launch.rank || size != launch.size) {
       fail(
-          "[dist::run] {} takes this task for rank {} of {}, unlike the launcher; use the mpirun "
+          "[{}] {} takes this task for rank {} of {}, unlike the launcher; use the mpirun "
           "of that MPI, or srun with the right --mpi; the variables are {}",
-          library_name(), rank, size, launch.variables);
+          launch.op, library_name(), rank, size, launch.variables);
     }
     // Our own communicator keeps our messages apart from those of a program that also uses MPI.
-    check(MPI_Comm_dup(MPI_COMM_WORLD, &world_), "start");
+    check(MPI_Comm_dup(members, &world_), "start");
     MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN);
     int* bound = nullptr;
     int found = 0;
@@ -148,6 +156,9 @@ class MpiNetwork final : public Network {
 
   void shut_down() override {
     const std::scoped_lock lock(mpi_mutex);
+    int has_ended = 0;
+    MPI_Finalized(&has_ended);
+    if (has_ended != 0) return;
     MPI_Comm_free(&world_);
     if (started_by_program_ == 0) MPI_Finalize();
   }
@@ -167,10 +178,13 @@ void require_support(const LaunchInfo& launch) {
   const bool is_open_mpi = library.find("Open MPI") != std::string::npos;
   if (launch.kind == (is_open_mpi ? LaunchInfo::Kind::Mpich : LaunchInfo::Kind::OpenMpi)) {
     fail(
-        "[dist::run] Lockstep was built with {}, but another MPI's launcher started it; use that "
+        "[{}] Lockstep was built with {}, but another MPI's launcher started it; use that "
         "MPI's own mpirun; the variables are {}",
-        library, launch.variables);
+        launch.op, library, launch.variables);
   }
+  if (launch.communicator && launch.communicator->handle_bytes != sizeof(MPI_Comm))
+    fail("[{}] the program was compiled with another MPI than Lockstep; use one for both",
+         launch.op);
 }
 
 std::shared_ptr<Network> start(const LaunchInfo& launch) {

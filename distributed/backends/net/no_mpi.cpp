@@ -5,9 +5,9 @@ namespace lockstep::detail::net {
 
 void require_support(const LaunchInfo& launch) {
   fail(
-      "[dist::run] a job on several hosts, or with LOCKSTEP_BACKEND=mpi, needs MPI, and Lockstep "
+      "[{}] a job on several hosts, or with LOCKSTEP_BACKEND=mpi, needs MPI, and Lockstep "
       "was built without it; install MPI and build again; the variables are {}",
-      launch.variables);
+      launch.op, launch.variables);
 }
 
 std::shared_ptr<Network> start(const LaunchInfo& launch) {

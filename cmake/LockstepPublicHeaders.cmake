@@ -1,0 +1,15 @@
+# Sets LOCKSTEP_PUBLIC_HEADERS to the headers at the top of the project and all that they include.
+
+set(pending lockstep.hpp dlpack.hpp mpi.hpp)
+set(LOCKSTEP_PUBLIC_HEADERS "")
+while(pending)
+  list(POP_FRONT pending header)
+  if(header IN_LIST LOCKSTEP_PUBLIC_HEADERS)
+    continue()
+  endif()
+  list(APPEND LOCKSTEP_PUBLIC_HEADERS ${header})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(STRINGS ${header} included REGEX "^#include <lockstep/")
+  list(TRANSFORM included REPLACE "^#include <lockstep/(.*)>$" "\\1")
+  list(APPEND pending ${included})
+endwhile()
