@@ -19,7 +19,8 @@ add_custom_target(bench-programs
 
 lockstep_add_example(op-bench EXCLUDE_FROM_ALL ops/main.cpp ops/table.cpp)
 lockstep_add_example(bare-products-bench EXCLUDE_FROM_ALL bare_products.cpp)
-add_dependencies(bench-programs op-bench bare-products-bench)
+lockstep_add_example(stencil-bench EXCLUDE_FROM_ALL stencil.cpp)
+add_dependencies(bench-programs op-bench bare-products-bench stencil-bench lockstep-pinn)
 
 function(lockstep_add_peer name source library)
   add_executable(${name} EXCLUDE_FROM_ALL ${source})

@@ -19,4 +19,6 @@ dependencies:
   - nlohmann_json
   - cli11
   - doctest
+  - dlpack
+  - eigen
   - curl

@@ -27,9 +27,13 @@ build libdnnl-dev           optional has_header oneapi/dnnl/dnnl.h
 build libjpeg-dev           optional has_header jpeglib.h
 build libpng-dev            optional has_header png.h
 build libpcre2-dev          optional has_header pcre2.h
+build libprotozero-dev      optional has_header protozero/pbf_writer.hpp
 build ccache                optional has_program ccache
 data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h
+test  libdlpack-dev         optional has_header dlpack/dlpack.h
+test  libeigen3-dev         optional has_header eigen3/Eigen/Core
+test  pkgconf               optional has_program pkg-config
 test  curl                  needed   has_program curl
 sim   libboost-context-dev  needed   has_header boost/context/fiber.hpp
 bench python3-venv          needed   has_python_venv
@@ -39,6 +43,8 @@ mpi   libopenmpi-dev        needed   has_program mpicc
 mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip
 cuda-12 g++-12              needed   has_program g++-12
+arm64 g++-aarch64-linux-gnu needed   has_program aarch64-linux-gnu-g++
+arm64 qemu-user             needed   has_program qemu-aarch64
 docs  doxygen               needed   has_program doxygen
 docs  python3               needed   has_program python3
 fuzz  clang-19              needed   has_program clang++-19

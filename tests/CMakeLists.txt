@@ -110,6 +110,7 @@ lockstep_add_suite(accuracy LABELS release-only SOURCES examples/mlp/accuracy_te
 set_tests_properties(accuracy PROPERTIES RUN_SERIAL ON)
 lockstep_add_suite(setup LABELS release-only SOURCES setup/setup_test.cpp)
 
+include(embedding.cmake)
 include(files.cmake)
 include(jobs.cmake)
 include(lessons.cmake)

@@ -48,6 +48,45 @@ check_cuda-12() {
   "$folder/bin/lockstep-mlp" --data generated --max-steps 5
 }
 
+# Builds and tests with Clang.
+check_clang() {
+  configure clang -DCMAKE_CXX_COMPILER=clang++-19 -DLOCKSTEP_WARNINGS_AS_ERRORS=ON
+  build
+  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" -E fetched
+}
+
+# Unpacks Debian's arm64 packages of the required libraries into the folder $1. apt gets lists of
+# its own there, so that the system's stay as they are.
+fetch_arm64_libraries() (
+  mkdir -p "$1/lists/partial"
+  cd "$1"
+  local package apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64
+    -o "Dir::State::Lists=$1/lists" -o "Dir::Cache=$1" -o Dir::State::Status=/dev/null
+    -o Debug::NoLocking=true -o "APT::Sandbox::User=$(id -un)")
+  "${apt[@]}" update
+  "${apt[@]}" install --yes --download-only --no-install-recommends libzip-dev libutf8proc-dev
+  # The cross-compiler brings its own C library.
+  for package in archives/*.deb; do
+    [[ $package == archives/libc6* ]] || dpkg-deb --extract "$package" .
+  done
+)
+
+# Cross-compiles for arm64, and runs the suites that start no other program under qemu.
+check_arm64() {
+  local libraries=$user_cache/long-arm64 suite
+  require_packages arm64
+  [[ -d $libraries/usr ]] || fetch_arm64_libraries "$libraries"
+  local search=$libraries/usr/lib/aarch64-linux-gnu:$libraries/lib/aarch64-linux-gnu
+  configure arm64 -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ "-DCMAKE_PREFIX_PATH=$libraries/usr" \
+    "-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,$search" -DLOCKSTEP_WARNINGS_AS_ERRORS=ON \
+    -DLOCKSTEP_USE_MPI=OFF -DLOCKSTEP_USE_ONEDNN=OFF -DLOCKSTEP_USE_PICTURES=OFF
+  for suite in core autograd numbers nn optim data second-order distributed; do
+    build --target "test-$suite"
+    qemu-aarch64 -L /usr/aarch64-linux-gnu -E "LD_LIBRARY_PATH=$search" "$folder/bin/test-$suite"
+  done
+}
+
 check_rehearsal() {
   local cuda
   mapfile -t cuda < <(cuda_options 90)
@@ -110,7 +149,7 @@ check_shapes() {
     "$folder/bin/random-shapes-simulated" --device cuda --cases 300
 }
 
-known=(separate conda cuda-12 rehearsal soak accuracy weights shapes)
+known=(separate conda clang arm64 cuda-12 rehearsal soak accuracy weights shapes)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do

@@ -21,6 +21,7 @@ from all_reduce import all_reduce
 from ops import ops
 from overlap import overlap
 from peers import BENCH, Peers, say
+from physics import physics
 from programs import AVX2_ONLY, COMMON_SETTINGS, CORES, BenchError
 from report import Report
 from session import Session
@@ -33,6 +34,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "bfloat16": steps.bfloat16,
         "transformer": steps.transformer,
         "models": real_models.on_cpu,
+        "physics": physics,
         "two-ranks": steps.two_ranks,
         "all-reduce": all_reduce,
         "overlap": overlap,

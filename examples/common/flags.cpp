@@ -120,15 +120,17 @@ void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder) {
                   "Write a line of JSON for each epoch");
   add_output_file(cli, "--report", flags.report, OutputKind::Replaced,
                   "Write a web page of curves, timings and memory");
+  cli.add_text("--tensorboard", "DIR", flags.tensorboard,
+               "Write each epoch's figures there, for TensorBoard");
   cli.add_text("--checkpoint", "DIR", flags.checkpoint,
                "Save there after each epoch, and resume from there");
   cli.add_count("--checkpoint-every", flags.checkpoint_every, "Also save every so many steps");
 }
 
 std::vector<std::string> training_only_flags() {
-  return {"--epochs",       "--max-steps", "--optimizer", "--lr",        "--momentum",
-          "--weight-decay", "--schedule",  "--precision", "--no-graph",  "--compress",
-          "--save",         "--metrics",   "--report",    "--checkpoint"};
+  return {"--epochs",       "--max-steps", "--optimizer", "--lr",         "--momentum",
+          "--weight-decay", "--schedule",  "--precision", "--no-graph",   "--compress",
+          "--save",         "--metrics",   "--report",    "--checkpoint", "--tensorboard"};
 }
 
 void add_output_file(CommandLine& cli, Text flag, std::string& target, OutputKind kind, Text help) {

@@ -53,6 +53,7 @@ struct Flags {
 
   std::string save;
   std::string metrics;
+  std::string tensorboard;
   std::string report;
   std::string checkpoint;
   std::int64_t checkpoint_every = INT64_MAX;

@@ -76,6 +76,8 @@ void prepare_outputs(const Flags& flags, std::vector<FlagFile> inputs,
   for (const auto& [flag, path] : outputs) {
     if (!flags.checkpoint.empty() && resolved(path) == resolved(flags.checkpoint))
       throw std::runtime_error(concat("--checkpoint and ", flag, " name the same file"));
+    if (!flags.tensorboard.empty() && resolved(path) == resolved(flags.tensorboard))
+      throw std::runtime_error(concat("--tensorboard and ", flag, " name the same file"));
   }
   for (const FlagFile& output : outputs) require_own_kind(output);
   limit_permissions(inputs, outputs);

@@ -90,6 +90,8 @@ Reporter::Reporter(const Flags& flags, Description description, const data::Data
                                           device_name(world), slow_link(world)},
                      loader.position().epoch);
   }
+  if (!flags.tensorboard.empty())
+    curves_.emplace(flags.tensorboard, SummaryWriterOptions{.purge_step = steps + 1});
   if (!flags.report.empty()) recorder_.emplace(start_summary(), world);
 }
 
@@ -207,7 +209,17 @@ void Reporter::end_epoch(const Evaluation& test) {
   last_test_ = test;
   const EpochRecord record{epochs_done(), train_loss_, test, samples_per_second_};
   if (metrics_) metrics_->write(epoch_ + 1, record);
+  write_curves(record);
   if (recorder_) recorder_->end_epoch(record);
+}
+
+void Reporter::write_curves(const EpochRecord& record) {
+  if (!curves_) return;
+  curves_->add_scalar("train_loss", record.train_loss, steps_);
+  curves_->add_scalar("test_loss", record.test.loss, steps_);
+  for (std::size_t i = 0; i < record.test.scores.size(); ++i)
+    curves_->add_scalar(description_.scoring.metrics.at(i).key, record.test.scores[i], steps_);
+  curves_->add_scalar("samples_per_second", record.samples_per_second, steps_);
 }
 
 void Reporter::write_report(bool was_stopped) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include <lockstep/data/loader.hpp>
+#include <lockstep/data/summary_writer.hpp>
 
 #include "flags.hpp"
 #include "loss_log.hpp"
@@ -31,8 +32,8 @@ void report_evaluation(const Description& description, const Evaluation& test,
                        const lockstep::dist::ProcessGroup& world);
 
 /// Writes all of a run's output but the model: the opening lines, the progress bar, a line for each
-/// epoch, the metrics file and the report. All ranks must make the same calls, since some use
-/// collectives, but only rank 0 writes.
+/// epoch, the metrics file, the curves and the report. All ranks must make the same calls, since
+/// some use collectives, but only rank 0 writes.
 class Reporter {
  public:
   /// Prints the opening lines. `steps` is the number taken before this run resumed. `flags` and
@@ -60,6 +61,7 @@ class Reporter {
   double epochs_done() const;
   void print_opening();
   report::RunSummary start_summary() const;
+  void write_curves(const EpochRecord& record);
   void write_report(bool was_stopped);
   void hint_if_communication_bound(double step_seconds);
 
@@ -70,6 +72,7 @@ class Reporter {
   std::int64_t total_steps_;
   ProgressBar bar_;
   std::optional<MetricsFile> metrics_;
+  std::optional<lockstep::SummaryWriter> curves_;
   std::optional<report::Recorder> recorder_;
   Clock::time_point start_ = Clock::now();
   std::int64_t first_step_;

@@ -100,7 +100,7 @@ std::vector<common::FlagFile> check_saved_folder(const Flags& flags) {
   std::error_code is_missing;
   if (std::filesystem::equivalent(flags.save, flags.tokenizer_folder(), is_missing))
     common::refuse_output({"--save", flags.save}, "the run reads that folder; give another");
-  require_own_folder(flags.save, {flags.checkpoint, flags.report, flags.metrics,
+  require_own_folder(flags.save, {flags.checkpoint, flags.tensorboard, flags.report, flags.metrics,
                                   common::MetricsFile::partial_path(flags.metrics)});
   std::vector<common::FlagFile> files;
   if (!std::filesystem::exists(flags.save)) return files;

@@ -94,11 +94,12 @@ void check_saved_model_flags(const CommandLine& cli) {
   cli.refuse_with("--load",
                   {"--hidden", "--dropout", "--task", "--label", "--ignore", "--categorical"},
                   "the saved model has settled that");
-  cli.refuse_with("--evaluate", {"--save", "--metrics", "--report", "--checkpoint"},
+  cli.refuse_with("--evaluate",
+                  {"--save", "--metrics", "--report", "--checkpoint", "--tensorboard"},
                   "it does not train");
   cli.refuse_with("--predict",
                   {"--data", "--test-data", "--evaluate", "--save", "--metrics", "--report",
-                   "--checkpoint", "--shard", "--tensor-parallel", "--pipeline"},
+                   "--tensorboard", "--checkpoint", "--shard", "--tensor-parallel", "--pipeline"},
                   "it only predicts, on one rank");
 }
 

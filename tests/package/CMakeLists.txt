@@ -17,3 +17,8 @@ target_link_libraries(train PRIVATE lockstep::lockstep)
 # Lockstep is position-independent, so it also links into a plug-in.
 add_library(plugin SHARED EXCLUDE_FROM_ALL train.cpp)
 target_link_libraries(plugin PRIVATE lockstep::lockstep)
+
+if(TARGET lockstep::shared)
+  add_executable(train-shared EXCLUDE_FROM_ALL train.cpp)
+  target_link_libraries(train-shared PRIVATE lockstep::shared)
+endif()

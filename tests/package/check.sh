@@ -42,7 +42,7 @@ use_installation() {
   if grep -rIlF -e "$1" -e "$build/include" "$prefix"; then
     die "These installed files are not relocatable."
   fi
-  if grep -rhE '^#include' "$prefix/include" | grep -vE '^#include <([a-z_]+|lockstep/.*)>$'; then
+  if grep -rhE '^#include' --exclude=dlpack.hpp --exclude=mpi.hpp "$prefix/include" | grep -vE '^#include <([a-z_]+|lockstep/.*)>$'; then
     die "A public header includes more than the standard library."
   fi
   build_and_train -DCMAKE_PREFIX_PATH="$prefix"
@@ -58,6 +58,26 @@ installed() {
   "$cmake" --install "$build" --prefix "$work/first" >/dev/null
   use_installation "$work/first"
   "$cmake" --build "$work/user/build" --target plugin
+  use_shared_library
+}
+
+# Checks what the shared library exports, and links a program to it through CMake and pkg-config.
+use_shared_library() {
+  local library exported flags
+  library=$(find "$prefix" -name liblockstep.so)
+  exported=$(nm --dynamic --defined-only --demangle "$library" | cut -d ' ' -f 3-)
+  if grep -vE '^(.* )?lockstep::' <<<"$exported"; then die "These symbols are not Lockstep's."; fi
+  if grep -E '^lockstep::(cuda::|detail::(kernels|os|cpu|Reducer|Array|GroupImpl)::)' <<<"$exported"; then
+    die "These symbols are private."
+  fi
+  "$cmake" --build "$work/user/build" --target train-shared
+  LOCKSTEP_RANKS=2 "$work/user/build/train-shared" | grep 'epoch 4: loss 0\.0'
+
+  skip_without pkg-config
+  flags=$(PKG_CONFIG_PATH=${library%/*}/pkgconfig pkg-config --cflags --libs lockstep)
+  xargs "$(sed -n 's/^CMAKE_CXX_COMPILER:[A-Z]*=//p' "$work/user/build/CMakeCache.txt")" \
+    -std=c++20 "$work/user/train.cpp" -o "$work/by-hand" <<<"$flags"
+  LD_LIBRARY_PATH=${library%/*} LOCKSTEP_RANKS=2 "$work/by-hand" | grep 'epoch 4: loss 0\.0'
 }
 
 archive() {

@@ -1,0 +1,157 @@
+// autograd::grad, and derivatives of derivatives. The table of ops checks each op's own.
+
+#include "support/support.hpp"
+
+using namespace lockstep;
+using namespace test;
+
+namespace {
+
+Tensor slope_of(const Tensor& y, const Tensor& x) {
+  return autograd::grad(y.sum(), {x}, {.create_graph = true})[0];
+}
+
+}  // namespace
+
+TEST_CASE("grad returns the gradients of leaves and of other tensors, and stores none") {
+  const Tensor x = variable({1, 2}), w = variable({3}), unused = variable({5});
+  const Tensor hidden = x * w;
+  const auto found = autograd::grad(square(hidden), {x, hidden, unused},
+                                    {.grad_output = tensor({1.0, 10.0}), .allow_unused = true});
+  CHECK(values(found[0]) == Numbers{18, 360});
+  CHECK(values(found[1]) == Numbers{6, 120});
+  CHECK_FALSE(found[2].defined());
+  CHECK_FALSE(found[0].requires_grad());
+  CHECK_FALSE(x.grad().defined());
+  CHECK_FALSE(w.grad().defined());
+}
+
+TEST_CASE("grad names what is wrong with its arguments") {
+  const Tensor x = variable({1, 2});
+  CHECK_ERROR(autograd::grad(x * 2, {x}), "is not one element");
+  CHECK_ERROR(autograd::grad(x * 2, {x}, {.grad_output = ones({3})}), "grad_output has shape");
+  CHECK_ERROR(autograd::grad(x.sum(), {x.detach()}), "input 0 does not require a gradient");
+  CHECK_ERROR(autograd::grad(x.sum(), {x, variable({1})}), "not computed from input 1");
+  const Tensor first = autograd::grad(exp(x).sum(), {x})[0];
+  CHECK_ERROR(autograd::grad(first.sum(), {x}), "without create_graph");
+}
+
+TEST_CASE("an EnableGradGuard records inside a NoGradGuard, and only while it lives") {
+  const Tensor x = variable({3});
+  const NoGradGuard no_grad;
+  {
+    const EnableGradGuard recording;
+    CHECK(slope_of(slope_of(x * x * x, x), x).item() == 18);
+  }
+  CHECK_FALSE((x * x).requires_grad());
+}
+
+TEST_CASE("a custom op has higher derivatives if its backward is made of ops, and else says so") {
+  const Tensor x = variable({2});
+  const auto cube = [&](const std::string& name, const OpForward& forward, const OpBackward& rule) {
+    return slope_of(slope_of(custom_op(name, {x}, forward, rule), x), x).item();
+  };
+  const auto saving_input = [&](OpContext& op) {
+    op.saved = {x};
+    return x * x * x;
+  };
+  CHECK(cube("plain", saving_input, [](const OpContext& op, const Tensor& grad) {
+          return std::vector{3 * square(op.saved[0]) * grad};
+        }) == 12);
+  CHECK_ERROR(cube("reading", saving_input,
+                   [](const OpContext& op, const Tensor& grad) {
+                     return std::vector{3 * op.saved[0].item() * op.saved[0] * grad};
+                   }),
+              "reading");
+  CHECK_ERROR(
+      cube(
+          "caching",
+          [&](OpContext& op) {
+            op.saved = {3 * x * x};
+            return x * x * x;
+          },
+          [](const OpContext& op, const Tensor& grad) { return std::vector{op.saved[0] * grad}; }),
+      "caching");
+}
+
+TEST_CASE("gradgradcheck finds a backward whose own derivative is wrong") {
+  const auto wrong = [](const std::vector<Tensor>& in) {
+    return custom_op(
+        "square", in,
+        [&](OpContext& op) {
+          op.saved = in;
+          return square(in[0]);
+        },
+        [](const OpContext& op, const Tensor& grad) {
+          const Tensor twice = custom_op(
+              "twice", op.saved, [&](OpContext&) { return 2 * op.saved[0]; },
+              [](const OpContext&, const Tensor& inner) { return std::vector{3 * inner}; });
+          return std::vector{twice * grad};
+        });
+  };
+  CHECK(gradcheck(wrong, {variable({1, 2})}));
+  CHECK_FALSE(gradgradcheck(wrong, {variable({1, 2})}, {.raise_exception = false}));
+}
+
+TEST_CASE("a gradient penalty and a residual give one rank's gradients on several") {
+  enum class Kind : std::uint8_t { Plain, BatchNorm, Sharded };
+  for (const Kind kind : {Kind::Plain, Kind::BatchNorm, Kind::Sharded}) {
+    INFO("kind ", static_cast<int>(kind));
+    for (const int rows : {7, 2}) {
+      on_ranks(3, [&](const dist::ProcessGroup& world) {
+        const auto train = [&](const dist::ProcessGroup& group) {
+          manual_seed(1);
+          nn::Sequential net{nn::Linear(2, 5)};
+          if (kind == Kind::BatchNorm) net.append(nn::BatchNorm1d(5));
+          net.append(nn::Tanh());
+          net.append(nn::Linear(5, 1));
+          net.to(DType::Float64);
+          net.to(device());
+          const Tensor points = here(randn({rows, 2}, {.dtype = DType::Float64}));
+          const auto run = [&](auto& model, auto& optimizer) {
+            for (int step = 0; step < 2; ++step) {
+              const data::BatchScope batch(rows, group.size(), group.rank(), {.index = step});
+              const Tensor x = batch.of(points).detach().requires_grad_();
+              const Tensor u = model(x);
+              const Tensor first = slope_of(u, x);
+              const Tensor second = slope_of(first.select(1, 0), x);
+              const Tensor loss = square(square(first).sum(1) - 1).mean() +
+                                  square(u.select(1, 0) - second.select(1, 0)).mean();
+              optimizer.zero_grad();
+              model.backward(loss, batch.rows());
+              optimizer.step();
+            }
+            const NoGradGuard no_grad;
+            model.module().eval();
+            return model(points);
+          };
+          if (kind == Kind::Sharded) {
+            dist::FullySharded layer(std::move(net), group);
+            dist::DistributedDataParallel model(layer, group, {.sharded = true});
+            dist::ShardedOptimizer<optim::SGD> optimizer(layer.parameters(), {.lr = 0.01});
+            return run(model, optimizer);
+          }
+          dist::DistributedDataParallel model(net, group);
+          optim::SGD optimizer(net.parameters(), {.lr = 0.01});
+          return run(model, optimizer);
+        };
+        const Tensor alone = train(world.split(world.rank()));
+        CHECK(gap(train(world), alone) < 1e-9);
+      });
+    }
+  }
+}
+
+TEST_CASE("grad refuses a derivative that would depend on the number of ranks") {
+  on_ranks(2, [](const dist::ProcessGroup& world) {
+    nn::Linear net(2, 1);
+    net.to(device());
+    dist::DistributedDataParallel model(net, world);
+    const data::BatchScope batch(4, world.size(), world.rank());
+    const Tensor x = batch.of(here(ones({4, 2}))).detach().requires_grad_();
+    CHECK_ERROR(autograd::grad(model(x).mean(), {x}, {.create_graph = true}),
+                "differentiate the sum");
+    CHECK_ERROR(autograd::grad(dist::differentiable::all_reduce(model(x).sum(), world), {x}),
+                "differentiate before the collective");
+  });
+}
