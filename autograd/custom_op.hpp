@@ -11,11 +11,42 @@
 
 namespace lockstep {
 
+namespace detail {
+struct SavedTensor;
+struct SavedListAccess;
+}  // namespace detail
+
+/// A vector of tensors that notes each one's values when it is put in. `custom_op` throws if its
+/// forward changes one after that, unless it is the result.
+class SavedList : public std::vector<Tensor> {
+ public:
+  /// Replaces the tensors.
+  SavedList& operator=(const std::vector<Tensor>& tensors);
+  /// Replaces the tensors.
+  SavedList& operator=(std::initializer_list<Tensor> tensors) {
+    *this = std::vector(tensors);
+    return *this;
+  }
+  /// Adds a tensor.
+  void push_back(const Tensor& tensor);
+  /// Adds a tensor.
+  Tensor& emplace_back(const Tensor& tensor = {}) {
+    push_back(tensor);
+    return back();
+  }
+
+ private:
+  friend struct detail::SavedListAccess;
+
+  bool is_noting_ = false;
+  std::vector<std::pair<Tensor, std::shared_ptr<detail::SavedTensor>>> notes_;
+};
+
 /// The state that the forward function of a `custom_op` passes to its backward function.
 struct OpContext {
   /// The tensors that the backward function needs. Store them here instead of capturing them in the
   /// lambda. Autograd then frees them after the pass, and throws if one was changed in place.
-  std::vector<Tensor> saved;
+  SavedList saved;
   /// Says for each input whether its gradient is needed.
   std::vector<bool> needs_input_grad;
 };

@@ -17,6 +17,7 @@
 
 #include <lockstep/autograd/autocast.hpp>
 #include <lockstep/autograd/engine.hpp>
+#include <lockstep/autograd/exposed_memory.hpp>
 #include <lockstep/autograd/record.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
@@ -57,6 +58,7 @@ void run_hooks(const Hooks& hooks, Tensor& gradient) {
            gradient.shape());
     }
     gradient = replacement.to(gradient.device(), gradient.dtype());
+    protect_from_pointers(gradient);
   }
 }
 

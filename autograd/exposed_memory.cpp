@@ -83,6 +83,11 @@ Array detail::private_copy(const Array& array) {
       .with_layout({layout.shape, layout.strides});
 }
 
+void detail::protect_from_pointers(Tensor& gradient) {
+  const Exposure exposure = array_of("backward", gradient).storage().exposure();
+  if (exposure == Exposure::Writes && !is_sole_owner(gradient)) gradient = gradient.clone();
+}
+
 void detail::require_not_read_only(const char* op, const Array& array) {
   if (!array.storage().is_read_only()) return;
   fail(

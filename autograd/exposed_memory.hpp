@@ -9,12 +9,17 @@
 // - If values were saved before, the storage is copied at the moment that it is exposed. Backward
 //   reads them from that snapshot, which is freed with the last of them.
 
+#include <lockstep/autograd/tensor.hpp>
 #include <lockstep/core/array.hpp>
 
 namespace lockstep::detail {
 
 /// Returns a copy of `array` to save in its place. It keeps the strides, unless they leave gaps.
 Array private_copy(const Array& array);
+
+/// Replaces a gradient that the program has returned by a copy, if the program could still write to
+/// it while it waits for its node.
+void protect_from_pointers(Tensor& gradient);
 
 /// Throws if `from_blob` has made the array read-only.
 void require_not_read_only(const char* op, const Array& array);

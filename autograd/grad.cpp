@@ -47,7 +47,7 @@ std::unordered_set<const Node*> nodes_between(const Node* root, const GradientCo
   return between;
 }
 
-/// The derivative of a mean by one row is divided by the number of rows, which differs between one
+/// The derivative of a mean is divided by the number of rows, which differs between one
 /// rank and several. No weight of the final loss could undo that.
 void refuse_mean_of_part(const Tensor& output) {
   const LossTerms* loss = terms_of(output);
@@ -60,7 +60,7 @@ void refuse_mean_of_part(const Tensor& output) {
   };
   if (loss == nullptr || !is_part || std::ranges::none_of(loss->terms, is_mean)) return;
   fail(
-      "[{}] the output is a mean over a part of the batch, so its derivative by the rows would "
+      "[{}] the output is a mean over a part of the batch, so its derivative would "
       "depend on the number of ranks and micro-batches; differentiate the sum, and divide by the "
       "rows of the global batch",
       kGrad);
@@ -119,7 +119,7 @@ std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs
           kGrad, i);
     }
     collector->gradients.try_emplace(node_for(inputs[i]));
-    if (options.create_graph && is_share_of_batch(rows_of(&inputs[i]))) refuse_mean_of_part(output);
+    if (options.create_graph || is_share_of_batch(rows_of(&inputs[i]))) refuse_mean_of_part(output);
   }
   std::unordered_set<const Node*> nodes;
   if (node_for(output) != nullptr) nodes = nodes_between(node_for(output), *collector);

@@ -34,9 +34,9 @@ struct GradOptions {
 ///     const Tensor curvature = autograd::grad(slope.sum(), {x}, {.create_graph = true})[0];
 ///
 /// Throws if an input does not require a gradient, if the output does not depend on an input, or if
-/// the pass reaches the backward of an op that has no second derivative. With `create_graph`, it
-/// also throws if the output is a mean over this rank's part of a batch and an input has those
-/// rows, because the result would depend on the number of ranks.
+/// the pass reaches the backward of an op that has no second derivative. It also throws if the
+/// output is a mean over this rank's part of a batch, and `create_graph` is set or an input has
+/// those rows, because the result would depend on the number of ranks.
 std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
                          const GradOptions& options = {});
 

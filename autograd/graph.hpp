@@ -45,9 +45,10 @@ class LeafObserver {
   virtual bool grad_is_partial() const = 0;
   /// Returns the tensor that ends up with the gradient. That is the leaf, or a shard of it.
   virtual const Tensor& grad_holder() const = 0;
-  /// Calls `run_passes`, and returns the loss whose gradient its backward passes have computed. All
-  /// ranks get the same number, as they get the same gradient.
-  virtual double loss_over_ranks(const std::function<void()>& run_passes) const = 0;
+  /// Calls `closure`, which runs backward and returns this rank's loss. Returns the loss of all
+  /// ranks, whose gradient the leaf then has. Throws if the closure's loss is not that of its
+  /// passes.
+  virtual double loss_over_ranks(const std::function<Tensor()>& closure) const = 0;
 
  protected:
   ~LeafObserver() = default;

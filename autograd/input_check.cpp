@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <unordered_set>
 #include <utility>
 
@@ -24,6 +25,9 @@ void InputCheck::follow(std::span<const Tensor* const> operands, const Tensor& r
     if (operand == nullptr || !operand->defined()) continue;
     if (auto leaf = check->missed_leaf(*operand))
       check->missed_.emplace(impl->base ? impl->base : impl, std::move(leaf));
+    if (operand->requires_grad() ||
+        check->derived_.contains(TensorAccess::impl(*operand)->data.shared_storage()))
+      check->derived_.insert(impl->data.shared_storage());
   }
 }
 
@@ -47,6 +51,16 @@ std::shared_ptr<Node> InputCheck::missed_leaf(const Tensor& tensor) const {
     waiting.insert(waiting.end(), node->inputs.begin(), node->inputs.end());
   }
   return nullptr;
+}
+
+bool InputCheck::has_kept_intermediate(const Tensor& result) const {
+  return std::ranges::any_of(derived_, [&](const std::weak_ptr<Storage>& known) {
+    const std::shared_ptr<Storage> memory = known.lock();
+    const auto views_it = [&](const Tensor& tensor) {
+      return tensor.defined() && &TensorAccess::impl(tensor)->data.storage() == memory.get();
+    };
+    return memory && !views_it(result) && std::ranges::none_of(inputs_, views_it);
+  });
 }
 
 void InputCheck::require_complete(const char* op, const Tensor& result) const {

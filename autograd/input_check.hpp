@@ -4,6 +4,7 @@
 // So if the forward also uses a weight that is not an input, that weight silently gets no gradient.
 
 #include <map>
+#include <set>
 #include <span>
 
 #include <lockstep/autograd/graph.hpp>
@@ -25,6 +26,10 @@ class InputCheck : NonCopyable {
   /// Throws if `result` depends on a leaf that requires a gradient, other than through the inputs.
   void require_complete(const char* op, const Tensor& result) const;
 
+  /// Returns whether a tensor that was computed from an input with a gradient is still alive, apart
+  /// from `result`. Backward may then read it, although it has no history.
+  bool has_kept_intermediate(const Tensor& result) const;
+
  private:
   /// Returns such a leaf of `tensor`, or null if it has none.
   std::shared_ptr<Node> missed_leaf(const Tensor& tensor) const;
@@ -34,6 +39,8 @@ class InputCheck : NonCopyable {
   int guards_ = no_grad_guards();
   /// The missed leaf of each tensor that was computed from one. A view is listed under its base.
   std::map<std::weak_ptr<TensorImpl>, std::shared_ptr<Node>, std::owner_less<>> missed_;
+  /// The memory of the tensors that were computed from an input with a gradient.
+  std::set<std::weak_ptr<Storage>, std::owner_less<>> derived_;
 };
 
 }  // namespace lockstep::detail

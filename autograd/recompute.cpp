@@ -106,6 +106,11 @@ class Recomputation : public std::enable_shared_from_this<Recomputation> {
 
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) {
     const SavedTensorHooks hooks([this](const Array& value) {
+      // The program may overwrite such a value before the second run, so it is kept, as a copy.
+      if (value.storage().exposure() == Exposure::Writes) {
+        slots_.emplace_back();
+        return SavedTensor{value, [](const Array& same) { return same; }};
+      }
       const auto slot =
           std::make_shared<RecomputedSlot>(RecomputedSlot{value.shape(), value.dtype()});
       slots_.push_back(slot);

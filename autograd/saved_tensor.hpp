@@ -35,7 +35,7 @@ class SavedValueCount {
 struct SavedTensor {
   static constexpr int kConstant = -1;
   static constexpr int kResult = -2;
-  static constexpr int kForCreateGraph = -3;
+  static constexpr int kForCreateGraph = -3;  ///< A constant that only `create_graph` reads.
 
   /// Returns the value as it was when it was saved.
   Array value() const;

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <lockstep/core/background_write.hpp>
+#include <lockstep/core/thread_state.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -17,7 +18,7 @@ struct BackgroundWrite : NonCopyable {
   std::function<void()> wait;
 };
 
-thread_local std::vector<std::weak_ptr<const BackgroundWrite>> background_writes;
+thread_local const ThreadState<std::vector<std::weak_ptr<const BackgroundWrite>>> background_writes;
 thread_local int ignoring_scopes = 0;
 
 /// Returns the first and the last column that a view can reach, if its storage is seen as rows of
@@ -48,15 +49,15 @@ bool may_share_elements(const Array& a, const Array& b) {
 
 std::shared_ptr<const void> begin_background_write(const Array& target,
                                                    std::function<void()> wait) {
-  std::erase_if(background_writes, [](const auto& write) { return write.expired(); });
+  std::erase_if(*background_writes, [](const auto& write) { return write.expired(); });
   auto write = std::make_shared<const BackgroundWrite>(target, std::move(wait));
-  background_writes.push_back(write);
+  background_writes->push_back(write);
   return write;
 }
 
 void Array::wait_for_overlapping_writes() const {
   if (ignoring_scopes > 0) return;
-  for (const auto& entry : background_writes) {
+  for (const auto& entry : *background_writes) {
     const auto write = entry.lock();
     if (write && may_share_elements(write->target, *this)) write->wait();
   }

@@ -3,12 +3,13 @@
 #include <vector>
 
 #include <lockstep/core/batch_record.hpp>
+#include <lockstep/core/thread_state.hpp>
 
 namespace lockstep::detail {
 
 BatchStack& batch_stack() {
-  thread_local BatchStack stack;
-  return stack;
+  thread_local const ThreadState<BatchStack> stack;
+  return *stack;
 }
 
 IndexRange even_range(std::int64_t whole, std::int64_t index, std::int64_t parts) {

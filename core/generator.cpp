@@ -14,6 +14,7 @@
 #include <lockstep/core/generator.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/thread_state.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -34,8 +35,6 @@ struct ThreadSeeds {
 };
 std::mutex thread_seeds_mutex;
 ThreadSeeds thread_seeds;
-
-bool is_main_thread() { return gettid() == getpid(); }
 
 /// The number of elements in the array that `out` holds some rows of.
 std::int64_t whole_numel(const Array& out, const Generator::Rows& rows) {

@@ -45,6 +45,7 @@ class StreamBatcher : public RankStream, NonCopyable {
   std::function<std::vector<Tensor>()> read_;
   dist::ProcessGroup world_;
   data::StreamLoaderOptions options_;
+  std::int64_t key_;  ///< Gives each loader other random numbers.
   std::int64_t batches_ = 0;
   std::int64_t samples_ = 0;
   bool is_dry_ = false;
@@ -66,8 +67,8 @@ namespace data {
 /// Taking a batch is a collective. A rank whose stream has run dry gets batches of no rows while
 /// the others go on, so no rank hangs, and each step is the mean over all the ranks' samples.
 ///
-/// The random numbers that a stream's `next` draws depend on the seed, the rank and the sample's
-/// number, and do not disturb the program's own.
+/// A new loader draws one number from the program's generator, so make it on all ranks. The random
+/// numbers that a stream's `next` draws depend only on that, the rank and the sample's number.
 template <std::size_t N>
 class StreamLoader : public detail::StreamBatcher {
  public:

@@ -64,16 +64,15 @@ class Objective {
   /// Returns the loss and the gradient at the present position.
   LinePoint evaluate() {
     ++evaluations;
-    Tensor own;
     const auto run = [&] {
       const EnableGradGuard recording;
-      own = closure_();
+      return closure_();
     };
     double loss = 0;
     if (wrapper_ != nullptr) {
       loss = wrapper_->loss_over_ranks(run);
     } else {
-      run();
+      const Tensor own = run();
       if (!own.defined() || own.numel() != 1)
         fail("[{}] the closure must return the loss, which has one element", kLbfgsStep);
       loss = own.item();

@@ -20,7 +20,11 @@ constexpr std::string_view kStreamPrefix = "stream.";
 
 StreamBatcher::StreamBatcher(std::size_t fields, std::function<std::vector<Tensor>()> read,
                              dist::ProcessGroup world, const data::StreamLoaderOptions& options)
-    : fields_(fields), read_(std::move(read)), world_(std::move(world)), options_(options) {
+    : fields_(fields),
+      read_(std::move(read)),
+      world_(std::move(world)),
+      options_(options),
+      key_(wrap(default_generator().integers({}, 0, INT64_MAX)).item<std::int64_t>()) {
   if (options.batch_size < 1)
     fail("[StreamLoader] batch_size is {}; it must be 1 or more", options.batch_size);
 }
@@ -28,7 +32,7 @@ StreamBatcher::StreamBatcher(std::size_t fields, std::function<std::vector<Tenso
 /// Reads and stacks up to a batch of samples. Returns no tensors if there are none.
 std::vector<Tensor> StreamBatcher::read_own_rows() {
   std::vector<std::vector<Tensor>> columns(fields_);
-  const std::uint64_t key = mix(mix(4, default_generator().seed()), world_.rank());
+  const std::uint64_t key = mix(mix(4, key_), thread_role().rank);
   for (std::int64_t row = 0; row < options_.batch_size && !is_dry_; ++row) {
     const GeneratorScope random(mix(key, samples_), key);
     const std::vector<Tensor> sample = read_();
@@ -87,7 +91,8 @@ std::vector<Tensor> StreamBatcher::next_batch(const std::source_location& site) 
 }
 
 StateDict StreamBatcher::with_position(const StateDict& of_stream) const {
-  StateDict state{{"batches", stored(batches_)},
+  StateDict state{{"key", stored(key_)},
+                  {"batches", stored(batches_)},
                   {"samples", stored(samples_)},
                   {"is_dry", stored(is_dry_ ? 1 : 0)}};
   for (const auto& [name, value] : of_stream)
@@ -106,11 +111,11 @@ void StreamBatcher::load_position(const StateDict& state,
     }
   }
   StateReader reader("StreamLoader::load_state_dict", own);
-  const std::tuple position(reader.count("batches"), reader.count("samples"),
+  const std::tuple position(reader.count("key"), reader.count("batches"), reader.count("samples"),
                             reader.count("is_dry") != 0);
   reader.require_all_taken();
   load_stream(of_stream);
-  std::tie(batches_, samples_, is_dry_) = position;
+  std::tie(key_, batches_, samples_, is_dry_) = position;
 }
 
 }  // namespace lockstep::detail

@@ -4,6 +4,7 @@
 #include <lockstep/core/capture/graph_capture.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/message.hpp>
+#include <lockstep/core/thread_state.hpp>
 #include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
@@ -48,8 +49,9 @@ struct DriftCheck::Registry {
 };
 
 const std::shared_ptr<DriftCheck::Registry>& DriftCheck::registry_of_this_rank() {
-  thread_local const auto registry = std::make_shared<Registry>();
-  return registry;
+  thread_local const ThreadState<std::shared_ptr<Registry>> registry;
+  if (!*registry) *registry = std::make_shared<Registry>();
+  return *registry;
 }
 
 DriftCheck::DriftCheck(WatchedParameters parameters, dist::ProcessGroup world,

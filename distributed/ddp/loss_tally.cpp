@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include <lockstep/core/message.hpp>
@@ -35,26 +36,52 @@ LossTally::LossTally() : outer_(std::exchange(open_tally, this)) {}
 LossTally::~LossTally() { open_tally = outer_; }
 
 void LossTally::add(const Tensor& loss, const Count& weight, bool is_counted,
-                    const TermWeights& weights) {
+                    const TermWeights& weights, bool ends_accumulation) {
   if (open_tally == nullptr) return;
+  LossTally& tally = *open_tally;
   const double share = weight.to_tensor(Device::cpu()).item();
-  if (share == 0) return;
-  if (!loss.defined()) {
-    ++open_tally->passes_without_loss_;
-    return;
+  if (share != 0 && !loss.defined()) tally.lacks_loss_ = true;
+  if (share != 0 && loss.defined()) {
+    tally.open_.total += share * with_factors(loss, weights);
+    if (is_counted) tally.open_.items += share;
+    tally.own_losses_.emplace_back(loss.detach().item(), share);
   }
-  open_tally->total_ += share * with_factors(loss, weights);
-  if (is_counted) open_tally->items_ += share;
+  if (ends_accumulation) tally.ended_.push_back(std::exchange(tally.open_, {}));
 }
 
-double LossTally::over(const dist::ProcessGroup& world) const {
-  const std::vector<double> sums =
-      sum_on_hosts({total_, items_, static_cast<double>(passes_without_loss_)},
-                   "the loss of an optimizer's closure", 0, world);
-  if (sums[2] > 0)
-    fail("[backward] in an optimizer's closure, call backward on the loss without a gradient");
-  // This is the divisor that the reducer uses for the gradients.
-  return sums[0] / (sums[1] > 0 ? sums[1] : world.size());
+double LossTally::over(const dist::ProcessGroup& world, const Tensor& returned) const {
+  constexpr const char* kPurpose = "the loss of an optimizer's closure";
+  std::vector<double> sums{lacks_loss_ || ended_.empty() ? 1.0 : 0.0};
+  for (const Accumulation& one : ended_) sums.insert(sums.end(), {one.total, one.items});
+  sums = sum_on_hosts(sums, kPurpose, 0, world);
+  // Each accumulation has the divisor that the reducer uses for its gradients.
+  double loss = 0;
+  for (std::size_t i = 1; i < sums.size(); i += 2)
+    loss += sums[i] / (sums[i + 1] > 0 ? sums[i + 1] : world.size());
+
+  // After several passes, the program may return the sum of their losses, or their mean.
+  double sum = 0, weighted = 0, weights = 0, size = 0;
+  for (const auto& [own, weight] : own_losses_) {
+    sum += own;
+    weighted += own * weight;
+    weights += weight;
+    size += std::abs(own);
+  }
+  const double given = returned.defined() && returned.numel() == 1 ? returned.item() : NAN;
+  const auto is_given = [&](double value) {
+    return std::abs(given - value) <= 1e-5 * (size + std::abs(value));
+  };
+  const bool fits = own_losses_.empty() || !std::isfinite(sum + loss) || is_given(loss) ||
+                    is_given(sum) || is_given(weighted / weights);
+  if (sum_on_hosts({fits ? 0.0 : 1.0}, kPurpose, 0, world)[0] + sums[0] > 0) {
+    fail(
+        "[LBFGS::step] under DistributedDataParallel, the closure must get all of its gradient "
+        "from "
+        "backward on the loss that it returns, and end with a pass outside no_sync; add any "
+        "penalty "
+        "to that loss");
+  }
+  return loss;
 }
 
 }  // namespace lockstep::detail

@@ -12,16 +12,24 @@ class LossTally : NonCopyable {
   LossTally();
   ~LossTally();
 
-  /// Notes a pass in the calling thread's tally, if it has one. `loss` may be undefined.
+  /// Notes a pass in the calling thread's tally, if it has one. `loss` may be undefined. A pass
+  /// outside `no_sync` ends an accumulation.
   static void add(const Tensor& loss, const Count& weight, bool is_counted,
-                  const TermWeights& weights);
-  /// Returns the loss of the global batch. This is a collective.
-  double over(const dist::ProcessGroup& world) const;
+                  const TermWeights& weights, bool ends_accumulation);
+  /// Returns the loss of the global batch. This is a collective. It throws on all ranks unless each
+  /// has `returned` that loss or its own, since the gradient would belong to another function.
+  double over(const dist::ProcessGroup& world, const Tensor& returned) const;
 
  private:
-  double total_ = 0;
-  double items_ = 0;
-  int passes_without_loss_ = 0;
+  struct Accumulation {
+    double total = 0;  ///< The sum of the weighted losses.
+    double items = 0;  ///< The sum of the counts, if there were any.
+  };
+
+  std::vector<Accumulation> ended_;
+  Accumulation open_;
+  std::vector<std::pair<double, double>> own_losses_;  ///< Each pass's loss and weight.
+  bool lacks_loss_ = false;  ///< The program has given a pass a gradient of its own.
   LossTally* outer_;
 };
 

@@ -249,10 +249,10 @@ void Reducer::read_gpu_count() {
   gpu_count_.clear();
 }
 
-double Reducer::Parameter::loss_over_ranks(const std::function<void()>& run_passes) const {
+double Reducer::Parameter::loss_over_ranks(const std::function<Tensor()>& closure) const {
   LossTally tally;  // NOLINT(misc-const-correctness): the passes add to it.
-  run_passes();
-  return tally.over(reducer.world);
+  const Tensor returned = closure();
+  return tally.over(reducer.world, returned);
 }
 
 void Reducer::Parameter::label_grad() const {

@@ -66,7 +66,7 @@ class Reducer {
     void on_cleared() override;
     bool grad_is_partial() const override { return is_partial; }
     const Tensor& grad_holder() const override { return holder; }
-    double loss_over_ranks(const std::function<void()>& run_passes) const override;
+    double loss_over_ranks(const std::function<Tensor()>& closure) const override;
 
     Leaf& leaf() const { return *TensorAccess::impl(tensor)->node->leaf; }
     /// Writes this rank's term of the sum to `out`. Usually the engine has put it there already.
@@ -127,6 +127,7 @@ class Reducer {
   bool syncing_ = false;        ///< The running pass is outside no_sync.
   std::size_t unlaunched_ = 0;  ///< The parameters before this index have not been launched.
   GpuCount gpu_count_;
+  /// `any_spans` holds a weak pointer to this, and so knows whether the reducer still exists.
   const std::shared_ptr<const Reducer*> self_ = std::make_shared<const Reducer*>(this);
 };
 

@@ -144,7 +144,7 @@ WeightedBackward::WeightedBackward(const Tensor& loss, std::optional<Count> coun
     has_items_ = weight_.to_tensor(loss.device()) > 0;
     find_nodes_after_collectives(loss);
   }
-  LossTally::add(loss, weight_, count_.has_value(), terms_);
+  LossTally::add(loss, weight_, count_.has_value(), terms_, reducer.is_syncing());
   outer_ = std::exchange(running_policy, this);
 }
 

@@ -121,3 +121,36 @@ TEST_CASE("a buffer that is overwritten before backward still gives the right gr
     CHECK(values(autograd::grad(slope.sum(), {x})[0]) == Numbers{6, 12});
   }
 }
+
+TEST_CASE("a custom op that changes a tensor after saving it is refused") {
+  const Tensor w = variable({3, 4});
+  for (const int way : {0, 1, 2}) {
+    const Tensor owner = here(tensor({1.0, 2.0}));
+    const Tensor state = way == 0 ? alias_of(owner) : owner;
+    const auto advance = [&](OpContext& op) {
+      op.saved = {state};
+      Tensor result = state * w;
+      (way == 2 ? owner : alias_of(owner)).fill_(100);
+      return result;
+    };
+    CHECK_ERROR(custom_op("step", {w}, advance, {}), "after saving it");
+  }
+}
+
+TEST_CASE("gradients may be returned in one buffer, and a recomputed block may capture one") {
+  const Tensor scratch = here(tensor({1.0}));
+  const Tensor x = variable({0});
+  const auto times = [&](double factor) {
+    return custom_op(
+        "times", {x}, [&](OpContext&) { return x * factor; },
+        [&, factor](const OpContext&, const Tensor& grad) {
+          return std::vector{alias_of(scratch).copy_(grad * factor)};
+        });
+  };
+  CHECK(autograd::grad(times(2) + times(5), {x})[0].item() == 7);
+
+  const Tensor factor = alias_of(scratch.fill_(3));
+  const Tensor y = recompute([factor](const Tensor& h) { return h * factor; }, x);
+  alias_of(scratch).fill_(9);
+  CHECK(autograd::grad(y, {x})[0].item() == 3);
+}

@@ -72,6 +72,15 @@ TEST_CASE("a custom op has higher derivatives if its backward is made of ops, an
           },
           [](const OpContext& op, const Tensor& grad) { return std::vector{op.saved[0] * grad}; }),
       "caching");
+  Tensor captured;
+  const auto capturing = [&](OpContext& /*op*/) {
+    captured = 3 * x * x;
+    return x * x * x;
+  };
+  CHECK_ERROR(
+      cube("capturing", capturing,
+           [&](const OpContext&, const Tensor& grad) { return std::vector{captured * grad}; }),
+      "the backward of capturing cannot");
 }
 
 TEST_CASE("gradgradcheck finds a backward whose own derivative is wrong") {
@@ -150,6 +159,9 @@ TEST_CASE("grad refuses a derivative that would depend on the number of ranks") 
     const data::BatchScope batch(4, world.size(), world.rank());
     const Tensor x = batch.of(here(ones({4, 2}))).detach().requires_grad_();
     CHECK_ERROR(autograd::grad(model(x).mean(), {x}, {.create_graph = true}),
+                "differentiate the sum");
+    CHECK_ERROR(autograd::grad(model(x).mean(), {x}), "differentiate the sum");
+    CHECK_ERROR(autograd::grad(model(x).mean(), net.parameters(), {.create_graph = true}),
                 "differentiate the sum");
     CHECK_ERROR(autograd::grad(dist::differentiable::all_reduce(model(x).sum(), world), {x}),
                 "differentiate before the collective");

@@ -53,18 +53,21 @@ TEST_CASE("streams that run dry at different times give the mean over all sample
   }
 }
 
-TEST_CASE("each rank's stream draws its own numbers, and leaves the program's alone") {
+TEST_CASE("each loader and rank draws its own numbers, and leaves the program's alone") {
   on_ranks(2, [](const dist::ProcessGroup& world) {
-    manual_seed(1);
-    const Tensor expected = rand({3});
-    manual_seed(1);
-    Counter stream(0, 2);
-    data::StreamLoader loader(stream, world, {.batch_size = 4});
-    for (const auto& [x, noise] : loader) {
-      const Numbers all = values(world.all_gather(noise));
-      CHECK(std::set(all.begin(), all.end()).size() == 4);
+    std::set<double> seen;
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      Counter stream(0, 2);
+      data::StreamLoader loader(stream, world, {.batch_size = 4});
+      const Tensor state = get_rng_state();
+      const Tensor expected = rand({3});
+      set_rng_state(state);
+      for (const auto& [x, noise] : loader) {
+        for (const double value : values(world.all_gather(noise))) seen.insert(value);
+      }
+      CHECK(gap(rand({3}), expected) == 0);
     }
-    CHECK(gap(rand({3}), expected) == 0);
+    CHECK(seen.size() == 8);
   });
 }
 

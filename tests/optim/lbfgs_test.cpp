@@ -96,6 +96,28 @@ TEST_CASE("L-BFGS makes one rank's moves on several, whatever the loss was divid
   }
 }
 
+TEST_CASE("under the wrapper, L-BFGS adds up several passes, and refuses another loss") {
+  on_ranks(2, [](const dist::ProcessGroup& world) {
+    nn::Linear net(1, 1);
+    net.to(device());
+    dist::DistributedDataParallel model(net, world);
+    optim::LBFGS optimizer(net.parameters(), {.max_iter = 1});
+    const auto closure_with = [&](int passes, double extra) {
+      return [&, passes, extra] {
+        optimizer.zero_grad();
+        const Tensor loss = square(model(here(ones({1, 1})))).mean();
+        for (int i = 0; i < passes; ++i)
+          model.backward(square(model(here(ones({1, 1})))).mean(), 1);
+        return passes * loss + extra * world.rank();
+      };
+    };
+    const double one = square(net(here(ones({1, 1})))).item();
+    CHECK(std::abs(optimizer.step(closure_with(2, 0)).item() - 2 * one) < 1e-6);
+    CHECK_ERROR(optimizer.step(closure_with(1, 0.5)), "on the loss that it returns");
+    CHECK_ERROR(optimizer.step(closure_with(0, 0)), "on the loss that it returns");
+  });
+}
+
 TEST_CASE("a checkpoint resumes L-BFGS with the same bits") {
   const TempFolder folder;
   on_ranks(1, [&](const dist::ProcessGroup& world) {

@@ -19,6 +19,8 @@ TEST_CASE("dist::init joins any launcher's job, and the program goes on after it
     const Outcome outcome = own_main(launch(launcher, 2), "once");
     CHECK_MESSAGE(outcome.code == 0, outcome.err);
     CHECK(sorted_lines(outcome.out) == Strings{"after", "after", "sum 3", "sum 3"});
+    const Outcome as_static = own_main(launch(launcher, 2), "static");
+    CHECK_MESSAGE(as_static.code == 0, as_static.err);
   });
 }
 

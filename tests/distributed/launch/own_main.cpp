@@ -21,6 +21,13 @@ void add_ranks(const std::string& scenario) {
 
 int main(int /*argc*/, char** argv) try {
   const std::string scenario = argv[1];
+  if (scenario == "static") {
+    static const dist::Job job = dist::init();
+    static nn::Linear net(2, 1);
+    static dist::DistributedDataParallel model(net, job.world());
+    model.backward(model(ones({1, 2})).mean(), 1);
+    return 0;
+  }
   add_ranks(scenario);
   if (scenario == "twice") add_ranks(scenario);
   std::cout << "after\n";
