@@ -26,6 +26,8 @@ function(lockstep_compile_like_the_library target)
     -fwrapv # int64 tensors wrap around on overflow, as PyTorch's do.
     # A unity build #includes its sources, so GCC would give a warning that is meant for headers.
     $<$<AND:$<BOOL:${LOCKSTEP_UNITY_BUILD}>,$<CXX_COMPILER_ID:GNU>>:-Wno-subobject-linkage>
+    # Clang warns of each `omp simd` loop that it leaves scalar, and of GCC 12's own stable_sort.
+    $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed> $<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>
     $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${flags}>")
   if(LOCKSTEP_SANITIZERS)

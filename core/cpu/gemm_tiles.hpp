@@ -41,12 +41,13 @@ void pack_rows(const Packing<typename Simd::Element>* job) {
     const auto* row = from + p * kPerWord<Simd> * pitch;
     [[maybe_unused]] const auto* next = 2 * p + 1 < depth ? row + pitch : nullptr;
     const auto copy = [&](std::int64_t j, std::int64_t count, float* to) {
-      auto& packed = *reinterpret_cast<Vector*>(to);
+      Vector packed;
       if constexpr (kPerWord<Simd> == 1) {
         Simd::load(packed, row + j, count);
       } else {
         Simd::load_pairs(packed, row + j, next != nullptr ? next + j : nullptr, count);
       }
+      *reinterpret_cast<typename Simd::Unaligned*>(to) = packed;
     };
     float* to = panels + p * kPanelWidth;
     std::int64_t left = 0;
@@ -78,7 +79,8 @@ void pack_columns(const Packing<typename Simd::Element>* job) {
       Simd::transpose(square);
 #pragma GCC unroll 16
       for (std::int64_t i = 0; i < kLanes; ++i) {
-        if (p + i < words) *reinterpret_cast<Vector*>(to + (p + i) * kPanelWidth) = square[i];
+        if (p + i < words)
+          *reinterpret_cast<typename Simd::Unaligned*>(to + (p + i) * kPanelWidth) = square[i];
       }
     }
   }
@@ -121,8 +123,10 @@ void multiply_tile(const TileJob* job, const float* b, std::int64_t left) {
       float word = 0;
       std::memcpy(&word, a + i * job->a_pitch, sizeof(word));
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        Simd::add_product(sums[i][j], word, reinterpret_cast<const Vector*>(b)[j]);
+      for (int j = 0; j < kVectors; ++j) {
+        const Vector row = reinterpret_cast<const typename Simd::Unaligned*>(b)[j];
+        Simd::add_product(sums[i][j], word, row);
+      }
     }
   }
 

@@ -22,8 +22,10 @@ namespace lockstep::detail::cpu {
 constexpr std::int64_t kMostBlockWords = 192 * 1024;
 
 struct PortableFloats {
-  /// A vector that may lie at any float's address.
-  using Vector [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
+  using Vector [[gnu::vector_size(16), gnu::aligned(16)]] = float;
+  /// A vector at any float's address. Copy it before you pass it on, because Clang takes every
+  /// reference to a vector to be aligned.
+  using Unaligned [[gnu::vector_size(16), gnu::aligned(4), gnu::may_alias]] = float;
   /// Computes sum += a b.
   static void add_product(Vector& sum, float a, const Vector& b) { sum += a * b; }
 };
@@ -36,7 +38,8 @@ struct PortableFloats {
 
 struct Avx2Floats {
   using Element = float;
-  using Vector [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  using Vector [[gnu::vector_size(32), gnu::aligned(32)]] = float;
+  using Unaligned [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
   static constexpr std::int64_t kLanes = 8;
   /// The width of a tile, in vectors. Its sums must leave a few of the registers free.
   static constexpr int kTileVectors = 2;
@@ -103,7 +106,8 @@ struct Avx2Floats {
 
 struct Avx512Floats {
   using Element = float;
-  using Vector [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
+  using Vector [[gnu::vector_size(64), gnu::aligned(64)]] = float;
+  using Unaligned [[gnu::vector_size(64), gnu::aligned(4), gnu::may_alias]] = float;
   static constexpr std::int64_t kLanes = 16;
   static constexpr int kTileVectors = 4;
   static constexpr std::int64_t kBlockWords = kMostBlockWords;

@@ -15,6 +15,7 @@ namespace {
 template <class Floats, int kRows, int kVectors>
 void small_gemm_tile(const SmallGemm& gemm, std::int64_t top, std::int64_t left) {
   using Vector = typename Floats::Vector;
+  using Unaligned = typename Floats::Unaligned;
   const std::int64_t row_step = gemm.transpose_a ? 1 : gemm.a.pitch;
   const std::int64_t column_step = gemm.transpose_a ? gemm.a.pitch : 1;
   const std::int64_t rows = gemm.m - top;
@@ -25,23 +26,28 @@ void small_gemm_tile(const SmallGemm& gemm, std::int64_t top, std::int64_t left)
     // A tile that reaches past the last row repeats that row, and does not store the repeats.
     const std::int64_t row = top + std::min<std::int64_t>(i, rows - 1);
     a[i] = gemm.a.data + row * row_step;
-    const auto* out = reinterpret_cast<const Vector*>(gemm.out.row(row) + left);
+    const auto* out = reinterpret_cast<const Unaligned*>(gemm.out.row(row) + left);
 #pragma GCC unroll 4
-    for (int j = 0; j < kVectors; ++j) sums[i][j] = gemm.accumulate ? out[j] : Vector{};
+    for (int j = 0; j < kVectors; ++j) {
+      sums[i][j] = Vector{};
+      if (gemm.accumulate) sums[i][j] = out[j];
+    }
   }
   for (std::int64_t p = 0; p < gemm.k; ++p) {
-    const auto* b = reinterpret_cast<const Vector*>(gemm.b.row(p) + left);
+    const auto* b = reinterpret_cast<const Unaligned*>(gemm.b.row(p) + left);
 #pragma GCC unroll 8
     for (int i = 0; i < kRows; ++i) {
 #pragma GCC unroll 4
-      for (int j = 0; j < kVectors; ++j)
-        Floats::add_product(sums[i][j], a[i][p * column_step], b[j]);
+      for (int j = 0; j < kVectors; ++j) {
+        const Vector row = b[j];
+        Floats::add_product(sums[i][j], a[i][p * column_step], row);
+      }
     }
   }
 #pragma GCC unroll 8
   for (int i = 0; i < kRows; ++i) {
     if (i >= rows) continue;
-    auto* out = reinterpret_cast<Vector*>(gemm.out.row(top + i) + left);
+    auto* out = reinterpret_cast<Unaligned*>(gemm.out.row(top + i) + left);
 #pragma GCC unroll 4
     for (int j = 0; j < kVectors; ++j) out[j] = sums[i][j];
   }
