@@ -52,7 +52,10 @@ check_cuda-12() {
 check_clang() {
   configure clang -DCMAKE_CXX_COMPILER=clang++-19 -DLOCKSTEP_WARNINGS_AS_ERRORS=ON
   build
-  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" -E fetched
+  ctest --test-dir "$folder" --output-on-failure --no-tests=error --parallel "$(nproc)" \
+    --timeout 600 -E '^(package-fetched|processes)$'
+  # Debian's oneDNN loads GCC's OpenMP, which binds the process before Clang's can count the cores.
+  "$folder/bin/test-processes" "--test-case-exclude=OpenMP's binding*"
 }
 
 # Unpacks Debian's arm64 packages of the required libraries into the folder $1. apt gets lists of

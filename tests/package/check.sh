@@ -66,7 +66,10 @@ use_shared_library() {
   local library exported flags
   library=$(find "$prefix" -name liblockstep.so)
   exported=$(nm --dynamic --defined-only --demangle "$library" | cut -d ' ' -f 3-)
-  if grep -vE '^(.* )?lockstep::' <<<"$exported"; then die "These symbols are not Lockstep's."; fi
+  # An older nm cannot demangle all of Clang's names.
+  if grep -vE '^((.* )?lockstep::|_ZNK?8lockstep)' <<<"$exported"; then
+    die "These symbols are not Lockstep's."
+  fi
   if grep -E '^lockstep::(cuda::|detail::(kernels|os|cpu|Reducer|Array|GroupImpl)::)' <<<"$exported"; then
     die "These symbols are private."
   fi
