@@ -1,5 +1,6 @@
 #include <mutex>
 #include <set>
+#include <utility>
 
 #include <lockstep/autograd/custom_op.hpp>
 #include <lockstep/autograd/exposed_memory.hpp>
