@@ -1,7 +1,8 @@
 # The tests of Lockstep inside another program: its memory, its main, its MPI and its curves.
 
 lockstep_add_suite(second-order SHARED autograd/grad_test.cpp autograd/exposed_memory_test.cpp
-  optim/lbfgs_test.cpp data/stream_test.cpp)
+  optim/lbfgs_test.cpp distributed/ddp/second_order_test.cpp
+  distributed/collectives/stream_loader_test.cpp)
 
 lockstep_add_suite(pinn LABELS release-only SOURCES examples/pinn_test.cpp PROGRAMS lockstep-pinn)
 set_tests_properties(pinn PROPERTIES RUN_SERIAL ON)

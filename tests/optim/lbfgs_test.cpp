@@ -63,61 +63,6 @@ TEST_CASE("L-BFGS names a wrong use") {
   CHECK_ERROR(mixed.step([&] { return x.sum(); }), "all float32 or all float64");
 }
 
-TEST_CASE("L-BFGS makes one rank's moves on several, whatever the loss was divided by") {
-  for (const int rows : {11, 2}) {
-    for (const bool is_counted : {true, false}) {
-      on_ranks(3, [&](const dist::ProcessGroup& world) {
-        const auto train = [&](const dist::ProcessGroup& group) {
-          manual_seed(2);
-          nn::Sequential net{nn::Linear(2, 4), nn::Tanh(), nn::Linear(4, 1)};
-          net.to(DType::Float64);
-          net.to(device());
-          const Tensor points = here(randn({rows, 2}, {.dtype = DType::Float64}));
-          dist::DistributedDataParallel model(net, group);
-          optim::LBFGS optimizer(net.parameters(), {.max_iter = 4, .line_search_fn = StrongWolfe});
-          const auto closure = [&] {
-            const data::BatchScope batch(rows, group.size(), group.rank());
-            const Tensor x = batch.of(points);
-            const Tensor errors = square(model(x) - sin(x.sum(1, true)));
-            const Tensor mask = x.slice(1, 0, 1) >= points[0][0];
-            Tensor loss = errors.mean() + (errors * mask).sum() / mask.sum();
-            optimizer.zero_grad();
-            is_counted ? model.backward(loss, batch.rows()) : loss.backward();
-            return loss;
-          };
-          const Tensor first = optimizer.step(closure);
-          return stack({first, optimizer.step(closure)});
-        };
-        const Tensor alone = train(world.split(world.rank()));
-        CHECK(alone[1].item() < alone[0].item());
-        CHECK(gap(train(world), alone) < 1e-9);
-      });
-    }
-  }
-}
-
-TEST_CASE("under the wrapper, L-BFGS adds up several passes, and refuses another loss") {
-  on_ranks(2, [](const dist::ProcessGroup& world) {
-    nn::Linear net(1, 1);
-    net.to(device());
-    dist::DistributedDataParallel model(net, world);
-    optim::LBFGS optimizer(net.parameters(), {.max_iter = 1});
-    const auto closure_with = [&](int passes, double extra) {
-      return [&, passes, extra] {
-        optimizer.zero_grad();
-        const Tensor loss = square(model(here(ones({1, 1})))).mean();
-        for (int i = 0; i < passes; ++i)
-          model.backward(square(model(here(ones({1, 1})))).mean(), 1);
-        return passes * loss + extra * world.rank();
-      };
-    };
-    const double one = square(net(here(ones({1, 1})))).item();
-    CHECK(std::abs(optimizer.step(closure_with(2, 0)).item() - 2 * one) < 1e-6);
-    CHECK_ERROR(optimizer.step(closure_with(1, 0.5)), "on the loss that it returns");
-    CHECK_ERROR(optimizer.step(closure_with(0, 0)), "on the loss that it returns");
-  });
-}
-
 TEST_CASE("a checkpoint resumes L-BFGS with the same bits") {
   const TempFolder folder;
   on_ranks(1, [&](const dist::ProcessGroup& world) {
