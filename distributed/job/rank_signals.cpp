@@ -11,7 +11,7 @@ struct Membership {
   RankSignals::Fallback fallback;
 };
 
-/// This process's job and rank. It is never freed, because a signal handler or a StopRequest may
+/// This process's job and rank. It outlives the job, because a signal handler or a StopRequest may
 /// read it at any time.
 std::atomic<const Membership*> membership = nullptr;
 std::atomic<int> fatal_signal = 0;
@@ -46,7 +46,9 @@ bool on_closed_pipe(int signal) { return RankSignals::is_stopping() || fall_back
 RankSignals::RankSignals(const std::shared_ptr<JobStore>& job, int rank, Fallback fallback)
     : stops_(os::SignalHandlers::for_stops(on_stop_signal)),
       closed_pipes_({SIGPIPE}, on_closed_pipe) {
-  membership = new Membership{job, rank, fallback};
+  // A reader may still hold the last job's, so only the one before that is freed.
+  static std::atomic<const Membership*> last = nullptr;
+  delete last.exchange(membership.exchange(new Membership{job, rank, fallback}));
   count_stop_requests(0);  // Publish the StopRequests that were made before dist::run.
 }
 
