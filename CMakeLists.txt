@@ -38,6 +38,7 @@ lockstep_add_folders(lockstep-common distributed distributed/collectives distrib
   distributed/checkpoint)
 lockstep_add_folders(lockstep-common backends distributed/job distributed/backends
   distributed/backends/shm distributed/launch)
+lockstep_add_folders(lockstep-common hosts distributed/backends/net distributed/rendezvous)
 lockstep_add_source_group(lockstep-common backends distributed/backends/nccl/launch_lock.cpp)
 # nlohmann-json is slow to compile, so trace_file.cpp joins the group that already uses it.
 lockstep_add_source_group(lockstep-common data core/tracing/trace_file.cpp)
@@ -57,6 +58,7 @@ endforeach()
 include(LockstepOneDNN)
 include(LockstepPictures)
 include(LockstepMpi)
+include(LockstepUcx)
 include(LockstepTensorBoard)
 
 lockstep_make_library_part(lockstep-common)

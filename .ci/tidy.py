@@ -110,7 +110,7 @@ def unbuilt_unit(source: Path) -> Unit:
         flags += ["-isystem", str(Path(cached("CMAKE_CUDA_COMPILER")).parent.parent / "include")]
         flags += ["-isystem", cached("LOCKSTEP_NCCL_INCLUDE_DIR")]
         flags += ["-idirafter", cached("LOCKSTEP_CUBLAS_INCLUDE_DIR")]
-    if source.stem.endswith("onednn3"):
+    if source.stem == "matmul_onednn":
         flags += ["-isystem", f"{CACHE}/ci-tools/include"]
     return Unit([source], flags)
 

@@ -19,6 +19,7 @@
 #include <lockstep/autograd/engine.hpp>
 #include <lockstep/autograd/exposed_memory.hpp>
 #include <lockstep/autograd/record.hpp>
+#include <lockstep/autograd/step_count.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/trace.hpp>
@@ -227,9 +228,15 @@ class BackwardPass {
 
 }  // namespace
 
+std::int64_t& step_count() {
+  thread_local std::int64_t count = 0;
+  return count;
+}
+
 void run_backward(const Tensor& root, Tensor seed, const PassOptions& options) {
   const TraceScope traced("backward");
   require_whole_loss(root);
+  ++step_count();
   const EnableGradGuard recording;
   std::optional<NoGradGuard> no_grad;
   if (!options.create_graph) no_grad.emplace();

@@ -167,6 +167,13 @@ double time_all_reduce(std::int64_t bytes, const dist::ProcessGroup& world) {
   return seconds_for([&] { world.all_reduce(values); }, world);
 }
 
+/// Runs `count` all-reduces, so that the caller can count what they put on the wire.
+double repeat_all_reduce(std::int64_t bytes, std::int64_t count, const dist::ProcessGroup& world) {
+  const Tensor values = zeros({bytes / 4}, {.device = world.device()});
+  for (std::int64_t i = 0; i < count; ++i) world.all_reduce(values);
+  return 0;
+}
+
 double time_epoch(std::int64_t rows, const dist::ProcessGroup& world) {
   const data::TensorDataset dataset(rand({rows, 16}), randint(0, 10, {rows}));
   const data::DataLoader loader(dataset, data::DistributedSampler(rows, world.size(), world.rank()),
@@ -191,6 +198,8 @@ double measure(const std::string& work, const std::vector<std::int64_t>& numbers
     if (work == "start-up") return free_megabytes_after_start(numbers[0], world);
     if (work == "all-reduce") return time_all_reduce(numbers[0], world);
     if (work == "epoch") return time_epoch(numbers[0], world);
+  } else if (work == "all-reduces") {
+    return repeat_all_reduce(numbers[0], numbers[1], world);
   } else if (widths.size() > 1) {
     if (work == "eager" || work == "graph")
       return time_step(numbers[0], widths, work == "graph", world);

@@ -13,7 +13,7 @@ set(CPACK_SOURCE_IGNORE_FILES "/build/" "/\\.git")
 
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "cmake (>= 3.22)")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "cmake (>= 3.22), libucx0, libsodium23 | libsodium26")
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON) # Depend on the shared libraries that the programs load.
 
 # Collect the library files that a user's program must link to along with Lockstep.

@@ -1,11 +1,10 @@
-# Adds the backend for several hosts to the library, or its stub in a build without MPI.
+# Adds the network over MPI to the library, or its stub in a build without MPI.
 
 option(LOCKSTEP_USE_MPI "Run on several hosts with MPI, if it is found" ON)
 
 if(LOCKSTEP_USE_MPI)
   find_package(LockstepMPI)
 endif()
-lockstep_add_source_group(lockstep-common backends distributed/backends/net/net_transport.cpp)
 if(LOCKSTEP_USE_MPI AND LockstepMPI_FOUND)
   set(LOCKSTEP_HAS_MPI ON)
   target_sources(lockstep-common PRIVATE distributed/backends/net/mpi_network.cpp)
@@ -15,6 +14,6 @@ if(LOCKSTEP_USE_MPI AND LockstepMPI_FOUND)
   list(APPEND LOCKSTEP_LIBRARIES lockstep::mpi)
 else()
   set(LOCKSTEP_HAS_MPI OFF)
-  message(STATUS "Building without MPI: a job can use one host only.")
+  message(STATUS "Building without MPI: mpirun can start a job on one host only.")
   target_sources(lockstep-common PRIVATE distributed/backends/net/no_mpi.cpp)
 endif()

@@ -6,10 +6,10 @@ endif()
 if(LockstepOneDNN_FOUND)
   file(STRINGS ${LOCKSTEP_ONEDNN_INCLUDE_DIR}/oneapi/dnnl/dnnl_version.h
     is_onednn_2 REGEX "define DNNL_VERSION_MAJOR +2")
-  if(is_onednn_2)
-    lockstep_add_source_group(lockstep-common cpu core/cpu/product_onednn2.cpp)
+  if(is_onednn_2 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    lockstep_add_source_group(lockstep-common cpu core/cpu/sgemm_onednn.cpp)
   else()
-    target_sources(lockstep-common PRIVATE core/cpu/product_onednn3.cpp)
+    target_sources(lockstep-common PRIVATE core/cpu/matmul_onednn.cpp)
   endif()
   lockstep_add_source_group(lockstep-common cpu core/cpu/gemm_onednn.cpp
     core/cpu/convolution_onednn.cpp)

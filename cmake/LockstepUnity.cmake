@@ -15,7 +15,7 @@ endfunction()
 function(lockstep_add_folders target group)
   list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
-  # The caller adds the files that suit the installed version of oneDNN.
-  list(FILTER sources EXCLUDE REGEX "_onednn[0-9]?\\.cpp$")
+  # The caller adds the files that suit the optional libraries that are installed.
+  list(FILTER sources EXCLUDE REGEX "(_onednn|(mpi|ucx)_network|no_(mpi|ucx)|sodium)\\.cpp$")
   lockstep_add_source_group(${target} ${group} ${sources})
 endfunction()

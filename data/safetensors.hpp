@@ -16,7 +16,8 @@ using Metadata = std::map<std::string, std::string>;
 
 /// Writes `tensors`, which may be on any device, and `metadata` to a file that Python's
 /// `safetensors` reads. An old file is replaced only once the new one is complete. This is not a
-/// collective, so one rank or several may call it.
+/// collective, so one rank or several may call it. The metadata gets the `format` "pt" unless it
+/// has one, because many versions of `transformers` refuse a file without.
 ///
 /// Throws an `Error` if the file cannot be written, if a name or the metadata is not UTF-8, or if a
 /// tensor is sharded across ranks. `dist::save_weights` saves sharded tensors. It also throws if

@@ -1,3 +1,4 @@
+#include <lockstep/core/os/scheduling.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/data/workers.hpp>
 
@@ -12,6 +13,7 @@ Workers::Workers(std::function<Batch(std::int64_t)> fetch, std::int64_t count, i
 
 void Workers::work(const std::stop_token& stop) {
   set_num_threads(1);
+  os::use_all_cores();
   const auto has_work = [this] {
     return next_to_start_ < std::min(count_, next_to_take_ + prefetch_);
   };

@@ -20,6 +20,7 @@ namespace lockstep::detail {
 
 class CheckpointFolder;
 class CheckpointReader;
+struct PreparedSave;
 
 /// The accessors of one object that a checkpoint tracks.
 struct Tracked {
@@ -129,6 +130,16 @@ class Checkpoint {
   /// The first save calls the `step` of an optimizer of your own class three times, and undoes
   /// each, to find out whether it has state that is not saved.
   void save(CallSite site = CallSite::current()) const;
+  /// Does what `save` does, but returns once rank 0 has a copy of the state. A thread then writes
+  /// that copy while training goes on. So rank 0 needs memory for the whole state, even if that is
+  /// sharded. This is a collective.
+  ///
+  /// A rank has one such write at a time: every collective of a `Checkpoint` first calls `wait`. If
+  /// the write fails, that call throws, or else the job fails at its end.
+  void save_async(CallSite site = CallSite::current()) const;
+  /// Waits until the write of the last `save_async` has ended. This is a collective. Throws on all
+  /// ranks if that write has failed, in which case the older checkpoints are kept.
+  void wait(CallSite site = CallSite::current()) const;
   /// Loads the folder's newest checkpoint into the tracked objects and returns true, or returns
   /// false if there is none. This is a collective. If the newest is damaged, it says so on stderr
   /// and loads an older one. Throws on all ranks if all are damaged, or if the file does not match
@@ -145,12 +156,19 @@ class Checkpoint {
   void add(const std::string& name, detail::Tracked tracked);
   /// Returns the entry "value" of `state`. Throws unless it has `shape`.
   static Tensor value_in(const StateDict& state, const Shape& shape);
+  /// Starts one of the collectives above, and waits for the write that may still be running.
+  void begin(const char* name, CallSite site) const;
+  /// Does the part of a save that comes before the write.
+  detail::PreparedSave prepare_save() const;
+  void note_saved(const detail::PreparedSave& save) const;
   void require_same_on_all_ranks() const;
   /// Returns the changes in the settings since `saved`. Throws if a required one has changed.
   std::string changes_since(const detail::CheckpointReader& saved) const;
 
   ProcessGroup world_;
   std::shared_ptr<detail::CheckpointFolder> folder_;  ///< It is null except on rank 0.
+  /// Destroying it waits for the write of the last `save_async`.
+  mutable std::shared_ptr<void> write_;
   detail::TrackedObjects tracked_;
   std::map<std::string, Fact> facts_;
   bool resumes_ = false;  ///< The program has called `restore`, so it means to resume from here.

@@ -83,8 +83,8 @@ class ProcessGroup {
   int local_rank() const;
   /// Returns the device on which this rank should keep its model.
   Device device() const;
-  /// Returns the name of the backend for CPU tensors: "shared memory" or "mpi", followed by the
-  /// simulated slow link if there is one.
+  /// Returns the name of the backend for CPU tensors: "shared memory", "ucx" or "mpi", followed by
+  /// the simulated slow link if there is one.
   std::string backend() const;
 
   /// Combines all ranks' tensors element by element with `op`, and overwrites each `tensor` with

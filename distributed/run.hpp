@@ -31,6 +31,10 @@ struct RunOptions {
   /// A simulated slow network between CPU ranks, such as "1Gbit,50us". The default is
   /// LOCKSTEP_LINK. An empty string means none.
   std::optional<std::string> link = {};
+  /// How often the ranks are started again after one has failed. Each then runs the program from
+  /// the start, so it should restore a `Checkpoint`. A rank that is killed or crashes is always
+  /// retried. An exception is not, if the same one has ended the same step before.
+  int max_restarts = 0;
 };
 
 /// The function that each rank runs. `world` is the group of all the job's ranks.
@@ -42,16 +46,21 @@ using RankFunction = std::function<void(ProcessGroup& world)>;
 ///
 /// Each rank is a process that runs this program again from the start. So the code before this call
 /// runs in every rank, and the code after it runs only in the original process. A job of one rank
-/// runs in the original process. If a rank throws, crashes or is killed, all ranks are ended.
+/// runs in the original process, unless it may be restarted. If a rank throws, crashes or is
+/// killed, all ranks are ended.
 ///
 /// Under torchrun, mpirun or srun, the launcher's tasks are the ranks, and `run` returns in each.
 int run(const RunOptions& options, const RankFunction& function);
 /// Calls `run` with the default options.
 inline int run(const RankFunction& function) { return run({}, function); }
 
+/// Returns true if torchrun, mpirun, srun or the like has started this program. Its output then
+/// usually ends up in a log, even if stdout looks like a terminal.
+bool has_launcher();
+
 /// Runs `function` on CPU ranks that are threads of this process, which suits tests and debuggers.
-/// Rethrows the exception of the first rank that fails. Throws if `options` are invalid or ask for
-/// GPUs.
+/// Rethrows the exception of the first rank that fails. Throws if `options` are invalid, or ask
+/// for GPUs or restarts.
 void spawn(const RunOptions& options, const RankFunction& function);
 /// Calls `spawn` with `ranks` ranks, and the defaults for all other options.
 inline void spawn(int ranks, const RankFunction& function) {

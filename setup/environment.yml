@@ -13,6 +13,8 @@ dependencies:
   - libjpeg-turbo
   - libpng
   - pcre2
+  - ucx
+  - libsodium
   - libutf8proc
   - howardhinnant_date
   - fmt

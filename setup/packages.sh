@@ -28,6 +28,8 @@ build libjpeg-dev           optional has_header jpeglib.h
 build libpng-dev            optional has_header png.h
 build libpcre2-dev          optional has_header pcre2.h
 build libprotozero-dev      optional has_header protozero/pbf_writer.hpp
+build libucx-dev            optional has_header ucp/api/ucp.h
+build libsodium-dev         optional has_header sodium.h
 build ccache                optional has_program ccache
 data  dataset-fashion-mnist optional has_dataset_or_own_folder
 test  doctest-dev           needed   has_header doctest/doctest.h
@@ -39,6 +41,7 @@ sim   libboost-context-dev  needed   has_header boost/context/fiber.hpp
 bench python3-venv          needed   has_python_venv
 bench libopenmpi-dev        optional has_program mpicc
 bench openmpi-bin           optional has_program mpirun
+bench iproute2              optional has_program ip
 mpi   libopenmpi-dev        needed   has_program mpicc
 mpi   openmpi-bin           needed   has_program mpirun
 mpi   iproute2              needed   has_program ip

@@ -13,7 +13,7 @@ target_include_directories(test-support SYSTEM PUBLIC
   ${LOCKSTEP_doctest_DIR} ${LOCKSTEP_fmt_DIR} ${LOCKSTEP_json_DIR})
 target_compile_definitions(test-support PUBLIC
   DOCTEST_CONFIG_SUPER_FAST_ASSERTS DOCTEST_CONFIG_VOID_CAST_EXPRESSIONS
-  LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}>)
+  LOCKSTEP_HAS_MPI=$<BOOL:${LOCKSTEP_HAS_MPI}> LOCKSTEP_HAS_UCX=$<BOOL:${LOCKSTEP_HAS_UCX}>)
 set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
   "LOCKSTEP_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
@@ -119,5 +119,5 @@ include(models.cmake)
 
 include(gpu.cmake)
 
-# The longest tests start first, and with them the one that mostly sleeps.
-set_tests_properties(launched-failures conformance package-fetched PROPERTIES COST 100)
+# The longest tests start first, and with them the ones that mostly sleep.
+set_tests_properties(launched-failures hosts conformance package-fetched PROPERTIES COST 100)

@@ -29,3 +29,10 @@ lockstep_add_suite(launchers SOURCES distributed/launch/launch_test.cpp
 lockstep_add_suite(launched-failures SOURCES distributed/launch/launched_failure_test.cpp
   PROGRAMS rank-scenarios stand-in-launcher)
 lockstep_add_suite(conformance SOURCES distributed/backends/conformance_test.cpp PROGRAMS conformance-job)
+lockstep_add_suite(hierarchy LABELS threaded
+  SOURCES distributed/backends/hierarchy_test.cpp distributed/checkpoint/save_async_test.cpp)
+lockstep_add_suite(rendezvous
+  SOURCES distributed/launch/rendezvous_test.cpp distributed/launch/restart_test.cpp
+  PROGRAMS rank-scenarios stand-in-launcher lockstep-mlp)
+lockstep_add_suite(hosts LABELS release-only SOURCES distributed/launch/hosts_test.cpp
+  PROGRAMS rank-scenarios stand-in-launcher lockstep-mlp)

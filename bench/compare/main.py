@@ -18,6 +18,7 @@ import real_models
 import steps
 import training
 from all_reduce import all_reduce
+from hosts import hosts
 from ops import ops
 from overlap import overlap
 from peers import BENCH, Peers, say
@@ -37,6 +38,7 @@ SECTIONS: dict[str, dict[str, Callable[[Session], None]]] = {
         "physics": physics,
         "two-ranks": steps.two_ranks,
         "all-reduce": all_reduce,
+        "hosts": hosts,
         "overlap": overlap,
         "training": training.training,
         "weights": training.weights,

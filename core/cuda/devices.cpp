@@ -59,6 +59,13 @@ void detail::require_gpu(int index) {
   }
 }
 
+std::string detail::gpu_uuid(int index) {
+  require_gpu(index);
+  cudaDeviceProp properties{};
+  cuda::check(cudaGetDeviceProperties(&properties, index));
+  return {properties.uuid.bytes, sizeof(properties.uuid.bytes)};
+}
+
 detail::Backend& detail::cuda_backend(int index) {
   require_gpu(index);
   if (backends[index] == nullptr) {

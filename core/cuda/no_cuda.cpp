@@ -14,6 +14,7 @@ namespace {
 
 int cuda_device_count() { return 0; }
 void detail::require_gpu(int index) { refuse(index); }
+std::string detail::gpu_uuid(int index) { refuse(index); }
 detail::Backend& detail::cuda_backend(int index) { refuse(index); }
 CUstream_st* detail::cuda_stream(int index) { refuse(index); }
 std::optional<Device> detail::device_of_address(const void* /*address*/) { return std::nullopt; }

@@ -144,6 +144,8 @@ Backend& cpu_backend();
 Backend& cuda_backend(int index);
 /// Throws, with the reason, if that GPU cannot be used. It creates no CUDA context.
 void require_gpu(int index);
+/// Returns the 16 bytes that identify that GPU in every process, whatever its number there.
+std::string gpu_uuid(int index);
 /// Selects that GPU, and returns the CUDA handle of its compute stream.
 CUstream_st* cuda_stream(int index);
 /// Returns the only device that can use the memory at `address`. It returns nothing for memory that

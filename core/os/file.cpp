@@ -66,6 +66,36 @@ std::string draft_beside(const std::string& target) {
   return fs::path(target).replace_filename(name).string();
 }
 
+/// An exclusive lock on a file, which is removed with the lock.
+class LockFile : NonCopyable {
+ public:
+  /// NFS grants an exclusive lock only on a file that is open for writing.
+  explicit LockFile(std::string path)
+      : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666)) {}
+  ~LockFile() {
+    if (is_held_) unlink(path_.c_str());
+  }
+
+  /// Returns false if another process has the lock, or has removed this file since it was opened.
+  /// If the file cannot be made, the caller's own writes will fail with a better message.
+  bool try_lock() {
+    if (file_.number() < 0) return true;
+    if (flock(file_.number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return false;
+    // The name is opened again, because on NFS only that is sure to ask the server.
+    const Descriptor named(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
+    struct stat own = {};
+    struct stat now = {};
+    is_held_ = fstat(file_.number(), &own) == 0 && fstat(named.number(), &now) == 0 &&
+               own.st_ino == now.st_ino;
+    return is_held_;
+  }
+
+ private:
+  std::string path_;
+  Descriptor file_;
+  bool is_held_ = false;
+};
+
 /// The priority makes this run before the constructors of the program's global variables.
 [[gnu::constructor(101)]] void reserve_before_main() { reserve_standard_descriptors(); }
 
@@ -180,21 +210,23 @@ void ReplacingFile::remove_drafts(const std::string& path) {
 std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout) {
   // All callers in this process share one lock on a folder, since a second `flock` would fail.
   static std::mutex mutex;
-  static std::map<fs::path, std::weak_ptr<Descriptor>> held;
+  static std::map<fs::path, std::weak_ptr<LockFile>> held;
   const std::scoped_lock lock(mutex);
   std::erase_if(held, [](const auto& entry) { return entry.second.expired(); });
   std::error_code ignored;
-  std::weak_ptr<Descriptor>& known = held[fs::canonical(folder, ignored)];
-  if (std::shared_ptr<Descriptor> own = known.lock()) return own;
+  std::weak_ptr<LockFile>& known = held[fs::canonical(folder, ignored)];
+  if (std::shared_ptr<LockFile> own = known.lock()) return own;
 
-  auto opened = std::make_shared<Descriptor>(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
   const auto deadline = std::chrono::steady_clock::now() + timeout;
-  while (flock(opened->number(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  while (true) {
+    auto file = std::make_shared<LockFile>(fs::absolute(folder) / ".lockstep.lock");
+    if (file->try_lock()) {
+      known = file;
+      return file;
+    }
     if (std::chrono::steady_clock::now() > deadline) return nullptr;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  known = opened;
-  return opened;
 }
 
 void extend_file(const char* op, const std::string& path, std::string_view first,

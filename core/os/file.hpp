@@ -81,12 +81,15 @@ class ReplacingFile : NonCopyable {
 
 /// Locks `folder` against other processes for as long as the result lives. Returns null if another
 /// process still holds the lock after `timeout`. On a file system without locks it always succeeds.
+///
+/// The lock is held on a file in the folder, which exists only meanwhile. On NFS and Lustre, a lock
+/// on the folder itself would keep out only the processes of the same host.
 std::shared_ptr<void> lock_folder(const std::string& folder, std::chrono::milliseconds timeout);
 
-/// Appends `text` atomically to a file that several processes extend. If the file starts with
-/// `first`, then `separator` replaces its last byte, and `text` follows. That lets each process add
-/// elements to a JSON array by overwriting its closing bracket. Any other file is replaced by
-/// `first` and `text`.
+/// Appends `text` atomically to a file that several processes on one host extend. If the file
+/// starts with `first`, then `separator` replaces its last byte, and `text` follows. That lets each
+/// process add elements to a JSON array by overwriting its closing bracket. Any other file is
+/// replaced by `first` and `text`.
 void extend_file(const char* op, const std::string& path, std::string_view first,
                  std::string_view separator, std::string_view text);
 

@@ -27,16 +27,24 @@ std::vector<std::string> entries_of(const std::string& path) {
   return entries;
 }
 
-/// Returns the parent's process id, or 0 if no parent is visible.
-int parent_of(int process) {
-  std::string status;
-  std::getline(std::ifstream(message("/proc/{}/stat", process)), status, '\0');
-  // The format is "id (name) state parent ...". The name may contain ')', so find the last one.
-  char state = 0;
+/// The start of a process's /proc/ID/stat. All fields are 0 if the process is not visible.
+struct ProcessStatus {
+  explicit ProcessStatus(int process) {
+    std::string text;
+    std::getline(std::ifstream(message("/proc/{}/stat", process)), text, '\0');
+    // The format is "id (name) state parent ...". The name may contain ')', so find the last one.
+    char state = 0;
+    int session = 0;
+    std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> parent >> group >> session >>
+        terminal;
+  }
+
   int parent = 0;
-  std::istringstream(status.substr(status.rfind(')') + 1)) >> state >> parent;
-  return parent;
-}
+  int group = 0;
+  int terminal = 0;
+};
+
+int parent_of(int process) { return ProcessStatus(process).parent; }
 
 // The arguments and working folder that this process started with, which the ranks must get too.
 // They are read before `main`, because the program may change both.
@@ -83,6 +91,11 @@ bool descends_from(int process) {
   int ancestor = getppid();
   while (ancestor != process && ancestor != 0) ancestor = parent_of(ancestor);
   return ancestor == process;
+}
+
+bool is_command_of_shell(int process) {
+  const ProcessStatus shell(process);
+  return shell.terminal != 0 && shell.group != getpgrp();
 }
 
 ChildProcess::ChildProcess(const std::string& variable, int descriptor_to_inherit,

@@ -28,6 +28,10 @@ int ancestor_that_set(const std::vector<std::string>& variables);
 /// process between the two ends.
 bool descends_from(int process);
 
+/// Whether `process` is an interactive shell, and this process one of its commands. Such a shell
+/// has a terminal, and gives each command a process group of its own.
+bool is_command_of_shell(int process);
+
 /// A child process that runs this program again, with the arguments and working folder that this
 /// process started with. The child is killed when this object is destroyed, or when the thread that
 /// made it ends, even by a crash.

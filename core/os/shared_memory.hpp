@@ -17,6 +17,10 @@ class SharedMemory {
  public:
   /// A range's offset must be a multiple of this, which is a multiple of every page size.
   static constexpr std::int64_t kAlignment = 65536;
+  /// Rounds `bytes` up to a multiple of `kAlignment`.
+  static std::int64_t aligned(std::int64_t bytes) {
+    return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+  }
 
   /// Creates new, empty shared memory, or throws.
   SharedMemory();

@@ -92,8 +92,9 @@ struct OutsideRanks {
   void write() {
     const std::scoped_lock lock(mutex);
     for (int i = 0; i < std::ssize(tracers); ++i) {
-      add_to_trace_file(*tracers[i], kProcessOutsideRanks + i,
-                        i == 0 ? "outside ranks" : message("outside ranks, thread {}", i + 1),
+      const std::string title =
+          i == 0 ? "outside ranks" : message("outside ranks, thread {}", i + 1);
+      add_to_trace_file(trace_events(*tracers[i], kProcessOutsideRanks + i, title, trace_origin()),
                         trace_origin());
     }
   }
@@ -144,7 +145,8 @@ void start_trace_file() {
   started = true;
 }
 
-void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin) {
+std::string trace_events(Tracer& tracer, int process, const std::string& title,
+                         std::int64_t origin) {
   constexpr std::array kTracks{"program", "collectives", "sends", "receives"};
   std::vector<Span> spans = tracer.spans();
   std::ranges::sort(spans, {}, [](const Span& s) { return std::pair(s.start, -s.duration); });
@@ -169,10 +171,15 @@ void add_to_trace_file(Tracer& tracer, int process, const std::string& title, st
     event["dur"] = microseconds(span.duration);
     events.append(",\n").append(event_text(event));
   }
+  return events;
+}
+
+void add_to_trace_file(const std::string& events, std::int64_t origin, const std::string& suffix) {
+  std::filesystem::path path = trace_path();
+  path.replace_filename(path.stem().string() + suffix + path.extension().string());
   // The next rank replaces this bracket with a comma, so the file is valid JSON after each rank.
-  events += ']';
-  os::extend_file(kTraceVariable, trace_path(), message("{}{},", kTraceStart, origin), ",\n{",
-                  std::string_view(events).substr(1));
+  os::extend_file(kTraceVariable, path, message("{}{},", kTraceStart, origin), ",\n{",
+                  events.substr(1) + ']');
 }
 
 Tracer* tracer_outside_ranks() {

@@ -1,6 +1,6 @@
 #pragma once
 
-// Writes the file that LOCKSTEP_TRACE names, in Chrome's trace format. Each rank appends its own
+// Writes the file that LOCKSTEP_TRACE names, in Chrome's trace format. Each rank hands in its
 // spans when it ends. That needs no collective, so a job that fails also leaves a trace.
 
 #include <string>
@@ -17,10 +17,15 @@ void start_trace_file();
 /// because viewers read them as doubles. A double would round a time since 1970 to a quarter of a
 /// microsecond, and adjacent spans would then overlap.
 std::int64_t trace_origin();
-/// Appends the tracer's spans, with times counted from `origin`. The viewer shows them as one
-/// process, with the number `process` and the name `title`. A trace with another origin is an
-/// earlier run's, and is replaced.
-void add_to_trace_file(Tracer& tracer, int process, const std::string& title, std::int64_t origin);
+/// Returns the tracer's spans as JSON, with times counted from `origin`. The viewer shows them as
+/// one process, with the number `process` and the name `title`.
+std::string trace_events(Tracer& tracer, int process, const std::string& title,
+                         std::int64_t origin);
+/// Appends `events` to the file. A trace with another origin is an earlier run's, and is replaced.
+/// A `suffix` is put before the extension of the file's name. Only one host may write to a file,
+/// because a network file system does not tell the others at once that it has been replaced.
+void add_to_trace_file(const std::string& events, std::int64_t origin,
+                       const std::string& suffix = "");
 
 /// Returns the tracer for a thread that is not a rank, or null if tracing is off. Its spans are
 /// appended when the process exits, with the exit code 1 if that fails. Throws if the file cannot

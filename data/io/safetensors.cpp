@@ -222,6 +222,11 @@ std::vector<NamedTensor> in_file_order(const StateDict& tensors) {
   return entries;
 }
 
+data::Metadata with_format(data::Metadata metadata) {
+  metadata.emplace("format", "pt");
+  return metadata;
+}
+
 void write_safetensors(const std::filesystem::path& path, const StateDict& tensors,
                        const Metadata& metadata,
                        const std::function<Array(const Tensor&)>& whole_of) {
@@ -252,7 +257,7 @@ void save_safetensors(const std::filesystem::path& path, const StateDict& tensor
                       const Metadata& metadata) {
   constexpr const char* kOp = "save_safetensors";
   require_savable(kOp, tensors, "dist::save_weights");
-  write_safetensors(path, tensors, metadata,
+  write_safetensors(path, tensors, with_format(metadata),
                     [](const Tensor& tensor) { return array_of(kOp, tensor); });
 }
 
@@ -266,7 +271,7 @@ void save_sharded_safetensors(const std::filesystem::path& folder, const StateDi
   const std::scoped_lock lock(mutex);
   ReplacingShards files(kOp, folder, shards.size());
   for (std::size_t i = 0; i < shards.size(); ++i) {
-    write_safetensors(files.path(i), shards[i], shard_metadata(options.metadata),
+    write_safetensors(files.path(i), shards[i], with_format(options.metadata),
                       [](const Tensor& tensor) { return array_of(kOp, tensor); });
   }
   files.commit(shards);

@@ -47,6 +47,9 @@ std::int64_t whole_bytes(const Tensor& tensor);
 /// Returns the tensors in the order in which `write_safetensors` stores their elements.
 std::vector<NamedTensor> in_file_order(const StateDict& tensors);
 
+/// Adds the key by which Hugging Face's libraries know that the tensors are laid out as in PyTorch.
+data::Metadata with_format(data::Metadata metadata);
+
 /// Writes a file, and calls `whole_of` to get each tensor's elements, in the order of
 /// `in_file_order`. For a shard, the header describes the full tensor, and `whole_of` must return
 /// it.

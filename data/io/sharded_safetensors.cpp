@@ -129,11 +129,6 @@ std::vector<StateDict> split_into_shards(const char* op, const StateDict& tensor
   return shards;
 }
 
-data::Metadata shard_metadata(data::Metadata metadata) {
-  metadata.emplace("format", "pt");
-  return metadata;
-}
-
 ReplacingShards::ReplacingShards(const char* op, fs::path folder, std::size_t count)
     : op_(op), folder_(std::move(folder)) {
   const std::string quoted = quote(folder_.string());

@@ -39,9 +39,6 @@ class WeightsReader {
 std::vector<StateDict> split_into_shards(const char* op, const StateDict& tensors,
                                          std::int64_t max_bytes);
 
-/// Adds the key by which Hugging Face's libraries know that the tensors are laid out as in PyTorch.
-data::Metadata shard_metadata(data::Metadata metadata);
-
 /// Replaces the sharded model in a folder atomically. The new shards get names that no file has, so
 /// the old model stays whole until `commit` replaces the index. Without a `commit`, the destructor
 /// removes the new shards.

@@ -22,10 +22,11 @@ void fold(Function function, std::span<const std::byte* const> inputs, T* out, s
 }  // namespace
 
 void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> inputs,
-             std::byte* out, std::int64_t count) {
+             std::span<std::byte> out) {
   using enum dist::ReduceOp;
   with_type(dtype, [&]<class T>(T /*zero*/) {
-    T* results = reinterpret_cast<T*>(out);
+    T* results = reinterpret_cast<T*>(out.data());
+    const auto count = static_cast<std::int64_t>(out.size() / sizeof(T));
     const auto with = [&](auto function) { fold(function, inputs, results, count); };
     switch (op) {
       case Sum:
@@ -35,10 +36,17 @@ void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> i
       case Min: with([](auto a, auto b) { return functors::AtMost::value(a, b); }); break;
       case Max: with([](auto a, auto b) { return functors::AtLeast::value(a, b); }); break;
     }
+  });
+  if (op == Avg) divide_sums(dtype, out, std::ssize(inputs));
+}
+
+void divide_sums(DType dtype, std::span<std::byte> sums, std::int64_t ranks) {
+  with_type(dtype, [&]<class T>(T /*zero*/) {
     if constexpr (!std::is_integral_v<T>) {
-      if (op != Avg) return;
-      cpu::vectorized([=, ranks = static_cast<Wide<T>>(inputs.size())] {
-        for (std::int64_t i = 0; i < count; ++i) results[i] = T(widen(results[i]) / ranks);
+      T* values = reinterpret_cast<T*>(sums.data());
+      const auto count = static_cast<std::int64_t>(sums.size() / sizeof(T));
+      cpu::vectorized([=, divisor = static_cast<Wide<T>>(ranks)] {
+        for (std::int64_t i = 0; i < count; ++i) values[i] = T(widen(values[i]) / divisor);
       });
     }
   });

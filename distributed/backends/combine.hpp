@@ -11,10 +11,13 @@ namespace lockstep::detail {
 /// each rank combines one slice, which saves work but needs a second round of communication.
 inline constexpr std::int64_t kSmallAllReduceBytes = 4096;
 
-/// Computes `out[i] = op(inputs[0][i], inputs[1][i], ...)` for `count` elements. It always combines
+/// Computes `out[i] = op(inputs[0][i], inputs[1][i], ...)` for each element. It always combines
 /// them in that order, so every rank that computes the result gets the same bits. There must be at
 /// least two inputs, and `out` may be one of the first two.
 void combine(dist::ReduceOp op, DType dtype, std::span<const std::byte* const> inputs,
-             std::byte* out, std::int64_t count);
+             std::span<std::byte> out);
+
+/// Turns sums over `ranks` ranks into averages. Integers are left as they are.
+void divide_sums(DType dtype, std::span<std::byte> sums, std::int64_t ranks);
 
 }  // namespace lockstep::detail

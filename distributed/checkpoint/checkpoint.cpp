@@ -1,20 +1,37 @@
 // Saves and restores the tracked objects. The other files of this folder do the single steps.
 
+#include <utility>
+
 #include <lockstep/autograd/shard_spec.hpp>
 #include <lockstep/autograd/state_watch.hpp>
+#include <lockstep/autograd/step_count.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/os/environment.hpp>
+#include <lockstep/core/os/scheduling.hpp>
 #include <lockstep/core/threads.hpp>
 #include <lockstep/distributed/checkpoint/checkpoint_folder.hpp>
 #include <lockstep/distributed/checkpoint/gathered_io.hpp>
 #include <lockstep/distributed/checkpoint/hidden_state.hpp>
 #include <lockstep/distributed/checkpoint/lost_state.hpp>
 #include <lockstep/distributed/checkpoint/rank_states.hpp>
+#include <lockstep/distributed/collectives/group_impl.hpp>
 #include <lockstep/distributed/collectives/object_collectives.hpp>
 #include <lockstep/distributed/ddp/drift_check.hpp>
 #include <lockstep/distributed/ddp/seed_check.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/optim/optimizer_state.hpp>
+
+namespace lockstep::detail {
+
+/// A checkpoint that has passed all checks, and is ready to be written.
+struct PreparedSave {
+  StateDict tensors;
+  data::Metadata metadata;
+  std::int64_t steps;
+  std::shared_ptr<void> saving;  ///< On rank 0, it is what `CheckpointFolder::begin_save` returned.
+};
+
+}  // namespace lockstep::detail
 
 namespace lockstep::dist {
 
@@ -26,10 +43,22 @@ constexpr const char* kRandom = "random";
 // Checkpoint files store the names of these facts, so they must not change.
 constexpr const char* kRanks = "ranks";
 constexpr const char* kLeftOut = "left out";
+constexpr const char* kSteps = "backward passes";
 std::string parameters_fact(const std::string& optimizer) { return "parameters of " + optimizer; }
 
 StateDict state_of(const Tensor& tensor) {
   return {{"value", wrap_like(array_of("Checkpoint", tensor), tensor)}};
+}
+
+RankContext& context_of(const ProcessGroup& world) { return GroupAccess::group(world).owner(); }
+
+/// Returns the ranks on each host, such as "ranks 0-1; rank 2".
+std::string describe_hosts(const std::vector<int>& hosts) {
+  std::map<int, std::vector<int>> ranks_on;
+  for (int rank = 0; rank < std::ssize(hosts); ++rank) ranks_on[hosts[rank]].push_back(rank);
+  std::string text;
+  for (const auto& [host, ranks] : ranks_on) text += (text.empty() ? "" : "; ") + list_ranks(ranks);
+  return text;
 }
 
 }  // namespace
@@ -45,15 +74,20 @@ Checkpoint::Checkpoint(std::filesystem::path folder, ProcessGroup world,
   mention_changes("device", world_.device().is_cpu() ? "cpu" : "cuda");
   // Existing files store this key, so it keeps its spelling.
   mention_changes("back end", world_.backend());
+  // The order of the additions depends on which ranks share a host.
+  if (const RankContext& context = context_of(world_); !context.hosts.empty())
+    mention_changes("the hosts", describe_hosts(context.hosts));
   if (!world_.device().is_cpu() && world_.size() > 1) {
     // These variables affect the order in which NCCL adds, and so the rounding of the sums.
     for (const char* name : {"NCCL_NVLS_ENABLE", "NCCL_ALGO", "NCCL_PROTO"})
       mention_changes(name, os::get_env(name).value_or(""));
   }
-  named_barrier(world_, "a Checkpoint", site);
+  begin("a Checkpoint", site);
+  // NFS frees the locks of a host that is lost only after about 90 s.
+  const std::chrono::seconds patience(context_of(world_).may_follow_lost_ranks ? 120 : 3);
   all_or_none(world_, [&] {
     if (world_.rank() == 0)
-      folder_ = std::make_shared<CheckpointFolder>(std::move(folder), options.keep);
+      folder_ = std::make_shared<CheckpointFolder>(std::move(folder), options.keep, patience);
   });
 }
 
@@ -104,8 +138,16 @@ void Checkpoint::mention_changes(const std::string& name, const std::string& val
   facts_[name] = {value, false};
 }
 
-void Checkpoint::save(CallSite site) const {
-  named_barrier(world_, "Checkpoint::save", site);
+void Checkpoint::begin(const char* name, CallSite site) const {
+  named_barrier(world_, name, site);
+  std::shared_future<void>& write = context_of(world_).background_save;
+  all_or_none(world_, [&] {
+    if (write.valid()) std::exchange(write, {}).get();
+  });
+}
+
+PreparedSave Checkpoint::prepare_save() const {
+  const std::int64_t steps_before = step_count();
   std::optional<TrackedTensors> tensors;
   StateDict own;
   data::Metadata facts;
@@ -127,10 +169,15 @@ void Checkpoint::save(CallSite site) const {
     // A trial step may have given an object new tensors.
     own = collect_state(tracked_, world_.rank());
   });
-  const CheckpointContents contents = gather_rank_states(own, world_);
+  CheckpointContents contents = gather_rank_states(own, world_);
 
   for (const auto& [name, fact] : facts_) facts[name] = fact.value;
   facts[kRanks] = std::to_string(world_.size());
+  // In a program that trains no module, the saves are all that shows its progress.
+  const bool trains =
+      std::ranges::any_of(tracked_, [](auto& one) { return !!one.second.parameters; });
+  const std::int64_t steps = steps_before + (trains ? 0 : 1);
+  facts[kSteps] = std::to_string(steps);
   for (const auto& [name, tracked] : tracked_) {
     if (tracked.optimizer == nullptr) continue;
     const std::string names = describe_parameters(*tracked.optimizer, *tensors);
@@ -141,11 +188,45 @@ void Checkpoint::save(CallSite site) const {
   all_or_none(world_, [&] {
     if (folder_) saving = folder_->begin_save(*tensors);
   });
-  write_on_rank0(folder_ ? folder_->file() : std::filesystem::path(), contents.tensors,
-                 checkpoint_metadata(facts, contents.checksums), world_);
+  return {std::move(contents.tensors), checkpoint_metadata(facts, contents.checksums), steps,
+          saving};
+}
+
+void Checkpoint::save(CallSite site) const {
+  begin("Checkpoint::save", site);
+  const PreparedSave save = prepare_save();
+  write_on_rank0(folder_ ? folder_->file() : std::filesystem::path(), save.tensors, save.metadata,
+                 world_);
   all_or_none(world_, [&] {
-    if (folder_) folder_->end_save(*tensors);
+    if (folder_) folder_->end_save();
   });
+  note_saved(save);
+}
+
+void Checkpoint::save_async(CallSite site) const {
+  begin("Checkpoint::save_async", site);
+  PreparedSave save = prepare_save();
+  save.tensors = copy_to_rank0(save.tensors, world_);
+  note_saved(save);
+  if (!folder_) return;
+  auto write_copy = [folder = folder_, copy = std::move(save)]() mutable {
+    set_num_threads(1);
+    os::use_all_cores();
+    // These two end with this call, and not with the future that holds the function.
+    const std::shared_ptr<CheckpointFolder> locked = std::move(folder);
+    const PreparedSave own = std::move(copy);
+    write_safetensors(locked->file(), own.tensors, own.metadata, gather_to_cpu);
+    locked->end_save();
+  };
+  const std::shared_future<void> write = std::async(std::launch::async, std::move(write_copy));
+  context_of(world_).background_save = write;
+  write_ = std::shared_ptr<void>(nullptr, [write](void* /*unused*/) { write.wait(); });
+}
+
+void Checkpoint::wait(CallSite site) const { begin("Checkpoint::wait", site); }
+
+void Checkpoint::note_saved(const PreparedSave& save) const {
+  step_count() = save.steps;
   has_saved_ = true;
   for (const auto& [name, tracked] : tracked_) {
     if (tracked.loader != nullptr) saved_positions_[name] = tracked.loader->position();
@@ -177,7 +258,7 @@ std::string Checkpoint::changes_since(const CheckpointReader& saved) const {
 }
 
 bool Checkpoint::restore(CallSite site) {
-  named_barrier(world_, "Checkpoint::restore", site);
+  begin("Checkpoint::restore", site);
   require_same_on_all_ranks();
   resumes_ = true;
   std::unique_ptr<CheckpointReader> saved;
@@ -209,6 +290,7 @@ bool Checkpoint::restore(CallSite site) {
   const TrackedTensors tensors(tracked_);
   mark_lost(tracked_, tensors, saved_fact(kLeftOut));
   if (folder_) folder_->note_restored(tensors);
+  step_count() = std::stoll("0" + saved_fact(kSteps));
   compare_restored_seeds(world_);
   if (!changes.empty()) report("this run will not repeat the saved one's bits: " + changes);
   return true;

@@ -26,14 +26,14 @@ void require_kept(const std::error_code& error, const fs::path& file) {
 
 }  // namespace
 
-CheckpointFolder::CheckpointFolder(fs::path path, int keep) : path_(std::move(path)), keep_(keep) {
+CheckpointFolder::CheckpointFolder(fs::path path, int keep, std::chrono::seconds patience)
+    : path_(std::move(path)), keep_(keep) {
   std::error_code error;
   fs::create_directories(path_, error);
   if (!error) canonical_path_ = fs::canonical(path_, error);
   if (error)
     fail("[Checkpoint] cannot make the folder {}: {}", quote(path_.string()), error.message());
-  // Wait briefly for the lock, because a job that was just killed may still hold it.
-  lock_ = os::lock_folder(path_, std::chrono::seconds(3));
+  lock_ = os::lock_folder(path_, patience);
   if (!lock_) fail("[Checkpoint] another job is using {}", quote(path_.string()));
   // Try creating a file now, so that a read-only folder is reported before training starts.
   const os::ReplacingFile trial("Checkpoint", file());
@@ -82,6 +82,7 @@ std::shared_ptr<void> CheckpointFolder::begin_save(const TrackedTensors& tensors
         "replace it; call restore() first, or use an empty folder",
         quote(path_.string()));
   }
+  note_use(tensors, false);
   os::ReplacingFile::remove_drafts(file());
   const auto remove_replaced = [replaced = replaced_file()](void* /*unused*/) {
     std::error_code ignored;
@@ -99,8 +100,7 @@ std::shared_ptr<void> CheckpointFolder::begin_save(const TrackedTensors& tensors
   return clean_up;
 }
 
-void CheckpointFolder::end_save(const TrackedTensors& tensors) {
-  note_use(tensors, false);
+void CheckpointFolder::end_save() {
   newest_is_damaged_ = false;
   if (!fs::exists(replaced_file())) return;
   int oldest = 1;

@@ -9,8 +9,9 @@ namespace lockstep::detail {
 
 class CheckpointFolder : public std::enable_shared_from_this<CheckpointFolder> {
  public:
-  /// Creates the folder if needed, and locks it. It will hold the `keep` newest checkpoints.
-  CheckpointFolder(std::filesystem::path path, int keep);
+  /// Creates the folder if needed, and locks it. It will hold the `keep` newest checkpoints. It
+  /// waits for the lock for up to `patience`, because a job that has just failed may still hold it.
+  CheckpointFolder(std::filesystem::path path, int keep, std::chrono::seconds patience);
 
   /// Returns the path of the newest checkpoint, or of the one that is `age` saves older.
   std::filesystem::path file(int age = 0) const;
@@ -24,8 +25,8 @@ class CheckpointFolder : public std::enable_shared_from_this<CheckpointFolder> {
   /// Prepares for `file()` to be replaced, and returns an object that must live until `end_save`.
   /// Throws if the folder has a checkpoint that the run with these `tensors` knows nothing of.
   std::shared_ptr<void> begin_save(const TrackedTensors& tensors) const;
-  /// Makes the replaced file the second newest, and so on.
-  void end_save(const TrackedTensors& tensors);
+  /// Makes the replaced file the second newest, and so on. Any thread may call it.
+  void end_save();
 
  private:
   bool has_file(int age) const;

@@ -63,7 +63,7 @@ void save_weights(const std::filesystem::path& path, const nn::Module& module,
                   ProcessGroup::CallSite site) {
   named_barrier(world, "save_weights", site);
   require_state_as_trained(module, world);
-  write_on_rank0(path, module.state_dict(), metadata, world);
+  write_on_rank0(path, module.state_dict(), with_format(metadata), world);
 }
 
 void save_sharded_weights(const std::filesystem::path& folder, const nn::Module& module,
@@ -79,7 +79,7 @@ void save_sharded_weights(const std::filesystem::path& folder, const nn::Module&
     if (world.rank() == 0) files.emplace(kOp, folder, shards.size());
   });
   for (std::size_t i = 0; i < shards.size(); ++i)
-    write_on_rank0(files ? files->path(i) : "", shards[i], shard_metadata(options.metadata), world);
+    write_on_rank0(files ? files->path(i) : "", shards[i], with_format(options.metadata), world);
   all_or_none(world, [&] {
     if (files) files->commit(shards);
   });

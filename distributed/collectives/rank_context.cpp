@@ -1,3 +1,5 @@
+#include <utility>
+
 #include <lockstep/distributed/collectives/group_impl.hpp>
 
 namespace lockstep::detail {
@@ -32,6 +34,11 @@ std::exception_ptr RankContext::close_groups() {
     for (auto& [key, queue] : group->queues_) {
       if (const std::exception_ptr error = queue.drain(); !first) first = error;
     }
+  }
+  try {
+    if (background_save.valid()) std::exchange(background_save, {}).get();
+  } catch (...) {
+    if (!first) first = std::current_exception();
   }
   return first;
 }

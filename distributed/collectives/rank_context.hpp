@@ -1,5 +1,7 @@
 #pragma once
 
+#include <future>
+
 #include <lockstep/distributed/collectives/control_channel.hpp>
 #include <lockstep/distributed/collectives/work_queue.hpp>
 
@@ -13,6 +15,12 @@ struct RankContext {
   int local_rank = 0;
   Device device;
   std::string backend_name;
+  std::vector<int> hosts;  ///< The lowest rank on each rank's host. It is empty without a network.
+  /// True if this job may be the restart of one that has lost a host. That host can still hold a
+  /// lock on a shared folder for a while.
+  bool may_follow_lost_ranks = false;
+  /// The write that `Checkpoint::save_async` has left running, if nobody has waited for it yet.
+  std::shared_future<void> background_save;
 
   /// Makes a new group's transport for CPU tensors.
   std::function<std::unique_ptr<Transport>(ControlChannel&)> connect_cpu;
@@ -42,8 +50,8 @@ struct RankContext {
   bool has_pending_point_to_point() const;
   /// Makes `close_groups` call `hook` first, if the hook still exists by then.
   void on_close(const std::shared_ptr<CloseHook>& hook);
-  /// Finishes the queued work of all groups, and makes them refuse new work. Returns the first
-  /// error that nobody waited for.
+  /// Finishes the queued work of all groups, and makes them refuse new work. It also waits for
+  /// `background_save`. Returns the first error that nobody waited for.
   std::exception_ptr close_groups();
   /// Shuts down the device transports. All ranks must call it.
   void finish_transports();

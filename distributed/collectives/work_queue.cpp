@@ -69,6 +69,7 @@ void WorkQueue::start_helper() {
   helper_ = std::thread([this] {
     helper_queue = this;
     set_num_threads(1);
+    os::use_all_cores();
     os::prefer_short_time_slices();  // Otherwise each transfer starts late if all cores are busy.
     std::unique_lock helper_lock(mutex_);
     while (!closing_) {

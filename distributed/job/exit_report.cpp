@@ -36,7 +36,7 @@ void record_exit(JobStore& job, int rank, const os::ExitStatus& status) {
 
 void record_error(JobStore& job, int rank, const std::exception_ptr& error) {
   std::array<char, JobStore::kMaxFailureBytes> text{};
-  std::snprintf(text.data(), text.size(), "failed: %s", text_of(error));
+  std::snprintf(text.data(), text.size(), "%s%s", kThrew, text_of(error));
   job.mark_failed(rank, text.data());
 }
 

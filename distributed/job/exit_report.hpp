@@ -14,6 +14,11 @@ namespace lockstep::detail {
 /// After a rank fails, the other ranks get this long to unwind and flush their files.
 inline constexpr std::chrono::seconds kFailureGrace{1};
 
+/// The failure of a rank that has thrown is this text, followed by the exception's.
+inline constexpr const char* kThrew = "failed: ";
+/// The failure of a rank that is gone, as far as a process can tell that is not its parent.
+inline constexpr const char* kKilled = "was killed, or ended without a word";
+
 /// Returns the exit code as a shell would report it: 128 plus the signal's number, if there was
 /// one.
 int exit_code_of(const os::ExitStatus& status);

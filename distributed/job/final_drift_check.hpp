@@ -13,4 +13,7 @@ namespace lockstep::detail {
 /// ended.
 std::optional<std::string> check_final_drift(JobStore& job);
 
+/// Returns true if `check_final_drift` has failed the job. A restart could not mend that.
+bool has_failed_by_drift(const JobStore& job);
+
 }  // namespace lockstep::detail

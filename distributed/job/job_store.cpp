@@ -10,48 +10,57 @@ using namespace std::chrono_literals;
 /// many processes, and some of them pass it on.
 constexpr auto kSameSignalWithin = 1s;
 constexpr auto kStopGrace = 5min;
+constexpr std::int64_t kRecordsOffset = os::SharedMemory::kAlignment;
 
 }  // namespace
 
-/// The part of the store that lies in shared memory. New shared memory is all zeros, so zero must
-/// be the right initial value of every field.
+// These two lie in shared memory. New shared memory is all zeros, so zero must be the right initial
+// value of every field.
 struct JobStore::Shared {
   int size;
   int cores;
   std::atomic<int> first_failed_plus_one;
   std::atomic<std::int64_t> reserved;
-  std::array<std::atomic<State>, kMaxRanks> states;
   std::atomic<int> stop_signal;
   std::atomic<Clock::time_point> stop_time;
   std::atomic<bool> report_claimed;
   std::array<std::uint8_t, 4096> changed_tensors;
-  std::array<std::array<char, 4000>, kMaxRanks> final_checksums;
-  std::array<RankSlot, kMaxRanks> slots;
-  std::array<std::array<char, kMaxFailureBytes>, kMaxRanks> failures;
 };
 
-std::int64_t JobStore::first_offset() {
-  constexpr std::int64_t kOffset = 35 * os::SharedMemory::kAlignment;
-  static_assert(sizeof(Shared) <= kOffset);
-  return kOffset;
+struct JobStore::RankRecord {
+  std::atomic<State> state;
+  RankSlot slot;
+  std::array<char, 4000> final_checksums;
+  std::array<char, kMaxFailureBytes> failure;
+};
+
+template <class T>
+std::shared_ptr<T> JobStore::map_array(std::int64_t offset, int count) const {
+  return std::reinterpret_pointer_cast<T>(memory_.map(offset, count * std::int64_t{sizeof(T)}));
 }
 
-JobStore::JobStore(int ranks) : shared_(map_shared()) {
+JobStore::JobStore(int ranks)
+    : shared_(map_array<Shared>(0, 1)), records_(map_array<RankRecord>(kRecordsOffset, ranks)) {
+  static_assert(sizeof(Shared) <= kRecordsOffset);
   shared_->size = ranks;
   shared_->cores = usable_cores();
 }
 
-JobStore::JobStore(Inherited inherited) : memory_(inherited.descriptor), shared_(map_shared()) {}
+JobStore::JobStore(Inherited inherited)
+    : memory_(inherited.descriptor),
+      shared_(map_array<Shared>(0, 1)),
+      records_(map_array<RankRecord>(kRecordsOffset, size())) {}
 
-std::shared_ptr<JobStore::Shared> JobStore::map_shared() const {
-  return std::reinterpret_pointer_cast<Shared>(memory_.map(0, sizeof(Shared)));
+std::int64_t JobStore::first_offset() const {
+  return kRecordsOffset + os::SharedMemory::aligned(size() * std::int64_t{sizeof(RankRecord)});
 }
 
+JobStore::RankRecord& JobStore::record(int rank) const { return records_.get()[rank]; }
 int JobStore::size() const { return shared_->size; }
 int JobStore::cores() const { return shared_->cores; }
-JobStore::RankSlot& JobStore::slot(int rank) const { return shared_->slots[rank]; }
-JobStore::State JobStore::state(int rank) const { return shared_->states[rank]; }
-std::string JobStore::failure(int rank) const { return shared_->failures[rank].data(); }
+JobStore::RankSlot& JobStore::slot(int rank) const { return record(rank).slot; }
+JobStore::State JobStore::state(int rank) const { return record(rank).state; }
+std::string JobStore::failure(int rank) const { return record(rank).failure.data(); }
 
 std::optional<int> JobStore::first_failed() const {
   const int plus_one = shared_->first_failed_plus_one;
@@ -60,29 +69,29 @@ std::optional<int> JobStore::first_failed() const {
 
 void JobStore::mark_running(int rank) {
   State starting = State::Starting;
-  shared_->states[rank].compare_exchange_strong(starting, State::Running);
+  record(rank).state.compare_exchange_strong(starting, State::Running);
 }
 
 std::span<std::uint8_t> JobStore::changed_tensors() const { return shared_->changed_tensors; }
 
 std::string JobStore::final_checksums(int rank) const {
-  return shared_->final_checksums[rank].data();
+  return record(rank).final_checksums.data();
 }
 
 void JobStore::mark_finished(int rank, std::string_view checksums) {
-  auto& text = shared_->final_checksums[rank];
+  auto& text = record(rank).final_checksums;
   if (state(rank) == State::Running)
     checksums.copy(text.data(), checksums.substr(0, text.size() - 1).rfind('\n') + 1);
   State running = State::Running;
-  shared_->states[rank].compare_exchange_strong(running, State::Finished);
+  record(rank).state.compare_exchange_strong(running, State::Finished);
 }
 
 void JobStore::mark_failed(int rank, std::string_view how) {
   if (state(rank) == State::Stopped) return;
   if (state(rank) != State::Failed) {
-    auto& text = shared_->failures[rank];
+    auto& text = record(rank).failure;
     text[how.copy(text.data(), text.size() - 1)] = '\0';
-    shared_->states[rank] = State::Failed;
+    record(rank).state = State::Failed;
   }
   int nobody = 0;
   shared_->first_failed_plus_one.compare_exchange_strong(nobody, rank + 1);
@@ -90,7 +99,7 @@ void JobStore::mark_failed(int rank, std::string_view how) {
 
 void JobStore::mark_stopped(int rank) {
   if (state(rank) == State::Starting || state(rank) == State::Running)
-    shared_->states[rank] = State::Stopped;
+    record(rank).state = State::Stopped;
 }
 
 bool JobStore::accepts_stop(int signal) {

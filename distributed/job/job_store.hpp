@@ -24,7 +24,7 @@ using Clock = std::chrono::steady_clock;
 /// a job on several hosts, each host has a copy, and launch/status_sync.hpp keeps the copies equal.
 class JobStore {
  public:
-  static constexpr int kMaxRanks = 256;
+  static constexpr int kMaxRanks = 1024;
   /// The room for the text of a rank's failure. A longer text is cut.
   static constexpr int kMaxFailureBytes = 4000;
 
@@ -40,7 +40,8 @@ class JobStore {
   struct RankResources {
     int local_rank;
     std::bitset<1024> cores;
-    std::uint64_t gpu_view;  ///< A hash that is equal among ranks that see the same GPUs.
+    int visible_gpus;
+    std::array<std::uint64_t, 64> gpus;  ///< A hash of each visible GPU's UUID.
   };
 
   /// A long wait of a rank, which DeadlockWatch publishes to the other ranks.
@@ -51,12 +52,16 @@ class JobStore {
     std::array<std::atomic<char>, 240> collective;
   };
 
-  /// One rank's entry, apart from its state. Only ranks under a launcher use the last four fields.
+  /// One rank's entry, apart from its state. Only ranks under a launcher use `is_local` and the
+  /// fields after it.
   struct RankSlot {
     Stall stall;
     std::atomic<bool> has_stop_request;
-    std::atomic<bool> is_local;  ///< The rank is on this host, and `resources` is set.
-    std::atomic<bool> is_done;   ///< The rank's state will not change again.
+    std::atomic<std::int64_t> failed_step;  ///< Its `step_count` when it threw.
+    std::atomic<bool> is_local;             ///< The rank is on this host, and `resources` is set.
+    std::atomic<bool> is_done;              ///< The rank's state will not change again.
+    std::atomic<bool> is_lost;              ///< The rank's host cannot be reached any more.
+    std::atomic<int> awaited_plus_one;      ///< The rank that it has been waiting for a long time.
     std::atomic<int> exit_note;
     RankResources resources;
   };
@@ -106,20 +111,24 @@ class JobStore {
 
   /// Reserves `bytes` of the shared memory that no other caller gets, and returns their offset.
   std::int64_t reserve(std::int64_t bytes);
-  /// Returns the offset at which the memory of the whole job's group starts. It is fixed, so the
+  /// Returns the offset at which the memory of the job's first group starts. It is fixed, so the
   /// ranks can find it without communicating.
-  static std::int64_t first_offset();
+  std::int64_t first_offset() const;
   /// Maps a range of the shared memory. Ranks that are threads of one process get the same mapping,
   /// so that ThreadSanitizer can follow their accesses.
   std::shared_ptr<std::byte> map(std::int64_t offset, std::int64_t bytes);
 
  private:
   struct Shared;
+  struct RankRecord;
 
-  std::shared_ptr<Shared> map_shared() const;
+  template <class T>
+  std::shared_ptr<T> map_array(std::int64_t offset, int count) const;
+  RankRecord& record(int rank) const;
 
   os::SharedMemory memory_;
   std::shared_ptr<Shared> shared_;
+  std::shared_ptr<RankRecord> records_;
   std::mutex mutex_;
   std::map<std::int64_t, std::weak_ptr<std::byte>> mappings_;
 };

@@ -21,7 +21,11 @@ struct LaunchInfo {
   int rank = 0;
   int size = 0;
   int local_rank = 0;
-  int local_size = 0;
+  int local_size = 0;  ///< It is 0 if the launcher does not say. The rendezvous then works it out.
+  /// The launcher's number for this node. It tells nodes apart that are on one machine.
+  std::string node = {};
+  bool offers_mpi = false;        ///< MPI can start under this launcher.
+  bool may_be_restarted = false;  ///< The ranks are started again after a failure.
   /// A text that all the job's tasks on this host share, and no other job's tasks do.
   std::string identity;
   /// The id of the launcher's process on this host, or 0. If that process ends, so does the job.

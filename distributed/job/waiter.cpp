@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include <lockstep/core/message.hpp>
@@ -18,7 +19,7 @@ constexpr auto kLongestSleep = 2ms;
 constexpr auto kLongestGap = 500ms;
 /// How long to keep waiting for a rank that has exited. Over a network, its final status can arrive
 /// before the last bytes that it sent.
-constexpr auto kLastBytesWithin = 500ms;
+constexpr auto kLastBytesWithin = 3s;
 
 bool spin(const Waiter::Condition& done, int tries) {
   for (int i = 0; i < tries; ++i) {
@@ -59,11 +60,27 @@ void check_failure_and_timeout(const Waiter& waiter, const CollectiveDesc& desc,
   }
 }
 
+/// Replaces each of the `late` ranks that is waiting itself by the rank at the end of that chain.
+std::vector<int> causes_of_wait(const JobStore& job, const std::vector<int>& late) {
+  std::set<int> causes;
+  for (const int first : late) {
+    int rank = first;
+    int steps = 0;
+    for (int next = 0; steps < job.size() && (next = job.slot(rank).awaited_plus_one) != 0; ++steps)
+      rank = next - 1;
+    causes.insert(steps < job.size() ? rank : first);  // A chain that is a circle has no end.
+  }
+  return {causes.begin(), causes.end()};
+}
+
 /// Tracks a wait that polling did not end, and decides when to warn and when to give up.
-class LongWait {
+class LongWait : NonCopyable {
  public:
   LongWait(const Waiter& waiter, const CollectiveDesc& desc, Clock::duration last_bytes_within)
       : waiter_(waiter), call_(desc), last_bytes_within_(last_bytes_within) {}
+  ~LongWait() {
+    if (has_published_) waiter_.job->slot(waiter_.job_rank).awaited_plus_one = 0;
+  }
 
   Clock::duration waited() const { return Clock::now() - start_; }
 
@@ -85,7 +102,13 @@ class LongWait {
     if (done() || (late.empty() && !job.first_failed())) return {};
 
     const auto so_far = std::chrono::duration_cast<std::chrono::milliseconds>(now - start_);
-    check_failure_and_timeout(waiter_, call_, so_far, list_ranks(late));
+    if (waiter_.waits_through_others && !late.empty() &&
+        so_far >= warn_after(waiter_.timeout) / 2) {
+      job.slot(waiter_.job_rank).awaited_plus_one = late[0] + 1;
+      has_published_ = true;
+    }
+    const std::string whom = list_ranks(causes_of_wait(job, late));
+    check_failure_and_timeout(waiter_, call_, so_far, whom);
     for (const int rank : late) {
       if (left_at_.contains(rank) && now - left_at_[rank] >= last_bytes_within_) {
         throw_wait_error(call_, message("rank {} exited without taking part in", rank));
@@ -93,7 +116,7 @@ class LongWait {
     }
     if (so_far >= warn_after(waiter_.timeout) && !std::exchange(reported_, true)) {
       report(message("rank {} has waited {} s for {} in {}", waiter_.job_rank,
-                     in_seconds(warn_after(waiter_.timeout)), list_ranks(late), call_));
+                     in_seconds(warn_after(waiter_.timeout)), whom, call_));
     }
     return late;
   }
@@ -106,6 +129,7 @@ class LongWait {
   Clock::time_point last_check_ = start_;
   std::map<int, Clock::time_point> left_at_;
   bool reported_ = false;
+  bool has_published_ = false;
 };
 
 }  // namespace

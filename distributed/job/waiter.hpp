@@ -52,6 +52,9 @@ struct Waiter {
   /// True if this rank may busy-wait. That reacts sooner than sleeping, but helps only if it takes
   /// no core from another rank.
   bool has_own_core = false;
+  /// True if collectives pass through other ranks, as they do on several hosts. A rank that is
+  /// missing may then only be waiting itself, so errors name the rank that it waits for.
+  bool waits_through_others = false;
   /// The thread that runs the rank's function.
   std::thread::id rank_thread = std::this_thread::get_id();
 };

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <map>
+#include <set>
 
+#include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/distributed/launch/affinity.hpp>
@@ -13,16 +16,31 @@ bool slurm_binds_gpus() {
       [](const char* name) { return !os::get_env(name).value_or("none").ends_with("none"); });
 }
 
+std::span<const std::uint64_t> gpus_of(const JobStore::RankResources& rank) {
+  return std::span(rank.gpus).first(rank.visible_gpus);
+}
+
+[[noreturn]] void refuse_sharing(std::uint64_t gpu, std::span<const JobStore::RankResources> all) {
+  int ranks = 0;
+  std::set<std::uint64_t> visible;
+  for (const JobStore::RankResources& rank : all) {
+    if (std::ranges::count(gpus_of(rank), gpu) == 0) continue;
+    ++ranks;
+    visible.insert(gpus_of(rank).begin(), gpus_of(rank).end());
+  }
+  fail(
+      "[dist::run] {} ranks on this host need a GPU each, but CUDA sees {}; start fewer, or ask "
+      "for the cpu, or {}",
+      ranks, visible.size(), kHowToShare);
+}
+
 }  // namespace
 
-JobStore::RankResources own_resources(int local_rank) {
-  JobStore::RankResources own{local_rank, {}, 0};
+JobStore::RankResources own_resources(int local_rank, bool on_gpus) {
+  JobStore::RankResources own{local_rank, {}, on_gpus ? cuda_device_count() : 0, {}};
   for (const int core : os::allowed_cores()) own.cores.set(core % own.cores.size());
-  std::string view = os::get_env("CUDA_VISIBLE_DEVICES").value_or("");
-  // Slurm can hide the other tasks' GPUs. Then every task calls its own GPU number 0, although they
-  // are different GPUs.
-  if (slurm_binds_gpus() && view == "0") view = message("task {}", local_rank);
-  own.gpu_view = std::hash<std::string>()(view);
+  for (int gpu = 0; gpu < own.visible_gpus; ++gpu)
+    own.gpus.at(gpu) = std::hash<std::string>()(gpu_uuid(gpu));
   return own;
 }
 
@@ -37,22 +55,26 @@ int cores_for(const JobStore::RankResources& own, std::span<const JobStore::Rank
   return quota ? std::min(cores, *quota / static_cast<int>(all.size())) : cores;
 }
 
-GpuChoice gpu_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
-                  int visible) {
-  int sharing = 0;
-  int before = 0;
-  for (const JobStore::RankResources& rank : all) {
-    if (rank.gpu_view != own.gpu_view) continue;
-    ++sharing;
-    if (rank.local_rank < own.local_rank) ++before;
+// Every rank works out the same assignment. The ranks with the fewest GPUs to choose from go first,
+// and each takes the first of its GPUs that has the fewest users.
+GpuChoice gpu_for(const JobStore::RankResources& own,
+                  std::span<const JobStore::RankResources> all) {
+  std::vector<JobStore::RankResources> in_order(all.begin(), all.end());
+  std::ranges::sort(in_order, {},
+                    [](const auto& rank) { return std::pair(rank.visible_gpus, rank.local_rank); });
+  GpuChoice choice;
+  std::map<std::uint64_t, int> users;
+  for (const JobStore::RankResources& rank : in_order) {
+    const std::span<const std::uint64_t> gpus = gpus_of(rank);
+    if (gpus.empty()) continue;
+    const auto gpu =
+        std::ranges::min_element(gpus, {}, [&](std::uint64_t id) { return users[id]; });
+    if (rank.local_rank == own.local_rank) choice.index = static_cast<int>(gpu - gpus.begin());
+    if (++users[*gpu] == 1) continue;
+    if (!may_share_gpus()) refuse_sharing(*gpu, all);
+    choice.is_shared = true;
   }
-  if (!may_share_gpus() && sharing > visible) {
-    fail(
-        "[dist::run] {} ranks on this host need a GPU each, but CUDA sees {}; start fewer, or ask "
-        "for the cpu, or {}",
-        sharing, visible, kHowToShare);
-  }
-  return {before % visible, sharing > visible};
+  return choice;
 }
 
 std::string advice_on_hidden_gpus(int local_size) {

@@ -10,7 +10,7 @@
 namespace lockstep::detail {
 
 /// Returns the cores and GPUs that this process may use.
-JobStore::RankResources own_resources(int local_rank);
+JobStore::RankResources own_resources(int local_rank, bool on_gpus);
 
 /// Returns the number of whole cores for the rank `own`, which may be 0. `all` are the ranks on
 /// this host. Each core is shared equally by the ranks that may run on it, and the cgroup's `quota`
@@ -22,10 +22,10 @@ struct GpuChoice {
   int index = 0;           ///< The GPU's index among the visible GPUs.
   bool is_shared = false;  ///< True if there are more ranks than GPUs.
 };
-/// Chooses one of the `visible` GPUs for the rank `own`. Throws if two ranks would have to share a
-/// GPU, unless LOCKSTEP_SHARE_GPU allows that.
-GpuChoice gpu_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all,
-                  int visible);
+/// Chooses one of its visible GPUs for the rank `own`. GPUs are compared by their UUIDs, because a
+/// launcher may show each task other GPUs under the same numbers. Throws if two ranks would have to
+/// share a GPU, unless LOCKSTEP_SHARE_GPU allows that.
+GpuChoice gpu_for(const JobStore::RankResources& own, std::span<const JobStore::RankResources> all);
 
 /// Returns advice for an NCCL error if Slurm may have hidden the GPUs of this host's ranks from
 /// each other. Otherwise it returns an empty string.

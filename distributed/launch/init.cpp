@@ -6,8 +6,8 @@
 #include <lockstep/core/os/file.hpp>
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/init.hpp>
-#include <lockstep/distributed/launch/supervisor.hpp>
 #include <lockstep/distributed/launch/task.hpp>
+#include <lockstep/distributed/launch/task_supervisor.hpp>
 
 namespace lockstep {
 namespace detail {
@@ -45,6 +45,8 @@ std::unique_ptr<Task> lone_task(const Settings& settings) {
 
 dist::Job init_on(const MpiMembership& membership, const dist::RunOptions& options) {
   return JobAccess::start([&](int /*earlier_jobs*/) {
+    if (options.max_restarts != 0)
+      fail("[{}] the ranks of a program's own communicator cannot be restarted", kInit);
     const std::optional<LaunchInfo> outer = find_launch(kInit);
     const LaunchInfo launch{.op = kInit,
                             .kind = LaunchInfo::Kind::Communicator,
@@ -70,26 +72,29 @@ using namespace detail;
 
 Job init(const RunOptions& options) {
   return JobAccess::start([&](int earlier_jobs) {
-    if (const std::optional<Assignment> assigned = take_assignment()) {
-      return std::make_unique<Task>(Settings(kInit, options, std::nullopt), assigned->job,
-                                    assigned->rank);
-    }
-    if (std::optional<LaunchInfo> launch = find_launch(kInit)) {
-      if (earlier_jobs > 0) launch->identity += message(" job {}", earlier_jobs);
-      return std::make_unique<Task>(Settings(kInit, options, launch), *launch);
-    }
+    if (const std::optional<Assignment> assigned = take_assignment())
+      return Task::assigned(kInit, options, *assigned);
+    refuse_unknown_launcher(kInit);
+    std::optional<LaunchInfo> launch = find_launch(kInit);
     // The rest of the program may not expect to run several times, so the GPUs do not decide.
     RunOptions counted = options;
-    if (!options.ranks && !os::get_env("LOCKSTEP_RANKS")) counted.ranks = options.default_cpu_ranks;
-    const Settings settings(kInit, counted, std::nullopt);
-    uses_mpi(settings, std::nullopt);  // This throws if the environment asks for MPI.
-    if (settings.ranks == 1) return lone_task(settings);
+    if (!launch && !options.ranks && !os::get_env("LOCKSTEP_RANKS"))
+      counted.ranks = options.default_cpu_ranks;
+    const Settings settings(kInit, counted, launch);
+    if (launch && !needs_task_supervisor(settings, *launch)) {
+      if (earlier_jobs > 0) launch->identity += message(" job {}", earlier_jobs);
+      return std::make_unique<Task>(settings, *launch);
+    }
+    choose_traffic(settings, launch);  // This throws if the job would need MPI.
+    if (settings.ranks == 1 && settings.max_restarts == 0) return lone_task(settings);
 
-    if (earlier_jobs > 0)
-      fail("[{}] only a process's first job can start ranks; use a launcher such as mpirun", kInit);
-    if (settings.on_gpus) prepare_gpu_ranks();
-    JobStore job(settings.ranks);
-    std::exit(supervise(job));
+    if (earlier_jobs > 0) {
+      fail(
+          "[{}] only a process's first job can start or restart ranks; use a launcher such as "
+          "mpirun",
+          kInit);
+    }
+    std::exit((launch ? supervise_task(settings, *launch) : supervise(settings)).exit_code);
   });
 }
 

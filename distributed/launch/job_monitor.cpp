@@ -8,6 +8,7 @@
 #include <lockstep/distributed/job/final_drift_check.hpp>
 #include <lockstep/distributed/job/waiter.hpp>
 #include <lockstep/distributed/launch/job_monitor.hpp>
+#include <lockstep/distributed/launch/task_supervisor.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -25,17 +26,21 @@ constexpr auto kHeadStart = 200ms;
 }  // namespace
 
 JobMonitor::JobMonitor(std::shared_ptr<JobStore> job, LaunchInfo launch,
-                       std::chrono::milliseconds timeout, RankTrace& trace)
+                       std::chrono::milliseconds timeout, RankTrace& trace,
+                       std::shared_ptr<JobStore> supervisor)
     : job_(std::move(job)),
       launch_(std::move(launch)),
       timeout_(timeout),
       trace_(trace),
       signals_(job_, launch_.rank, RankSignals::Fallback::Record),
       exit_note_(job_->slot(launch_.rank).exit_note),
+      supervisor_(std::move(supervisor)),
       thread_([this] { watch(); }) {}
 
-void JobMonitor::mark_started(std::shared_ptr<net::Network> network) {
-  if (network) status_sync_.emplace(std::move(network), *job_, launch_.rank);
+void JobMonitor::mark_started(std::shared_ptr<net::Network> network,
+                              std::unique_ptr<StatusLink> link) {
+  if (link) status_sync_.emplace(std::move(link), network->hosts(), *job_, launch_.rank);
+  network_ = std::move(network);
   started_ = true;
 }
 
@@ -47,13 +52,14 @@ int JobMonitor::finish() {
 
 /// The monitor's thread. It polls until all ranks are done, or until the deadline after a failure.
 void JobMonitor::watch() {
+  if (supervisor_) supervisor_->mark_running(0);
   while (true) {
     try {
       poll_once();
+      if (all_are_done()) break;
     } catch (...) {
       record_error(*job_, launch_.rank, std::current_exception());
     }
-    if (all_are_done()) break;
     if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kFailureGrace;
     if (deadline_ && Clock::now() > *deadline_) break;
     std::this_thread::sleep_for(kMonitorInterval);
@@ -89,6 +95,7 @@ void JobMonitor::poll_once() {
   }
   if (returned || !end.empty()) job_->slot(rank).is_done = true;
   if (started_ && status_sync_) status_sync_->exchange();
+  if (started_ && network_) network_->make_progress();
 }
 
 /// Records the ranks on this host whose processes have died. A living rank holds a lock, which the
@@ -105,17 +112,15 @@ void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
     }
     if (slot.is_done) continue;  // The rank has just exited normally.
     const std::optional<os::ExitStatus> status = os::ExitNote::read(slot.exit_note);
-    const bool on_mpi = started_ && status_sync_;
     if (!status) {
-      job_->mark_failed(rank, "was killed, or ended without a word");
-    } else if (on_mpi && exit_code_of(*status) == 0) {
-      job_->mark_failed(rank, "called exit; on MPI, a rank's function must return");
+      job_->mark_failed(rank, kKilled);
+    } else if (started_ && network_ && exit_code_of(*status) == 0) {
+      job_->mark_failed(rank, "called exit; on several hosts, a rank's function must return");
     } else {
       record_exit(*job_, rank, *status);
     }
     slot.is_done = true;
     if (!deadline_ && job_->first_failed()) deadline_ = Clock::now() + kGraceAfterDeath;
-    if (on_mpi) status_sync_->send_status(rank);
   }
 }
 
@@ -141,31 +146,41 @@ void JobMonitor::check_startup_timeout() {
   }
 }
 
-bool JobMonitor::all_are_done() const {
+bool JobMonitor::all_are_done() {
   for (int rank = 0; rank < job_->size(); ++rank) {
     if (!job_->slot(rank).is_done) return false;
   }
-  return !started_ || !status_sync_ || status_sync_->is_complete();
+  return !started_ || !status_sync_ || status_sync_->finish();
 }
 
-/// Every host knows how the job ended, but only one reports it: the host of the lowest failed rank,
-/// or of rank 0 if none failed.
+/// Every host knows how the job ended. Under torchrun, each has its own log, and so each reports.
+/// The other launchers merge the logs. Only one host then reports: that of the lowest failed rank,
+/// or else that of the lowest rank. A host that is lost cannot.
 bool JobMonitor::reports_on_this_host() const {
-  for (int rank = 0; rank < job_->size(); ++rank) {
-    if (job_->state(rank) == JobStore::State::Failed) return job_->slot(rank).is_local;
+  if (launch_.kind == LaunchInfo::Kind::Torchrun) return true;
+  for (const bool must_have_failed : {true, false}) {
+    for (int rank = 0; rank < job_->size(); ++rank) {
+      if (job_->slot(rank).is_lost) continue;
+      if (!must_have_failed || job_->state(rank) == JobStore::State::Failed)
+        return job_->slot(rank).is_local;
+    }
   }
-  return job_->slot(0).is_local;
+  return true;
 }
 
 /// Reports how the job ended if that falls to this rank, and returns this rank's exit code.
 int JobMonitor::conclude() {
   check_final_drift(*job_);
+  const bool has_drifted = has_failed_by_drift(*job_);
   const std::optional<int> first = job_->first_failed();
+  if (supervisor_) supervisor_->mark_finished(0);
   if (!first && job_->stop_signal() == 0) return 0;
   for (int rank = 0; rank < job_->size(); ++rank) job_->mark_stopped(rank);
   const bool reports = reports_on_this_host() && job_->claim_report();
   if (reports && first) report_failure(*job_);
   if (reports && !first) report_stop(job_->stop_signal());
+  if (supervisor_ && !has_drifted && first && job_->stop_signal() == 0)
+    tell_task_supervisor(*job_, reports, *supervisor_);
   if (first ? first != launch_.rank : !reports) std::this_thread::sleep_for(kHeadStart);
 
   const int signal = first ? RankSignals::fatal() : job_->stop_signal();

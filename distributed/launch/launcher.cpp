@@ -10,8 +10,10 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
+#include <lockstep/core/os/tcp.hpp>
 #include <lockstep/distributed/job/job_store.hpp>
 #include <lockstep/distributed/launch/launcher.hpp>
+#include <lockstep/distributed/run.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -64,13 +66,43 @@ std::string show(const std::array<const char*, 4>& names) {
   return text;
 }
 
+std::string owner_variable(const LauncherVariables& launcher) {
+  return message("LOCKSTEP_INTERNAL_OWNER_OF_{}", launcher.rank);
+}
+
+/// Returns true if the launcher's variables describe a task. A shell from `srun --pty` has Slurm's
+/// variables too, but the commands that are typed into it are not tasks.
+bool is_present(const LauncherVariables& launcher) {
+  if (!os::get_env(launcher.rank) || !os::get_env(launcher.size)) return false;
+  if (launcher.kind != Kind::Slurm || !os::get_env("SLURM_PTY_PORT")) return true;
+  int task = 0;
+  std::istringstream(os::get_env("SLURM_TASK_PID").value_or("")) >> task;
+  return !os::is_command_of_shell(task);
+}
+
+bool torchrun_restarts() { return os::get_env("TORCHELASTIC_MAX_RESTARTS").value_or("0") != "0"; }
+
+/// The rank variable of a launcher that is none of `kLaunchers`, or null. It is looked for before
+/// `main`, because MPI sets some of these in a program that starts it without any launcher.
+const char* const kUnknownLauncher = []() -> const char* {
+  // These launchers set the variables below too. So does a shell from `srun --pty`.
+  for (const LauncherVariables& launcher : kLaunchers) {
+    if (os::get_env(launcher.rank) && os::get_env(launcher.size)) return nullptr;
+  }
+  for (const char* name : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE",
+                           "MV2_COMM_WORLD_RANK", "JSM_NAMESPACE_RANK", "FLUX_TASK_RANK"}) {
+    if (os::get_env(name)) return name;
+  }
+  return nullptr;
+}();
+
 /// Finds the launchers that started this process. It ignores variables that the process merely
 /// inherited from a rank.
 class LauncherDetector {
  public:
   explicit LauncherDetector(const char* op) : op_(op) {
     for (const LauncherVariables& launcher : kLaunchers) {
-      if (!os::get_env(launcher.rank) || !os::get_env(launcher.size) || !claim(launcher)) continue;
+      if (!is_present(launcher) || !claim(launcher)) continue;
       present_.push_back(&launcher);
       variables_ += show(launcher.rank_names());
     }
@@ -86,12 +118,14 @@ class LauncherDetector {
     launch.size = number(launcher.size, 1, JobStore::kMaxRanks);
     launch.rank = number(launcher.rank, 0, launch.size - 1);
     if (launch.size == 1) return std::nullopt;
-    launch.local_size = launcher.kind == Kind::Slurm ? tasks_on_this_node(launcher, launch.size)
-                                                     : number(launcher.local_size, 1, launch.size);
-    launch.local_rank = number(launcher.local_rank, 0, launch.local_size - 1);
+    const bool by_hand = launcher.kind == Kind::Torchrun && !os::get_env("TORCHELASTIC_RUN_ID");
+    read_place_on_host(launcher, launch);
+    launch.offers_mpi = launcher.kind == Kind::Slurm
+                            ? os::get_env("PMIX_RANK") || os::get_env("PMI_RANK")
+                            : launcher.kind != Kind::Torchrun;
+    launch.may_be_restarted = launcher.kind == Kind::Torchrun && torchrun_restarts();
 
     launch.identity = show(launcher.job);
-    const bool by_hand = launcher.kind == Kind::Torchrun && !os::get_env("TORCHELASTIC_RUN_ID");
     if (by_hand && !os::get_env("MASTER_PORT")) refuse("MASTER_PORT, the job's name, is not set");
     if (by_hand) return launch;
     launch.process = launcher_process(launcher);
@@ -103,10 +137,27 @@ class LauncherDetector {
   }
 
  private:
+  void read_place_on_host(const LauncherVariables& launcher, LaunchInfo& launch) const {
+    const bool is_torchrun = launcher.kind == Kind::Torchrun;
+    if (is_torchrun) launch.node = os::get_env("GROUP_RANK").value_or("");
+    if (launcher.kind == Kind::Slurm) launch.node = os::get_env("SLURM_NODEID").value_or("");
+    if (!is_torchrun || (os::get_env(launcher.local_size) && os::get_env(launcher.local_rank))) {
+      launch.local_size = launcher.kind == Kind::Slurm
+                              ? tasks_on_this_node(launcher, launch.size)
+                              : number(launcher.local_size, 1, launch.size);
+      launch.local_rank = number(launcher.local_rank, 0, launch.local_size - 1);
+    } else if (os::is_loopback(os::get_env("MASTER_ADDR").value_or("localhost"))) {
+      // Kubeflow, for one, sets no local variables. Without an address that other hosts could
+      // reach, all tasks are on this one.
+      launch.local_size = launch.size;
+      launch.local_rank = launch.rank;
+    }
+  }
+
   /// Returns true if the launcher's variables are meant for this process. Child processes inherit
   /// them, so the first process that sees them marks them as its own.
   static bool claim(const LauncherVariables& launcher) {
-    const std::string name = message("LOCKSTEP_INTERNAL_OWNER_OF_{}", launcher.rank);
+    const std::string name = owner_variable(launcher);
     const std::size_t task =
         std::hash<std::string>()(show(launcher.rank_names()) + show(launcher.job));
     const std::string own = message("{} {}", task, os::process_id());
@@ -151,14 +202,16 @@ class LauncherDetector {
   /// the rank or the size.
   const LauncherVariables& choose_launcher() const {
     const LauncherVariables* chosen = present_[0];
+    // Another launcher may start one torchrun on each node, and those then form one job.
+    if (chosen->kind == Kind::Torchrun &&
+        (os::get_env("GROUP_WORLD_SIZE").value_or("1") != "1" || torchrun_restarts()))
+      return *chosen;
     for (const LauncherVariables* outer : present_) {
       if (outer == chosen || number(outer->size) == 1) continue;
       const bool is_mpirun = chosen->kind != Kind::Torchrun && os::get_env(chosen->local_size);
       // In a Slurm allocation, mpirun uses srun to start one daemon on each host. Slurm's variables
       // then describe those daemons, not the ranks.
-      if (is_mpirun && outer->kind == Kind::Slurm && number(chosen->size) >= number(outer->size)) {
-        continue;
-      }
+      if (is_mpirun && outer->kind == Kind::Slurm) continue;
       if (number(chosen->size) != number(outer->size) ||
           number(chosen->rank) != number(outer->rank)) {
         refuse(message("{} and {} contradict {} and {}; use one launcher, and unset the other's",
@@ -209,6 +262,23 @@ class LauncherDetector {
 
 std::optional<LaunchInfo> find_launch(const char* op) { return LauncherDetector(op).read(); }
 
+void refuse_unknown_launcher(const char* op) {
+  if (kUnknownLauncher == nullptr || os::get_env("WORLD_SIZE")) return;
+  fail(
+      "[{}] {} is set, so a launcher that Lockstep does not know has started this task; set RANK, "
+      "WORLD_SIZE, MASTER_ADDR and MASTER_PORT from its variables, or call dist::init with an MPI "
+      "communicator, or unset {} to run alone",
+      op, kUnknownLauncher, kUnknownLauncher);
+}
+
+void take_over_parents_task() {
+  for (const LauncherVariables& launcher : kLaunchers) {
+    const std::string name = owner_variable(launcher);
+    if (os::get_env(name.c_str()).value_or("").ends_with(message(" {}", os::parent_process_id())))
+      os::unset_env(name.c_str());
+  }
+}
+
 /// NCCL's kernels wait for their peers, so other GPU work that waits for them could deadlock. The
 /// first two settings remove two such waits: loading a kernel at its first launch, and sharing a
 /// hardware queue between streams.
@@ -220,3 +290,8 @@ void prepare_gpu_ranks() {
 }
 
 }  // namespace lockstep::detail
+
+bool lockstep::dist::has_launcher() {
+  return detail::kUnknownLauncher != nullptr ||
+         std::ranges::any_of(detail::kLaunchers, detail::is_present);
+}

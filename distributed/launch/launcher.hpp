@@ -11,6 +11,13 @@ namespace lockstep::detail {
 /// variables are incomplete or contradict each other. `op` names the caller in errors.
 std::optional<LaunchInfo> find_launch(const char* op = "dist::run");
 
+/// Throws if this process seems to be a task of a launcher whose variables Lockstep cannot read.
+/// Each of its tasks would otherwise run as a job of its own, and all would write the same files.
+void refuse_unknown_launcher(const char* op);
+
+/// Makes this process the launcher's task in place of its parent, which supervises it.
+void take_over_parents_task();
+
 /// Sets the environment variables that GPU ranks need before CUDA starts. In a launcher's task,
 /// this has already been done before `main`.
 void prepare_gpu_ranks();

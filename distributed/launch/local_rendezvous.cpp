@@ -12,7 +12,8 @@ constexpr std::chrono::milliseconds kPollEvery{2};
 
 }  // namespace
 
-LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::milliseconds timeout)
+LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, bool on_gpus,
+                                 std::chrono::milliseconds timeout)
     : local_size_(launch.local_size) {
   const std::string name =
       message("lockstep-{}-{:x}", os::user_id(), std::hash<std::string>()(launch.identity));
@@ -22,21 +23,26 @@ LocalRendezvous::LocalRendezvous(const LaunchInfo& launch, std::chrono::millisec
       job_ = std::make_shared<JobStore>(launch.size);
     } else if (const std::optional<int> descriptor = os::FdServer::fetch(name)) {
       job_ = std::make_shared<JobStore>(JobStore::Inherited{*descriptor});
+      // The store may be that of an attempt in which this rank has died, and which is about to end.
+      if (launch.may_be_restarted && job_->size() == launch.size &&
+          job_->slot(launch.rank).is_local && !job_->memory().is_held_by_another(launch.rank))
+        job_.reset();
     } else if (std::chrono::floor<std::chrono::milliseconds>(Clock::now() - start) > timeout) {
       fail("[{}] the timeout passed, and the first rank on this host has not answered", launch.op);
     } else {
       std::this_thread::sleep_for(kPollEvery);
     }
   }
-  JobStore::RankSlot& slot = job_->slot(launch.rank);
-  if (job_->size() != launch.size || slot.is_local || !job_->memory().hold(launch.rank)) {
+  if (job_->size() != launch.size || job_->slot(launch.rank).is_local ||
+      !job_->memory().hold(launch.rank)) {
     fail(
         "[{}] the job at{} has {} ranks, and no place for this one; give each job its own "
         "MASTER_PORT and each task its own rank; the variables are {}",
         launch.op, launch.identity, job_->size(), launch.variables);
   }
-  slot.resources =
-      own_resources(launch.communicator ? launch.communicator->host_rank : launch.local_rank);
+  JobStore::RankSlot& slot = job_->slot(launch.rank);
+  slot.resources = own_resources(
+      launch.communicator ? launch.communicator->host_rank : launch.local_rank, on_gpus);
   job_->mark_running(launch.rank);
   slot.is_local = true;
 }

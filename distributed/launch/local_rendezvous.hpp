@@ -16,7 +16,7 @@ class LocalRendezvous {
  public:
   /// Finds or creates the JobStore, and claims this rank's slot. Throws if the slot is taken, if
   /// the store's size differs, or if the first task does not answer within `timeout`.
-  LocalRendezvous(const LaunchInfo& launch, std::chrono::milliseconds timeout);
+  LocalRendezvous(const LaunchInfo& launch, bool on_gpus, std::chrono::milliseconds timeout);
 
   const std::shared_ptr<JobStore>& job() const { return job_; }
 

@@ -1,5 +1,6 @@
 // Starts and ends one rank, and chooses its backends.
 
+#include <lockstep/autograd/step_count.hpp>
 #include <lockstep/core/kernels/backend.hpp>
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/threads.hpp>
@@ -32,7 +33,9 @@ void Rank::assign_gpu(GpuChoice choice, int local_size) {
 
 /// Chooses the transports that this rank's groups will use, and returns the group of the whole job.
 dist::ProcessGroup Rank::connect_world(const Settings& settings) {
-  context_->backend_name = network ? "mpi" : "shared memory";
+  context_->backend_name = network ? network->name() : "shared memory";
+  if (network) context_->hosts = network->hosts();
+  context_->may_follow_lost_ranks = may_follow_lost_ranks;
   if (settings.link) {
     context_->backend_name += ", slowed to " + settings.link->text;
     if (rank == 0) report(message("timings are on a simulated link of {}", settings.link->text));
@@ -60,11 +63,12 @@ dist::ProcessGroup& Rank::start(const Settings& settings) {
   set_num_threads(settings.threads.value_or(std::max(1, cores)));
   context_->can_overlap = get_num_threads() < cores || network || settings.link;
   dist::ProcessGroup& world = world_.emplace(connect_world(settings));
-  trace.start(world);
+  trace.start(world, job, network);
   return world;
 }
 
 std::exception_ptr Rank::end(std::exception_ptr error) {
+  job->slot(rank).failed_step = step_count();
   try {
     if (error) std::rethrow_exception(error);
     if (const std::exception_ptr unseen = context_->close_groups()) std::rethrow_exception(unseen);

@@ -30,6 +30,7 @@ class Rank : NonCopyable {
   int local_rank = rank;
   int cores = job->cores() / job->size();
   std::shared_ptr<net::Network> network;  ///< Null if the job uses shared memory.
+  bool may_follow_lost_ranks = false;     ///< See RankContext.
   RankTrace trace;
 
  private:

@@ -6,15 +6,22 @@
 #include <thread>
 
 #include <lockstep/core/tracing/tracer.hpp>
+#include <lockstep/distributed/backends/net/network.hpp>
+#include <lockstep/distributed/job/job_store.hpp>
 #include <lockstep/distributed/process_group.hpp>
 
 namespace lockstep::detail {
 
 /// One rank's part of the LOCKSTEP_TRACE file. It does nothing if that variable is not set.
+///
+/// Only the ranks on rank 0's host write to the file. The others send their spans to rank 0. If the
+/// job has failed they cannot, and each of their hosts writes a file of its own.
 class RankTrace : NonCopyable {
  public:
   /// Starts tracing the calling rank. All ranks must call it. Throws if the file cannot be written.
-  void start(const dist::ProcessGroup& world);
+  /// `network` is null if the job does not use one.
+  void start(const dist::ProcessGroup& world, std::shared_ptr<JobStore> job,
+             std::shared_ptr<net::Network> network);
   /// Waits until the GPU has finished the spans so far.
   void wait_for_gpu() const;
   /// Stops tracing the calling rank, and adds its spans to the file. Throws if that fails.
@@ -29,8 +36,14 @@ class RankTrace : NonCopyable {
 
  private:
   void write_once();
+  int host_of(int rank) const { return network_ ? network_->hosts()[rank] : 0; }
+  bool transfer(int peer, const Array& bytes) const;
+  bool send_to_rank_0(const std::string& events) const;
+  std::string receive_from_other_hosts() const;
 
   std::mutex mutex_;
+  std::shared_ptr<JobStore> job_;
+  std::shared_ptr<net::Network> network_;
   int rank_ = 0;
   std::int64_t origin_ = 0;
   std::string title_;

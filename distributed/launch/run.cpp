@@ -12,8 +12,8 @@
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/job/final_drift_check.hpp>
-#include <lockstep/distributed/launch/supervisor.hpp>
 #include <lockstep/distributed/launch/task.hpp>
+#include <lockstep/distributed/launch/task_supervisor.hpp>
 #include <lockstep/distributed/run.hpp>
 #include <lockstep/nn/stale_modules.hpp>
 
@@ -35,7 +35,7 @@ std::exception_ptr error_of(const std::function<void()>& work) {
 
 /// Runs `function` as this process's rank, and then fails if some of its output was lost. Only a
 /// rank itself can check that, and the program's code after `dist::run` may not run there.
-Task::Outcome run_task(Task&& task, const RankFunction& function) {
+Task::Outcome run_task(Task& task, const RankFunction& function) {
   return task.end(error_of([&] {
     ProcessGroup* world = task.start();
     if (world == nullptr) return;
@@ -49,27 +49,31 @@ Task::Outcome run_task(Task&& task, const RankFunction& function) {
 }
 
 int run_job(const RunOptions& options, const RankFunction& function) {
+  constexpr const char* kOp = "dist::run";
   if (const std::optional<Assignment> assigned = take_assignment()) {
-    const Settings settings("dist::run", options, std::nullopt);
     const TensorsBeforeJob tensors;
-    const int exit_code = run_task({settings, assigned->job, assigned->rank}, function).exit_code;
-    if (assigned->rank == 0) tensors.record_changes(assigned->job->changed_tensors());
+    const int exit_code = run_task(*Task::assigned(kOp, options, *assigned), function).exit_code;
+    if (assigned->rank <= 0) tensors.record_changes(assigned->job->changed_tensors());
     std::exit(exit_code);
   }
+  refuse_unknown_launcher(kOp);
   const std::optional<LaunchInfo> launch = find_launch();
-  const Settings settings("dist::run", options, launch);
-  if (launch) return run_task({settings, *launch}, function).exit_code;
-
-  uses_mpi(settings, launch);  // This throws if the environment asks for MPI.
-  const auto job = std::make_shared<JobStore>(settings.ranks);
-  if (job->size() > 1) {
-    if (settings.on_gpus) prepare_gpu_ranks();
-    const TensorsBeforeJob tensors;
-    const int exit_code = supervise(*job);
-    tensors.mark_stale(job->changed_tensors());
-    return exit_code;
+  const Settings settings(kOp, options, launch);
+  if (launch && !needs_task_supervisor(settings, *launch)) {
+    Task task(settings, *launch);
+    return run_task(task, function).exit_code;
   }
-  if (const std::exception_ptr error = run_task({settings, job, 0}, function).error)
+
+  choose_traffic(settings, launch);  // This throws if the job would need MPI.
+  if (settings.ranks > 1 || settings.max_restarts > 0) {
+    const TensorsBeforeJob tensors;
+    const Supervised end = launch ? supervise_task(settings, *launch) : supervise(settings);
+    tensors.mark_stale(end.job->changed_tensors());
+    return end.exit_code;
+  }
+  const auto job = std::make_shared<JobStore>(1);
+  Task task(settings, job, 0);
+  if (const std::exception_ptr error = run_task(task, function).error)
     std::rethrow_exception(error);
   return job->stop_signal() != 0 ? report_stop(job->stop_signal()) : 0;
 }
@@ -97,6 +101,7 @@ void spawn(const RunOptions& options, const RankFunction& function) {
   if (options.device == DeviceType::CUDA) {
     fail("[dist::spawn] thread ranks run on the CPU; use dist::run for GPUs");
   }
+  if (options.max_restarts != 0) fail("[dist::spawn] threads cannot be restarted; use dist::run");
   os::reserve_standard_descriptors();
   RunOptions on_cpu = options;
   on_cpu.device = DeviceType::CPU;

@@ -20,10 +20,12 @@ struct Settings {
   /// Empty if a rank is to use its share of the cores.
   std::optional<int> threads;
   std::optional<Link> link;
+  int max_restarts;
 };
 
-/// Returns true if the job uses MPI instead of shared memory. Throws if it needs MPI but cannot use
-/// it.
-bool uses_mpi(const Settings& settings, const std::optional<LaunchInfo>& launch);
+/// How the CPU tensors of a job travel between its ranks.
+enum class Traffic : std::uint8_t { SharedMemory, Ucx, Mpi };
+/// Throws if the job needs MPI but cannot use it.
+Traffic choose_traffic(const Settings& settings, const std::optional<LaunchInfo>& launch);
 
 }  // namespace lockstep::detail

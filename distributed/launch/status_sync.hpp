@@ -1,39 +1,40 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <tuple>
 
-#include <lockstep/distributed/backends/net/network.hpp>
 #include <lockstep/distributed/job/job_store.hpp>
+#include <lockstep/distributed/job/status_link.hpp>
 
 namespace lockstep::detail {
 
-/// Keeps the hosts' copies of the JobStore equal. Each rank sends every change of its status to the
-/// ranks on other hosts.
+/// Keeps the hosts' copies of the JobStore equal. The first rank of each host has one. It tells
+/// rank 0 of every change among its host's ranks, and rank 0 tells the other hosts.
 class StatusSync {
  public:
-  StatusSync(std::shared_ptr<net::Network> network, JobStore& job, int rank);
+  /// `hosts` has the first rank on each rank's host.
+  StatusSync(std::unique_ptr<StatusLink> link, std::vector<int> hosts, JobStore& job, int rank);
 
-  /// Sends this rank's status if it has changed, and records the statuses that have arrived. It
-  /// does not wait.
+  /// Records the statuses that have arrived and the hosts that are lost, and sends the statuses
+  /// that have changed. It does not wait.
   void exchange();
-  /// Sends the status of `rank` to the other hosts. The monitor calls it for a local rank that has
-  /// died.
-  void send_status(int rank);
-  /// Returns true once every remote rank's final status has arrived and all our sends are done.
-  bool is_complete() const { return sending_.empty() && unfinished_remote_ranks_ <= 0; }
+  /// Call it once every rank is done. Returns true once the other hosts need nothing more.
+  bool finish();
 
  private:
-  void record(const Array& bytes);
+  /// Returns the peer from which this rank learns about `rank`, or its own number.
+  int source_of(int rank) const;
+  std::string encode_status(int rank) const;
+  void send_if_changed(int rank);
+  void record(const std::string& status);
+  void record_loss(const StatusLink::Event& loss);
 
-  std::shared_ptr<net::Network> network_;
+  std::unique_ptr<StatusLink> link_;
+  std::vector<int> hosts_;
   JobStore& job_;
   int rank_;
-  int unfinished_remote_ranks_ = 0;
-  std::tuple<JobStore::State, int, bool> last_sent_{JobStore::State::Running, 0, false};
-  std::vector<std::unique_ptr<net::Messages>> sending_;
-  std::unique_ptr<net::Messages> receiving_;
-  Array inbox_;
+  std::vector<int> peers_;
+  std::map<int, std::string> last_sent_;
 };
 
 }  // namespace lockstep::detail

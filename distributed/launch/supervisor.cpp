@@ -10,6 +10,7 @@
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/job/final_drift_check.hpp>
+#include <lockstep/distributed/launch/restarts.hpp>
 #include <lockstep/distributed/launch/supervisor.hpp>
 
 namespace lockstep::detail {
@@ -39,20 +40,22 @@ std::span<const int> share_of(std::span<const int> cores, std::size_t rank, std:
   return cores.subspan(rank * cores.size() / ranks, std::max<std::size_t>(1, cores.size() / ranks));
 }
 
-}  // namespace
+/// One attempt at the job.
+struct Attempt {
+  int exit_code;
+  bool was_cut_short = false;  ///< A rank has failed, and nobody has asked the job to stop.
+};
 
-int supervise(JobStore& job) {
+Attempt run_ranks(JobStore& job) {
   supervised = &job;
   const auto signals = os::SignalHandlers::for_stops(on_supervisor_signal);
   const os::SigchldGuard children;
   std::fflush(nullptr);
   const std::vector<int> bound_cores = os::openmp_bound_cores();
   std::deque<os::ChildProcess> processes;
-  const int descriptor = job.memory().descriptor();
   for (int rank = 0; rank < job.size(); ++rank) {
-    processes.emplace_back(
-        message("{}={} {} {}", kAssignmentVariable, os::process_id(), descriptor, rank), descriptor,
-        share_of(bound_cores, rank, job.size()));
+    processes.emplace_back(assignment_variable(job, rank), job.memory().descriptor(),
+                           share_of(bound_cores, rank, job.size()));
   }
 
   std::vector<int> exit_codes(job.size());
@@ -76,12 +79,29 @@ int supervise(JobStore& job) {
   processes.clear();
   for (int rank = 0; rank < job.size(); ++rank) job.mark_stopped(rank);
 
-  if (supervisor_signal != 0) return report_stop(supervisor_signal);
+  if (supervisor_signal != 0) return {report_stop(supervisor_signal)};
   check_final_drift(job);
   const std::optional<int> first = job.first_failed();
-  if (!first) return job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0;
+  if (!first) return {job.stop_signal() != 0 ? report_stop(job.stop_signal()) : 0};
   report_failure(job);
-  return std::max(1, exit_codes[*first]);
+  return {std::max(1, exit_codes[*first]), !has_failed_by_drift(job) && job.stop_signal() == 0};
+}
+
+}  // namespace
+
+Supervised supervise(const Settings& settings) {
+  if (settings.on_gpus) prepare_gpu_ranks();
+  for (Restarts restarts(settings.max_restarts);;) {
+    const auto job = std::make_shared<JobStore>(settings.ranks);
+    const Attempt attempt = run_ranks(*job);
+    if (!attempt.was_cut_short || !restarts.allow_after(*job, true))
+      return {attempt.exit_code, job};
+  }
+}
+
+std::string assignment_variable(const JobStore& job, int rank) {
+  return message("{}={} {} {}", kAssignmentVariable, os::process_id(), job.memory().descriptor(),
+                 rank);
 }
 
 std::optional<Assignment> take_assignment() {

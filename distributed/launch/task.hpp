@@ -3,6 +3,8 @@
 #include <lockstep/distributed/launch/job_monitor.hpp>
 #include <lockstep/distributed/launch/local_rendezvous.hpp>
 #include <lockstep/distributed/launch/rank.hpp>
+#include <lockstep/distributed/launch/supervisor.hpp>
+#include <lockstep/distributed/rendezvous/rendezvous.hpp>
 
 namespace lockstep::detail {
 
@@ -12,8 +14,12 @@ class Task : NonCopyable {
  public:
   /// Makes this process a rank of a supervisor's job, or the only rank of its own.
   Task(Settings settings, std::shared_ptr<JobStore> job, int rank);
-  /// Makes this process a rank of a launcher's job.
-  Task(Settings settings, const LaunchInfo& launch);
+  /// Makes this process a rank of a launcher's job. `supervisor` is the store that it shares with
+  /// `supervise_task`, if that has started it.
+  Task(Settings settings, const LaunchInfo& launch, std::shared_ptr<JobStore> supervisor = nullptr);
+  /// Makes this process the rank that a supervisor has assigned to it.
+  static std::unique_ptr<Task> assigned(const char* op, const dist::RunOptions& options,
+                                        const Assignment& assignment);
 
   /// Returns the group of the whole job, or null if another rank has failed first.
   dist::ProcessGroup* start();
@@ -28,11 +34,13 @@ class Task : NonCopyable {
   JobStore& job() const { return *rank_.job; }
 
  private:
+  std::chrono::milliseconds local_timeout() const;
   bool share_host();
+  void connect_hosts();
 
   Settings settings_;
-  std::optional<LaunchInfo> launch_;
-  bool is_on_mpi_ = false;
+  Traffic traffic_ = Traffic::SharedMemory;
+  std::optional<rendezvous::Meeting> meeting_;  ///< It is set under a launcher.
   std::optional<LocalRendezvous> rendezvous_;
   Rank rank_;
   bool has_started_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 
 #include <lockstep/core/threads.hpp>
 
@@ -24,6 +25,26 @@ void choose_default_ranks(Flags& flags) {
   }
   const int cores = std::min(lockstep::usable_cores(), kMaxDefaultCpuRanks);
   flags.run.default_cpu_ranks = std::max(cores / replica, 1) * replica;
+}
+
+void set_checkpoint_every(Flags& flags, Text text) {
+  const std::string flag = "--checkpoint-every";
+  const std::map<char, double> seconds_in{{'s', 1}, {'m', 60}, {'h', 3600}};
+  const auto unit = seconds_in.find(text.empty() ? ' ' : text.back());
+  flags.checkpoint_every = INT64_MAX;
+  flags.checkpoint_interval.reset();
+  try {
+    if (unit == seconds_in.end()) {
+      flags.checkpoint_every = parse_number<std::int64_t>(flag, text, 1, kMaxCount);
+    } else {
+      const double count = parse_number(flag, text.substr(0, text.size() - 1), 1e-3, 1e6);
+      flags.checkpoint_interval.emplace(count * unit->second);
+    }
+  } catch (const std::runtime_error&) {
+    throw std::runtime_error(concat(flag, ": ", in_quotes(text),
+                                    " is not a whole number of steps from 1 to ", kMaxCount,
+                                    ", or a time such as 30s, 5m or 1h"));
+  }
 }
 
 }  // namespace
@@ -124,7 +145,10 @@ void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder) {
                "Write each epoch's figures there, for TensorBoard");
   cli.add_text("--checkpoint", "DIR", flags.checkpoint,
                "Save there after each epoch, and resume from there");
-  cli.add_count("--checkpoint-every", flags.checkpoint_every, "Also save every so many steps");
+  cli.add("--checkpoint-every", "N|TIME", "Also save every N steps, or every 30s, 5m or 1h",
+          [&flags](Text text) { set_checkpoint_every(flags, text); });
+  cli.add_number("--max-restarts", flags.run.max_restarts, 0, static_cast<int>(kMaxCount),
+                 "After a failure, go on from the checkpoint this often (0)");
 }
 
 std::vector<std::string> training_only_flags() {
@@ -143,6 +167,7 @@ void add_output_file(CommandLine& cli, Text flag, std::string& target, OutputKin
 void finish_flags(const CommandLine& cli, Flags& flags, std::vector<FlagFile> inputs,
                   std::vector<FlagFile> outputs) {
   cli.require_with("--checkpoint-every", "--checkpoint");
+  if (flags.run.max_restarts > 0) cli.require_with("--max-restarts", "--checkpoint");
   if (flags.compress && flags.shard != Sharding::None) {
     throw std::runtime_error(
         "--compress excludes --shard: sharded gradients do not travel in buckets");

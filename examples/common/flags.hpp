@@ -56,7 +56,8 @@ struct Flags {
   std::string tensorboard;
   std::string report;
   std::string checkpoint;
-  std::int64_t checkpoint_every = INT64_MAX;
+  std::int64_t checkpoint_every = INT64_MAX;  ///< In steps.
+  std::optional<std::chrono::duration<double>> checkpoint_interval;
 
   /// The learning rate of the chosen optimizer.
   double lr() const { return adamw ? adamw_lr : sgd_lr; }
@@ -81,7 +82,8 @@ void add_strategy_flags(CommandLine& cli, Flags& flags,
 void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early = false);
 /// Stores the value of --epochs, which is a count or "auto". Throws for any other text.
 void set_epochs(Flags& flags, const std::string& text);
-/// Adds --save, --metrics, --report, --checkpoint and --checkpoint-every. If `saves_folder` is set,
+/// Adds --save, --metrics, --report, --checkpoint and the flags that go with it. If `saves_folder`
+/// is set,
 /// --save names a folder and not a file, and the program must check that folder itself.
 void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder = false);
 

@@ -8,6 +8,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <lockstep/distributed/run.hpp>
+
 #include "file_checks.hpp"
 
 namespace common {
@@ -19,7 +21,9 @@ constexpr auto kRedrawEvery = 100ms;
 constexpr auto kLogEvery = 10s;
 constexpr const char* kEraseLine = "\r\x1b[K";
 
+/// mpirun gives its ranks a pseudo-terminal even if its own output goes to a file.
 bool stdout_is_terminal() {
+  if (lockstep::dist::has_launcher()) return false;
   const char* kind = std::getenv("TERM");
   return isatty(STDOUT_FILENO) != 0 && (kind == nullptr || std::string(kind) != "dumb");
 }

@@ -62,11 +62,20 @@ bool TrainingRun::has_steps_left() const {
 
 bool TrainingRun::step(const Tensor& loss, std::int64_t rows) {
   losses_.add(++steps_, loss, rows);
-  stopped_ = stop_ && world_.any(stop_->requested());
+  // One sum carries two votes: each rank's on stopping, and rank 0's on the clock, which is half.
+  const double votes =
+      stop_ ? world_.sum((stop_->requested() ? 1 : 0) + (is_due_by_clock() ? 0.5 : 0)) : 0;
+  stopped_ = votes >= 1;
   // After an epoch's last batch, the loop runs to its end even if a signal came. `end_epoch` then
   // saves, so a periodic checkpoint is not needed here.
   const bool is_last = loader_.position().samples == epoch_samples_;
-  if (stopped_ || (steps_ % flags_.checkpoint_every == 0 && !is_last)) save();
+  if (stopped_ || (steps_ % flags_.checkpoint_every == 0 && !is_last)) {
+    save();
+  } else if (votes > 0 && !is_last) {
+    losses_.flush();
+    checkpoint_->save_async();
+    last_save_ = std::chrono::steady_clock::now();
+  }
   return is_last || has_more();
 }
 
@@ -88,6 +97,12 @@ void TrainingRun::end_epoch() {
 void TrainingRun::save() {
   losses_.flush();
   if (checkpoint_) checkpoint_->save();
+  last_save_ = std::chrono::steady_clock::now();
+}
+
+bool TrainingRun::is_due_by_clock() const {
+  return world_.rank() == 0 && flags_.checkpoint_interval &&
+         std::chrono::steady_clock::now() - last_save_ >= *flags_.checkpoint_interval;
 }
 
 }  // namespace common

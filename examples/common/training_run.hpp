@@ -57,6 +57,7 @@ class TrainingRun {
  private:
   bool has_steps_left() const;
   void save();
+  bool is_due_by_clock() const;
 
   const Flags& flags_;
   lockstep::data::DataLoader<2>& loader_;
@@ -69,6 +70,7 @@ class TrainingRun {
   std::optional<ChangeableSettings> settings_;
   std::optional<lockstep::dist::StopRequest> stop_;
   bool stopped_ = false;
+  std::chrono::steady_clock::time_point last_save_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace common

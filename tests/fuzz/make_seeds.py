@@ -72,3 +72,14 @@ write("idx/shorts.gz", gzip.compress(idx(0x0B, MATRIX.astype(">i2")), mtime=0))
 del types["L"]
 write("safetensors/types", safetensors.numpy.save(types))
 write("safetensors/metadata", safetensors.numpy.save({"w": MATRIX}, {"note": "é\n"}))
+
+
+def fields(*texts: bytes) -> bytes:
+    return b"".join(struct.pack("<I", len(text)) + text for text in texts)
+
+
+members = [fields(b"2", rank, b"host", b"name", b"address") for rank in (b"0", b"1")]
+write("rendezvous/greeting", fields(b"Lockstep rendezvous 1", b"job", b"id", b"challenge"))
+write("rendezvous/member", members[1])
+write("rendezvous/roster", fields(b"id", *members))
+write("rendezvous/join", fields(b"challenge", members[1] + bytes(32)))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Fuzzes the file readers with libFuzzer, under AddressSanitizer and UndefinedBehaviorSanitizer.
+# Fuzzes the file readers and the rendezvous with libFuzzer, under AddressSanitizer and UndefinedBehaviorSanitizer.
 #
 # Usage: run.sh [SECONDS_EACH [NAME...]]   Fuzzes each tests/fuzz/NAME_fuzz.cpp, or all of them.
 #        run.sh --brief [NAME...]          The form for CI. It replays the seeds, and then tries a
@@ -62,7 +62,8 @@ compile() {
 # linker takes nothing from the library that needs CUDA, NCCL or MPI.
 compile_readers() {
   printf '#include <lockstep/%s>\n' data/io/*.cpp data/images/{image,jpeg,png}.cpp \
-    core/os/file.cpp core/allocator.cpp core/cuda/no_cuda.cpp >"$out/readers.cpp"
+    distributed/rendezvous/{connection,protocol,server}.cpp distributed/job/fields.cpp \
+    core/os/{file,tcp}.cpp core/allocator.cpp core/cuda/no_cuda.cpp >"$out/readers.cpp"
   compile readers "$out/readers.cpp"
 }
 
@@ -74,7 +75,7 @@ report_coverage() {
   fi
   llvm-profdata-19 merge "$folder/raw-profile" -o "$folder/profile"
   llvm-cov-19 report "$folder/fuzz" -instr-profile "$folder/profile" |
-    awk '$1 ~ /data\/(io|images)\/.*\.cpp$/ && $8 > $9 { sub(/.*\//, "", $1); printf "  %-24s %d of %d lines\n", $1, $8 - $9, $8 }'
+    awk '$1 ~ /(data\/(io|images)|distributed)\/.*\.cpp$/ && $8 > $9 { sub(/.*\//, "", $1); printf "  %-24s %d of %d lines\n", $1, $8 - $9, $8 }'
 }
 
 mkdir -p "$out"

@@ -15,14 +15,15 @@ inline Strings on_own_gpus(const std::string& program) {
   return command + Strings{program_path(program)};
 }
 
-/// Trains for ten steps with dropout. One of the batches is short.
+/// The flags for ten steps with dropout. One of the batches is short.
+inline Strings brief_flags(const SmallImages& folder) {
+  return {"--data",          folder.path(),    "--hidden=15,11", "--dropout=0.2",
+          "--batch-size=10", "--max-steps=10", "--save",         folder / "w"};
+}
+
 inline Outcome train_briefly(const Strings& trainer, const SmallImages& folder,
                              const Strings& flags, const Strings& variables = {}) {
-  Outcome outcome = run(trainer +
-                            Strings{"--data", folder.path(), "--hidden=15,11", "--dropout=0.2",
-                                    "--batch-size=10", "--max-steps=10", "--save", folder / "w"} +
-                            flags,
-                        variables);
+  Outcome outcome = run(trainer + brief_flags(folder) + flags, variables);
   REQUIRE_MESSAGE(outcome.code == 0, outcome.err);
   return outcome;
 }

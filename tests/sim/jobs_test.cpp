@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "distributed/launch/cluster.hpp"
 #include "examples/cnn/cnn_runs.hpp"
 #include "examples/gpt/gpt_runs.hpp"
 #include "gpu/programs.hpp"
@@ -175,6 +176,23 @@ TEST_CASE("the trainer under torchrun and mpirun gives the weights that it gives
   });
 }
 
+TEST_CASE("GPU ranks on two hosts under torchrun save the weights of one GPU") {
+  if (!has_cluster() || !is_available(Launcher::Torchrun)) return;
+  const Cluster cluster(2);
+  const SmallImages folder;
+  const auto on_node = [&](int node) {
+    const Strings flags{"--nnodes=2", "--node-rank=" + std::to_string(node),
+                        "--master-addr=10.0.0.1"};
+    return cluster.torchrun(node + 1, node + 1, flags) + Strings{"env"} + with_gpus(2) +
+           Strings{program_path("sim/lockstep-mlp")};
+  };
+  Subprocess second(on_node(1) + brief_flags(folder));
+  const StateDict weights = weights_of(on_node(0), folder, {});
+  CHECK(second.wait().code == 0);
+  CHECK(gap(weights, weights_of({program_path("sim/lockstep-mlp")}, folder, {}, with_gpus(1))) <=
+        1e-6);
+}
+
 TEST_CASE("where Slurm hides the other GPUs and NCCL fails, the error names the cure") {
   const auto with_own_gpu = [](const std::string& hiding) {
     return run(launch(Launcher::LikeSrun, 2) + Strings{"sh", "-c", hiding + " exec \"$@\"", "-"} +
@@ -184,6 +202,10 @@ TEST_CASE("where Slurm hides the other GPUs and NCCL fails, the error names the 
   const Outcome confined =
       with_own_gpu("CUDA_VISIBLE_DEVICES=0 LOCKSTEP_SIM_CGROUP_GPU=$SLURM_LOCALID");
   CHECK(confined.err == has("invalid device ordinal"));
+  // The GPUs are told apart by their UUIDs, whatever the variable shows.
+  CHECK(with_own_gpu("CUDA_VISIBLE_DEVICES=all LOCKSTEP_SIM_CGROUP_GPU=$SLURM_LOCALID").err ==
+        has("invalid device ordinal"));
+  CHECK(with_own_gpu("CUDA_VISIBLE_DEVICES=0").err == has("2 ranks on this host need a GPU each"));
   CHECK(confined.err ==
         has("--gpus-per-node in place of --gpus-per-task, or add --tres-bind=gres/gpu:none"));
   CHECK(with_own_gpu("CUDA_VISIBLE_DEVICES=$SLURM_LOCALID").out.lines() ==

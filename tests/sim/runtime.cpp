@@ -120,6 +120,13 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
   return cudaSuccess;
 }
 
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  if (device < 0 || device >= device_count()) return remember(cudaErrorInvalidDevice);
+  *properties = {};  // Only the UUID is simulated.
+  properties->uuid.bytes[0] = static_cast<char>(visible_gpus().at(device));
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
   const std::scoped_lock lock(machine().mutex);
   static int streams = 0;

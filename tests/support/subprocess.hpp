@@ -33,6 +33,7 @@ class Subprocess {
 
   int pid() const { return pid_; }
   Text output_so_far() const { return {read_file(folder_ / "out")}; }
+  Text errors_so_far() const { return {read_file(folder_ / "err")}; }
   /// Waits for the program to end. Throws if that takes more than five minutes.
   Outcome wait();
 
@@ -44,6 +45,13 @@ class Subprocess {
 /// Runs `command` to its end.
 inline Outcome run(const Strings& command, const Strings& variables = {}) {
   return Subprocess(command, variables).wait();
+}
+
+/// Checks that a program has failed with a message of so many `lines`, which has `words`.
+inline void check_refused(const Outcome& outcome, const std::string& words, std::size_t lines = 1) {
+  CHECK(outcome.code != 0);
+  CHECK(outcome.err == has(words));
+  CHECK_MESSAGE(outcome.err.lines().size() == lines, outcome.err);
 }
 
 /// Returns the ids of the processes that `parent` has started.

@@ -5,21 +5,15 @@
 #include <mpi.h>
 
 #include <lockstep/core/message.hpp>
-#include <lockstep/distributed/backends/net/network.hpp>
+#include <lockstep/distributed/backends/net/mpi_network.hpp>
 #include <lockstep/distributed/process_group.hpp>
 
 namespace lockstep::detail::net {
 namespace {
 
 /// Guards the calls into MPI. Sending, receiving and testing never block, so the threads can take
-/// turns, and MPI_THREAD_SERIALIZED is enough.
+/// turns.
 std::mutex mpi_mutex;
-
-/// Keeps alive, until the process ends, arrays that MPI may still read or write.
-void keep_until_exit(const std::vector<Array>& arrays) {
-  static auto* const kept = new std::vector<Array>;
-  kept->insert(kept->end(), arrays.begin(), arrays.end());
-}
 
 void check(int status, const char* what) {
   if (status == MPI_SUCCESS) return;
@@ -107,7 +101,7 @@ class MpiMessages final : public Messages, NonCopyable {
 
 class MpiNetwork final : public Network {
  public:
-  explicit MpiNetwork(const LaunchInfo& launch) {
+  MpiNetwork(const LaunchInfo& launch, int host) : hosts_(launch.size) {
     int threads = 0;
     int has_ended = 0;
     MPI_Finalized(&has_ended);
@@ -119,7 +113,9 @@ class MpiNetwork final : public Network {
     if (started_by_program_ != 0) {
       MPI_Query_thread(&threads);
     } else {
-      check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threads), "start");
+      // MPI_THREAD_SERIALIZED should be enough. But when asked for that, older versions of Open MPI
+      // set UCX up for a single thread, and calls from a second one can corrupt data.
+      check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &threads), "start");
     }
     if (threads < (started_by_program_ != 0 ? MPI_THREAD_MULTIPLE : MPI_THREAD_SERIALIZED)) {
       fail(
@@ -146,6 +142,17 @@ class MpiNetwork final : public Network {
     int found = 0;
     MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, static_cast<void*>(&bound), &found);
     if (found != 0) last_tag_ = *bound;
+    check(MPI_Allgather(&host, 1, MPI_INT, hosts_.data(), 1, MPI_INT, world_), "start");
+  }
+
+  const char* name() const override { return "mpi"; }
+  const std::vector<int>& hosts() const override { return hosts_; }
+
+  void make_progress() override {
+    const std::scoped_lock lock(mpi_mutex);
+    int found = 0;
+    check(MPI_Iprobe(MPI_ANY_SOURCE, kStatusTag, world_, &found, MPI_STATUS_IGNORE),
+          "reach another rank");
   }
 
   std::unique_ptr<Messages> messages(std::vector<Array> owners) override {
@@ -164,6 +171,7 @@ class MpiNetwork final : public Network {
   }
 
  private:
+  std::vector<int> hosts_;
   int started_by_program_ = 0;
   MPI_Comm world_ = MPI_COMM_NULL;
   int last_tag_ = 32767;  // Every MPI supports tags up to this value.
@@ -171,7 +179,9 @@ class MpiNetwork final : public Network {
 
 }  // namespace
 
-void require_support(const LaunchInfo& launch) {
+bool has_mpi() { return true; }
+
+void require_mpi(const LaunchInfo& launch) {
   // Open MPI and the MPICH family use different protocols to talk to their launchers. Under the
   // wrong launcher, each task starts as a job of one, or crashes.
   const std::string library = library_name();
@@ -187,8 +197,8 @@ void require_support(const LaunchInfo& launch) {
          launch.op);
 }
 
-std::shared_ptr<Network> start(const LaunchInfo& launch) {
-  return std::make_shared<MpiNetwork>(launch);
+std::shared_ptr<Network> start_mpi(const LaunchInfo& launch, int host) {
+  return std::make_shared<MpiNetwork>(launch, host);
 }
 
 }  // namespace lockstep::detail::net

@@ -8,6 +8,6 @@ namespace lockstep::detail::net {
 
 /// Returns the control channel of the whole job's group, over `network`. The ranks may be on
 /// several hosts.
-std::unique_ptr<ControlChannel> connect(std::shared_ptr<Network> network, const Waiter& waiter);
+std::unique_ptr<ControlChannel> connect(const std::shared_ptr<Network>& network, Waiter waiter);
 
 }  // namespace lockstep::detail::net

@@ -1,17 +1,19 @@
 #include <lockstep/core/message.hpp>
-#include <lockstep/distributed/backends/net/network.hpp>
+#include <lockstep/distributed/backends/net/mpi_network.hpp>
 
 namespace lockstep::detail::net {
 
-void require_support(const LaunchInfo& launch) {
+bool has_mpi() { return false; }
+
+void require_mpi(const LaunchInfo& launch) {
   fail(
-      "[{}] a job on several hosts, or with LOCKSTEP_BACKEND=mpi, needs MPI, and Lockstep "
-      "was built without it; install MPI and build again; the variables are {}",
+      "[{}] this job needs MPI, and Lockstep was built without it; install MPI and build again, or "
+      "set LOCKSTEP_BACKEND=ucx, MASTER_ADDR and MASTER_PORT; the variables are {}",
       launch.op, launch.variables);
 }
 
-std::shared_ptr<Network> start(const LaunchInfo& launch) {
-  require_support(launch);
+std::shared_ptr<Network> start_mpi(const LaunchInfo& launch, int /*host*/) {
+  require_mpi(launch);
   return nullptr;
 }
 

@@ -36,17 +36,17 @@ Pipes::Pipe& Pipes::pipe(int from, int to) {
                                                       (from * members_.size() + to));
 }
 
-void Pipes::wait_for_peer(const CollectiveDesc& desc, Doorbell& bell,
+void Pipes::wait_for_peer(const CollectiveDesc& desc, int peer, Doorbell& bell,
                           const Waiter::Condition& done) const {
-  waiter_.wait(desc, bell, done, [&] { return std::vector{members_.job_ranks[desc.peer]}; });
+  waiter_.wait(desc, bell, done, [&] { return std::vector{members_.job_ranks[peer]}; });
 }
 
-void Pipes::write(const CollectiveDesc& desc, std::span<const std::byte> bytes) {
-  Pipe& out = pipe(members_.rank, desc.peer);
+void Pipes::write(const CollectiveDesc& desc, int peer, std::span<const std::byte> bytes) {
+  Pipe& out = pipe(members_.rank, peer);
   const std::int64_t capacity = capacity_for(members_.size());
   const auto room = [&] { return capacity - (out.written - out.consumed); };
   while (!bytes.empty()) {
-    wait_for_peer(desc, out.bell, [&] { return room() > 0; });
+    wait_for_peer(desc, peer, out.bell, [&] { return room() > 0; });
     const std::int64_t at = out.written % capacity;
     // Fill at most half the buffer at a time, so that the reader and the writer can copy at once.
     const auto count =
@@ -58,12 +58,12 @@ void Pipes::write(const CollectiveDesc& desc, std::span<const std::byte> bytes) 
   }
 }
 
-void Pipes::read(const CollectiveDesc& desc, std::span<std::byte> bytes) {
-  Pipe& in = pipe(desc.peer, members_.rank);
+void Pipes::read(const CollectiveDesc& desc, int peer, std::span<std::byte> bytes) {
+  Pipe& in = pipe(peer, members_.rank);
   const std::int64_t capacity = capacity_for(members_.size());
   const auto available = [&] { return in.written - in.consumed; };
   while (!bytes.empty()) {
-    wait_for_peer(desc, in.bell, [&] { return available() > 0; });
+    wait_for_peer(desc, peer, in.bell, [&] { return available() > 0; });
     const std::int64_t at = in.consumed % capacity;
     const auto count = std::min<std::int64_t>({std::ssize(bytes), available(), capacity - at});
     std::memcpy(bytes.data(), in.ring() + at, count);
@@ -73,15 +73,15 @@ void Pipes::read(const CollectiveDesc& desc, std::span<std::byte> bytes) {
   }
 }
 
-void Pipes::reply(const CollectiveDesc& desc, bool answer) {
-  Pipe& in = pipe(desc.peer, members_.rank);
+void Pipes::reply(int peer, bool answer) {
+  Pipe& in = pipe(peer, members_.rank);
   in.reply = answer ? Pipe::Reply::Yes : Pipe::Reply::No;
   in.bell.ring();
 }
 
-bool Pipes::await_reply(const CollectiveDesc& desc) {
-  Pipe& out = pipe(members_.rank, desc.peer);
-  wait_for_peer(desc, out.bell, [&] { return out.reply != Pipe::Reply::None; });
+bool Pipes::await_reply(const CollectiveDesc& desc, int peer) {
+  Pipe& out = pipe(members_.rank, peer);
+  wait_for_peer(desc, peer, out.bell, [&] { return out.reply != Pipe::Reply::None; });
   return out.reply.exchange(Pipe::Reply::None) == Pipe::Reply::Yes;
 }
 

@@ -20,17 +20,17 @@ class Pipes {
   Pipes(const Waiter& waiter, const GroupMembers& members, std::int64_t offset)
       : waiter_(waiter), members_(members), offset_(offset) {}
 
-  // These write to and read from `desc.peer`. They wait while the pipe is full or empty.
-  void write(const CollectiveDesc& desc, std::span<const std::byte> bytes);
-  void read(const CollectiveDesc& desc, std::span<std::byte> bytes);
+  // These write to and read from `peer`. They wait while the pipe is full or empty.
+  void write(const CollectiveDesc& desc, int peer, std::span<const std::byte> bytes);
+  void read(const CollectiveDesc& desc, int peer, std::span<std::byte> bytes);
   /// Sends a yes or no in the opposite direction, from a pipe's reader to its writer.
-  void reply(const CollectiveDesc& desc, bool answer);
-  bool await_reply(const CollectiveDesc& desc);
+  void reply(int peer, bool answer);
+  bool await_reply(const CollectiveDesc& desc, int peer);
 
  private:
   struct Pipe;
   Pipe& pipe(int from, int to);
-  void wait_for_peer(const CollectiveDesc& desc, Doorbell& bell,
+  void wait_for_peer(const CollectiveDesc& desc, int peer, Doorbell& bell,
                      const Waiter::Condition& done) const;
 
   const Waiter& waiter_;

@@ -13,10 +13,10 @@ constexpr bool kIsSanitized = false;
 #endif
 
 TEST_CASE("every backend passes the same tests") {
-  for_each_available({Supervisor, MpirunOnMpi, MpirunOnTwoHosts}, [](Launcher launcher) {
+  for_each_available({Supervisor, LikeSrunOnNodes, MpirunOnTwoHosts}, [](Launcher launcher) {
     Strings job{"env", "LOCKSTEP_TEST_JOB=1", program_path("conformance-job"), "--no-colors"};
-    // The longest test is the float32 test with more steps. Skip it where that one has just run on
-    // the same backend, and under a sanitizer, which learns nothing from more steps.
+    // The longest test is the float32 test with more steps. Skip it where the same collectives have
+    // just run it, and under a sanitizer, which learns nothing from more steps.
     if (launcher == MpirunOnTwoHosts || kIsSanitized)
       job.emplace_back("--test-case-exclude=float64*");
     const Outcome outcome = run(launch(launcher, 8) + job);

@@ -159,6 +159,8 @@ TEST_CASE("OpenMP's binding does not put all ranks on one core") {
   const Strings cores = run_scenario("cores", 2, {"OMP_PROC_BIND=true"}).out.lines();
   REQUIRE(cores.size() == 2);
   CHECK(cores[0] != cores[1]);
+  CHECK(run_scenario("worker-cores", 1, {"OMP_PROC_BIND=true"}).out ==
+        run_scenario("worker-cores", 1).out.text);
   CHECK(run_scenario("describe", 1, {"OMP_PROC_BIND=true"}).out ==
         run_scenario("describe", 1).out.text);
 }

@@ -127,17 +127,51 @@ TEST_CASE("launchers may nest where they speak of one job") {
   CHECK(sizes_of(launch(LikeSrun, 1) + launch(LikeTorchrun, 2)) == two);
   CHECK(sizes_of(launch(LikeSrun, 2) +
                  Strings{"sh", "-c", "RANK=$SLURM_PROCID WORLD_SIZE=2 exec \"$@\"", "-"}) == two);
-  CHECK(sizes_of(launch(LikeMpich, 2), {"SLURM_PROCID=1", "SLURM_STEP_NUM_TASKS=2"}) == two);
+  // mpirun starts a daemon on each node of the allocation, even if it has fewer ranks.
+  CHECK(sizes_of(launch(LikeMpich, 2), {"SLURM_PROCID=1", "SLURM_STEP_NUM_TASKS=4"}) == two);
+  // srun starts a torchrun on each node, and those decide the ranks.
+  const Strings node{"SLURM_PROCID=2", "SLURM_STEP_NUM_TASKS=3"};
+  CHECK(sizes_of(launch(LikeTorchrun, 2), node + Strings{"GROUP_WORLD_SIZE=3"}) == two);
+}
+
+TEST_CASE("tasks on one host need neither local variables nor an address") {
+  const auto task = [](const std::string& rank) {
+    return Strings{"RANK=" + rank, "WORLD_SIZE=2", "MASTER_PORT=" + std::to_string(getpid()),
+                   "HOME="};
+  };
+  Subprocess first(scenario("add") + Strings{"1"}, task("0"));
+  CHECK(run(scenario("add") + Strings{"1"}, task("1")).out == "local rank 1\n");
+  CHECK(first.wait().out == "local rank 0\n");
+}
+
+TEST_CASE("a launcher that Lockstep does not know is an error, not many jobs of one") {
+  for (const std::string name : {"PMI_ID", "PMIX_RANK"})
+    CHECK(refusal({name + "=1"}) ==
+          has(name + " is set, so a launcher that Lockstep does not know"));
+}
+
+TEST_CASE("a command in a shell from srun --pty is no task, but a task with a terminal is") {
+  const Strings pty{"SLURM_PROCID=0",       "SLURM_STEP_NUM_TASKS=2", "SLURM_STEP_TASKS_PER_NODE=2",
+                    "SLURM_LOCALID=0",      "SLURM_NODEID=0",         "SLURM_PTY_PORT=1",
+                    "LOCKSTEP_TIMEOUT=0.2", "SHELL=/bin/sh",          "PROGRAM=" + scenario("")[0]};
+  // With -m, bash runs each command in a process group of its own, as an interactive shell does.
+  const auto in_terminal = [&](const std::string& options) {
+    const std::string task =
+        "SLURM_TASK_PID=$$ exec bash " + options + " '\"$PROGRAM\" inner; true'";
+    return run({"script", "--quiet", "--command", task, "/dev/null"}, pty).out;
+  };
+  CHECK(in_terminal("-mc") == has("rank 0 of 1"));
+  CHECK(in_terminal("-c") == has("waiting for rank 1"));
 }
 
 TEST_CASE("a launch that cannot work is an error that shows the variables") {
   const Strings open_mpi{"OMPI_COMM_WORLD_RANK=1", "OMPI_COMM_WORLD_SIZE=4",
                          "OMPI_COMM_WORLD_LOCAL_RANK=1", "OMPI_COMM_WORLD_LOCAL_SIZE=2"};
   CHECK(refusal({"RANK=1", "WORLD_SIZE=4"}) ==
-        has("LOCAL_WORLD_SIZE is not set; the variables are RANK='1' WORLD_SIZE='4'"));
+        has("MASTER_PORT, the job's name, is not set; the variables are RANK='1' WORLD_SIZE='4'"));
   CHECK(refusal(by_hand(4, 4, 4)) == has("RANK is not a whole number from 0 to 3"));
   CHECK(refusal({"RANK=0", "WORLD_SIZE=\x1b[2J"}) == has("WORLD_SIZE='\\"));
-  CHECK(refusal(by_hand(0, 4, 2)) == has("several hosts needs MPI, so start it with mpirun"));
+  CHECK(refusal(by_hand(0, 4, 2)) == has("several hosts needs MASTER_ADDR"));
   CHECK(refusal(by_hand(0, 4, 4) + Strings{"LOCKSTEP_RANKS=2"}) ==
         has("LOCKSTEP_RANKS asks for 2 ranks, but the launcher started 4"));
   CHECK(refusal(open_mpi + Strings{"RANK=0", "WORLD_SIZE=1"}) ==
@@ -192,12 +226,25 @@ TEST_CASE("launched ranks share the cores that they may run on, and the quota") 
 }
 
 TEST_CASE("each launched rank gets a GPU of its own, or none does") {
-  const Host same_view{{0, {}, 7}, {1, {}, 7}, {2, {}, 7}};
-  CHECK(detail::gpu_for(same_view[2], same_view, 3).index == 2);
-  for (const int visible : {1, 2}) {
-    CHECK_ERROR(detail::gpu_for(same_view[0], same_view, visible),
-                "3 ranks on this host need a GPU");
-  }
-  const Host one_each{{0, {}, 7}, {1, {}, 8}, {2, {}, 9}};
-  CHECK(detail::gpu_for(one_each[2], one_each, 1).index == 0);
+  const auto host_that_sees = [](const std::vector<std::vector<std::uint64_t>>& views) {
+    Host host(views.size());
+    for (int rank = 0; rank < std::ssize(host); ++rank) {
+      host[rank] = {rank, {}, static_cast<int>(views[rank].size()), {}};
+      std::ranges::copy(views[rank], host[rank].gpus.begin());
+    }
+    return host;
+  };
+  const auto choices = [&](const std::vector<std::vector<std::uint64_t>>& views) {
+    const Host host = host_that_sees(views);
+    Numbers indices;
+    for (const auto& rank : host) indices.push_back(detail::gpu_for(rank, host).index);
+    return indices;
+  };
+  CHECK(choices({{7, 8, 9}, {7, 8, 9}, {7, 8, 9}}) == Numbers{0, 1, 2});
+  CHECK(choices({{7}, {8}, {9}}) == Numbers{0, 0, 0});
+  CHECK(choices({{7, 8}, {8, 7}}) == Numbers{0, 0});
+  CHECK(choices({{7, 8}, {7}}) == Numbers{1, 0});
+  CHECK_ERROR(choices({{7, 8}, {7, 8}, {7, 8}}),
+              "3 ranks on this host need a GPU each, but CUDA sees 2");
+  CHECK_ERROR(choices({{7}, {8}, {7}}), "2 ranks on this host need a GPU each, but CUDA sees 1");
 }

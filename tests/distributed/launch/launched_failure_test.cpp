@@ -10,16 +10,6 @@ using enum Launcher;
 
 namespace {
 
-/// Returns what the ranks printed to stderr, without the launcher's own output.
-Strings reports_in(const Outcome& outcome) {
-  const std::string start = "rank-scenarios: ";
-  Strings reports;
-  for (const std::string& line : outcome.err.lines()) {
-    if (line.starts_with(start)) reports.push_back(line.substr(start.size()));
-  }
-  return reports;
-}
-
 void check_cause(Launcher launcher, const std::string& name, const std::string& cause) {
   const Outcome outcome = run(launch(launcher, 4) + scenario(name));
   INFO(name, ": ", outcome.err);
@@ -51,11 +41,14 @@ struct RunningJob {
 }  // namespace
 
 TEST_CASE("a rank's end ends a launched job, and one line names the cause") {
-  for_each_available({LikeSrun, MpirunOnTwoHosts}, [](Launcher launcher) {
+  for_each_available({LikeSrun, LikeSrunOnNodes, MpirunOnTwoHosts}, [](Launcher launcher) {
     check_cause(launcher, "throw", "failed: bad CSV line 7");
     check_cause(launcher, "busy", "failed: out of luck");
   });
-  check_cause(LikeSrun, "kill", "was killed, or ended without a word");
+  for_each_available({LikeSrun, LikeSrunOnNodes}, [](Launcher launcher) {
+    for (const char* name : {"kill", "busy-kill"})
+      check_cause(launcher, name, "was killed, or ended without a word");
+  });
   for_each_available({MpirunOnTwoHosts}, [](Launcher launcher) {
     // Open MPI may abort the ranks whose connections break before they can report. It then names
     // the cause itself.
@@ -68,14 +61,13 @@ TEST_CASE("a rank's end ends a launched job, and one line names the cause") {
   for_each_available({Mpirun, Torchrun}, [](Launcher launcher) {
     check_cause(launcher, "throw", "failed: bad CSV line 7");
   });
-  check_cause(LikeSrun, "busy-kill", "was killed, or ended without a word");
   check_cause(LikeSrun, "abort", "died of signal 6 (Aborted)");
   check_cause(LikeSrun, "exit3", "exited with code 3");
   check_cause(LikeSrun, "exit0", "was killed, or ended without a word");
 }
 
 TEST_CASE("a mismatch, and a rank that returns early, are told once") {
-  for_each_available({LikeTorchrun, MpirunOnTwoHosts}, [](Launcher launcher) {
+  for_each_available({LikeTorchrun, LikeSrunOnNodes, MpirunOnTwoHosts}, [](Launcher launcher) {
     for (const auto& [name, words] :
          {std::pair{"mismatch", "\n  rank 2: all_reduce(Sum) of float32 [5] at "},
           std::pair{"leave", "rank 2 exited without taking part in barrier"}}) {
@@ -113,7 +105,7 @@ TEST_CASE("no rank outlives the supervisor or the launcher") {
 }
 
 TEST_CASE("with a StopRequest, a signal to the launcher or to a rank lets all ranks save") {
-  for_each_available({Supervisor, LikeSrun}, [](Launcher launcher) {
+  for_each_available({Supervisor, LikeSrun, LikeSrunOnNodes}, [](Launcher launcher) {
     for (const int signal : {SIGINT, SIGTERM}) {
       RunningJob job(launcher, "stop");
       kill(signal == SIGINT ? job.process.pid() : std::stoi(job.ranks[1]), signal);

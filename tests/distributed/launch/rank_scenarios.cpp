@@ -49,14 +49,85 @@ void describe(ProcessGroup& world) {
       ", threads " + std::to_string(get_num_threads()));
 }
 
-void list_allowed_cores(ProcessGroup& /*world*/) {
+std::string allowed_cores() {
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof(allowed), &allowed);
   std::string cores;
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &allowed)) cores += std::to_string(core) + " ";
   }
-  say(cores);
+  return cores;
+}
+
+/// A sample is the number of cores that the thread which loads it may run on.
+struct CoreCounts : data::Dataset<1> {
+  std::int64_t size() const override { return 1; }
+  Sample get(std::int64_t /*index*/) const override {
+    return {tensor({std::ranges::count(allowed_cores(), ' ')})};
+  }
+};
+
+void count_cores_of_worker(ProcessGroup& /*world*/) {
+  const CoreCounts dataset;
+  const data::DataLoader loader(dataset, data::DistributedSampler(1, 1, 0),
+                                {.batch_size = 1, .num_workers = 1});
+  for (const auto& [count] : loader.epoch(0)) say(std::to_string(static_cast<int>(count.item())));
+}
+
+/// The last rank meets the first of `faults` that is due at `step` and has not happened yet. A
+/// fault is a text such as "kill@5", and leaves a mark in `folder`.
+void meet_fault(const std::string& folder, const std::vector<std::string>& faults, int step) {
+  for (std::size_t i = 0; i < faults.size(); ++i) {
+    if (!faults[i].ends_with("@" + std::to_string(step)) ||
+        !std::filesystem::create_directory(folder + "/fault-" + std::to_string(i)))
+      continue;
+    if (faults[i].starts_with("kill")) std::raise(SIGKILL);
+    if (faults[i].starts_with("abort")) std::abort();
+    if (faults[i].starts_with("throw")) throw std::runtime_error("out of luck");
+    while (true) pause();
+  }
+}
+
+/// Trains for one epoch with a save after every fourth step, and counts the uses of each sample.
+/// SCENARIO_STEPS asks for more steps, each of which then takes 50 ms.
+void train_with_faults(ProcessGroup& world, const std::string& folder,
+                       const std::vector<std::string>& faults) {
+  const bool is_long = !variable("SCENARIO_STEPS").empty();
+  const std::int64_t samples = 7 * (is_long ? std::stol(variable("SCENARIO_STEPS")) : 12) - 2;
+  manual_seed(1);
+  const data::TensorDataset dataset(randn({samples, 100}), arange(samples));
+  data::DataLoader loader(dataset, data::DistributedSampler(samples, world.size(), world.rank()),
+                          {.global_batch_size = 7});
+  nn::Linear net(100, 100);
+  dist::DistributedDataParallel model(net, world);
+  optim::AdamW optimizer(model.parameters());
+  Tensor uses = zeros({samples});
+  int step = 0;
+  dist::Checkpoint checkpoint(folder + "/state", world);
+  checkpoint.track("model", net);
+  checkpoint.track("optimizer", optimizer);
+  checkpoint.track("loader", loader);
+  checkpoint.track("uses", uses);
+  checkpoint.track("step", step);
+  checkpoint.restore();
+  if (is_long && world.rank() == 0)
+    say("step " + std::to_string(step) + " on " + std::to_string(world.size()) + " ranks");
+  for (auto epoch = loader.position().epoch; epoch < 1; ++epoch) {
+    for (const auto& [x, index] : loader.epoch(epoch)) {
+      if (world.rank() == world.size() - 1) meet_fault(folder, faults, step);
+      optimizer.zero_grad();
+      model(x).square().mean().backward();
+      optimizer.step();
+      for (const std::int64_t sample : world.all_gather(index).to_vector<std::int64_t>())
+        uses.slice(0, sample, sample + 1) += 1;
+      if (is_long) usleep(50'000);
+      if (++step % 4 == 0) checkpoint.save_async();
+    }
+  }
+  if (world.rank() != 0) return;
+  say("each sample was used " + std::to_string(static_cast<int>(uses.min().item())) + " to " +
+      std::to_string(static_cast<int>(uses.max().item())) + " times");
+  for (const float weight : net.bias.to_vector<float>()) std::printf("%a ", weight);
 }
 
 void reduce_100_megabytes(ProcessGroup& world) {
@@ -174,7 +245,10 @@ int main(int argc, char** argv) {
       {"describe", describe},
       {"inner", describe},
       {"twice", describe},
-      {"cores", list_allowed_cores},
+      {"cores", [](ProcessGroup&) { say(allowed_cores()); }},
+      {"worker-cores", count_cores_of_worker},
+      {"faults",
+       [&](ProcessGroup& world) { train_with_faults(world, argv[2], {argv + 4, argv + argc}); }},
       {"tamper",
        [&](ProcessGroup&) {
          say(std::to_string(argc) + " " + std::filesystem::current_path().string());
@@ -227,6 +301,7 @@ int main(int argc, char** argv) {
   if (name == "gpu-variables") say(variable("CUDA_MODULE_LOADING"));
   dist::RunOptions options{.device = DeviceType::CPU};
   if (name == "options") options.default_cpu_ranks = 3;
+  if (name == "faults") options.max_restarts = std::stoi(argv[3]);
   const int code = dist::run(options, scenarios.at(name));
   if (name == "describe") say("after run");
   return name == "guest" && !signals_are_untouched() ? 3 : code;

@@ -1,4 +1,4 @@
-// Usage: stand-in-launcher torchrun|mpich|srun TASKS PROGRAM [ARGUMENTS]
+// Usage: stand-in-launcher torchrun|mpich|srun|srun-on-nodes TASKS PROGRAM [ARGUMENTS]
 //
 // Starts tasks with that launcher's variables, passes INT and TERM on, and exits with the highest
 // of their codes. Like srun by default, it leaves the others running when one fails.
@@ -31,10 +31,20 @@ Variables variables_of(const std::string& launcher, const std::string& rank,
             {"MPI_LOCALRANKID", rank},
             {"MPI_LOCALNRANKS", size}};
   }
-  return {{"SLURM_PROCID", rank},  {"SLURM_STEP_NUM_TASKS", size},
-          {"SLURM_LOCALID", rank}, {"SLURM_STEP_TASKS_PER_NODE", size},
-          {"SLURM_NODEID", "0"},   {"SLURM_JOB_ID", std::to_string(getppid())},
-          {"SLURM_STEP_ID", "0"}};
+  const int nodes = launcher == "srun" ? 1 : std::min(3, std::stoi(size));
+  std::string tasks_per_node;
+  for (int node = 0; node < nodes; ++node)
+    tasks_per_node +=
+        (node > 0 ? "," : "") + std::to_string((std::stoi(size) - node - 1) / nodes + 1);
+  return {{"SLURM_PROCID", rank},
+          {"SLURM_STEP_NUM_TASKS", size},
+          {"SLURM_LOCALID", std::to_string(std::stoi(rank) / nodes)},
+          {"SLURM_STEP_TASKS_PER_NODE", tasks_per_node},
+          {"SLURM_NODEID", std::to_string(std::stoi(rank) % nodes)},
+          {"SLURM_STEP_NODELIST", "127.0.0.[1-3]"},
+          {"SLURM_JOB_ID", std::to_string(getppid())},
+          {"SLURM_STEP_ID", "0"},
+          {"LOCKSTEP_JOB_SECRET", "a secret for tests"}};
 }
 
 }  // namespace

@@ -61,11 +61,4 @@ struct Trainer : TempFolder {
   std::string model = *this / "model.safetensors";
 };
 
-/// Checks that the run failed with one line on stderr, which contains `words`.
-inline void check_refused(const Outcome& outcome, const std::string& words) {
-  CHECK(outcome.code != 0);
-  CHECK(outcome.err == has(words));
-  CHECK_MESSAGE(outcome.err.lines().size() == 1, outcome.err);
-}
-
 }  // namespace test

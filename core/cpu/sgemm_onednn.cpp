@@ -1,4 +1,4 @@
-// `onednn_product` for oneDNN 2.
+// `onednn_product` for oneDNN 2 on x86-64, where dnnl_sgemm is tuned.
 
 #include <lockstep/core/cpu/onednn.hpp>
 

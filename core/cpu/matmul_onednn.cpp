@@ -1,5 +1,5 @@
-// `onednn_product` for oneDNN 3, which plans to remove dnnl_sgemm. Its matmul primitive does the
-// same job, but is slow to create, so each thread caches the primitives that it has made.
+// `onednn_product` through the matmul primitive. oneDNN 3 plans to remove dnnl_sgemm, and on Arm
+// that is only a reference loop. A primitive is slow to create, so each thread caches its own.
 
 #include <array>
 #include <map>
@@ -32,7 +32,12 @@ Primitive make_primitive(const Gemm<float>& gemm, bool accumulate, const dnnl::e
   if (accumulate) post_ops.append_sum();
   dnnl::primitive_attr attributes;
   attributes.set_post_ops(post_ops);
-  return {dnnl::matmul({engine, a, b, out, attributes}),
+#if DNNL_VERSION_MAJOR == 2
+  const dnnl::matmul::primitive_desc plan({a, b, out}, attributes, engine);
+#else
+  const dnnl::matmul::primitive_desc plan(engine, a, b, out, attributes);
+#endif
+  return {dnnl::matmul(plan),
           {{DNNL_ARG_SRC, {a, engine, DNNL_MEMORY_NONE}},
            {DNNL_ARG_WEIGHTS, {b, engine, DNNL_MEMORY_NONE}},
            {DNNL_ARG_DST, {out, engine, DNNL_MEMORY_NONE}}}};
