@@ -2,6 +2,7 @@
 
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/graph.hpp>
+#include <lockstep/core/cpu/simd.hpp>
 #include <lockstep/core/hash.hpp>
 #include <lockstep/core/kernels/kernels.hpp>
 
@@ -18,13 +19,17 @@ std::uint64_t checksum(const Tensor& tensor) {
     total = mix(total, letter);
 
   const std::span<const std::byte> bytes = array.host_bytes();
-  const auto add_word = [&](std::size_t index, std::size_t length) {
+  const auto term = [bytes](std::size_t index, std::size_t length) {
     std::uint64_t word = 0;
-    std::memcpy(&word, &bytes[8 * index], length);
-    total += mix(word, index);
+    std::memcpy(&word, bytes.data() + 8 * index, length);
+    return mix(word, index);
   };
-  for (std::size_t i = 0; i < bytes.size() / 8; ++i) add_word(i, 8);
-  if (bytes.size() % 8 != 0) add_word(bytes.size() / 8, bytes.size() % 8);
+  cpu::vectorized([term, words = bytes.size() / 8, &total] {
+    std::uint64_t sum = 0;
+    for (std::size_t i = 0; i < words; ++i) sum += term(i, 8);
+    total += sum;
+  });
+  if (bytes.size() % 8 != 0) total += term(bytes.size() / 8, bytes.size() % 8);
   return total;
 }
 

@@ -2,6 +2,8 @@
 // seconds. It uses only the public API, with the default options. LOCKSTEP_RANKS sets the number of
 // ranks, and each rank has one thread.
 
+#include <filesystem>
+#include <random>
 #include <span>
 
 #include <lockstep/lockstep.hpp>
@@ -18,9 +20,11 @@ constexpr const char* kUsage = R"(Usage: step-bench cpu|cuda WORK
   bf16 ROWS WIDTH WIDTH...         the eager step under autocast
   products ROWS WIDTH WIDTH...     that step's matrix products alone
   replicas ROWS WIDTH WIDTH...     one drift check of that MLP
+  save[-async]|copy ROWS WIDTH...  the stall for its checkpoint, or for a copy of that state
   transformer[-graph] ROWS         a small character GPT's training step
   matmul-fp32|-tf32|-bf16 SIZE     a product of two square matrices
   all-reduce BYTES                 a sum of float32
+  all-reduces BYTES COUNT          that many of them, which are not timed
   enqueue BYTES                    the host's part of that, on a GPU
   start-up ROWS                    a first product and all-reduce; prints the GPU's free MB
   epoch ROWS                       a loader's pass over a shuffled data set
@@ -104,6 +108,36 @@ double time_drift_check(Widths widths, const dist::ProcessGroup& world) {
   nn::Sequential net = make_mlp(widths, world.device());
   const dist::DistributedDataParallel model(net, world);
   return seconds_for([&] { model.check_replicas(); }, world);
+}
+
+/// Returns how long training stands still for a `work` of "save", "save-async" or "copy". The state
+/// is that of an MLP and AdamW.
+double time_stall(const std::string& work, Widths widths, const dist::ProcessGroup& world) {
+  nn::Sequential net = make_mlp(widths, world.device());
+  dist::DistributedDataParallel model(net, world);
+  optim::AdamW optimizer(net.parameters());
+  model(ones({1, widths.front()}, {.device = world.device()})).sum().backward();
+  optimizer.step();
+  const std::filesystem::path folder = std::filesystem::temp_directory_path() /
+                                       ("step-bench-" + std::to_string(std::random_device()()));
+  std::vector<double> times(5);
+  {
+    dist::Checkpoint checkpoint(folder, world);
+    checkpoint.track("model", net);
+    checkpoint.track("optimizer", optimizer);
+    for (double& time : times) {
+      checkpoint.wait();
+      const auto start = std::chrono::steady_clock::now();
+      if (work == "save") checkpoint.save();
+      if (work == "save-async") checkpoint.save_async();
+      if (work == "copy")
+        std::ignore = std::pair(net.state_dict().clone(), optimizer.state_dict().clone());
+      time = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    }
+  }
+  std::filesystem::remove_all(folder);
+  std::ranges::sort(times);
+  return times[times.size() / 2];
 }
 
 double time_transformer(std::int64_t rows, bool graph, const dist::ProcessGroup& world) {
@@ -208,6 +242,8 @@ double measure(const std::string& work, const std::vector<std::int64_t>& numbers
       return time_step(numbers[0], widths, false, world);
     }
     if (work == "products") return time_products(numbers[0], widths, world);
+    if (work == "save" || work == "save-async" || work == "copy")
+      return time_stall(work, widths, world);
     if (work == "replicas") return time_drift_check(widths, world);
   }
   throw std::invalid_argument(kUsage);

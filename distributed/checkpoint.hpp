@@ -158,8 +158,8 @@ class Checkpoint {
   static Tensor value_in(const StateDict& state, const Shape& shape);
   /// Starts one of the collectives above, and waits for the write that may still be running.
   void begin(const char* name, CallSite site) const;
-  /// Does the part of a save that comes before the write.
-  detail::PreparedSave prepare_save() const;
+  /// Does the part of a save that comes before the write. `copies` asks for a copy of the state.
+  detail::PreparedSave prepare_save(bool copies) const;
   void note_saved(const detail::PreparedSave& save) const;
   void require_same_on_all_ranks() const;
   /// Returns the changes in the settings since `saved`. Throws if a required one has changed.

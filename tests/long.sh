@@ -103,6 +103,14 @@ check_soak() {
   python3 -B bench/soak.py "$folder/bin/lockstep-mlp"
 }
 
+# Kills ranks and hosts. It needs torchrun, which CI's environment has.
+check_hosts() {
+  create_environment .ci/environment.yml "$user_cache/ci-tools"
+  configure soak
+  build --target lockstep-mlp rank-scenarios
+  python3 -B bench/soak_hosts.py "$folder/bin" "$user_cache/ci-tools/bin/torchrun"
+}
+
 # Trains the default CNN on Fashion-MNIST.
 check_accuracy() {
   configure accuracy
@@ -152,7 +160,7 @@ check_shapes() {
     "$folder/bin/random-shapes-simulated" --device cuda --cases 300
 }
 
-known=(separate conda clang arm64 cuda-12 rehearsal soak accuracy weights shapes)
+known=(separate conda clang arm64 cuda-12 rehearsal soak hosts accuracy weights shapes)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do

@@ -53,3 +53,6 @@ def checks(session: Session) -> None:
             ["a traced step: tiny, 1 rank", traced, plain],
         ],
     )
+    works = ("copy", "save-async", "save")
+    stalls = session.time_each(*(timer(two, work, *MODELS["wide"]) for work in works))
+    session.report.table(["Stall for", *works], [["the wide MLP and AdamW, 2 ranks", *stalls]])

@@ -146,7 +146,7 @@ void Checkpoint::begin(const char* name, CallSite site) const {
   });
 }
 
-PreparedSave Checkpoint::prepare_save() const {
+PreparedSave Checkpoint::prepare_save(bool copies) const {
   const std::int64_t steps_before = step_count();
   std::optional<TrackedTensors> tensors;
   StateDict own;
@@ -169,7 +169,7 @@ PreparedSave Checkpoint::prepare_save() const {
     // A trial step may have given an object new tensors.
     own = collect_state(tracked_, world_.rank());
   });
-  CheckpointContents contents = gather_rank_states(own, world_);
+  CheckpointContents contents = gather_rank_states(own, copies, world_);
 
   for (const auto& [name, fact] : facts_) facts[name] = fact.value;
   facts[kRanks] = std::to_string(world_.size());
@@ -194,7 +194,7 @@ PreparedSave Checkpoint::prepare_save() const {
 
 void Checkpoint::save(CallSite site) const {
   begin("Checkpoint::save", site);
-  const PreparedSave save = prepare_save();
+  const PreparedSave save = prepare_save(/*copies=*/false);
   write_on_rank0(folder_ ? folder_->file() : std::filesystem::path(), save.tensors, save.metadata,
                  world_);
   all_or_none(world_, [&] {
@@ -205,8 +205,7 @@ void Checkpoint::save(CallSite site) const {
 
 void Checkpoint::save_async(CallSite site) const {
   begin("Checkpoint::save_async", site);
-  PreparedSave save = prepare_save();
-  save.tensors = copy_to_rank0(save.tensors, world_);
+  PreparedSave save = prepare_save(/*copies=*/true);
   note_saved(save);
   if (!folder_) return;
   auto write_copy = [folder = folder_, copy = std::move(save)]() mutable {

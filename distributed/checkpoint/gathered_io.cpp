@@ -43,17 +43,6 @@ void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
   });
 }
 
-StateDict copy_to_rank0(const StateDict& tensors, const dist::ProcessGroup& world) {
-  StateDict copy;
-  for (const auto& [name, tensor] : tensors) {
-    if (world.rank() != 0 && !shard_spec_of(tensor)) continue;
-    const Array whole = gather_to_cpu(tensor);
-    const bool is_own = whole.shared_storage() == array_of("save", tensor).shared_storage();
-    if (world.rank() == 0) copy.insert(name, wrap(is_own ? kernels::clone(whole) : whole));
-  }
-  return copy;
-}
-
 void read_and_broadcast(const std::vector<SafetensorsReader::Entry>* entries,
                         const dist::ProcessGroup& world,
                         const std::function<Tensor(const SafetensorsReader::Entry&)>& read,

@@ -21,10 +21,6 @@ Tensor shard_like(const Tensor& whole, const Tensor& like);
 void write_on_rank0(const std::filesystem::path& path, const StateDict& tensors,
                     const data::Metadata& metadata, const dist::ProcessGroup& world);
 
-/// Returns a whole copy of rank 0's `tensors` on the CPU, and nothing on the other ranks. This is a
-/// collective, with the same rule for shards.
-StateDict copy_to_rank0(const StateDict& tensors, const dist::ProcessGroup& world);
-
 /// Broadcasts the tensors of a file one at a time. This is a collective. Only rank 0 passes
 /// `entries`. For each of them, rank 0 calls `read`, and then every rank calls `receive` with
 /// the result.

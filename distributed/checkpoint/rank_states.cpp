@@ -50,7 +50,8 @@ Tensor random_state_for_rank(const std::map<std::string, Tensor>& stored, int sa
 
 }  // namespace
 
-CheckpointContents gather_rank_states(const StateDict& own, const dist::ProcessGroup& world) {
+CheckpointContents gather_rank_states(const StateDict& own, bool copies,
+                                      const dist::ProcessGroup& world) {
   std::string names;
   for (const auto& [name, tensor] : own) names += quote(name) + '\n';
   if (const auto difference = first_difference(names, world)) {
@@ -59,19 +60,26 @@ CheckpointContents gather_rank_states(const StateDict& own, const dist::ProcessG
                 "that has {}",
                 difference->rank, difference->of_other, difference->of_rank_0));
   }
-  CheckpointContents all{own, {}};
+  CheckpointContents all{copies ? StateDict() : own, {}};
+  StateDict of_others;
   for (const auto& [name, tensor] : own) {
     const Tensor whole = wrap(gather_to_cpu(tensor));
+    if (copies && world.rank() == 0) {
+      const bool is_copy =
+          array_of("save", whole).shared_storage() != array_of("save", tensor).shared_storage();
+      all.tensors.insert(name, is_copy ? whole : whole.clone());
+    }
     const auto sums =
         world.all_gather(lockstep::tensor({stored_checksum(whole)})).to_vector<std::uint64_t>();
     all.checksums[name] = sums[0];
     for (int rank = 1; rank < world.size(); ++rank) {
       if (sums[rank] == sums[0]) continue;
       const Tensor theirs = broadcast_any(whole, rank, world);
-      if (world.rank() == 0) all.tensors.insert(rank_key(rank, name), theirs);
+      if (world.rank() == 0) of_others.insert(rank_key(rank, name), theirs);
       all.checksums[rank_key(rank, name)] = sums[rank];
     }
   }
+  for (const auto& [name, tensor] : of_others) all.tensors.insert(name, tensor);
   return all;
 }
 

@@ -18,7 +18,11 @@ struct CheckpointContents {
 /// collective. The ranks compare checksums, so only tensors that differ from rank 0's are sent.
 /// Sharded tensors are returned as shards, and are gathered again one by one as the file is
 /// written.
-CheckpointContents gather_rank_states(const StateDict& own, const dist::ProcessGroup& world);
+///
+/// If `copies` is set, rank 0 gets whole copies on the CPU, which training cannot change, and the
+/// other ranks get no tensors.
+CheckpointContents gather_rank_states(const StateDict& own, bool copies,
+                                      const dist::ProcessGroup& world);
 
 /// Returns this rank's part of each tensor in a file that `saved_ranks` ranks wrote. This is a
 /// collective, and `saved` is null except on rank 0. `orders` has an entry for each optimizer.

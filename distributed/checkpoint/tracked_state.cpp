@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/autograd/checksum.hpp>
 #include <lockstep/autograd/ops.hpp>
 #include <lockstep/autograd/shard_spec.hpp>
@@ -8,6 +10,15 @@
 #include <lockstep/optim/optimizer_state.hpp>
 
 namespace lockstep::detail {
+
+namespace {
+
+/// A sum is finite only if all its terms are, and is quicker than testing each of them.
+bool has_finite_sum(const Tensor& tensor) {
+  return std::isfinite(wrap(array_of("Checkpoint", tensor)).sum().item());
+}
+
+}  // namespace
 
 StateDict collect_state(const TrackedObjects& objects, int rank) {
   StateDict state;
@@ -21,11 +32,12 @@ StateDict collect_state(const TrackedObjects& objects, int rank) {
     require_values_to_save("Checkpoint", own);
     for (const auto& [key, weight] :
          tracked.weights ? tracked.weights() : std::vector<NamedTensor>{}) {
-      if (isfinite(weight).all().item() == 0) refuse(key);
+      if (!has_finite_sum(weight) && isfinite(weight).all().item() == 0) refuse(key);
     }
     // Only NaN is refused here, because a buffer such as a mask may hold infinities on purpose.
     for (const auto& [key, tensor] : own) {
-      if (tracked.parameters && isnan(tensor).any().item() != 0) refuse(key);
+      if (tracked.parameters && !has_finite_sum(tensor) && isnan(tensor).any().item() != 0)
+        refuse(key);
       state.insert(message("{}/{}", entry.first, key), tensor);
     }
   }

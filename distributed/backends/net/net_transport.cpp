@@ -14,7 +14,13 @@ namespace {
 
 /// Each group has its own range of message tags. It does not get an MPI communicator, because
 /// creating one blocks, and could not be abandoned if a rank failed.
-enum GroupTag : std::uint8_t { kCollectiveTag, kPointToPointTag, kReplyTag, kTagsOfGroup };
+enum GroupTag : std::uint8_t {
+  kCollectiveTag,
+  kPointToPointTag,
+  kReadyTag,
+  kReplyTag,
+  kTagsOfGroup
+};
 
 /// The state that all channels of one rank share.
 struct RankState {
@@ -97,12 +103,16 @@ class NetChannel final : public ControlChannel {
   }
   shm::Pipes& pipes() const { return hierarchy_.local().pipes(); }
 
+  // Large data waits until its receiver is ready, so that it cannot pile up in the receiver's
+  // memory.
   void send(const CollectiveDesc& desc, GroupTag purpose, const Array& data) const {
     if (is_local(desc)) return pipes().write(desc, local_peer(desc), data.host_bytes());
+    if (data.bytes() > kSmallBytes) recv(desc, kReadyTag, new_bytes(1));
     link(purpose).transfer(desc, {data}, {{members.job_ranks[desc.peer], data.host_bytes()}}, {});
   }
   void recv(const CollectiveDesc& desc, GroupTag purpose, const Array& data) const {
     if (is_local(desc)) return pipes().read(desc, local_peer(desc), data.host_bytes());
+    if (data.bytes() > kSmallBytes) send_copy(desc, kReadyTag, std::array<std::byte, 1>{});
     link(purpose).transfer(desc, {data}, {}, {{members.job_ranks[desc.peer], data.host_bytes()}});
   }
 

@@ -57,7 +57,12 @@ void check_ucx(ucs_status_t status, const std::string& what) {
 class UcxDefaults : NonCopyable {
  public:
   explicit UcxDefaults(const std::string& interface) {
-    if (!os::get_env("UCX_NET_DEVICES")) set("UCX_TLS", "tcp");
+    if (!os::get_env("UCX_NET_DEVICES")) {
+      set("UCX_TLS", "tcp");
+      // Send the messages of collectives without asking the receiver first. Over TCP, its answer
+      // would wait behind the data that it is sending itself, which halves the speed.
+      set("UCX_RNDV_THRESH", "9m");
+    }
     set("UCX_NET_DEVICES", interface);
     // Leave the program's signals, its malloc and its stdout alone.
     set("UCX_ERROR_SIGNALS", "");
@@ -68,8 +73,8 @@ class UcxDefaults : NonCopyable {
     // A blocking connect to a silent host would take minutes.
     set("UCX_TCP_CONN_NB", "y");
     // Longer segments need fewer system calls.
-    set("UCX_TCP_TX_SEG_SIZE", "256k");
-    set("UCX_TCP_RX_SEG_SIZE", "256k");
+    set("UCX_TCP_TX_SEG_SIZE", "128k");
+    set("UCX_TCP_RX_SEG_SIZE", "128k");
   }
   ~UcxDefaults() {
     for (const char* name : names_) os::unset_env(name);
