@@ -17,8 +17,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from compare.cluster import Cluster, make_hosts
 from soak import children_of, saved_steps, write_data
+
+sys.path.append(str(Path(__file__).with_name("compare")))
+from cluster import Cluster, make_hosts
 
 HANG_SECONDS = 180
 RANKS_ON = {1: 1, 2: 2, 3: 1}
@@ -187,12 +189,16 @@ def check_kills(site: Site, kills: int, with_torchrun: bool) -> bool:
 
     steps = saved_steps(state) + 20
     for name, command in (("resumed", saving), ("unbroken", site.trainer(*model))):
-        with site.by_hand([*command, f"--max-steps={steps}", f"--save={site.folder / name}"]) as job:
+        with site.by_hand(
+            [*command, f"--max-steps={steps}", f"--save={site.folder / name}"]
+        ) as job:
             job.start().finish()
     same = (site.folder / "resumed").read_bytes() == (site.folder / "unbroken").read_bytes()
     pauses.sort()
     print(f"{'torchrun' if with_torchrun else '--max-restarts'}: kills of {dict(tally)}")
-    print(f"  the next save came after {pauses[len(pauses) // 2]:.1f} s, at most {pauses[-1]:.0f} s")
+    print(
+        f"  the next save came after {pauses[len(pauses) // 2]:.1f} s, at most {pauses[-1]:.0f} s"
+    )
     print(f"  after {steps} steps, same bits as an unbroken run: {same}")
     return same
 

@@ -15,6 +15,7 @@
 #include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
+#include <lockstep/core/os/tcp.hpp>
 
 namespace lockstep::detail::os {
 namespace {
@@ -27,7 +28,7 @@ std::vector<std::string> entries_of(const std::string& path) {
   return entries;
 }
 
-/// The start of a process's /proc/ID/stat. All fields are 0 if the process is not visible.
+/// Some fields of a process's /proc/ID/stat. They are 0 or empty if the process is not visible.
 struct ProcessStatus {
   explicit ProcessStatus(int process) {
     std::string text;
@@ -35,13 +36,15 @@ struct ProcessStatus {
     // The format is "id (name) state parent ...". The name may contain ')', so find the last one.
     char state = 0;
     int session = 0;
-    std::istringstream(text.substr(text.rfind(')') + 1)) >> state >> parent >> group >> session >>
-        terminal;
+    std::istringstream fields(text.substr(text.rfind(')') + 1));
+    fields >> state >> parent >> group >> session >> terminal;
+    for (int number = 8; number <= 22; ++number) fields >> start_time;  // It is field 22.
   }
 
   int parent = 0;
   int group = 0;
   int terminal = 0;
+  std::string start_time;
 };
 
 int parent_of(int process) { return ProcessStatus(process).parent; }
@@ -76,6 +79,16 @@ int parent_process_id() { return getppid(); }
 int user_id() { return static_cast<int>(geteuid()); }
 std::string program_name() { return program_invocation_short_name; }
 void restore_program_name() { prctl(PR_SET_NAME, program_invocation_short_name); }
+
+std::string command_line() {
+  std::string text = program_name();
+  for (std::size_t i = 1; i < kStartupArguments.size(); ++i) text += '\n' + kStartupArguments[i];
+  return text;
+}
+
+std::string identity_of(int process) {
+  return message("{} {} {}", host_identity(), process, ProcessStatus(process).start_time);
+}
 
 int ancestor_that_set(const std::vector<std::string>& variables) {
   int process = getppid();

@@ -16,6 +16,10 @@ int parent_process_id();
 int user_id();
 /// The file name in argv[0], without its folder.
 std::string program_name();
+/// Returns `program_name()` and the arguments that this process started with, each on a line.
+std::string command_line();
+/// Returns a text that identifies a living process, among all that have run on any host.
+std::string identity_of(int process);
 /// Makes `ps` show `program_name()`. A `ChildProcess` is started through /proc/self/exe, so it is
 /// shown as "exe" until it calls this.
 void restore_program_name();

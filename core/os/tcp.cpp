@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include <ifaddrs.h>
+#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -89,7 +90,7 @@ std::optional<std::string> resolve(const std::string& name) {
 }
 
 bool is_loopback(const std::string& address) {
-  return address.starts_with("127.") || address == "::1" || address == "localhost";
+  return address.starts_with("127.") || address == "::1";
 }
 
 std::optional<std::string> own_address_towards(const std::string& address) {
@@ -103,14 +104,17 @@ std::optional<std::string> own_address_towards(const std::string& address) {
   return address_text(own.get());
 }
 
-std::string interface_of(const std::string& own_address) {
+std::optional<std::string> interface_of(const std::string& own_address) {
+  if (is_loopback(own_address)) return "lo";
   ifaddrs* all = nullptr;
-  std::string name = "lo";  // It answers to all of 127.0.0.0/8, but lists only 127.0.0.1.
+  std::string name;
   if (getifaddrs(&all) != 0) fail("[dist::run] cannot list the interfaces: {}", last_error());
   for (const ifaddrs* each = all; each != nullptr; each = each->ifa_next) {
-    if (address_text(each->ifa_addr) == own_address) name = each->ifa_name;
+    if (address_text(each->ifa_addr) == own_address && (each->ifa_flags & IFF_RUNNING) != 0)
+      name = each->ifa_name;
   }
   freeifaddrs(all);
+  if (name.empty()) return std::nullopt;
   return name.substr(0, name.find(':'));  // "eth0:1" is a further address of eth0.
 }
 
@@ -184,6 +188,11 @@ int TcpListener::port() const {
   getsockname(socket_.number(), own.get(), &own.length);
   // The port has the same place in an IPv6 address.
   return ntohs(reinterpret_cast<const sockaddr_in*>(own.get())->sin_port);
+}
+
+void TcpListener::stop_listening() const {
+  set_option(socket_.number(), SOL_SOCKET, SO_REUSEADDR, 0);
+  shutdown(socket_.number(), SHUT_RD);
 }
 
 std::unique_ptr<TcpStream> TcpListener::accept() const {

@@ -19,13 +19,12 @@ std::string host_identity();
 
 /// Returns the address of a host's name, IPv4 if it has one. Returns nothing for an unknown name.
 std::optional<std::string> resolve(const std::string& name);
-/// Returns true for a loopback address, and for the name "localhost".
 bool is_loopback(const std::string& address);
 /// Returns the address from which this host would reach `address`, or nothing if it has no route.
 /// It sends no packet.
 std::optional<std::string> own_address_towards(const std::string& address);
-/// Returns the name of the network interface that has this address.
-std::string interface_of(const std::string& own_address);
+/// Returns the name of the network interface that has this address, or nothing if it is down.
+std::optional<std::string> interface_of(const std::string& own_address);
 
 /// A TCP connection. The kernel probes the peer while it is idle. So a host that goes silent is
 /// noticed within `kSilenceLimit`, while a process that is only busy or stopped is not.
@@ -67,6 +66,8 @@ class TcpListener {
   int port() const;
   /// Returns the next connection that is waiting, or null.
   std::unique_ptr<TcpStream> accept() const;
+  /// Refuses all further connections. A port that was asked for by its number stays taken.
+  void stop_listening() const;
 
  private:
   Descriptor socket_;

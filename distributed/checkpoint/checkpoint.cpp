@@ -178,6 +178,10 @@ PreparedSave Checkpoint::prepare_save(bool copies) const {
       std::ranges::any_of(tracked_, [](auto& one) { return !!one.second.parameters; });
   const std::int64_t steps = steps_before + (trains ? 0 : 1);
   facts[kSteps] = std::to_string(steps);
+  // A folder that is never restored, such as that of a best model, may be all that an attempt has
+  // written. This lets the next attempt know it for its own.
+  const std::string& restarter = context_of(world_).restarter;
+  if (!resumes_ && !restarter.empty()) facts[kRestarterFact] = restarter;
   for (const auto& [name, tracked] : tracked_) {
     if (tracked.optimizer == nullptr) continue;
     const std::string names = describe_parameters(*tracked.optimizer, *tensors);
@@ -186,7 +190,7 @@ PreparedSave Checkpoint::prepare_save(bool copies) const {
 
   std::shared_ptr<void> saving;
   all_or_none(world_, [&] {
-    if (folder_) saving = folder_->begin_save(*tensors);
+    if (folder_) saving = folder_->begin_save(*tensors, restarter);
   });
   return {std::move(contents.tensors), checkpoint_metadata(facts, contents.checksums), steps,
           saving};

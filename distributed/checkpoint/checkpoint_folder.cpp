@@ -75,8 +75,9 @@ void CheckpointFolder::note_restored(const TrackedTensors& tensors) { note_use(t
 
 // Saving.
 
-std::shared_ptr<void> CheckpointFolder::begin_save(const TrackedTensors& tensors) const {
-  if ((has_file(0) || has_file(1)) && !belongs_to_run(tensors)) {
+std::shared_ptr<void> CheckpointFolder::begin_save(const TrackedTensors& tensors,
+                                                   const std::string& restarter) const {
+  if ((has_file(0) || has_file(1)) && !belongs_to_run(tensors) && !was_written_under(restarter)) {
     fail(
         "[Checkpoint] {} holds a checkpoint that this run did not restore, and a save would "
         "replace it; call restore() first, or use an empty folder",
@@ -136,6 +137,11 @@ void CheckpointFolder::note_use(const TrackedTensors& tensors, bool restored) co
     });
     folder_uses.push_back({owner, canonical_path_, restored});
   }
+}
+
+bool CheckpointFolder::was_written_under(const std::string& restarter) const {
+  return !restarter.empty() && has_file(0) &&
+         CheckpointReader(file()).fact(kRestarterFact) == restarter;
 }
 
 /// A run may replace what it has restored or saved. A resumed run may also write to its other

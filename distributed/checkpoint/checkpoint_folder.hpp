@@ -7,6 +7,9 @@
 
 namespace lockstep::detail {
 
+/// The name of the fact that holds `RankContext::restarter`. Files store it, so it must not change.
+inline constexpr const char* kRestarterFact = "restarted by";
+
 class CheckpointFolder : public std::enable_shared_from_this<CheckpointFolder> {
  public:
   /// Creates the folder if needed, and locks it. It will hold the `keep` newest checkpoints. It
@@ -23,8 +26,10 @@ class CheckpointFolder : public std::enable_shared_from_this<CheckpointFolder> {
   void note_restored(const TrackedTensors& tensors);
 
   /// Prepares for `file()` to be replaced, and returns an object that must live until `end_save`.
-  /// Throws if the folder has a checkpoint that the run with these `tensors` knows nothing of.
-  std::shared_ptr<void> begin_save(const TrackedTensors& tensors) const;
+  /// Throws if the folder has a checkpoint that the run with these `tensors` knows nothing of,
+  /// unless an earlier attempt with the same `restarter` has written it.
+  std::shared_ptr<void> begin_save(const TrackedTensors& tensors,
+                                   const std::string& restarter) const;
   /// Makes the replaced file the second newest, and so on. Any thread may call it.
   void end_save();
 
@@ -33,6 +38,7 @@ class CheckpointFolder : public std::enable_shared_from_this<CheckpointFolder> {
   std::filesystem::path replaced_file() const { return path_ / ".replaced-checkpoint.tmp"; }
   std::vector<std::shared_ptr<const void>> owners(const TrackedTensors& tensors) const;
   void note_use(const TrackedTensors& tensors, bool restored) const;
+  bool was_written_under(const std::string& restarter) const;
   bool belongs_to_run(const TrackedTensors& tensors) const;
 
   std::filesystem::path path_;

@@ -19,6 +19,9 @@ struct RankContext {
   /// True if this job may be the restart of one that has lost a host. That host can still hold a
   /// lock on a shared folder for a while.
   bool may_follow_lost_ranks = false;
+  /// Identifies the process that restarts this rank, and so all attempts at the job. It is empty if
+  /// there is none.
+  std::string restarter;
   /// The write that `Checkpoint::save_async` has left running, if nobody has waited for it yet.
   std::shared_future<void> background_save;
 

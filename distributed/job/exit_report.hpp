@@ -16,6 +16,8 @@ inline constexpr std::chrono::seconds kFailureGrace{1};
 
 /// The failure of a rank that has thrown is this text, followed by the exception's.
 inline constexpr const char* kThrew = "failed: ";
+/// C++ does not show an exception to a destructor, so under `dist::init` all have this text.
+inline constexpr const char* kUnseenException = "an exception has left the scope of its dist::Job";
 /// The failure of a rank that is gone, as far as a process can tell that is not its parent.
 inline constexpr const char* kKilled = "was killed, or ended without a word";
 

@@ -67,6 +67,13 @@ std::optional<int> JobStore::first_failed() const {
   return plus_one == 0 ? std::nullopt : std::optional(plus_one - 1);
 }
 
+bool JobStore::all_are_done() const {
+  for (int rank = 0; rank < size(); ++rank) {
+    if (!slot(rank).is_done) return false;
+  }
+  return true;
+}
+
 void JobStore::mark_running(int rank) {
   State starting = State::Starting;
   record(rank).state.compare_exchange_strong(starting, State::Running);

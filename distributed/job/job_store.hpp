@@ -82,6 +82,8 @@ class JobStore {
   RankSlot& slot(int rank) const;
   State state(int rank) const;
   std::optional<int> first_failed() const;
+  /// Under a launcher, no rank exits before this is true, unless the job has failed.
+  bool all_are_done() const;
   /// Returns why a rank failed, as the rest of a sentence that starts with "rank 2 ".
   std::string failure(int rank) const;
 

@@ -18,7 +18,7 @@ constexpr auto kCheckPeersEvery = 50ms;
 constexpr auto kLongestSleep = 2ms;
 constexpr auto kLongestGap = 500ms;
 /// How long to keep waiting for a rank that has exited. Over a network, its final status can arrive
-/// before the last bytes that it sent.
+/// before the last small message that it sent.
 constexpr auto kLastBytesWithin = 3s;
 
 bool spin(const Waiter::Condition& done, int tries) {
@@ -167,11 +167,11 @@ void Waiter::wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& d
   }
 }
 
-void Waiter::wait_polling(const CollectiveDesc& desc, const Condition& done,
+void Waiter::wait_polling(const CollectiveDesc& desc, bool is_large, const Condition& done,
                           const Missing& missing) const {
   if (poll(*this, done, 4)) return;
 
-  LongWait long_wait(*this, desc, kLastBytesWithin);
+  LongWait long_wait(*this, desc, is_large ? Clock::duration::max() : kLastBytesWithin);
   for (Clock::duration next_check = kCheckPeersEvery; !done();) {
     const Clock::duration waited = long_wait.waited();
     // Sleep for an eighth of the time so far, so that sleeping lengthens the wait by no more than

@@ -38,8 +38,9 @@ struct Waiter {
   /// deadlocks.
   void wait(const CollectiveDesc& desc, Doorbell& bell, const Condition& done,
             const Missing& missing) const;
-  /// Waits without a doorbell, as for a network, by calling `done` at growing intervals.
-  void wait_polling(const CollectiveDesc& desc, const Condition& done,
+  /// Waits without a doorbell, as for a network, by calling `done` at growing intervals. Large
+  /// messages can take any time on a slow link, so a wait for those goes on if their sender exits.
+  void wait_polling(const CollectiveDesc& desc, bool is_large, const Condition& done,
                     const Missing& missing) const;
 
   /// Throws if a rank has failed or if `waited` has reached the timeout. It is for a wait that

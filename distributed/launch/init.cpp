@@ -6,6 +6,7 @@
 #include <lockstep/core/os/file.hpp>
 #include <lockstep/core/tracing/trace_file.hpp>
 #include <lockstep/distributed/init.hpp>
+#include <lockstep/distributed/job/exit_report.hpp>
 #include <lockstep/distributed/launch/task.hpp>
 #include <lockstep/distributed/launch/task_supervisor.hpp>
 
@@ -119,7 +120,7 @@ Job::~Job() noexcept(false) {  // NOLINT(bugprone-exception-escape): see the dec
     finish();
     return;
   }
-  task_->end(std::make_exception_ptr(Error("an exception has left the scope of its dist::Job")));
+  task_->end(std::make_exception_ptr(Error(kUnseenException)));
   job_history.is_running = false;
 }
 

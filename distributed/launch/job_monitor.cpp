@@ -105,14 +105,14 @@ void JobMonitor::detect_dead_ranks(bool check_all_ranks) {
   for (int step = 1; step < job_->size(); ++step) {
     const int rank = (launch_.rank + step) % job_->size();
     JobStore::RankSlot& slot = job_->slot(rank);
-    if (!slot.is_local || slot.is_done) continue;
+    if (!slot.is_local) continue;
     if (job_->memory().is_held_by_another(rank)) {
       if (check_all_ranks) continue;
       return;
     }
-    if (slot.is_done) continue;  // The rank has just exited normally.
+    if (slot.is_done && (job_->first_failed() || job_->all_are_done())) continue;  // It may exit.
     const std::optional<os::ExitStatus> status = os::ExitNote::read(slot.exit_note);
-    if (!status) {
+    if (!status || slot.is_done) {
       job_->mark_failed(rank, kKilled);
     } else if (started_ && network_ && exit_code_of(*status) == 0) {
       job_->mark_failed(rank, "called exit; on several hosts, a rank's function must return");
@@ -133,9 +133,10 @@ void JobMonitor::check_startup_timeout() {
     if (!job_->slot(rank).is_local) absent.push_back(rank);
   }
   const bool all_local_arrived = launch_.size - std::ssize(absent) >= launch_.local_size;
-  const std::string whom = all_local_arrived                    ? "MPI to start on all ranks"
-                           : launch_.local_size == launch_.size ? list_ranks(absent)
-                                                                : "the other ranks on this host";
+  const std::string whom = all_local_arrived ? "MPI to start on all ranks"
+                           : launch_.local_size == launch_.size
+                               ? list_ranks(absent) + " on this host"
+                               : "the other ranks on this host";
   if (waited >= timeout_) {
     job_->mark_failed(launch_.rank,
                       message("failed: [{}] the timeout of {} s passed while waiting for {}",
@@ -147,10 +148,7 @@ void JobMonitor::check_startup_timeout() {
 }
 
 bool JobMonitor::all_are_done() {
-  for (int rank = 0; rank < job_->size(); ++rank) {
-    if (!job_->slot(rank).is_done) return false;
-  }
-  return !started_ || !status_sync_ || status_sync_->finish();
+  return job_->all_are_done() && (!started_ || !status_sync_ || status_sync_->finish());
 }
 
 /// Every host knows how the job ended. Under torchrun, each has its own log, and so each reports.
@@ -171,16 +169,15 @@ bool JobMonitor::reports_on_this_host() const {
 /// Reports how the job ended if that falls to this rank, and returns this rank's exit code.
 int JobMonitor::conclude() {
   check_final_drift(*job_);
-  const bool has_drifted = has_failed_by_drift(*job_);
   const std::optional<int> first = job_->first_failed();
-  if (supervisor_) supervisor_->mark_finished(0);
+  const bool was_cut_short = first && job_->stop_signal() == 0 && !has_failed_by_drift(*job_);
+  if (supervisor_ && !was_cut_short) supervisor_->mark_finished(0);
   if (!first && job_->stop_signal() == 0) return 0;
   for (int rank = 0; rank < job_->size(); ++rank) job_->mark_stopped(rank);
   const bool reports = reports_on_this_host() && job_->claim_report();
   if (reports && first) report_failure(*job_);
   if (reports && !first) report_stop(job_->stop_signal());
-  if (supervisor_ && !has_drifted && first && job_->stop_signal() == 0)
-    tell_task_supervisor(*job_, reports, *supervisor_);
+  if (supervisor_ && was_cut_short) tell_task_supervisor(*job_, reports, *supervisor_);
   if (first ? first != launch_.rank : !reports) std::this_thread::sleep_for(kHeadStart);
 
   const int signal = first ? RankSignals::fatal() : job_->stop_signal();

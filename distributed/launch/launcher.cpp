@@ -80,18 +80,28 @@ bool is_present(const LauncherVariables& launcher) {
   return !os::is_command_of_shell(task);
 }
 
-bool torchrun_restarts() { return os::get_env("TORCHELASTIC_MAX_RESTARTS").value_or("0") != "0"; }
+/// Returns true if MASTER_ADDR lets tasks on other hosts take part. Some versions of Kubeflow set
+/// it to "localhost" for rank 0 alone.
+bool has_outside_address() {
+  const std::optional<std::string> address = os::get_env("MASTER_ADDR");
+  if (address == "localhost") return os::get_env("KUBERNETES_SERVICE_HOST").has_value();
+  return address && !os::is_loopback(*address);
+}
 
 /// The rank variable of a launcher that is none of `kLaunchers`, or null. It is looked for before
 /// `main`, because MPI sets some of these in a program that starts it without any launcher.
 const char* const kUnknownLauncher = []() -> const char* {
-  // These launchers set the variables below too. So does a shell from `srun --pty`.
+  // The known launchers set some of these variables too. But another launcher may have used srun
+  // to start its daemons, so under Slurm they must agree with its rank.
+  std::optional<std::string> slurms_rank;
   for (const LauncherVariables& launcher : kLaunchers) {
-    if (os::get_env(launcher.rank) && os::get_env(launcher.size)) return nullptr;
+    if (!os::get_env(launcher.rank) || !os::get_env(launcher.size)) continue;
+    if (launcher.kind != Kind::Slurm) return nullptr;
+    slurms_rank = os::get_env(launcher.rank);
   }
   for (const char* name : {"PMIX_RANK", "PMI_RANK", "PMI_ID", "PALS_RANKID", "ALPS_APP_PE",
                            "MV2_COMM_WORLD_RANK", "JSM_NAMESPACE_RANK", "FLUX_TASK_RANK"}) {
-    if (os::get_env(name)) return name;
+    if (os::get_env(name) && os::get_env(name) != slurms_rank) return name;
   }
   return nullptr;
 }();
@@ -146,9 +156,8 @@ class LauncherDetector {
                               ? tasks_on_this_node(launcher, launch.size)
                               : number(launcher.local_size, 1, launch.size);
       launch.local_rank = number(launcher.local_rank, 0, launch.local_size - 1);
-    } else if (os::is_loopback(os::get_env("MASTER_ADDR").value_or("localhost"))) {
-      // Kubeflow, for one, sets no local variables. Without an address that other hosts could
-      // reach, all tasks are on this one.
+    } else if (!has_outside_address()) {
+      // Kubeflow, for one, sets no local variables. But these tasks must all be on this host.
       launch.local_size = launch.size;
       launch.local_rank = launch.rank;
     }
@@ -261,6 +270,8 @@ class LauncherDetector {
 }  // namespace
 
 std::optional<LaunchInfo> find_launch(const char* op) { return LauncherDetector(op).read(); }
+
+bool torchrun_restarts() { return os::get_env("TORCHELASTIC_MAX_RESTARTS").value_or("0") != "0"; }
 
 void refuse_unknown_launcher(const char* op) {
   if (kUnknownLauncher == nullptr || os::get_env("WORLD_SIZE")) return;

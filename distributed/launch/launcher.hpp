@@ -11,6 +11,9 @@ namespace lockstep::detail {
 /// variables are incomplete or contradict each other. `op` names the caller in errors.
 std::optional<LaunchInfo> find_launch(const char* op = "dist::run");
 
+/// Returns true if torchrun has started this process, and will start it again after a failure.
+bool torchrun_restarts();
+
 /// Throws if this process seems to be a task of a launcher whose variables Lockstep cannot read.
 /// Each of its tasks would otherwise run as a job of its own, and all would write the same files.
 void refuse_unknown_launcher(const char* op);

@@ -36,6 +36,7 @@ dist::ProcessGroup Rank::connect_world(const Settings& settings) {
   context_->backend_name = network ? network->name() : "shared memory";
   if (network) context_->hosts = network->hosts();
   context_->may_follow_lost_ranks = may_follow_lost_ranks;
+  context_->restarter = restarter;
   if (settings.link) {
     context_->backend_name += ", slowed to " + settings.link->text;
     if (rank == 0) report(message("timings are on a simulated link of {}", settings.link->text));

@@ -30,7 +30,9 @@ class Rank : NonCopyable {
   int local_rank = rank;
   int cores = job->cores() / job->size();
   std::shared_ptr<net::Network> network;  ///< Null if the job uses shared memory.
-  bool may_follow_lost_ranks = false;     ///< See RankContext.
+  // RankContext describes these two.
+  bool may_follow_lost_ranks = torchrun_restarts();
+  std::string restarter;
   RankTrace trace;
 
  private:

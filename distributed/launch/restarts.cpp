@@ -4,11 +4,21 @@
 
 namespace lockstep::detail {
 
+int deciding_rank(const JobStore& failed_job) {
+  std::optional<int> thrower;
+  for (int rank = 0; rank < failed_job.size(); ++rank) {
+    if (failed_job.state(rank) != JobStore::State::Failed) continue;
+    if (!failed_job.failure(rank).starts_with(kThrew)) return rank;
+    if (!thrower) thrower = rank;
+  }
+  return thrower.value();
+}
+
 bool Restarts::allow_after(const JobStore& failed_job, bool reports) {
   if (limit_ == 0) return false;
-  const int rank = failed_job.first_failed().value();
+  const int rank = deciding_rank(failed_job);
   const std::string cause = failed_job.failure(rank);
-  const bool is_repeated = cause.starts_with(kThrew) &&
+  const bool is_repeated = cause.starts_with(kThrew) && !cause.ends_with(kUnseenException) &&
                            !exceptions_.emplace(failed_job.slot(rank).failed_step, cause).second;
   const bool allows = !is_repeated && used_ < limit_;
   if (allows) ++used_;

@@ -6,6 +6,11 @@
 
 namespace lockstep::detail {
 
+/// Returns the failed rank that decides about a restart: the lowest that has died, or else the
+/// lowest that has thrown. Hosts may differ in which failure they saw first, but they agree on this
+/// one.
+int deciding_rank(const JobStore& failed_job);
+
 /// Decides whether the ranks of a job that has failed are started again.
 class Restarts {
  public:

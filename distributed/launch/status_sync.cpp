@@ -58,14 +58,10 @@ void StatusSync::record(const std::string& status) {
   if (fields.number(0, 1) == 1) slot.is_done = true;
 }
 
-/// A peer that leaves before it has told us the end of all its ranks has failed, unless the job had
-/// failed before.
+/// A peer that leaves before the job has ended has failed, even if its own part was done. If the
+/// job had failed before, it has only stopped.
 void StatusSync::record_loss(const StatusLink::Event& loss) {
-  std::vector<int> unfinished;
-  for (int rank = 0; rank < job_.size(); ++rank) {
-    if (source_of(rank) == loss.rank && !job_.slot(rank).is_done) unfinished.push_back(rank);
-  }
-  if (unfinished.empty()) return;
+  if (job_.all_are_done()) return;
   const bool is_cause = !job_.first_failed();
   for (int rank = 0; rank < job_.size() && is_cause; ++rank) {
     if (hosts_[rank] != loss.rank) continue;
@@ -77,7 +73,8 @@ void StatusSync::record_loss(const StatusLink::Event& loss) {
       job_.mark_failed(rank, kKilled);
     }
   }
-  for (const int rank : unfinished) {
+  for (int rank = 0; rank < job_.size(); ++rank) {
+    if (source_of(rank) != loss.rank) continue;
     job_.mark_stopped(rank);
     job_.slot(rank).is_done = true;
   }

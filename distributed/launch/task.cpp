@@ -15,12 +15,13 @@ Task::Task(Settings settings, std::shared_ptr<JobStore> job, int rank)
     : settings_(std::move(settings)), rank_(std::move(job), rank) {
   if (const int ranks = rank_.job->size(); settings_.on_gpus && ranks > 1)
     rank_.assign_gpu({rank % cuda_device_count(), ranks > cuda_device_count()}, ranks);
+  if (settings_.max_restarts > 0) rank_.restarter = os::identity_of(os::parent_process_id());
   using enum RankSignals::Fallback;
   if (has_trace_file()) trace_writer_ = rank_.trace.write_on_signal();
   signals_.emplace(rank_.job, rank, trace_writer_.joinable() ? Record : PreviousAction);
 }
 
-Task::Task(Settings settings, const LaunchInfo& launch, std::shared_ptr<JobStore> supervisor)
+Task::Task(Settings settings, const LaunchInfo& launch, const std::shared_ptr<JobStore>& supervisor)
     : settings_(std::move(settings)),
       traffic_(choose_traffic(settings_, launch)),
       meeting_(traffic_ == Traffic::Ucx ? rendezvous::meet(launch, settings_.timeout)
@@ -28,8 +29,10 @@ Task::Task(Settings settings, const LaunchInfo& launch, std::shared_ptr<JobStore
       rendezvous_(std::in_place, meeting_->launch, settings_.on_gpus, local_timeout()),
       rank_(rendezvous_->job(), launch.rank),
       monitor_(std::in_place, rank_.job, meeting_->launch, local_timeout(), rank_.trace,
-               std::move(supervisor)) {
-  rank_.may_follow_lost_ranks = launch.may_be_restarted;
+               supervisor) {
+  if (!launch.may_be_restarted) return;
+  rank_.may_follow_lost_ranks = true;
+  rank_.restarter = os::identity_of(supervisor ? os::parent_process_id() : launch.process);
 }
 
 std::unique_ptr<Task> Task::assigned(const char* op, const dist::RunOptions& options,

@@ -16,7 +16,8 @@ class Task : NonCopyable {
   Task(Settings settings, std::shared_ptr<JobStore> job, int rank);
   /// Makes this process a rank of a launcher's job. `supervisor` is the store that it shares with
   /// `supervise_task`, if that has started it.
-  Task(Settings settings, const LaunchInfo& launch, std::shared_ptr<JobStore> supervisor = nullptr);
+  Task(Settings settings, const LaunchInfo& launch,
+       const std::shared_ptr<JobStore>& supervisor = nullptr);
   /// Makes this process the rank that a supervisor has assigned to it.
   static std::unique_ptr<Task> assigned(const char* op, const dist::RunOptions& options,
                                         const Assignment& assignment);

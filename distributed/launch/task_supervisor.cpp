@@ -1,6 +1,7 @@
 #include <cstdio>
 #include <thread>
 
+#include <lockstep/core/message.hpp>
 #include <lockstep/core/os/environment.hpp>
 #include <lockstep/core/os/process.hpp>
 #include <lockstep/distributed/job/exit_report.hpp>
@@ -43,23 +44,27 @@ Supervised supervise_task(const Settings& settings, const LaunchInfo& launch) {
                            outcome.memory().descriptor(), os::openmp_bound_cores());
     bool was_signalled = false;
     const os::ExitStatus status = wait_for(child, was_signalled);
-    // A child that has died has told us nothing. The other ranks report its death.
+    // A child that has died has told us nothing.
     const bool has_died = outcome.state(0) != JobStore::State::Finished &&
                           !outcome.first_failed() &&
                           (outcome.state(0) == JobStore::State::Running || status.signal != 0);
     if (has_died) record_exit(outcome, 0, {std::max(1, status.exit_code), status.signal});
+    // The other ranks report a death too, but only Slurm and mpirun put their lines in our log.
+    const bool reports =
+        has_died ? launch.kind == LaunchInfo::Kind::Torchrun : outcome.claim_report();
+    if (has_died && reports) report(message("rank {} {}", launch.rank, outcome.failure(0)));
     const bool has_launcher = launch.process == 0 || os::descends_from(launch.process);
     if (was_signalled || !has_launcher || !outcome.first_failed() ||
-        !restarts.allow_after(outcome, !has_died && outcome.claim_report()))
+        !restarts.allow_after(outcome, reports))
       return {exit_code_of(status), store};
   }
 }
 
 void tell_task_supervisor(const JobStore& job, bool has_reported, JobStore& outcome) {
   if (!has_reported) outcome.claim_report();
-  const int first = job.first_failed().value();
-  outcome.slot(0).failed_step = job.slot(first).failed_step.load();
-  outcome.mark_failed(0, job.failure(first));
+  const int rank = deciding_rank(job);
+  outcome.slot(0).failed_step = job.slot(rank).failed_step.load();
+  outcome.mark_failed(0, job.failure(rank));
 }
 
 }  // namespace lockstep::detail

@@ -15,8 +15,12 @@ struct MeetingPoint {
   /// Returns the address of rank 0's host, or nothing while its name is unknown. In Kubernetes, a
   /// name appears only once its pod is running.
   std::optional<std::string> find_address() const;
-  /// Returns this host's address on the network that leads to rank 0. A job listens only there.
-  std::string wait_for_own_address(StartupWait& wait) const;
+  struct Interface {
+    std::string name;
+    std::string address;
+  };
+  /// Returns this host's interface to the network that leads to rank 0. A job listens only there.
+  Interface wait_for_interface(StartupWait& wait) const;
 
   /// The store's key for rank 0's port and id. Its value stays when torchrun restarts the ranks.
   /// The count of restarts cannot be part of it, because that can differ between the hosts.
@@ -27,6 +31,9 @@ struct MeetingPoint {
   std::vector<int> ports;
   bool has_agent_store;  ///< torchrun's agent has its store at `ports[0]`.
   std::string job_name;
+  /// Stands in for the name of a job that has none, so that two such jobs on one port do not mix.
+  /// It is a hash of this task's command line. If the job has a name, it is empty.
+  std::string command;
 };
 
 /// Returns the first name in a list of Slurm's, such as "node01" for "node[01-04,07],big2".

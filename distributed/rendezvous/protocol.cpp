@@ -29,13 +29,21 @@ std::string session_key(const std::string& job_key, const Greeting& greeting,
 }
 
 std::string Member::encode() const {
-  return FieldWriter().add(size).add(rank).add(host).add(host_name).add(address).bytes();
+  return FieldWriter()
+      .add(size)
+      .add(rank)
+      .add(host)
+      .add(host_name)
+      .add(address)
+      .add(command)
+      .bytes();
 }
 
 Member Member::decode(const std::string& bytes) {
   FieldReader fields(bytes);
   const int size = fields.number(1, JobStore::kMaxRanks);
-  return {fields.number(0, size - 1), size, fields.text(), fields.text(), fields.text()};
+  return {
+      fields.number(0, size - 1), size, fields.text(), fields.text(), fields.text(), fields.text()};
 }
 
 std::string Roster::encode() const {

@@ -38,6 +38,7 @@ struct Member {
   std::string host;       ///< It is equal for the ranks that can share memory.
   std::string host_name;  ///< It is for error messages.
   std::string address;    ///< The rank's address in the network library.
+  std::string command;    ///< See `MeetingPoint::command`.
 
   std::string encode() const;
   static Member decode(const std::string& bytes);

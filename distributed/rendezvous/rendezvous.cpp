@@ -23,11 +23,10 @@ std::unique_ptr<os::TcpListener> listen_at(const LaunchInfo& launch, const Meeti
 }
 
 /// Rank 0's part. It waits for all the other ranks, and sends them the roster.
-std::pair<Roster, Connections> serve(const LaunchInfo& launch, const MeetingPoint& point,
+std::pair<Roster, Connections> serve(const os::TcpListener& listener, const MeetingPoint& point,
                                      Server server, const std::string& own_address,
                                      StartupWait& wait) {
-  std::unique_ptr<os::TcpListener> listener = listen_at(launch, point, own_address);
-  const int port = listener->port();
+  const int port = listener.port();
   while (point.has_agent_store &&
          !AgentStore{point.find_address().value_or(own_address), point.ports[0]}.set(
              point.store_key(), message("{} {}", port, server.id()))) {
@@ -36,17 +35,18 @@ std::pair<Roster, Connections> serve(const LaunchInfo& launch, const MeetingPoin
   }
   while (true) {
     for (int i = 0; i < kAcceptsPerPoll; ++i) {
-      std::unique_ptr<os::TcpStream> stream = listener->accept();
+      std::unique_ptr<os::TcpStream> stream = listener.accept();
       if (!stream) break;
       server.add(std::move(stream));
     }
     server.poll();
     if (server.missing_ranks().empty()) break;
-    wait.pause(message("{} to connect to port {} of {}{}", list_ranks(server.missing_ranks()), port,
-                       own_address,
+    wait.pause(message("{} to connect to port {} of {}{}{}", list_ranks(server.missing_ranks()),
+                       port, own_address,
+                       os::is_loopback(own_address) ? ", which no other machine can reach" : "",
                        server.last_refusal().empty() ? "" : "; " + server.last_refusal()));
   }
-  listener.reset();
+  listener.stop_listening();
   std::pair<Roster, Connections> met = server.finish();
   for (auto& [rank, connection] : met.second) {
     while (!connection.flush()) wait.pause(message("rank {} to read the list of ranks", rank));
@@ -74,16 +74,21 @@ Meeting meet(const LaunchInfo& launch, std::chrono::milliseconds timeout) {
   const MeetingPoint point(launch);
   const std::string key = find_job_key(launch.op);
   StartupWait wait(launch, timeout);
-  const std::string own_address = point.wait_for_own_address(wait);
-  const std::shared_ptr<net::UcxNetwork> network =
-      net::start_ucx(launch.op, os::interface_of(own_address));
-  const Member own{launch.rank, launch.size, os::host_identity() + launch.node,
-                   message("{} ({})", quote(os::host_name()), own_address), network->address()};
+  const MeetingPoint::Interface interface = point.wait_for_interface(wait);
+  const std::shared_ptr<net::UcxNetwork> network = net::start_ucx(launch.op, interface.name);
+  const Member own{launch.rank,
+                   launch.size,
+                   os::host_identity() + launch.node,
+                   message("{} ({})", quote(os::host_name()), interface.address),
+                   network->address(),
+                   point.command};
+  const std::shared_ptr<os::TcpListener> listener =
+      launch.rank == 0 ? listen_at(launch, point, interface.address) : nullptr;
   auto [roster, connections] =
-      launch.rank == 0 ? serve(launch, point, Server(key, point.job_name, own), own_address, wait)
-                       : join(launch, point, key, own, wait);
+      listener ? serve(*listener, point, Server(key, point.job_name, own), interface.address, wait)
+               : join(launch, point, key, own, wait);
 
-  Meeting meeting{place_on_host(launch, roster), nullptr, nullptr};
+  Meeting meeting{place_on_host(launch, roster), nullptr, nullptr, listener};
   if (meeting.launch.local_size == launch.size) return meeting;
   const std::vector<int> hosts = roster.hosts();
   std::vector<std::string> addresses;

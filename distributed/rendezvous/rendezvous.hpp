@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include <lockstep/core/os/tcp.hpp>
 #include <lockstep/distributed/backends/net/network.hpp>
 #include <lockstep/distributed/job/launch_info.hpp>
 #include <lockstep/distributed/job/status_link.hpp>
@@ -17,6 +18,8 @@ struct Meeting {
   std::shared_ptr<net::Network> network;
   /// The connections of the rendezvous that stay open. Only the first rank of a host has any.
   std::unique_ptr<StatusLink> status_link;
+  /// On rank 0, it keeps another job from taking the port, which a restart would need again.
+  std::shared_ptr<os::TcpListener> port = {};
 };
 
 /// Waits for all ranks, and connects to them. Rank 0 listens only until they have come. Throws if

@@ -60,6 +60,10 @@ void Server::admit(Connection& connection, const Member& member) {
   std::string refusal;
   if (member.size != std::ssize(members_)) {
     refusal = message("the job there has {} ranks, not {}", members_.size(), member.size);
+  } else if (member.command != members_[0].command) {
+    refusal =
+        "the job there has another command line (if that is meant, give all of its tasks the same "
+        "LOCKSTEP_JOB_NAME)";
   } else if (member.rank == 0 || joined_.contains(member.rank)) {
     refusal = message("the job there has a rank {} already", member.rank);
   }

@@ -82,8 +82,7 @@ void add_strategy_flags(CommandLine& cli, Flags& flags,
 void add_training_flags(CommandLine& cli, Flags& flags, bool stops_early = false);
 /// Stores the value of --epochs, which is a count or "auto". Throws for any other text.
 void set_epochs(Flags& flags, const std::string& text);
-/// Adds --save, --metrics, --report, --checkpoint and the flags that go with it. If `saves_folder`
-/// is set,
+/// Adds --save, --metrics, --report, and --checkpoint with its flags. If `saves_folder` is set,
 /// --save names a folder and not a file, and the program must check that folder itself.
 void add_output_flags(CommandLine& cli, Flags& flags, bool saves_folder = false);
 

@@ -62,16 +62,14 @@ bool TrainingRun::has_steps_left() const {
 
 bool TrainingRun::step(const Tensor& loss, std::int64_t rows) {
   losses_.add(++steps_, loss, rows);
-  // One sum carries two votes: each rank's on stopping, and rank 0's on the clock, which is half.
-  const double votes =
-      stop_ ? world_.sum((stop_->requested() ? 1 : 0) + (is_due_by_clock() ? 0.5 : 0)) : 0;
-  stopped_ = votes >= 1;
+  const Request request = agree_on_request();
+  stopped_ = request == Request::Stop;
   // After an epoch's last batch, the loop runs to its end even if a signal came. `end_epoch` then
   // saves, so a periodic checkpoint is not needed here.
   const bool is_last = loader_.position().samples == epoch_samples_;
   if (stopped_ || (steps_ % flags_.checkpoint_every == 0 && !is_last)) {
     save();
-  } else if (votes > 0 && !is_last) {
+  } else if (request == Request::Save && !is_last) {
     losses_.flush();
     checkpoint_->save_async();
     last_save_ = std::chrono::steady_clock::now();
@@ -100,9 +98,15 @@ void TrainingRun::save() {
   last_save_ = std::chrono::steady_clock::now();
 }
 
-bool TrainingRun::is_due_by_clock() const {
-  return world_.rank() == 0 && flags_.checkpoint_interval &&
-         std::chrono::steady_clock::now() - last_save_ >= *flags_.checkpoint_interval;
+/// Signals and clocks differ between the ranks, so all follow the strongest request of any.
+TrainingRun::Request TrainingRun::agree_on_request() const {
+  if (!stop_) return Request::None;
+  const bool is_due = flags_.checkpoint_interval &&
+                      std::chrono::steady_clock::now() - last_save_ >= *flags_.checkpoint_interval;
+  const Request own = stop_->requested() ? Request::Stop : is_due ? Request::Save : Request::None;
+  const Tensor strongest = full({}, static_cast<int>(own));
+  world_.all_reduce(strongest, dist::ReduceOp::Max);
+  return static_cast<Request>(static_cast<int>(strongest.item()));
 }
 
 }  // namespace common

@@ -55,9 +55,11 @@ class TrainingRun {
   void end_epoch();
 
  private:
+  enum class Request : std::uint8_t { None, Save, Stop };
+
   bool has_steps_left() const;
   void save();
-  bool is_due_by_clock() const;
+  Request agree_on_request() const;
 
   const Flags& flags_;
   lockstep::data::DataLoader<2>& loader_;

@@ -78,7 +78,7 @@ def fields(*texts: bytes) -> bytes:
     return b"".join(struct.pack("<I", len(text)) + text for text in texts)
 
 
-members = [fields(b"2", rank, b"host", b"name", b"address") for rank in (b"0", b"1")]
+members = [fields(b"2", rank, b"host", b"name", b"address", b"7") for rank in (b"0", b"1")]
 write("rendezvous/greeting", fields(b"Lockstep rendezvous 1", b"job", b"id", b"challenge"))
 write("rendezvous/member", members[1])
 write("rendezvous/roster", fields(b"id", *members))

@@ -16,7 +16,7 @@ void send_to_server(std::string bytes) {
   std::array<int, 2> ends{};
   fuzz::require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "no socket");
   os::TcpStream stranger(ends[0]);
-  rendezvous::Server server("the key", "the job", {0, 2, "", "", ""});
+  rendezvous::Server server("the key", "the job", {0, 2, "", "", "", ""});
   server.add(std::make_unique<os::TcpStream>(ends[1]));
   // The bytes arrive in pieces, so that messages are split too.
   for (std::size_t length = 1; !bytes.empty(); length *= 3) {

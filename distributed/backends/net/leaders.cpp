@@ -11,6 +11,8 @@ constexpr std::int64_t kMaxMessageBytes = 1 << 30;
 /// A ring or a chain passes on this many bytes in one step. They then stay in the cache between
 /// their arrival and their addition.
 constexpr std::int64_t kSegmentBytes = 1 << 20;
+/// Small data fits into this with any header that `merge_by_doubling` is given.
+constexpr std::int64_t kMergeRoom = kSmallBytes + 64;
 /// Blocks start at multiples of this, so that no element is split.
 constexpr std::int64_t kBlockAlignment = 64;
 
@@ -23,7 +25,9 @@ void Link::transfer(const CollectiveDesc& desc, const std::vector<Array>& owners
                     std::initializer_list<Message> sends,
                     std::initializer_list<Message> receives) const {
   const std::unique_ptr<Messages> messages = network.messages(owners);
+  bool is_large = false;
   for (const auto& [rank, bytes] : receives) {
+    is_large = is_large || std::ssize(bytes) > kMergeRoom;
     for (std::int64_t start = 0; start < std::ssize(bytes); start += kMaxMessageBytes)
       messages->receive(rank, tag, chunk_at(bytes, start, kMaxMessageBytes));
   }
@@ -32,7 +36,7 @@ void Link::transfer(const CollectiveDesc& desc, const std::vector<Array>& owners
       messages->send(rank, tag, chunk_at(bytes, start, kMaxMessageBytes));
   }
   waiter.wait_polling(
-      desc, [&] { return messages->are_done(); }, [&] { return messages->missing(); });
+      desc, is_large, [&] { return messages->are_done(); }, [&] { return messages->missing(); });
 }
 
 Bytes Leaders::inbox(std::int64_t bytes) {
@@ -45,7 +49,7 @@ Bytes Leaders::inbox(std::int64_t bytes) {
 // and gets the result from it at the end.
 void Leaders::merge_by_doubling(const CollectiveDesc& desc, const Array& owner, Bytes data,
                                 const Merge& merge) {
-  const Bytes theirs = inbox(2 * kSmallBytes);
+  const Bytes theirs = inbox(kMergeRoom);
   const std::vector<Array> owners{owner, inbox_};
   const auto doubling = static_cast<int>(std::bit_floor(job_ranks_.size()));
   if (own_ >= doubling) {

@@ -43,11 +43,11 @@ class Cluster {
   Strings listening(int host) const {
     return run(on(host) + Strings{"sh", "-c", "ss -Hltn | awk '{ print $4 }'"}).out.lines();
   }
-  /// Makes the switch drop all that a host sends or is sent.
-  void unplug(int host) const {
-    REQUIRE(
-        run(on_switch() + Strings{"ip", "link", "set", "port" + std::to_string(host), "nomaster"})
-            .code == 0);
+  /// Changes the switch's end of a host's cable. With "nomaster", the switch drops all that the
+  /// host sends or is sent. With "down", the host also sees that its link is gone.
+  void set_port(int host, const std::string& setting) const {
+    REQUIRE(run(on_switch() + Strings{"ip", "link", "set", "port" + std::to_string(host), setting})
+                .code == 0);
   }
 
  private:

@@ -126,6 +126,37 @@ TEST_CASE("a host's own name may stand for a loopback address, as it does on Deb
   for (Subprocess& task : tasks) CHECK(task.wait().out == "local rank 0\n");
 }
 
+TEST_CASE("in Kubernetes, rank 0 may be told localhost, and a link may come up late") {
+  if (!has_cluster()) return;
+  const Cluster cluster(2);
+  cluster.set_port(2, "down");
+  const Strings add = scenario("add") + Strings{"1"};
+  Subprocess first(cluster.task(1, 0, 2) +
+                   Strings{"MASTER_ADDR=localhost", "KUBERNETES_SERVICE_HOST=x"} + add);
+  Subprocess second(cluster.task(2, 1, 2) + add);
+  REQUIRE(eventually([&] { return cluster.listening(1).size() > 1; }));
+  cluster.set_port(2, "up");
+  CHECK(second.wait().out == "local rank 0\n");
+  CHECK(first.wait().code == 0);
+}
+
+TEST_CASE("a rank may finish long before its last message has crossed a slow link") {
+  if (!has_cluster()) return;
+  const Cluster cluster(2);
+  // The large buffer takes the whole message at once.
+  REQUIRE(run(cluster.on(1) +
+              Strings{"sh", "-c", "echo 4000000 4000000 4000000 >/proc/sys/net/ipv4/tcp_wmem"})
+              .code == 0);
+  if (run(cluster.on(1) + Strings{"tc", "qdisc", "add", "dev", "cable", "root", "tbf", "rate",
+                                  "1mbit", "burst", "32k", "latency", "400ms"})
+          .code != 0)
+    return skip("this kernel cannot limit a link's rate");
+  for (Subprocess& task : start_by_hand(cluster, {1, 2}, scenario("last-word"))) {
+    const Outcome outcome = task.wait();
+    CHECK_MESSAGE(outcome.code == 0, outcome.err);
+  }
+}
+
 TEST_CASE("a job on one host opens no port, and one on several listens only on its interface") {
   if (!has_cluster()) return;
   const Cluster cluster(2);
@@ -180,9 +211,9 @@ TEST_CASE("a silent host is named, and a rank that is only stopped for as long i
     on_mpi.emplace(second.on_switch() + Strings(start.begin() + 2, start.end()) +
                    scenario("forever"));
     REQUIRE(eventually([&] { return on_mpi->output_so_far().lines().size() == 2; }));
-    second.unplug(2);
+    second.set_port(2, "nomaster");
   }
-  cluster.unplug(3);
+  cluster.set_port(3, "nomaster");
 
   const std::string silence = "went silent: the host 'host3' (10.0.0.3) has not answered for 20 s";
   for (const int rank : {0, 1}) CHECK(cut[rank].wait().err == has("because ranks 2-3 " + silence));

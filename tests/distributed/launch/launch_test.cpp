@@ -148,6 +148,9 @@ TEST_CASE("a launcher that Lockstep does not know is an error, not many jobs of 
   for (const std::string name : {"PMI_ID", "PMIX_RANK"})
     CHECK(refusal({name + "=1"}) ==
           has(name + " is set, so a launcher that Lockstep does not know"));
+  const Strings daemon{"SLURM_PROCID=0", "SLURM_STEP_NUM_TASKS=1"};
+  CHECK(refusal(daemon + Strings{"PMIX_RANK=3"}) == has("PMIX_RANK is set"));
+  CHECK(run(scenario("inner"), daemon + Strings{"PMIX_RANK=0"}).code == 0);
 }
 
 TEST_CASE("a command in a shell from srun --pty is no task, but a task with a terminal is") {

@@ -75,12 +75,18 @@ void count_cores_of_worker(ProcessGroup& /*world*/) {
 }
 
 /// The last rank meets the first of `faults` that is due at `step` and has not happened yet. A
-/// fault is a text such as "kill@5", and leaves a mark in `folder`.
+/// fault is a text such as "kill@5", and leaves a mark in `folder`. A "late-kill" comes after the
+/// rank has returned.
 void meet_fault(const std::string& folder, const std::vector<std::string>& faults, int step) {
   for (std::size_t i = 0; i < faults.size(); ++i) {
     if (!faults[i].ends_with("@" + std::to_string(step)) ||
         !std::filesystem::create_directory(folder + "/fault-" + std::to_string(i)))
       continue;
+    if (faults[i].starts_with("late-kill")) {
+      std::signal(SIGALRM, [](int) { std::raise(SIGKILL); });
+      ualarm(500'000, 0);
+      return;
+    }
     if (faults[i].starts_with("kill")) std::raise(SIGKILL);
     if (faults[i].starts_with("abort")) std::abort();
     if (faults[i].starts_with("throw")) throw std::runtime_error("out of luck");
@@ -110,6 +116,8 @@ void train_with_faults(ProcessGroup& world, const std::string& folder,
   checkpoint.track("uses", uses);
   checkpoint.track("step", step);
   checkpoint.restore();
+  dist::Checkpoint best(folder + "/best", world);
+  best.track("model", net);
   if (is_long && world.rank() == 0)
     say("step " + std::to_string(step) + " on " + std::to_string(world.size()) + " ranks");
   for (auto epoch = loader.position().epoch; epoch < 1; ++epoch) {
@@ -121,10 +129,12 @@ void train_with_faults(ProcessGroup& world, const std::string& folder,
       for (const std::int64_t sample : world.all_gather(index).to_vector<std::int64_t>())
         uses.slice(0, sample, sample + 1) += 1;
       if (is_long) usleep(50'000);
+      if (step == 1) best.save();
       if (++step % 4 == 0) checkpoint.save_async();
     }
   }
   if (world.rank() != 0) return;
+  if (!faults.empty() && faults[0].starts_with("late-kill")) sleep(1);
   say("each sample was used " + std::to_string(static_cast<int>(uses.min().item())) + " to " +
       std::to_string(static_cast<int>(uses.max().item())) + " times");
   for (const float weight : net.bias.to_vector<float>()) std::printf("%a ", weight);
@@ -254,6 +264,7 @@ int main(int argc, char** argv) {
          say(std::to_string(argc) + " " + std::filesystem::current_path().string());
        }},
       {"early", describe},
+      {"last-word", [](ProcessGroup& world) { world.broadcast(ones({150'000})); }},
       {"large", reduce_100_megabytes},
       {"forever", communicate_forever},
       {"busy", while_others_are_busy([] { throw std::runtime_error("out of luck"); })},

@@ -94,6 +94,7 @@ TEST_CASE("a second job on the same port is refused, and the first goes on") {
   check_refused(run(job.task(0, {kSecret}, 3)), "is taken; give each job its own MASTER_PORT");
   check_refused(run(job.task(1, {"LOCKSTEP_JOB_SECRET=other"}, 3)), "has another key than rank 1");
   check_refused(run(job.task(1, {}, 3)), "or use a home folder that the hosts share");
+  check_refused(run(job.task(1, {kSecret}, 3) + Strings{"--lr=2"}), "has another command line");
   check_refused(run(job.task(1, {kSecret}, 2)), "the job there has 3 ranks, not 2");
   check_refused(run(job.task(1, {kSecret, "TORCHELASTIC_RUN_ID=other", "LOCKSTEP_TIMEOUT=0.5"}, 3)),
                 "where another job answers", 2);
@@ -107,6 +108,20 @@ TEST_CASE("a second job on the same port is refused, and the first goes on") {
   check_refused((twin_is_refused ? twin : second).wait(), "the job there has a rank 1 already");
   Subprocess third(job.task(2, {kSecret}, 3));
   for (Subprocess* task : {&first, twin_is_refused ? &second : &twin, &third}) check_done(*task);
+}
+
+TEST_CASE(
+    "the tasks of a job with a name may have different command lines, and it keeps its port") {
+  if (!has_ucx()) return;
+  const LoopbackJob job;
+  const auto task = [&](int rank) {
+    return Strings{"env", "LOCKSTEP_JOB_NAME=mine"} + job.variables(rank) + scenario("forever") +
+           Strings{std::to_string(rank)};
+  };
+  const Subprocess first(task(0));
+  const Subprocess second(task(1));
+  REQUIRE(eventually([&] { return second.output_so_far() == has("\n"); }));
+  check_refused(run(job.task(0)), "is taken");
 }
 
 TEST_CASE("garbage and idle connections neither join, stall nor crash a job") {

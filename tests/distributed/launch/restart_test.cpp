@@ -2,6 +2,8 @@
 
 #include <csignal>
 
+#include <lockstep/distributed/launch/restarts.hpp>
+
 #include "distributed/launch/launchers.hpp"
 
 using namespace lockstep;
@@ -35,9 +37,10 @@ TEST_CASE("after kills, a crash and exceptions, a job ends with the bits of an u
   for_each_restarter([](const Strings& start) {
     const Outcome unbroken = run_with(start, 0, {});
     REQUIRE(unbroken.out == has("each sample was used 1 to 1 times"));
-    // A kill may come twice at one step, and an exception at two steps.
+    // The first kill finds only the folder of the best model written. A kill may come twice at one
+    // step, and an exception at two steps.
     const Outcome outcome =
-        run_with(start, 6, {"kill@0", "kill@5", "kill@5", "abort@6", "throw@9", "throw@10"});
+        run_with(start, 6, {"kill@2", "kill@5", "kill@5", "abort@6", "throw@9", "throw@10"});
     CHECK_MESSAGE(outcome.code == 0, outcome.err);
     CHECK(outcome.out.text == unbroken.out.text);
     CHECK_MESSAGE(restarts_in(outcome) == 6, outcome.err);
@@ -58,6 +61,34 @@ TEST_CASE("the same exception twice at one step is not retried, and the limit ho
     CHECK(restarts_in(limited) == 1);
     CHECK(limited.err == has("not starting again, since the limit of 1 is used up"));
   });
+}
+
+TEST_CASE("all tasks start again if a rank is killed while it waits for the others to finish") {
+  for_each_available({LikeSrun, LikeSrunOnNodes}, [](Launcher launcher) {
+    const Outcome outcome = run_with(launch(launcher, 3), 1, {"late-kill@11"});
+    CHECK_MESSAGE(outcome.code == 0, outcome.err);
+    CHECK(restarts_in(outcome) == 1);
+  });
+}
+
+TEST_CASE("hosts that saw different failures first agree on the one that decides") {
+  for (const std::array<int, 2> order : {std::array{1, 2}, {2, 1}}) {
+    detail::JobStore job(4);
+    for (const int rank : order) job.mark_failed(rank, "failed: " + std::to_string(rank));
+    CHECK(detail::deciding_rank(job) == 1);
+    job.mark_failed(3, "was killed");
+    CHECK(detail::deciding_rank(job) == 3);
+  }
+}
+
+TEST_CASE("a restart does not replace the checkpoint of another run") {
+  const TempFolder folder;
+  const Strings job = launch(Supervisor, 2) + scenario("faults") + Strings{folder.path(), "3"};
+  REQUIRE(run(job).code == 0);
+  std::filesystem::remove_all(folder / "state");
+  const Outcome other = run(job);
+  CHECK(other.code == 1);
+  CHECK(other.err == has("best' holds a checkpoint that this run did not restore"));
 }
 
 TEST_CASE("a signal ends a job that may be restarted") {
