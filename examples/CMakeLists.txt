@@ -11,6 +11,7 @@ lockstep_find_headers(date date/date.h libhowardhinnant-date-dev)
 
 add_subdirectory(common)
 add_subdirectory(cnn)
+add_subdirectory(exercises)
 add_subdirectory(gpt)
 add_subdirectory(lessons)
 add_subdirectory(mlp)

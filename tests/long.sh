@@ -152,7 +152,14 @@ check_shapes() {
     "$folder/bin/random-shapes-simulated" --device cuda --cases 300
 }
 
-known=(separate conda clang arm64 cuda-12 rehearsal soak accuracy weights shapes)
+# Grades typical wrong answers to the exercises, and other right ones.
+check_exercises() {
+  configure exercises
+  build --target grader
+  python3 -B tests/examples/exercises/variants.py "$folder/bin/grader"
+}
+
+known=(separate conda clang arm64 cuda-12 rehearsal soak accuracy weights shapes exercises)
 checks=("$@")
 ((${#checks[@]} > 0)) || checks=("${known[@]}")
 for check in "${checks[@]}"; do
