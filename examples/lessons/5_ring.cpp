@@ -31,7 +31,11 @@ struct Node {
   /// Prints one number from each chunk of each rank. Every rank must call it. Its traffic is not
   /// counted.
   void show(const std::string& hop) const {
-    const Tensor all = world.all_gather(data.view({1, kRanks, -1}).select(2, 0));
+    const Tensor firsts = data.view({1, kRanks, -1}).select(2, 0);
+    std::string held = "holds";  // A trace gets the numbers too, for the picture in the manual.
+    for (const int value : firsts.to_vector<int>()) held += " " + std::to_string(value);
+    const TraceScope traced(held);
+    const Tensor all = world.all_gather(firsts);
     if (world.rank() != 0) return;
     std::printf("%-12s", hop.c_str());
     for (int at = 0; const float value : all.to_vector<float>()) {
@@ -74,6 +78,7 @@ Tensor watch(const char* title, void (*all_reduce)(Node&)) {
   std::printf("\n%s. A line is a hop, a column a rank, and a number a chunk.\n", title);
   Tensor sent;
   dist::spawn(kRanks, [&](dist::ProcessGroup& world) {
+    const TraceScope traced(title);
     Node node{world};
     const Tensor expected = world.all_reduce_async(node.data.clone()).wait();
     node.show("start");

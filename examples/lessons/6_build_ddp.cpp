@@ -49,13 +49,15 @@ struct Run {
   Timeline last_step;
 };
 
-Run train(nn::Sequential& model, const dist::ProcessGroup& world) {
+Run train(const char* title, nn::Sequential& model, const dist::ProcessGroup& world) {
+  const TraceScope traced(title);
   optim::SGD optimizer(model.parameters(), {.lr = 0.1});
   std::vector<dist::TraceSpan> spans;
   for (int step = 0; step < 3; ++step) {
     const Batch batch = make_batch(1024, step).share_of(world);
     optimizer.zero_grad();
     world.barrier();
+    const TraceScope traced_step("training step");
     const dist::Profiler profiler(world);
     loss_on(batch, model).backward();
     optimizer.step();
@@ -66,18 +68,20 @@ Run train(nn::Sequential& model, const dist::ProcessGroup& world) {
 
 int main() {
   dist::spawn({.ranks = 2, .threads = 1, .link = "1Gbit,500us"}, [](dist::ProcessGroup& world) {
-    const auto train_with = [&](MyDdp ddp) {
+    const auto train_with = [&](const char* title, MyDdp ddp) {
       nn::Sequential model = make_model<nn::ReLU>(256, 9);
       ddp.attach(model);
-      return train(model, world);
+      return train(title, model, world);
     };
-    const Run hooks = train_with({.world = world, .bucket_bytes = 0, .overlap = false});
-    const Run buckets = train_with({.world = world, .bucket_bytes = 512 << 10, .overlap = false});
-    const Run overlap = train_with({.world = world, .bucket_bytes = 512 << 10, .overlap = true});
+    const Run hooks = train_with("Hooks", {.world = world, .bucket_bytes = 0, .overlap = false});
+    const Run buckets = train_with("Hooks and buckets",
+                                   {.world = world, .bucket_bytes = 512 << 10, .overlap = false});
+    const Run overlap = train_with("Hooks, buckets and overlap",
+                                   {.world = world, .bucket_bytes = 512 << 10, .overlap = true});
 
     nn::Sequential model = make_model<nn::ReLU>(256, 9);
     const dist::DistributedDataParallel ddp(model, world, {.bucket_cap_mb = 0.5});
-    const Run library = train(model, world);
+    const Run library = train("DistributedDataParallel", model, world);
     if (world.rank() != 0) return;
 
     std::printf("One step over %s.\n", world.backend().c_str());

@@ -5,4 +5,8 @@ foreach(source ${sources})
   lockstep_add_example(lesson-${number} ${source})
   # Students rebuild these often, and the work is done in the library.
   target_compile_options(lesson-${number} PRIVATE -O0)
+  # The later lessons only use the library, whose own tests run under the sanitizers.
+  if(LOCKSTEP_SANITIZERS AND number GREATER 8)
+    set_target_properties(lesson-${number} PROPERTIES EXCLUDE_FROM_ALL ON)
+  endif()
 endforeach()

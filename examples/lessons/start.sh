@@ -8,8 +8,8 @@ cd "$(dirname "$0")"
 list() {
   local source
   for source in [0-9]*_*.cpp; do
-    printf '  %s  %s\n' "${source%%_*}" "$(sed -n '1s|^// ||p' "$source")"
-  done
+    printf '%4s  %s\n' "${source%%_*}" "$(sed -n '1s|^// ||p' "$source")"
+  done | sort -n
 }
 
 if (($# == 0)); then

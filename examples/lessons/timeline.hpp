@@ -24,6 +24,9 @@ class Timeline {
 
   double seconds() const { return length_; }
   int transfers() const { return static_cast<int>(std::ranges::count_if(spans_, is_transfer)); }
+  int count(const std::string& name) const {
+    return static_cast<int>(std::ranges::count(spans_, name, &lockstep::dist::TraceSpan::name));
+  }
 
   /// Prints the two lines. Their full width is `full_seconds`, so that timelines can share a scale.
   void print(const char* title, double full_seconds) const {
@@ -34,12 +37,11 @@ class Timeline {
     // The spans are sorted by start time, so a wait is drawn over the backward that contains it.
     for (const auto& span : spans_) {
       if (span.is_communication && !is_transfer(span)) continue;
-      const char mark = is_transfer(span) ? '#' : span.name == "waiting" ? '.' : span.name[0];
       for (int at = column(span.start); at < column(span.start + span.duration); ++at) {
-        (is_transfer(span) ? link : work)[at] = mark;
+        (is_transfer(span) ? link : work)[at] = mark_of(span);
       }
     }
-    std::printf("%s: %.0f ms, %d all-reduces\n  work |%s|\n  link |%s|\n\n", title, 1e3 * length_,
+    std::printf("%s: %.0f ms, %d collectives\n  work |%s|\n  link |%s|\n\n", title, 1e3 * length_,
                 transfers(), work.c_str(), link.c_str());
   }
 
@@ -47,7 +49,13 @@ class Timeline {
   static constexpr int kColumns = 70;
 
   static bool is_transfer(const lockstep::dist::TraceSpan& span) {
-    return span.name == "all_reduce" || span.name.starts_with("gradient bucket");
+    return span.name == "all_reduce" || span.name.starts_with("gradient bucket") ||
+           span.name == "all_gather" || span.name == "reduce_scatter";
+  }
+  static char mark_of(const lockstep::dist::TraceSpan& span) {
+    if (span.name == "all_gather") return 'G';
+    if (span.name == "reduce_scatter") return 'R';
+    return is_transfer(span) ? '#' : span.name == "waiting" ? '.' : span.name[0];
   }
 
   std::vector<lockstep::dist::TraceSpan> spans_;
