@@ -21,7 +21,7 @@ struct Variation {
 };
 
 /// Returns the weights after one rank has trained with the library's AdamW.
-Tensors train_unsharded(Mlp model, int steps, const Variation& how = {}) {
+Tensors train_unsharded(const Mlp& model, int steps, const Variation& how = {}) {
   std::optional<optim::AdamW> optimizer;
   for (int step = 0; step < steps; ++step) {
     if (step == 0 || how.forgets_state) optimizer.emplace(model.parameters, how.options);
