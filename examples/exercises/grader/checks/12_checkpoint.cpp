@@ -177,6 +177,11 @@ void kill_everywhere(
         history.empty() ? "load must return the step and this rank's shard from the latest save."
                         : "Files that a killed save has left are in the way. A save must write all "
                           "of its files again, whatever is there."}});
+  job.expect_loads(
+      {{files,
+        {current},
+        fmt::format("{}the save of step {} is killed before it begins; ", history, next.step),
+        "load must take everything from the folder. No variable outlives a job that is killed."}});
   const std::vector<Kill> kills = disk->kills();
   std::vector<Loading> loadings;
   loadings.reserve(kills.size());
@@ -213,11 +218,13 @@ void check_disk_use(const CheckpointJob& job) {
   std::int64_t elements = 0;
   for (const auto& [name, contents] : files) elements += contents.numel();
   const double checkpoints = static_cast<double>(elements) / (kShardElements * job.ranks);
-  if (checkpoints < 2.5) return;
+  if (checkpoints >= 1 && checkpoints < 2.5) return;
   throw Failure(
-      "after 6 saves, the folder holds at most 2 checkpoints",
+      "after 6 saves, the folder holds 1 or 2 checkpoints",
       fmt::format("it holds {:.0f}, in {}", checkpoints, counted(std::ssize(files), "file")),
-      "The disk would fill up. Remove the old shards once the new checkpoint is complete.");
+      checkpoints < 1
+          ? "The shards must be in the folder. No variable outlives a job that is killed."
+          : "The disk would fill up. Remove the old shards once the new checkpoint is complete.");
 }
 
 }  // namespace
