@@ -28,4 +28,5 @@ if(TARGET grader)
   lockstep_add_suite(exercises LABELS release-only PROGRAMS grader
     SOURCES examples/exercises/grader_test.cpp)
   target_compile_definitions(exercises-SOURCES PRIVATE LOCKSTEP_GRADER="$<TARGET_FILE:grader>")
+  set_tests_properties(exercises PROPERTIES COST 100) # It is long, so it starts early.
 endif()
