@@ -80,7 +80,7 @@ bool Task::share_host() {
 }
 
 void Task::connect_hosts() {
-  auto& [launch, network, status_link] = *meeting_;
+  auto& [launch, network, status_link, port] = *meeting_;
   if (traffic_ == Traffic::Mpi) {
     int host = 0;
     while (!job().slot(host).is_local) ++host;

@@ -44,8 +44,9 @@ TEST_CASE("tensors, their order and metadata survive a round trip") {
   CHECK(std::ranges::equal(loaded, saved, [](const NamedTensor& a, const NamedTensor& b) {
     return a.first == b.first && a.second.dtype() == b.second.dtype();
   }));
-  CHECK(data::load_safetensors_metadata(folder / "f") == data::Metadata{{"note", "a\tb"}});
-  data::Metadata notes;
+  CHECK(data::load_safetensors_metadata(folder / "f") ==
+        data::Metadata{{"format", "pt"}, {"note", "a\tb"}});
+  data::Metadata notes{{"format", "mine"}};
   for (int i = 0; i < 1000; ++i) notes[std::to_string(i)] = "note";
   data::save_safetensors(folder / "f", {}, notes);
   CHECK(data::load_safetensors_metadata(folder / "f") == notes);
@@ -57,8 +58,9 @@ TEST_CASE("the bytes written are the format's, with every tensor aligned") {
   const TempFolder folder;
   data::save_safetensors(folder / "f", {{"a", tensor<std::uint8_t>({7})}, {"b", tensor({1.0F})}});
   CHECK(read_file(folder / "f") ==
-        file_of(R"({"a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
-                R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[1]}}      )",
+        file_of(R"({"__metadata__":{"format":"pt"},)"
+                R"("a":{"data_offsets":[4,5],"dtype":"U8","shape":[1]},)"
+                R"("b":{"data_offsets":[0,4],"dtype":"F32","shape":[1]}}       )",
                 "\0\0\x80\x3f\7"s));
 }
 

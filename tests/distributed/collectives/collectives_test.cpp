@@ -90,14 +90,17 @@ TEST_CASE("Min and Max keep a NaN from any rank, and only where it is") {
   });
 }
 
-TEST_CASE("all_reduce gives every rank the same bits, on the CPU those of a sum in rank order") {
+TEST_CASE(
+    "all_reduce gives every rank the same bits, in shared memory those of a sum in rank order") {
   on_many_sizes([](ProcessGroup& world) {
     manual_seed(world.rank());
     const Tensor data = here(randn({40'000}));
     const Tensor inputs = world.all_gather(data.unsqueeze(0));
     for (int rank = 1; rank < world.size(); ++rank) inputs[0] += inputs[rank];
     world.all_reduce(data);
-    CHECK(gap(data, inputs[0]) <= (device().is_cpu() ? 0 : 1e-5));
+    // NCCL and the ring between hosts add in orders of their own.
+    const bool is_in_order = device().is_cpu() && world.backend() == "shared memory";
+    CHECK(gap(data, inputs[0]) <= (is_in_order ? 0 : 1e-5));
     CHECK(equal(world.all_gather(data.unsqueeze(0))[0], data));
   });
 }

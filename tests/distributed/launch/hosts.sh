@@ -30,6 +30,7 @@ case $1 in
     sed 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf >/run/nsswitch.conf
     { echo 127.0.0.1 localhost && seq "$2" | sed 's/.*/10.0.0.& host&/'; } >/run/hosts
     for file in nsswitch.conf hosts; do mount --bind "/run/$file" "/etc/$file"; done
+    ip netns attach switch $$ # This keeps the switch if the command moves to a host.
     ip link set lo up
     ip link add name switch up type bridge
     ip address add 10.0.0.254/24 dev switch
@@ -42,6 +43,11 @@ link set cable up
 address add 10.0.0.$host/24 dev cable
 route add default via 10.0.0.254
 END
+    done
+    # The kernel takes up to a second to notice that a cable is plugged in.
+    for host in $(seq "$2"); do
+      until [[ $(ip link show "port$host") == *"state UP"* &&
+        $(ip -netns "host$host" link show cable) == *"state UP"* ]]; do sleep 0.01; done
     done
     exec "${@:3}"
     ;;
