@@ -85,8 +85,8 @@ class LockFile : NonCopyable {
     const Descriptor named(open(path_.c_str(), O_RDONLY | O_CLOEXEC));
     struct stat own = {};
     struct stat now = {};
-    is_held_ = fstat(file_.number(), &own) == 0 && fstat(named.number(), &now) == 0 &&
-               own.st_ino == now.st_ino;
+    is_held_ = named.number() >= 0 && fstat(file_.number(), &own) == 0 &&
+               fstat(named.number(), &now) == 0 && own.st_ino == now.st_ino;
     return is_held_;
   }
 

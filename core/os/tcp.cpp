@@ -98,7 +98,7 @@ std::optional<std::string> own_address_towards(const std::string& address) {
   IpAddress peer = IpAddress::of(address, 9);
   const Descriptor probe(peer.new_socket(SOCK_DGRAM));
   IpAddress own;
-  if (::connect(probe.number(), peer.get(), peer.length) != 0 ||
+  if (probe.number() < 0 || ::connect(probe.number(), peer.get(), peer.length) != 0 ||
       getsockname(probe.number(), own.get(), &own.length) != 0)
     return std::nullopt;
   return address_text(own.get());
@@ -177,7 +177,8 @@ std::unique_ptr<TcpListener> TcpListener::open(const char* op, const std::string
   const int socket = listener->socket_.number();
   // Without this, the connections of a job that has just ended would keep the port for a minute.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (bind(socket, own.get(), own.length) == 0 && listen(socket, SOMAXCONN) == 0) return listener;
+  if (socket >= 0 && bind(socket, own.get(), own.length) == 0 && listen(socket, SOMAXCONN) == 0)
+    return listener;
   if (errno == EADDRINUSE) return nullptr;
   const std::string cause = last_error();
   fail("[{}] cannot listen on port {} of {}: {}", op, port, address, cause);
