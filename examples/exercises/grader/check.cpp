@@ -21,7 +21,8 @@ bool mentions(const std::string& text, const char* words) {
 std::string usual_cause(const std::string& error, bool is_collective) {
   if (mentions(error, "wait for each other") || mentions(error, "the timeout of")) {
     return "This is a deadlock: each rank waits for one that is waiting too. A send may block "
-           "until its peer receives, so start it with send_async, and wait for it later.";
+           "until its peer receives, so start it with send_async, and do not wait() for it before "
+           "your next receive.";
   }
   if (mentions(error, "not like the one that was sent")) {
     return "recv needs a tensor with the shape and dtype of the one that was sent.";
@@ -31,8 +32,8 @@ std::string usual_cause(const std::string& error, bool is_collective) {
            "receive. Look for a call inside an if or a loop that differs between the ranks.";
   }
   if (mentions(error, "undefined")) {
-    return "A tensor is undefined. A parameter's grad() is undefined until backward reaches it, "
-           "which you can test with defined().";
+    return "The undefined tensor may be a grad() that backward has not reached, which you can test "
+           "with defined().";
   }
   return "";
 }
@@ -52,6 +53,13 @@ Verdict verdict_on(const Check& check) {
     verdict.happened = std::string("it threw an exception: ") + error.what();
     verdict.hint = check.if_it_breaks + (check.if_it_breaks.empty() || cause.empty() ? "" : " ");
     verdict.hint += cause;
+    if (mentions(error.what(), "there is no rank")) {
+      // This cause is certain, so the check's own guess would only mislead.
+      verdict.hint =
+          "The ranks run from 0 to N - 1. In a ring, the rank before r is (r + N - 1) % N, since "
+          "-1 % N is -1 in C++. In a pipeline, the first and the last stage have only one "
+          "neighbour.";
+    }
   } catch (...) {
     verdict.happened = "it threw something that is not a std::exception";
   }

@@ -15,6 +15,11 @@ void Disk::Change::apply_to(Files& target) const {
   if (!written.empty()) target[written] = contents;
 }
 
+void Disk::foresee(const Disk& first_run) {
+  foreseen = first_run.changes;
+  users = first_run.users;
+}
+
 void Disk::change(const Change& change) {
   constexpr std::size_t kMostChanges = 200;
   if (changes.size() >= kMostChanges) {
@@ -119,10 +124,13 @@ void Folder::remove(const std::string& name) const {
 
 std::vector<std::string> Folder::list() const {
   const std::scoped_lock lock(disk_->mutex);
-  std::vector<std::string> names;
-  names.reserve(disk_->files.size());
-  for (const auto& [name, contents] : disk_->files) names.push_back(name);
-  return names;
+  std::set<std::string> names;
+  for (const auto& [name, contents] : disk_->files) names.insert(name);
+  for (const Disk::Change& change : disk_->foreseen) {
+    if (change.phase == phase() && change.rank != rank_ && !change.written.empty())
+      names.insert(change.written);
+  }
+  return {names.begin(), names.end()};
 }
 
 }  // namespace course

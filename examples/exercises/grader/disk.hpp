@@ -38,6 +38,9 @@ struct Disk {
 
   explicit Disk(const Files& initial) : before(initial), files(initial) {}
 
+  /// Takes over what the ranks did in a first run of the same calls. A listing then also shows the
+  /// files that other ranks write in the same phase, as it would if those ranks were ahead.
+  void foresee(const Disk& first_run);
   void change(const Change& change);
   /// Notes a use of a file. It is a race if another rank uses the file in the same phase, and one
   /// of the two changes it.
@@ -55,7 +58,7 @@ struct Disk {
 
   std::mutex mutex;
   Files before, files;
-  std::vector<Change> changes;
+  std::vector<Change> changes, foreseen;
   std::map<std::pair<int, std::string>, Users> users;  ///< By phase and file.
 };
 

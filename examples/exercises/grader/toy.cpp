@@ -98,7 +98,9 @@ void expect_mean_gradients(const RankResults& results, const Mlp& model, const B
     const Tensors local = model.gradients_on(batch.share(rank, ranks));
     expect_values(
         on_rank(rank, "the gradient of parameter {}"), results[rank].tensors, mean, otherwise,
-        {{scaled(mean, ranks), "This is the sum over the ranks. Divide it by their number."},
+        {{scaled(mean, ranks),
+          "This is the sum over the ranks. Divide it by their number, in place: g /= n changes the "
+          "gradient, but g = g / n only makes g refer to a new tensor."},
          {scaled(mean, 1.0 / ranks),
           "The gradient was divided twice. ReduceOp::Avg already divides by the number of ranks."},
          {local, "This is still the rank's own gradient. " + if_local},

@@ -227,6 +227,39 @@ void check_disk_use(const CheckpointJob& job) {
           : "The disk would fill up. Remove the old shards once the new checkpoint is complete.");
 }
 
+/// Saves and loads in one job. No collective lies between two calls unless the answer makes one, so
+/// the end of one call can race with the start of the next.
+void check_calls_in_a_row(const CheckpointJob& job) {
+  const auto run_on = [&](const std::shared_ptr<Disk>& disk) {
+    const auto body = [&](const Rank& rank) {
+      const Folder folder(disk, rank.number, rank.log);
+      for (const int step : {10, 20, 30}) {
+        job.save({step, Version{step, step}.shard(rank.number)}, folder, rank.world);
+        // These barriers begin no phase. They only keep the verdict from depending on timing.
+        rank.unlogged.barrier();
+        if (step != 20) continue;
+        job.load(folder, rank.world);
+        rank.unlogged.barrier();
+      }
+      return Tensors();
+    };
+    on_ranks(job.ranks, body, "one job saves step 10, saves step 20, loads, and saves step 30");
+  };
+  try {
+    const auto first = std::make_shared<Disk>(Files()), second = std::make_shared<Disk>(Files());
+    run_on(first);
+    second->foresee(*first);
+    run_on(second);
+  } catch (Failure& failure) {
+    // The same saves have passed as separate jobs, so the race lies between two calls.
+    failure.hint =
+        "One rank can be in its next save or load while another is still in this call. After a "
+        "call's last barrier, a rank may change only its own files. Or end the call with a "
+        "barrier.";
+    throw;
+  }
+}
+
 }  // namespace
 
 Checks checkpoint(Save save, Load load) {
@@ -255,7 +288,10 @@ Checks checkpoint(Save save, Load load) {
        [=] { check_resumed_run({save, load, 2}); },
        "A killed save leaves files behind, and some are cut short. The next save must not read "
        "those."},
-      {"old checkpoints are removed", on_1_to_3_ranks(check_disk_use)}};
+      {"old checkpoints are removed, and a save does not race with the next call", [=] {
+         on_1_to_3_ranks(check_disk_use)();
+         check_calls_in_a_row({save, load, 2});
+       }}};
 }
 
 }  // namespace course::checks

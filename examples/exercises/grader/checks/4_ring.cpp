@@ -113,7 +113,7 @@ Checks ring(AllReduce ring_all_reduce) {
              for (const int length : {3, 1}) check_ring_sum(ring_all_reduce, 4, length);
            },
            uneven_hint},
-          {"no rank sends the tensor even twice, and all get the same bits",
+          {"a rank sends no more than a ring needs, and all get the same bits",
            [=] { check_ring_traffic(ring_all_reduce); }},
           {"a tensor that is larger than the link's buffers does not deadlock",
            [=] { check_ring_sum(ring_all_reduce, 3, 900'000); }}};
