@@ -10,7 +10,7 @@ namespace {
 constexpr std::int64_t kMaxMessageBytes = 1 << 30;
 /// A ring or a chain passes on this many bytes in one step. They then stay in the cache between
 /// their arrival and their addition.
-constexpr std::int64_t kSegmentBytes = 1 << 20;
+constexpr std::int64_t kSegmentBytes = 256 << 10;
 /// Small data fits into this with any header that `merge_by_doubling` is given.
 constexpr std::int64_t kMergeRoom = kSmallBytes + 64;
 /// Blocks start at multiples of this, so that no element is split.
@@ -49,7 +49,7 @@ Bytes Leaders::inbox(std::int64_t bytes) {
 // and gets the result from it at the end.
 void Leaders::merge_by_doubling(const CollectiveDesc& desc, const Array& owner, Bytes data,
                                 const Merge& merge) {
-  const Bytes theirs = inbox(kMergeRoom);
+  const Bytes theirs = inbox(std::max(kMergeRoom, std::ssize(data)));
   const std::vector<Array> owners{owner, inbox_};
   const auto doubling = static_cast<int>(std::bit_floor(job_ranks_.size()));
   if (own_ >= doubling) {
@@ -77,7 +77,8 @@ void Leaders::merge_by_doubling(const CollectiveDesc& desc, const Array& owner, 
 void Leaders::all_reduce(const CollectiveDesc& desc, dist::ReduceOp op, const Array& owner,
                          Bytes data) {
   if (data.empty()) return;
-  if (std::ssize(data) <= kSmallBytes) {
+  // Between two hosts, doubling sends no more bytes than a ring does, and takes half the steps.
+  if (std::ssize(data) <= (size() == 2 ? kSegmentBytes : kSmallBytes)) {
     return merge_by_doubling(desc, owner, data, [&](auto* left, auto* right, Bytes out) {
       combine(op, desc.dtype, std::array{left, right}, out);
     });
