@@ -114,11 +114,15 @@ class Site:
         return Job(commands, self.new_log())
 
     def under_torchrun(
-        self, program: Sequence[str], nodes: str, ranks_on: Mapping[int, int] = RANKS_ON
+        self,
+        program: Sequence[str],
+        nodes: str,
+        ranks_on: Mapping[int, int] = RANKS_ON,
+        restarts: int = 100000,
     ) -> Job:
         log = self.new_log()
         start = ["TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1", str(self.torchrun), "--no-python"]
-        start += [f"--nnodes={nodes}", "--max-restarts=100000", f"--rdzv-id={log.name}"]
+        start += [f"--nnodes={nodes}", f"--max-restarts={restarts}", f"--rdzv-id={log.name}"]
         start += ["--rdzv-backend=c10d", "--rdzv-endpoint=10.0.0.254:29400"]
         start += ["--rdzv-conf=is_host=0,keep_alive_interval=1,last_call_timeout=2,read_timeout=10"]
         commands = {}
@@ -224,33 +228,48 @@ def check_elastic(site: Site) -> bool:
     return lines[-1] == "each sample was used 1 to 1 times"
 
 
-def check_throughput(site: Site, seconds: int = 61) -> bool:
-    """Trains the default MLP, and compares the steps that are saved in a fixed time."""
+def check_throughput(site: Site, kills: int = 3) -> bool:
+    """Trains the default MLP, and kills a rank every 20 s.
 
-    def steps_saved(name: str, kills: bool) -> int:
-        state = site.folder / f"{name}-{kills}"
+    The unbroken speed comes from the 15 s before each kill, because a machine's speed can drift by
+    more than 10% between two runs.
+    """
+
+    def share(name: str) -> float:
+        state = site.folder / name
         flags = ["--epochs=100000", f"--checkpoint={state}", "--checkpoint-every=1s"]
         own, two = site.trainer(*flags, "--max-restarts=9"), {1: 1, 2: 1}
         job = {
             "one host": Job({1: [[*own, "--ranks=2"]]}, site.new_log()),
-            "two hosts": site.by_hand(own, two),
-            "two hosts under torchrun": site.under_torchrun(site.trainer(*flags), "2", two),
+            "two hosts under torchrun": site.under_torchrun(own, "2", two, restarts=0),
+            "restarted by torchrun": site.under_torchrun(site.trainer(*flags), "2", two),
         }[name]
-        with job.start():
-            wait_until(lambda: saved_steps(state), "the first save")
-            start, first = time.monotonic(), saved_steps(state)
-            for moment in range(10, seconds if kills else 0, 20):
-                time.sleep(start + moment - time.monotonic())
-                kill_all(job.ranks()[-1:])
-            time.sleep(start + seconds - time.monotonic())
-            return saved_steps(state) - first
 
-    shares = []
-    for name in ("one host", "two hosts", "two hosts under torchrun"):
-        unbroken, killed = steps_saved(name, False), steps_saved(name, True)
-        shares.append(killed / unbroken)
-        print(f"{name}, a kill every 20 s: {killed} steps of {unbroken}, {shares[-1]:.1%}")
-    return min(shares) >= 0.9
+        def next_save(after: float) -> tuple[float, int]:
+            """Returns the time and the steps of the first save from `after` on."""
+            time.sleep(max(0, after - time.monotonic()))
+            before = saved_steps(state)
+            wait_until(lambda: saved_steps(state) > before, "a save")
+            return time.monotonic(), saved_steps(state)
+
+        calm_seconds, calm_steps = 0.0, 0
+        with job.start():
+            first = last = next_save(0)
+            for cycle in range(kills):
+                start = first[0] + 20 * cycle
+                calm = next_save(start + 14.5)
+                calm_seconds += calm[0] - last[0]
+                calm_steps += calm[1] - last[1]
+                time.sleep(max(0, start + 16 - time.monotonic()))
+                kill_all(job.ranks()[-1:])
+                last = next_save(start + 20)
+        speed, unbroken = (last[1] - first[1]) / (last[0] - first[0]), calm_steps / calm_seconds
+        print(f"{name}: {speed:.0f} of {unbroken:.0f} steps a second, {speed / unbroken:.1%}")
+        return speed / unbroken
+
+    own_restarts = [share("one host"), share("two hosts under torchrun")]
+    share("restarted by torchrun")  # This is for comparison, since most of that time is torchrun's.
+    return min(own_restarts) >= 0.9
 
 
 def main() -> int:

@@ -178,7 +178,8 @@ int JobMonitor::conclude() {
   if (reports && first) report_failure(*job_);
   if (reports && !first) report_stop(job_->stop_signal());
   if (supervisor_ && was_cut_short) tell_task_supervisor(*job_, reports, *supervisor_);
-  if (first ? first != launch_.rank : !reports) std::this_thread::sleep_for(kHeadStart);
+  const bool is_blamed = first ? first == launch_.rank : reports;
+  if (!is_blamed && !supervisor_) std::this_thread::sleep_for(kHeadStart);
 
   const int signal = first ? RankSignals::fatal() : job_->stop_signal();
   return exit_code_of({.exit_code = 1, .signal = signal});
