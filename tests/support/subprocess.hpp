@@ -47,11 +47,11 @@ inline Outcome run(const Strings& command, const Strings& variables = {}) {
   return Subprocess(command, variables).wait();
 }
 
-/// Checks that a program has failed with a message of so many `lines`, which has `words`.
-inline void check_refused(const Outcome& outcome, const std::string& words, std::size_t lines = 1) {
+/// Checks that the run failed with one line on stderr, which contains `words`.
+inline void check_refused(const Outcome& outcome, const std::string& words) {
   CHECK(outcome.code != 0);
   CHECK(outcome.err == has(words));
-  CHECK_MESSAGE(outcome.err.lines().size() == lines, outcome.err);
+  CHECK_MESSAGE(outcome.err.lines().size() == 1, outcome.err);
 }
 
 /// Returns the ids of the processes that `parent` has started.

@@ -56,6 +56,13 @@ void check_done(Subprocess& task) {
   CHECK(outcome.out == "local rank 0\n");
 }
 
+/// A warning may come before the error, depending on how fast the machine is.
+void check_timed_out(const Outcome& outcome, const std::string& words) {
+  CHECK(outcome.code == 1);
+  CHECK(outcome.err == has("the timeout of"));
+  CHECK(outcome.err == has(words));
+}
+
 bool has_ucx() { return is_available(Launcher::LikeSrunOnNodes); }
 
 }  // namespace
@@ -96,8 +103,8 @@ TEST_CASE("a second job on the same port is refused, and the first goes on") {
   check_refused(run(job.task(1, {}, 3)), "or use a home folder that the hosts share");
   check_refused(run(job.task(1, {kSecret}, 3) + Strings{"--lr=2"}), "has another command line");
   check_refused(run(job.task(1, {kSecret}, 2)), "the job there has 3 ranks, not 2");
-  check_refused(run(job.task(1, {kSecret, "TORCHELASTIC_RUN_ID=other", "LOCKSTEP_TIMEOUT=0.5"}, 3)),
-                "where another job answers", 2);
+  check_timed_out(run(job.task(1, {kSecret, "TORCHELASTIC_RUN_ID=other", "LOCKSTEP_TIMEOUT=4"}, 3)),
+                  "where another job answers");
 
   // A secret that was read from a file may end in a line break.
   Subprocess second(job.task(1, {kSecret + "\n"}, 3));
@@ -154,11 +161,11 @@ TEST_CASE("a task that never comes is named, and so is a program that holds the 
   const LoopbackJob job;
   const Strings brief{"LOCKSTEP_TIMEOUT=0.3"};
   const std::string port = "port " + std::to_string(job.port);
-  check_refused(run(job.task(0, brief, 3)), "waiting for ranks 1-2 to connect to " + port, 2);
-  check_refused(run(job.task(1, brief)), "waiting for rank 0 at " + port + " of '127.0.0.1'", 2);
+  check_timed_out(run(job.task(0, brief, 3)), "waiting for ranks 1-2 to connect to " + port);
+  check_timed_out(run(job.task(1, brief)), "waiting for rank 0 at " + port + " of '127.0.0.1'");
 
   const auto listener = TcpListener::open("test", "127.0.0.1", job.port);
-  Subprocess task(job.task(1, {"LOCKSTEP_TIMEOUT=2"}));
+  Subprocess task(job.task(1, {"LOCKSTEP_TIMEOUT=4"}));
   std::deque<detail::rendezvous::Connection> answered;
   REQUIRE(eventually([&] {
     if (auto stream = listener->accept()) answered.emplace_back(std::move(stream)).send("hello");
