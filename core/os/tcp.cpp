@@ -175,10 +175,10 @@ std::unique_ptr<TcpListener> TcpListener::open(const char* op, const std::string
   IpAddress own = IpAddress::of(address, port);
   auto listener = std::make_unique<TcpListener>(own.new_socket(SOCK_STREAM));
   const int socket = listener->socket_.number();
+  if (socket < 0) fail("[{}] cannot make a socket for {}: {}", op, address, last_error());
   // Without this, the connections of a job that has just ended would keep the port for a minute.
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (socket >= 0 && bind(socket, own.get(), own.length) == 0 && listen(socket, SOMAXCONN) == 0)
-    return listener;
+  if (bind(socket, own.get(), own.length) == 0 && listen(socket, SOMAXCONN) == 0) return listener;
   if (errno == EADDRINUSE) return nullptr;
   const std::string cause = last_error();
   fail("[{}] cannot listen on port {} of {}: {}", op, port, address, cause);
